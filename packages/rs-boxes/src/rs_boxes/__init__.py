@@ -1,0 +1,50 @@
+"""Rotated boxes as plain tensors, on any device.
+
+A box is `(cx, cy, w, h, angle)` in pixels and radians. Pixel (0, 0) covers [0, 1)².
+
+    +-------> x      The angle turns from +x toward +y, which is clockwise on screen,
+    | `.  angle      and gives the direction of the side `w`.
+    |   `.
+    v     w          The regular form has w >= h and an angle in [-π/2, π/2): mmrotate's
+    y                `le90`. Every operator also takes any other form of the same rectangle.
+"""
+
+from rs_boxes.convert import (
+    from_corners,
+    from_torchvision,
+    from_xyxy,
+    regularize,
+    rotate,
+    to_corners,
+    to_torchvision,
+    to_xyxy,
+    wrap_angle,
+)
+from rs_boxes.iou import Overlaps, box_iou, hull_iou, paired_intersection, paired_iou, sparse_iou
+from rs_boxes.masks import box_mask
+from rs_boxes.pooling import roi_align
+from rs_boxes.structures import Detections, Objects
+from rs_boxes.suppression import nms
+
+__all__ = [
+    "Detections",
+    "Objects",
+    "Overlaps",
+    "box_iou",
+    "box_mask",
+    "from_corners",
+    "from_torchvision",
+    "from_xyxy",
+    "hull_iou",
+    "nms",
+    "paired_intersection",
+    "paired_iou",
+    "regularize",
+    "roi_align",
+    "rotate",
+    "sparse_iou",
+    "to_corners",
+    "to_torchvision",
+    "to_xyxy",
+    "wrap_angle",
+]

@@ -1,0 +1,112 @@
+"""Exact intersection over union of rotated boxes.
+
+In B's frame, B is the rectangle |x| <= W, |y| <= H. Clamping A's outline into it leaves a curve
+that encloses exactly A ∩ B, whose area is ∮ x dy. That integral is continuous in both boxes, so
+equal, parallel and touching sides need no special case.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rs_boxes.convert import at_least_float32, rotate, to_xyxy
+from rs_boxes.pairs import touching_pairs
+
+_TINY = 1e-12
+
+
+class Overlaps(NamedTuple):
+    """The entries of an IoU matrix that may be above zero: `iou[k]` is at `[i[k], j[k]]`."""
+
+    i: Tensor
+    j: Tensor
+    iou: Tensor
+
+
+def paired_iou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU (N,) of `a[n]` with `b[n]`, both (N, 5). Differentiable."""
+    a, b = at_least_float32(a), at_least_float32(b)
+    return _over_union(paired_intersection(a, b), a[:, 2] * a[:, 3], b[:, 2] * b[:, 3])
+
+
+def box_iou(a: Tensor, b: Tensor) -> Tensor:
+    """The IoU matrix (N, M) of boxes (N, 5) and (M, 5)."""
+    i, j, iou = sparse_iou(a, b)
+    return iou.new_zeros(len(a), len(b)).index_put_((i, j), iou)
+
+
+def sparse_iou(a: Tensor, b: Tensor) -> Overlaps:
+    """`box_iou` without its zeros, in memory that follows the number of nearby pairs."""
+    return _overlaps(a, b, safe_hulls(a), safe_hulls(b), paired_iou)
+
+
+def hull_iou(a: Tensor, b: Tensor) -> Overlaps:
+    """Like `sparse_iou`, between the boxes' upright hulls."""
+    a, b = to_xyxy(a), to_xyxy(b)
+    return _overlaps(a, b, a, b, _paired_hull_iou)
+
+
+def safe_hulls(boxes: Tensor) -> Tensor:
+    """Upright hulls widened by their rounding error, so that no overlap is missed."""
+    hulls = to_xyxy(boxes.detach())
+    error = hulls.abs().amax(1, keepdim=True) * torch.finfo(hulls.dtype).eps * 2
+    return hulls + error * hulls.new_tensor([-1, -1, 1, 1])
+
+
+def paired_intersection(a: Tensor, b: Tensor) -> Tensor:
+    """The area (N,) that `a[n]` shares with `b[n]`."""
+    x, y = _corners_in_frame(a, b)
+    half_w, half_h = b[:, 2] / 2, b[:, 3] / 2
+    dx, dy = x.roll(-1, 0) - x, y.roll(-1, 0) - y
+
+    # The part of each edge that lies within B's height.
+    y_from = y.clamp(-half_h, half_h)
+    y_to = y_from.roll(-1, 0)
+    dy = torch.where(dy.abs() < _TINY, _TINY, dy)
+    x_from = x + dx * ((y_from - y) / dy).clamp(0, 1)
+    x_to = x + dx * ((y_to - y) / dy).clamp(0, 1)
+
+    # The mean of clamped x along it: a share left of B, a share right of B, and the rest.
+    low, high = torch.minimum(x_from, x_to), torch.maximum(x_from, x_to)
+    span = (high - low).clamp(min=_TINY)
+    left, right = ((-half_w - low) / span).clamp(0, 1), ((high - half_w) / span).clamp(0, 1)
+    middle = (low.clamp(-half_w, half_w) + high.clamp(-half_w, half_w)) / 2
+    mean_x = middle * (1 - left - right) + half_w * (right - left)
+    return (mean_x * (y_to - y_from)).sum(0)
+
+
+def _corners_in_frame(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """x and y, each (4, N), of A's corners seen from B's centre along B's sides."""
+    # A float32 angle error, times a long side, is a large share of a thin box's width.
+    precise = a.dtype if a.device.type == "mps" else torch.float64
+    (ax, ay, w, h, a_angle), (bx, by, _, _, b_angle) = (
+        boxes.T.to(precise, memory_format=torch.contiguous_format) for boxes in (a, b)
+    )
+    turn = a_angle - b_angle
+    frame = (*rotate(ax - bx, ay - by, -b_angle), turn.cos(), turn.sin(), w, h)
+    cx, cy, cos, sin, w, h = (value.to(a.dtype) for value in frame)
+    along, across = a.new_tensor([[-0.5, 0.5, 0.5, -0.5], [-0.5, -0.5, 0.5, 0.5]])[..., None]
+    return cx + along * (w * cos) - across * (h * sin), cy + along * (w * sin) + across * (h * cos)
+
+
+def _paired_hull_iou(a: Tensor, b: Tensor) -> Tensor:
+    a, b = a.T.contiguous(), b.T.contiguous()
+    shared = (torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])).clamp(min=0)
+    return _over_union(shared.prod(0), (a[2:] - a[:2]).prod(0), (b[2:] - b[:2]).prod(0))
+
+
+def _over_union(shared: Tensor, area_a: Tensor, area_b: Tensor) -> Tensor:
+    shared = torch.minimum(shared.clamp(min=0), torch.minimum(area_a, area_b))
+    return shared / (area_a + area_b - shared).clamp(min=torch.finfo(shared.dtype).tiny)
+
+
+def _overlaps(
+    a: Tensor, b: Tensor, a_hulls: Tensor, b_hulls: Tensor, iou: Callable[[Tensor, Tensor], Tensor]
+) -> Overlaps:
+    blocks = [
+        (i, j, iou(a.index_select(0, i), b.index_select(0, j)))
+        for i, j in touching_pairs(a_hulls, b_hulls)
+    ]
+    return Overlaps(*(torch.cat(column) for column in zip(*blocks, strict=True)))

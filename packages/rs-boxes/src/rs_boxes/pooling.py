@@ -1,0 +1,100 @@
+"""Rotated RoIAlign over a feature pyramid.
+
+Every level is flattened into one table with a row per cell. An output cell averages a few
+bilinear samples, so it is a weighted sum of rows, and the whole operator is one `embedding_bag`.
+
+Shapes: B images, C channels, R boxes, S output size, K samples along each side of an output cell.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rs_boxes.convert import at_least_float32, rotate
+
+
+def roi_align(
+    features: Sequence[Tensor],
+    boxes: Sequence[Tensor],
+    strides: Sequence[float],
+    size: int = 7,
+    samples: int = 2,
+    finest_size: float = 56,
+) -> Tensor:
+    """Pool (R, C, S, S), channels-last, from levels (B, C, H, W) for each image's boxes (Rᵢ, 5).
+
+    A box reads level ⌊log₂(√(wh) / finest_size)⌋, clamped to those given. Output columns run
+    along its side `w`. Samples more than a cell outside the map are zero. Gradients reach the
+    features, not the boxes.
+    """
+    rois = at_least_float32(torch.cat(list(boxes))).detach()
+    image = torch.cat([torch.full((len(b),), n, device=rois.device) for n, b in enumerate(boxes)])
+    scale = (rois[:, 2] * rois[:, 3]).sqrt() / finest_size
+    level = (scale + 1e-6).log2().floor().nan_to_num().clamp(0, len(features) - 1).long()
+
+    shapes = image.new_tensor([feature.shape[-2:] for feature in features])
+    level_rows = shapes.prod(1) * len(features[0])
+    height, width = shapes[level].T[..., None, None]
+    first_row = (level_rows.cumsum(0) - level_rows)[level, None, None]
+    first_row = first_row + image[:, None, None] * height * width
+
+    x, y = _sample_points(rois, rois.new_tensor(strides)[level], size, samples)
+    (columns, x_weights), (rows, y_weights) = _neighbours(x, width), _neighbours(y, height)
+    taps = [(down, right) for down in (0, 1) for right in (0, 1)]
+    rows = [(first_row + row * width).int() for row in rows]
+    index = torch.stack([rows[down] + columns[right] for down, right in taps], -1)
+    weight = torch.stack([y_weights[down] * x_weights[right] for down, right in taps], -1)
+
+    table = torch.cat([feature.permute(0, 2, 3, 1).flatten(0, 2) for feature in features])
+    bags = (len(rois) * size**2, 4 * samples**2)
+    weight = (weight / samples**2).to(table.dtype)
+    pooled = _WeightedRows.apply(table, index.view(bags), weight.view(bags))
+    return pooled.view(len(rois), size, size, table.shape[1]).permute(0, 3, 1, 2)
+
+
+def _sample_points(rois: Tensor, stride: Tensor, size: int, samples: int) -> tuple[Tensor, Tensor]:
+    """x and y, each (R, S², K²), in coordinates where cell centres are whole numbers."""
+    steps = torch.arange(size * samples, device=rois.device, dtype=rois.dtype)
+    steps = ((steps + 0.5) / len(steps) - 0.5).view(size, samples)
+    along = steps.repeat(size, samples)
+    across = steps.repeat_interleave(size, 0).repeat_interleave(samples, 1)
+    cx, cy, w, h = (rois[:, :4] / stride[:, None]).T[..., None, None]
+    x, y = rotate(along * w, across * h, rois[:, 4, None, None])
+    return x + (cx - 0.5), y + (cy - 0.5)
+
+
+def _neighbours(position: Tensor, length: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """The two cells on either side of each position along one axis, and their weights."""
+    last = (length - 1).to(position.dtype)
+    inside = ((position >= -1) & (position <= last + 1)).to(position.dtype)
+    position = torch.minimum(position.nan_to_num().clamp(min=0), last)
+    before = position.floor()
+    share = (position - before) * inside
+    return [before.int(), torch.minimum(before + 1, last).int()], [inside - share, share]
+
+
+class _WeightedRows(torch.autograd.Function):
+    """`embedding_bag` whose gradient is a second `embedding_bag`, with the bags transposed.
+
+    torch's own gradient is several times slower on the CPU, and sums in the table's precision.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(index, weight)
+        ctx.rows = len(table)
+        return F.embedding_bag(index, table.detach(), per_sample_weights=weight, mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        index, weight = ctx.saved_tensors
+        rows, order = index.flatten().sort(stable=True)
+        starts = torch.searchsorted(rows, torch.arange(ctx.rows).to(rows))
+        bags, weight = order // index.shape[1], weight.flatten().index_select(0, order)
+        table = F.embedding_bag(
+            bags, gradient.contiguous(), starts, per_sample_weights=weight, mode="sum"
+        )
+        return table, None, None

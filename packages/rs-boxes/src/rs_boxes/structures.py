@@ -1,0 +1,81 @@
+"""What is labelled in an image, and what was found in it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from rs_boxes.convert import from_corners
+from rs_boxes.suppression import nms
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Labelled objects. Training uses the fitted `boxes`; scoring uses the `polygons` as drawn."""
+
+    boxes: Tensor  # (N, 5)
+    labels: Tensor  # (N,) class indices
+    polygons: Tensor  # (N, K, 2)
+    ignore: Tensor  # (N,) true where an object is neither a hit nor a miss
+
+    @classmethod
+    def from_polygons(
+        cls, polygons: Tensor, labels: Tensor, ignore: Tensor | None = None
+    ) -> "Objects":
+        if ignore is None:
+            ignore = torch.zeros_like(labels, dtype=torch.bool)
+        return cls(from_corners(polygons).float(), labels, polygons, ignore)
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, index: Tensor | slice) -> "Objects":
+        return self._map(lambda column: column[index])
+
+    def to(self, device: torch.device | str) -> "Objects":
+        return self._map(lambda column: column.to(device))
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Objects":
+        return Objects(*map(change, (self.boxes, self.labels, self.polygons, self.ignore)))
+
+
+@dataclass(frozen=True)
+class Detections:
+    """Detected objects. Named `columns`, each (N, ...), follow their rows everywhere."""
+
+    boxes: Tensor  # (N, 5)
+    scores: Tensor  # (N,)
+    labels: Tensor  # (N,) class indices
+    columns: dict[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def cat(cls, parts: Sequence["Detections"]) -> "Detections":
+        return cls(
+            torch.cat([part.boxes for part in parts]),
+            torch.cat([part.scores for part in parts]),
+            torch.cat([part.labels for part in parts]),
+            {name: torch.cat([part.columns[name] for part in parts]) for name in parts[0].columns},
+        )
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, index: Tensor | slice) -> "Detections":
+        return self._map(lambda column: column[index])
+
+    def to(self, device: torch.device | str) -> "Detections":
+        return self._map(lambda column: column.to(device))
+
+    def moved(self, x: float, y: float, scale: float = 1) -> "Detections":
+        """Shifted by (x, y), then scaled about the origin."""
+        boxes = self.boxes + self.boxes.new_tensor([x, y, 0, 0, 0])
+        return replace(self, boxes=boxes * boxes.new_tensor([scale] * 4 + [1]))
+
+    def nms(self, threshold: float) -> "Detections":
+        """The survivors of NMS within each class, best first."""
+        return self[nms(self.boxes, self.scores, threshold, self.labels)]
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Detections":
+        columns = {name: change(column) for name, column in self.columns.items()}
+        return Detections(change(self.boxes), change(self.scores), change(self.labels), columns)

@@ -1,0 +1,84 @@
+"""The two-stage detector: backbone, neck, proposals, RoI head."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rs_backbones import TimmPyramid
+from rs_boxes import Detections, Objects
+from rs_heads import RPN, RoIHead
+from rs_necks import FPN, Pyramid
+
+
+class Detector(nn.Module):
+    """Takes RGB images (B, 3, H, W) with values from 0 to 255, in any number type.
+
+    With several `passes`, the RoI head looks again at each likely box that it has refined.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        backbone: TimmPyramid,
+        neck: FPN,
+        rpn: RPN,
+        head: RoIHead,
+        training_proposals: int = 2000,
+        proposals: int = 2000,
+        *,
+        passes: int = 1,
+        min_score: float = 0.05,
+        nms_iou: float = 0.1,
+        max_detections: int = 2000,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.neck, self.rpn, self.head = backbone, neck, rpn, head
+        self.training_proposals, self.proposals, self.passes = training_proposals, proposals, passes
+        self.min_score, self.nms_iou, self.max_detections = min_score, nms_iou, max_detections
+        self.register_buffer("mean", torch.tensor(backbone.mean).view(3, 1, 1) * 255)
+        self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1) * 255)
+
+    def forward(self, images: Tensor) -> list[Detections]:
+        """Each image's detections, best first."""
+        levels = self.pyramid(images).levels
+        refined = self.head.refine(levels, self.rpn.propose(levels, self.proposals))
+        for _ in range(self.passes - 1):
+            likely = [boxes[scores.amax(1) > self.min_score] for scores, boxes in refined]
+            refined = self.head.refine(levels, likely)
+        return [self._select(scores, boxes, *images.shape[-2:]) for scores, boxes in refined]
+
+    def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
+        """The weighted terms whose sum is the training objective."""
+        pyramid = self.pyramid(images)
+        proposals = self.rpn.propose(pyramid.levels, self.training_proposals)
+        return {
+            **self.rpn.losses(pyramid.levels, targets, (images.shape[2], images.shape[3])),
+            **self.head.losses(pyramid.levels, proposals, targets),
+            **self.neck.losses(pyramid, [objects.boxes for objects in targets]),
+        }
+
+    def pyramid(self, images: Tensor) -> Pyramid:
+        """The neck's output for images that are normalised, then padded to the backbone's stride."""
+        height, width = images.shape[-2:]
+        stride = self.backbone.strides[-1]
+        padded = F.pad((images - self.mean) / self.std, (0, -width % stride, 0, -height % stride))
+        return self.neck(self.backbone(padded))
+
+    def foreground(self, images: Tensor) -> Tensor | None:
+        """The finest foreground probability map at the images' size (B, H, W), if there is one."""
+        logits = self.pyramid(images).foreground
+        if not logits:
+            return None
+        maps = F.interpolate(logits[min(logits)], scale_factor=min(logits), mode="bilinear")
+        return maps[:, 0, : images.shape[2], : images.shape[3]].sigmoid()
+
+    def _select(self, scores: Tensor, boxes: Tensor, height: int, width: int) -> Detections:
+        row, label = (scores > self.min_score).nonzero(as_tuple=True)
+        boxes = boxes[row]
+        boxes[:, 0].clamp_(0, width - 1)
+        boxes[:, 1].clamp_(0, height - 1)
+        return Detections(boxes, scores[row, label], label).nms(self.nms_iou)[: self.max_detections]

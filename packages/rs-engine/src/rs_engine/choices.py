@@ -1,0 +1,20 @@
+"""The values that command options can take."""
+
+from enum import StrEnum, auto
+
+
+class Device(StrEnum):
+    AUTO = auto()
+    CPU = auto()
+    CUDA = auto()
+
+
+class Precision(StrEnum):
+    AUTO = auto()
+    FLOAT32 = auto()
+    BFLOAT16 = auto()
+
+
+class Format(StrEnum):
+    JSON = auto()
+    DOTA = auto()

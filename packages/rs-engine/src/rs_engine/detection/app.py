@@ -1,0 +1,91 @@
+"""What an app hands to the engine: its presets, and how to build its network."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Generic
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+
+from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.errors import UsageError
+from rs_engine.hardware import Hardware
+from rs_engine.model_file import MODEL_FILE, read_model
+from rs_engine.settings import changed, first_problem, parse_assignments
+
+_PREDICTION_SETTINGS = ("predict.", "model.output.", "model.rpn.proposals", "data.scale")
+
+
+@dataclass(frozen=True)
+class DetectionApp(Generic[M]):
+    """`build(model settings, number of classes, fetch pretrained weights)` makes the network.
+
+    That is a module with `forward(images)`, `losses(images, targets)` and `foreground(images)`,
+    as `rs_detectors.Detector` has.
+    """
+
+    name: str
+    presets: Mapping[str, DetectionSettings[M]]
+    build: Callable[[M, int, bool], torch.nn.Module]
+
+    def create(
+        self, settings: DetectionSettings[M], classes: tuple[str, ...], hardware: Hardware
+    ) -> DetectionModel:
+        """An untrained model."""
+        torch.manual_seed(settings.train.seed)
+        try:
+            network = self.build(settings.model, len(classes), True)
+        except ValueError as error:
+            raise UsageError(f"These settings make no model: {error}.") from None
+        except OSError as error:
+            raise UsageError(
+                f"{str(error).rstrip('.')}. Give a local file with --set "
+                "model.backbone.pretrained=FILE, or go without: model.backbone.pretrained=false."
+            ) from None
+        return DetectionModel(self.name, hardware.place_model(network), classes, settings, hardware)
+
+    def load(
+        self,
+        path: str | PathLike[str],
+        device: str = "auto",
+        precision: str = "auto",
+        assignments: Iterable[str] = (),
+    ) -> DetectionModel:
+        """A stored model, from its file or its run folder. Nothing is downloaded."""
+        path = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+        changes = parse_assignments(assignments)
+        for name in changes:
+            if not name.startswith(_PREDICTION_SETTINGS):
+                allowed = ", ".join(_PREDICTION_SETTINGS).replace(".,", ".*,")
+                raise UsageError(f"--set {name}: a trained model can change only {allowed}.")
+        weights, fields = read_model(path, self.name)
+        settings, classes = self._described(fields, path)
+        settings = changed(settings, changes, "--set")
+        if settings.data.scale == "auto":
+            raise UsageError("data.scale is fitted only in training. Give a number.")
+        try:
+            with torch.random.fork_rng(devices=[]):
+                network = self.build(settings.model, len(classes), False)
+            network.load_state_dict(weights)
+        except (ValueError, RuntimeError) as error:
+            cause = " ".join(str(error).split())[:300]
+            raise UsageError(
+                f"{path} does not fit its own settings ({cause}). Get it again."
+            ) from None
+        hardware = Hardware.choose(device, precision)
+        network = hardware.place_model(network).eval()
+        return DetectionModel(self.name, network, classes, settings, hardware)
+
+    def _described(
+        self, fields: dict[str, Any], path: Path
+    ) -> tuple[DetectionSettings[M], tuple[str, ...]]:
+        settings_type = type(next(iter(self.presets.values())))
+        try:
+            classes = TypeAdapter(tuple[str, ...]).validate_python(fields.get("classes"))
+            return settings_type.model_validate(fields.get("settings")), classes
+        except ValidationError as error:
+            problem = first_problem(error)
+            raise UsageError(f"{path} is not described right. {problem} Get it again.") from None

@@ -1,0 +1,85 @@
+"""A detector with its class names and settings: what `load` returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from rs_boxes import Detections
+from rs_engine.detection.seams import left_to_neighbours
+from rs_engine.detection.settings import DetectionSettings
+from rs_engine.hardware import Hardware
+from rs_engine.model_file import write_model
+from rs_imagery import Raster, RasterStore, Window, grid
+
+DEFAULT_THRESHOLD = 0.5
+_SMALLEST_INPUT = 64
+
+
+@dataclass(frozen=True)
+class DetectionModel:
+    kind: str
+    network: Any
+    classes: tuple[str, ...]
+    settings: DetectionSettings[Any]
+    hardware: Hardware
+
+    @property
+    def scale(self) -> float:
+        """How much images are resized before the network sees them."""
+        return float(self.settings.data.scale)
+
+    def predict(
+        self,
+        image: str | PathLike[str] | Image.Image | np.ndarray,
+        threshold: float = DEFAULT_THRESHOLD,
+    ) -> Detections:
+        """Objects that score at least `threshold`, best first, in the image's own pixels.
+
+        `image` is a file of any size, a Pillow image, or a uint8 RGB array (H, W, 3).
+        """
+        with RasterStore() as store:
+            is_file = isinstance(image, str | PathLike)
+            found = self.detect(store.open(Path(image)) if is_file else Raster.of(image))  # type: ignore[arg-type]
+        return found[found.scores >= threshold]
+
+    @torch.no_grad()
+    def detect(
+        self, raster: Raster, on_window: Callable[[float], None] = lambda done: None
+    ) -> Detections:
+        """Every detection in a scene, however weak, merged from overlapping windows."""
+        options, extent = self.settings.predict, raster.extent(self.scale)
+        windows = grid(extent, options.window, options.overlap)
+        xs, ys = sorted({w.x for w in windows}), sorted({w.y for w in windows})
+        parts = []
+        for done, window in enumerate(windows, 1):
+            with self.hardware.autocast():
+                found = self.network(self._pixels(raster, window))[0]
+            found = found.to("cpu").moved(window.x, window.y)
+            parts.append(found[~left_to_neighbours(found.boxes, window, xs, ys)])
+            on_window(done / len(windows))
+        merged = parts[0] if len(parts) == 1 else Detections.cat(parts).nms(options.merge_iou)
+        return merged.moved(0, 0, 1 / self.scale)
+
+    @torch.no_grad()
+    def foreground(self, raster: Raster, window: Window) -> Tensor | None:
+        """Foreground probabilities (H, W) in a window of the resized scene, if the neck has any."""
+        with self.hardware.autocast():
+            maps = self.network.foreground(self._pixels(raster, window))
+        return None if maps is None else maps[0, : window.height, : window.width].cpu()
+
+    def save(self, path: Path) -> None:
+        settings = self.settings.model_dump(mode="json")
+        write_model(path, self.network, self.kind, classes=self.classes, settings=settings)
+
+    def _pixels(self, raster: Raster, window: Window) -> Tensor:
+        # GroupNorm needs more than one cell at the coarsest level.
+        width, height = (max(side, _SMALLEST_INPUT) for side in (window.width, window.height))
+        pixels = np.array(raster.view(Window(window.x, window.y, width, height), self.scale))
+        return self.hardware.place_images(torch.from_numpy(pixels).permute(2, 0, 1)[None])

@@ -1,0 +1,55 @@
+"""`predict`: from images to files of detections."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from rs_boxes import Detections, to_corners
+from rs_engine.choices import Format
+from rs_engine.console import progress_bar
+from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
+from rs_imagery import RasterStore, draw_boxes, find_images, write_json, write_task1
+
+_PICTURE_SUFFIX = ".detections.jpg"
+_PICTURE_SIDE = 4096
+
+
+def predict(
+    model: DetectionModel,
+    sources: Sequence[Path],
+    out: Path,
+    formats: Collection[Format],
+    threshold: float | None,
+    pictures: bool,
+) -> None:
+    """Task1 files are for scoring, so they keep low scores unless a `threshold` is given."""
+    images = [path for path in find_images(sources) if not path.name.endswith(_PICTURE_SUFFIX)]
+    out.mkdir(parents=True, exist_ok=True)
+    least = DEFAULT_THRESHOLD if threshold is None else threshold
+    for_scoring: dict[str, Detections] = {}
+    count = 0
+    with progress_bar("Predicting") as show:
+        for number, path in enumerate(images):
+            with RasterStore() as store:
+                raster = store.open(path)
+                found = model.detect(raster, _within(show, number, len(images), path.name))
+                kept = found[found.scores >= least]
+                if pictures:
+                    image, scale = raster.overview(_PICTURE_SIDE)
+                    outlines = to_corners(kept.boxes) * scale
+                    image = draw_boxes(image, outlines, kept.labels, model.classes, kept.scores)
+                    image.save(out / f"{path.stem}{_PICTURE_SUFFIX}", quality=90)
+            if Format.JSON in formats:
+                write_json(out / f"{path.stem}.json", path.name, raster, kept, model.classes)
+            if Format.DOTA in formats:
+                for_scoring[path.stem] = found if threshold is None else kept
+            count += len(kept)
+    if Format.DOTA in formats:
+        write_task1(out, for_scoring, model.classes)
+    print(f"Images: {len(images)}. Objects that score {least:g} or more: {count}. Written to {out}")
+
+
+def _within(
+    show: Callable[[float, str], None], number: int, images: int, name: str
+) -> Callable[[float], None]:
+    """Turns progress through one image into progress through all."""
+    return lambda done: show((number + done) / images, name)

@@ -1,0 +1,99 @@
+"""What a detection run's report shows."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image
+from torch import Tensor
+
+from rs_boxes import Detections, to_corners
+from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
+from rs_engine.detection.tables import score_rows
+from rs_engine.plots import panels, picture
+from rs_engine.report import Picture, ReportSection
+from rs_eval import DetectionScores
+from rs_imagery import Raster, Scene, Window, draw_boxes
+
+_EXAMPLES = 6
+_EXAMPLE_SIDE = 640
+_CURVE_POINTS = 500
+
+
+def detection_sections(
+    model: DetectionModel,
+    scores: DetectionScores,
+    scenes: Sequence[tuple[Scene, Raster]],
+    found: Sequence[Detections],
+) -> list[ReportSection]:
+    examples = [_example(model, *scenes[n], found[n]) for n in _varied([s for s, _ in scenes])]
+    return [
+        ReportSection(
+            "Average precision",
+            f"On {scores.images} validation images, by the DOTA devkit's rules. "
+            "11-point unless the column says otherwise.",
+            table=score_rows(scores.summary()),
+        ),
+        ReportSection("Precision and recall", figures=[[_curves(scores)]]),
+        ReportSection(
+            "Examples",
+            f"Validation images, chosen by their labels to show many classes. Detections score "
+            f"{DEFAULT_THRESHOLD} or more. Grey labels are neither hits nor misses.",
+            figures=examples,
+        ),
+    ]
+
+
+def _curves(scores: DetectionScores) -> Picture:
+    figure, axes = panels(list(scores.classes), "recall")
+    for panel, one in zip(axes, scores.classes.values(), strict=True):
+        for iou in (0.5, 0.75):
+            curve = one.curves[iou]
+            step = len(curve.recall) // _CURVE_POINTS + 1
+            panel.plot(curve.recall[::step], curve.precision[::step], label=f"IoU {iou}")
+        panel.set(xlim=(0, 1.02), ylim=(0, 1.03))
+    axes[0].set_ylabel("precision")
+    axes[0].legend(loc="lower left", frameon=False)
+    return picture(figure)
+
+
+def _varied(scenes: Sequence[Scene]) -> Iterator[int]:
+    """Scenes that each add the most classes not yet shown, and then the most objects."""
+    waiting = {n: set(s.objects.labels.tolist()) for n, s in enumerate(scenes) if s.has_objects}
+    shown: set[int] = set()
+    for _ in range(min(_EXAMPLES, len(waiting))):
+        best = max(waiting, key=lambda n: (len(waiting[n] - shown), len(scenes[n].objects)))
+        shown |= waiting.pop(best)
+        yield best
+
+
+def _example(
+    model: DetectionModel, scene: Scene, raster: Raster, found: Detections
+) -> list[Picture]:
+    """The truth, the detections and the foreground map, around the scene's middlemost object."""
+    extent, centres = raster.extent(model.scale), scene.objects.boxes[:, :2] * model.scale
+    x, y = centres[(centres - centres.median(0).values).norm(dim=1).argmin()].tolist()
+    width, height = min(_EXAMPLE_SIDE, extent.width), min(_EXAMPLE_SIDE, extent.height)
+    left = int(np.clip(x - width / 2, 0, extent.width - width))
+    top = int(np.clip(y - height / 2, 0, extent.height - height))
+    window = Window(left, top, width, height)
+    image = raster.view(window, model.scale)
+
+    def in_view(polygons: Tensor) -> tuple[Tensor, Tensor]:
+        polygons = polygons * model.scale - polygons.new_tensor([left, top])
+        seen = ((polygons.amax(1) > 0) & (polygons.amin(1) < polygons.new_tensor(image.size))).all(
+            1
+        )
+        return polygons[seen], seen
+
+    polygons, seen = in_view(scene.objects.polygons)
+    truth = scene.objects[seen]
+    labelled = draw_boxes(image, polygons, truth.labels, model.classes, ignore=truth.ignore)
+    found = found[found.scores >= DEFAULT_THRESHOLD]
+    polygons, seen = in_view(to_corners(found.boxes))
+    detected = draw_boxes(image, polygons, found.labels[seen], model.classes, found.scores[seen])
+    row = [Picture.photo(f"{scene.name}: labels", labelled), Picture.photo("detections", detected)]
+    if (foreground := model.foreground(raster, window)) is not None:
+        heat = Image.fromarray(colormaps["inferno"](foreground.numpy(), bytes=True)).convert("RGB")
+        row.append(Picture.photo("foreground map", Image.blend(image, heat, 0.75)))
+    return row

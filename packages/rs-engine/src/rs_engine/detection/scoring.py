@@ -1,0 +1,64 @@
+"""Scoring a model, or its result files, against a labelled folder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rs_engine.console import say, track
+from rs_engine.detection.model import DetectionModel
+from rs_engine.errors import UsageError
+from rs_eval import DetectionScores, Outlines, score_detections
+from rs_imagery import Dataset, Scene, read_dota, read_task1
+
+
+def score_model(
+    model: DetectionModel, data: Path, split: str | None = None, labels: str | None = None
+) -> DetectionScores:
+    dataset = read_dota(data, labels)
+    classes, scenes = _aligned(dataset, split, model.classes)
+    found = [Outlines.of(model.predict(s.image, 0)) for s in track(scenes, "Scoring") if s.image]
+    return score_detections(found, [scene.objects for scene in scenes], classes)
+
+
+def score_files(
+    predictions: Path, truth: Path, split: str | None = None, labels: str | None = None
+) -> DetectionScores:
+    results = read_task1(predictions)
+    classes, scenes = _aligned(read_dota(truth, labels, images=False), split, list(results))
+    known = {scene.name.casefold() for scene in scenes}
+    rows = defaultdict(list)
+    for label, of_class in enumerate(results.values()):
+        for result in of_class:
+            if result.image.casefold() not in known:
+                raise result.row.error(
+                    f"the image {result.image!r} has no labels in {truth}. Choose the right "
+                    "--split, or add an empty label file if the image has no objects."
+                )
+            rows[result.image.casefold()].append([label, result.score, *result.corners])
+    tables = [np.array(rows[scene.name.casefold()], np.float32).reshape(-1, 10) for scene in scenes]
+    found = [
+        Outlines(t[:, 2:].reshape(-1, 4, 2), t[:, 1], t[:, 0].astype(np.int64)) for t in tables
+    ]
+    return score_detections(found, [scene.objects for scene in scenes], classes)
+
+
+def _aligned(
+    dataset: Dataset, split: str | None, predicted: Sequence[str]
+) -> tuple[tuple[str, ...], list[Scene]]:
+    """The scenes to score, and class names that begin with the `predicted` ones."""
+    aligned = dataset.with_classes_first(predicted)
+    name, scenes = aligned.for_scoring(split)
+    unknown = aligned.classes[len(predicted) :]
+    if len(unknown) == len(dataset.classes):
+        raise UsageError(
+            f"{dataset.root} has the classes {', '.join(unknown)}, and none is among the predicted "
+            f"{', '.join(predicted)}. Classes are matched by name, so rename them in the labels."
+        )
+    for note in dataset.notes:
+        say(note)
+    if unknown:
+        say(f"Never predicted, so any objects of these count as missed: {', '.join(unknown)}.")
+    say(f"Scoring the split {name!r}: {len(scenes)} images.")
+    return aligned.classes, scenes

@@ -1,0 +1,46 @@
+"""The settings of a detection run. The app supplies the type of the `model` section."""
+
+from typing import Annotated, Generic, Literal, Self, TypeVar
+
+from pydantic import Field, model_validator
+
+from rs_engine.optimisation import TrainSettings
+from rs_engine.settings import Section
+
+M = TypeVar("M")
+Side = Annotated[int, Field(ge=128, le=8192, multiple_of=2)]
+
+
+class _Windows(Section):
+    @model_validator(mode="after")
+    def _windows_advance(self) -> Self:
+        window, overlap = self.__dict__["window"], self.__dict__["overlap"]
+        if window != "auto" and overlap > window * 0.75:
+            raise ValueError(f"an overlap of {overlap} is over three quarters of window {window}")
+        return self
+
+
+class DataSettings(_Windows):
+    labels: str | None = None
+    scale: Annotated[float, Field(ge=1 / 16, le=8)] | Literal["auto"] = 1.0
+    window: Side | Literal["auto"] = 1024
+    overlap: int = Field(200, ge=0)
+    sampling: Literal["grid", "objects"] = "grid"
+    learn_difficult: bool = True
+    flips: bool = True
+    rotation: float = Field(0, ge=0, le=1)
+    scale_jitter: float = Field(0, ge=0, le=3)
+    light_jitter: float = Field(0, ge=0, le=3)
+
+
+class PredictSettings(_Windows):
+    window: Side = 1024
+    overlap: int = Field(200, ge=0)
+    merge_iou: float = Field(0.1, ge=0, le=1)
+
+
+class DetectionSettings(Section, Generic[M]):
+    data: DataSettings
+    train: TrainSettings
+    predict: PredictSettings
+    model: M

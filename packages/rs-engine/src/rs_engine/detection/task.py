@@ -1,0 +1,51 @@
+"""Detection as a task for the training loop."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from rs_boxes import Objects
+from rs_engine.console import track
+from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.report_sections import detection_sections
+from rs_engine.detection.tables import headline
+from rs_engine.task import Evaluation
+from rs_eval import Outlines, score_detections
+from rs_imagery import Augmentation, GridWindows, RandomWindows, Raster, Scene
+
+OpenScenes = Sequence[tuple[Scene, Raster]]
+
+
+class DetectionTask:
+    def __init__(self, detector: DetectionModel, train: OpenScenes, val: OpenScenes) -> None:
+        self.detector, self.model, self.val = detector, detector.network, val
+        data = detector.settings.data
+        scenes = [(raster, scene.objects) for scene, raster in train]
+        if data.learn_difficult:
+            scenes = [(r, replace(o, ignore=torch.zeros_like(o.ignore))) for r, o in scenes]
+        self.samples = (GridWindows if data.sampling == "grid" else RandomWindows)(
+            scenes,
+            int(data.window),
+            data.overlap,
+            detector.scale,
+            Augmentation(data.flips, data.rotation, data.scale_jitter, data.light_jitter),
+            detector.settings.train.seed,
+        )
+
+    def losses(self, batch: list[tuple[Tensor, Objects]], progress: float) -> dict[str, Tensor]:
+        images, targets = zip(*batch, strict=True)
+        return self.model.losses(self.detector.hardware.place_images(torch.stack(images)), targets)
+
+    def save(self, path: Path) -> None:
+        self.detector.save(path)
+
+    def evaluate(self) -> Evaluation:
+        found = [self.detector.detect(raster) for _, raster in track(self.val, "Scoring")]
+        truth = [scene.objects for scene, _ in self.val]
+        scores = score_detections([Outlines.of(one) for one in found], truth, self.detector.classes)
+        summary = scores.summary()
+        sections = detection_sections(self.detector, scores, self.val, found)
+        return Evaluation(summary, headline(summary), sections)

@@ -1,0 +1,84 @@
+"""`train`: from options and a labelled folder to a finished run."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from rs_engine.console import say, track
+from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.detection.sizing import fitted
+from rs_engine.detection.tables import print_scores
+from rs_engine.detection.task import DetectionTask, OpenScenes
+from rs_engine.errors import UsageError
+from rs_engine.hardware import Hardware
+from rs_engine.model_file import MODEL_FILE
+from rs_engine.run import REPORT_FILE, choose_folder, run
+from rs_engine.settings import Changes, changed, parse_assignments, read_config
+from rs_imagery import RasterStore, Scene, read_dota, write_demo_dataset
+
+DEMO_MINUTES = 2.5
+DEMO_FOLDER = "demo-scenes"
+
+
+def gather_settings(
+    app: DetectionApp[M],
+    preset: str,
+    demo: bool,
+    config: Path | None,
+    assignments: Iterable[str],
+    options: Changes,
+) -> DetectionSettings[M]:
+    """The preset, changed by the config file, then by `--set`, then by the named options."""
+    settings = app.presets.get(preset.lower())
+    if settings is None:
+        raise UsageError(f"There is no preset {preset!r}. Choose {' or '.join(app.presets)}.")
+    if demo and settings.train.minutes:
+        settings = changed(settings, {"train.minutes": DEMO_MINUTES}, "demo")
+    if config:
+        settings = changed(settings, read_config(config), str(config))
+    settings = changed(settings, parse_assignments(assignments), "--set")
+    given = {name: value for name, value in options.items() if value is not None}
+    return changed(settings, given, "Options")
+
+
+def train(
+    app: DetectionApp[M],
+    data: Path | None,
+    out: Path | None,
+    settings: DetectionSettings[M],
+    hardware: Hardware,
+    overwrite: bool = False,
+) -> None:
+    """Every label and image is read before the first step. Without `data`, use demo scenes."""
+    name = data.resolve().name if data else "demo"
+    folder = choose_folder(out, f"{app.name}-{name}", overwrite)
+    notes = []
+    if data is None:
+        data = folder / DEMO_FOLDER
+        write_demo_dataset(data)
+        notes.append(f"No data was given, so this run uses the synthetic scenes in {DEMO_FOLDER}.")
+    dataset = read_dota(data, settings.data.labels).for_training()
+    train_scenes, val_scenes = dataset.splits["train"], dataset.splits["val"]
+    sizes = fitted(settings.data, [scene.objects for scene in train_scenes])
+    settings = changed(settings, sizes, "Sizes fitted to the labels")
+    notes += [
+        *dataset.notes,
+        f"{len(train_scenes)} training and {len(val_scenes)} validation images, "
+        f"{len(dataset.classes)} classes. Images are scaled by {settings.data.scale:g} and cut "
+        f"into windows of {settings.data.window} px.",
+    ]
+    for note in notes:
+        say(note)
+
+    model = app.create(settings, dataset.classes, hardware)
+    with RasterStore() as store:
+        task = DetectionTask(model, _opened(train_scenes, store), _opened(val_scenes, store))
+        metrics = run(
+            task, folder, settings, settings.train, hardware, f"{app.name}: {name}", notes
+        )
+    print_scores(metrics)
+    print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
+
+
+def _opened(scenes: list[Scene], store: RasterStore) -> OpenScenes:
+    return [(s, store.open(s.image)) for s in track(scenes, "Reading images") if s.image]

@@ -1,0 +1,47 @@
+"""The model file: weights and their description in one `.safetensors` file, with no code."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from rs_engine.errors import UsageError
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"
+
+
+def write_model(path: Path, model: nn.Module, kind: str, **fields: Any) -> None:
+    """Each of `fields` is stored as JSON. An older file stays whole until the new one is."""
+    weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    metadata = {name: json.dumps(value) for name, value in fields.items()}
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(
+        save(weights, metadata | {"format_version": str(FORMAT_VERSION), "kind": kind})
+    )
+    partial.replace(path)
+
+
+def read_model(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The weights and the fields of a model of this `kind`."""
+    if not path.is_file():
+        raise UsageError(f"{path}: no such model file. Give a run's model.safetensors.")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = dict(file.metadata() or {})
+            version, found = int(metadata.pop("format_version")), metadata.pop("kind")
+            if version > FORMAT_VERSION:
+                raise UsageError(f"{path} has the newer format {version}. Upgrade to open it.")
+            if found != kind:
+                raise UsageError(f"{path} holds a model of kind {found!r}. Give one of {kind!r}.")
+            fields = {name: json.loads(value) for name, value in metadata.items()}
+            return {name: file.get_tensor(name) for name in file.keys()}, fields  # noqa: SIM118
+    except UsageError:
+        raise
+    except (SafetensorError, KeyError, ValueError, RecursionError):
+        raise UsageError(
+            f"{path} is damaged, or is not one of our model files. Give a run's model.safetensors."
+        ) from None

@@ -1,0 +1,67 @@
+"""How long to train, with which optimiser, at what rate."""
+
+import math
+from typing import Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import nn
+
+from rs_engine.settings import BUDGETS, Section
+
+
+class TrainSettings(Section):
+    minutes: float | None = Field(None, gt=0)
+    steps: int | None = Field(None, gt=0)
+    epochs: float | None = Field(None, gt=0)
+    seed: int = Field(0, ge=0, lt=2**32)
+    batch: int = Field(1, gt=0, le=4096)
+    optimiser: Literal["sgd", "adamw"] = "adamw"
+    learning_rate: float = Field(1e-3, gt=0)
+    backbone_rate: float = Field(1, ge=0)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    weight_decay: float = Field(0, ge=0)
+    clip_norm: float = Field(35, gt=0)
+    warmup_steps: int = Field(0, ge=0)
+    warmup_from: float = Field(0, ge=0, le=1)
+    schedule: Literal["cosine", "step"] = "cosine"
+    decay_at: tuple[float, ...] = (8 / 12, 11 / 12)
+    decay_by: float = Field(0.1, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if sum(getattr(self, budget) is not None for budget in BUDGETS) != 1:
+            raise ValueError("give exactly one of minutes, steps and epochs")
+        return self
+
+    def progress(self, step: int, seconds: float, epoch_size: int) -> float:
+        """The fraction of training that is done after `step` steps, which took `seconds`."""
+        if self.minutes:
+            return min(seconds / (60 * self.minutes), 1)
+        return step / (self.steps or math.ceil((self.epochs or 0) * epoch_size / self.batch))
+
+    def rate_factor(self, step: int, progress: float) -> float:
+        """The share of the full learning rate to use for this step."""
+        warmed = min(step / self.warmup_steps, 1) if self.warmup_steps else 1
+        warmup = self.warmup_from + (1 - self.warmup_from) * warmed
+        if self.schedule == "step":
+            return warmup * self.decay_by ** sum(progress >= point for point in self.decay_at)
+        return warmup * (1 + math.cos(math.pi * progress)) / 2
+
+
+def make_optimiser(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
+    """Each parameter group holds its `full_rate`. AdamW decays no biases or norm scales."""
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            share = settings.backbone_rate if name.startswith("backbone.") else 1
+            decays = settings.optimiser == "sgd" or parameter.ndim > 1
+            key = settings.learning_rate * share, settings.weight_decay * decays
+            groups.setdefault(key, []).append(parameter)
+    options = [
+        {"params": parameters, "lr": rate, "full_rate": rate, "weight_decay": decay}
+        for (rate, decay), parameters in groups.items()
+    ]
+    if settings.optimiser == "sgd":
+        return torch.optim.SGD(options, momentum=settings.momentum, fused=True)
+    return torch.optim.AdamW(options, betas=(settings.momentum, 0.99), fused=True)

@@ -1,0 +1,49 @@
+"""One HTML page that needs no other file."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+from PIL import Image
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    data_url: str
+
+    @classmethod
+    def encoded(cls, caption: str, content: bytes, kind: str) -> "Picture":
+        return cls(caption, f"data:image/{kind};base64,{base64.b64encode(content).decode()}")
+
+    @classmethod
+    def photo(cls, caption: str, image: Image.Image) -> "Picture":
+        content = io.BytesIO()
+        image.save(content, "jpeg", quality=85, subsampling=0)
+        return cls.encoded(caption, content.getvalue(), "jpeg")
+
+
+@dataclass(frozen=True)
+class ReportSection:
+    title: str
+    text: str = ""
+    table: Sequence[Sequence[str]] = ()  # the first row is the heading
+    figures: Sequence[Sequence[Picture]] = ()  # rows of pictures
+    listing: str = ""
+
+
+def write_report(
+    path: Path,
+    title: str,
+    notes: Sequence[str],
+    headline: Mapping[str, float],
+    sections: Sequence[ReportSection],
+) -> None:
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("rs_engine"), autoescape=True)
+    page = environment.get_template("report.html").render(
+        title=title, notes=notes, headline=headline, sections=sections
+    )
+    path.write_text(page, encoding="utf-8")

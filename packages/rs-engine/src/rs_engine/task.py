@@ -1,0 +1,43 @@
+"""What the engine needs to know about a thing that it trains."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from torch import Tensor, nn
+
+from rs_engine.report import ReportSection
+
+
+class Samples(Protocol):
+    """An endless stream, in which a sample depends only on its index."""
+
+    @property
+    def epoch_size(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]
+    headline: dict[str, float]
+    sections: Sequence[ReportSection]
+
+
+class Task(Protocol):
+    @property
+    def model(self) -> nn.Module: ...
+
+    @property
+    def samples(self) -> Samples: ...
+
+    def losses(self, batch: list[Any], progress: float) -> dict[str, Tensor]:
+        """Named terms to be summed, for a list of samples, with `progress` from 0 to 1."""
+
+    def save(self, path: Path) -> None:
+        """Write the model file."""
+
+    def evaluate(self) -> Evaluation:
+        """Score the trained model on data that it has not seen."""

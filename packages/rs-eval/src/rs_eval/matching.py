@@ -1,0 +1,67 @@
+"""Deciding which detections are hits, by the rules of the DOTA devkit."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from rs_boxes import Detections, Objects, to_corners
+
+THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+
+
+class Outcome(IntEnum):
+    FALSE = 0
+    HIT = 1
+    IGNORED = 2
+
+
+@dataclass(frozen=True)
+class Outlines:
+    """One image's detections as polygons, which is all that a results file holds."""
+
+    polygons: NDArray[np.float32]  # (N, K, 2)
+    scores: NDArray[np.float32]  # (N,)
+    labels: NDArray[np.int64]  # (N,)
+
+    @classmethod
+    def of(cls, detections: Detections) -> "Outlines":
+        found = detections.to("cpu")
+        return cls(to_corners(found.boxes).numpy(), found.scores.numpy(), found.labels.numpy())
+
+
+def outcomes(found: Outlines, truth: Objects) -> NDArray[np.int8]:
+    """Each detection's `Outcome` at each of the `THRESHOLDS`, (N, T).
+
+    Only the object of its class that a detection overlaps most counts, and only strictly above
+    the threshold. The best-scored detection of an object is the hit; the others are false.
+    """
+    result = np.full((len(found.scores), len(THRESHOLDS)), Outcome.FALSE, np.int8)
+    detection, target, iou = _best_overlaps(found, truth)
+    ignored = truth.ignore.numpy()[target]
+    for column, threshold in enumerate(THRESHOLDS):
+        result[detection[(iou > threshold) & ignored], column] = Outcome.IGNORED
+        claims = (iou > threshold) & ~ignored
+        _, first = np.unique(target[claims], return_index=True)
+        result[detection[claims][first], column] = Outcome.HIT
+    return result
+
+
+def _best_overlaps(
+    found: Outlines, truth: Objects
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
+    """Detections that touch an object of their class, best score first; that object; the IoU."""
+    # Labels with corners in the wrong order cross themselves, and would stop shapely.
+    ours, theirs = (
+        shapely.make_valid(shapely.polygons(points.astype(np.float64)))
+        for points in (found.polygons, truth.polygons.numpy())
+    )
+    pairs = shapely.STRtree(theirs).query(ours)
+    i, j = pairs[:, found.labels[pairs[0]] == truth.labels.numpy()[pairs[1]]]
+    shared = shapely.area(shapely.intersection(ours[i], theirs[j]))
+    iou = shared / np.maximum(shapely.area(ours[i]) + shapely.area(theirs[j]) - shared, 1e-300)
+    order = np.lexsort((j, -iou, i, -found.scores[i]))
+    best = order[np.diff(i[order], prepend=-1) != 0]
+    return i[best], j[best], iou[best]

@@ -1,0 +1,25 @@
+"""The two heads of Oriented R-CNN and their parts.
+
+Anchors, proposals and targets are all boxes (N, 5). The kind of box that a head predicts is
+set by its `Coder` and its `Matcher`'s overlap; the kind of layer, by the class passed to it.
+"""
+
+from rs_heads.anchors import AnchorGrid
+from rs_heads.coders import Coder, MidpointCoder, RotatedCoder
+from rs_heads.losses import BoxLoss
+from rs_heads.matching import Matcher, Sampler
+from rs_heads.roi_head import RoIHead, RoIPooler
+from rs_heads.rpn import RPN
+
+__all__ = [
+    "RPN",
+    "AnchorGrid",
+    "BoxLoss",
+    "Coder",
+    "Matcher",
+    "MidpointCoder",
+    "RoIHead",
+    "RoIPooler",
+    "RotatedCoder",
+    "Sampler",
+]

@@ -1,0 +1,88 @@
+"""Boxes (N, 5) as regression offsets from reference boxes (N, 5), and back."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from rs_boxes import from_xyxy, regularize, rotate, to_corners, to_xyxy, wrap_angle
+
+_MAX_LOG_SIZE = math.log(1000 / 16)
+_VERTEX_TOLERANCE = 0.1  # pixels
+
+
+class Coder(Protocol):
+    """`stds` holds the unit of each offset, so its length is the number that a head predicts."""
+
+    @property
+    def stds(self) -> tuple[float, ...]: ...
+
+    def encode(self, references: Tensor, boxes: Tensor) -> Tensor: ...
+
+    def decode(self, references: Tensor, offsets: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class MidpointCoder:
+    """Oriented R-CNN's six offsets from an upright anchor (Xie et al. 2021).
+
+    Four place the box's upright hull. The other two say how far the box's top and right vertices
+    lie from the midpoints of the hull's top and right sides.
+    """
+
+    stds: tuple[float, ...] = (1, 1, 1, 1, 0.5, 0.5)
+
+    def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
+        hulls = from_xyxy(to_xyxy(boxes))
+        x, y = (to_corners(boxes) - boxes[:, None, :2]).unbind(-1)
+        # An upright box has two top and two right vertices: take the later of each, clockwise.
+        top = x.where(y <= y.amin(1, keepdim=True) + _VERTEX_TOLERANCE, -math.inf).amax(1)
+        right = y.where(x >= x.amax(1, keepdim=True) - _VERTEX_TOLERANCE, -math.inf).amax(1)
+        shift = (hulls[:, :2] - references[:, :2]) / references[:, 2:4]
+        log_size = (hulls[:, 2:4] / references[:, 2:4]).log()
+        midpoints = torch.stack([top, right], 1) / hulls[:, 2:4]
+        return torch.cat([shift, log_size, midpoints], 1) / boxes.new_tensor(self.stds)
+
+    def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
+        shift, log_size, midpoints = (offsets * references.new_tensor(self.stds)).split(2, 1)
+        w, h = _resized(references, log_size).T
+        along_top, along_right = midpoints.clamp(-0.5, 0.5).T
+        top, right = torch.stack([along_top * w, -h / 2]), torch.stack([w / 2, along_right * h])
+        # The vertices span a parallelogram. Equal diagonals make it a rectangle.
+        top_reach, right_reach = top[0].hypot(top[1]), right[0].hypot(right[1])
+        reach = torch.maximum(top_reach, right_reach)
+        top, right = top * (reach / top_reach), right * (reach / right_reach)
+        (x, y), (other_x, other_y) = right - top, right + top
+        shape = torch.stack([x.hypot(y), other_x.hypot(other_y), y.atan2(x)], 1)
+        return regularize(torch.cat([references[:, :2] + shift * references[:, 2:4], shape], 1))
+
+
+@dataclass(frozen=True)
+class RotatedCoder:
+    """Five offsets in a rotated proposal's own frame: shift, log size and turn."""
+
+    stds: tuple[float, ...] = (0.1, 0.1, 0.2, 0.2, 0.1)
+
+    def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
+        dx, dy = (boxes[:, :2] - references[:, :2]).T
+        shift = torch.stack(rotate(dx, dy, -references[:, 4]), 1) / references[:, 2:4]
+        # Swapping a box's sides turns it by a quarter: use the form that is the smaller turn away.
+        turn = wrap_angle(boxes[:, 4:] - references[:, 4:])
+        swapped_turn = wrap_angle(turn + math.pi / 2)
+        keep = turn.abs() < swapped_turn.abs()
+        log_size = (boxes[:, 2:4].where(keep, boxes[:, [3, 2]]) / references[:, 2:4]).log()
+        offsets = torch.cat([shift, log_size, turn.where(keep, swapped_turn)], 1)
+        return offsets / boxes.new_tensor(self.stds)
+
+    def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
+        shift, log_size, turn = (offsets * references.new_tensor(self.stds)).split(2, 1)
+        along, across = (shift * references[:, 2:4]).T
+        centre = references[:, :2] + torch.stack(rotate(along, across, references[:, 4]), 1)
+        size = _resized(references, log_size)
+        return regularize(torch.cat([centre, size, references[:, 4:] + turn], 1))
+
+
+def _resized(references: Tensor, log_size: Tensor) -> Tensor:
+    return references[:, 2:4] * log_size.clamp(-_MAX_LOG_SIZE, _MAX_LOG_SIZE).exp()

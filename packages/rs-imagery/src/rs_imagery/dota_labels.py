@@ -1,0 +1,33 @@
+"""One DOTA label file: on each line 8 coordinates, a class, and perhaps a difficulty."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from rs_imagery.text import Row, is_number, read_rows
+
+
+class Label(NamedTuple):
+    corners: list[float]
+    name: str
+    difficult: bool
+
+
+def read_labels(file: Path) -> list[Label]:
+    return [_label(row) for row in read_rows(file, least_fields=9)]
+
+
+def _label(row: Row) -> Label:
+    expected = "Expected x1 y1 x2 y2 x3 y3 x4 y4, a class, and perhaps a difficulty of 0, 1 or 2."
+    if len(row.fields) < 9:
+        raise row.error(f"only {len(row.fields)} fields. {expected}")
+    corners, words = row.numbers(row.fields[:8]), row.fields[8:]
+    if len(words) > 2 and is_number(words[0]):
+        raise row.error(f"more than 8 numbers. {expected} Write decimals with a point.")
+    difficulty = 0.0
+    if len(words) > 1 and is_number(words[-1]):
+        difficulty = float(words.pop())
+        if difficulty not in (0, 1, 2):
+            raise row.error(f"the difficulty is {difficulty:g}. {expected}")
+    if any(map(is_number, words[1:])):
+        raise row.error(f"a number follows the class. {expected} Quote a name that holds one.")
+    return Label(corners, " ".join(words), difficulty > 0)

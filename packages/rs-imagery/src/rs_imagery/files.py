@@ -1,0 +1,51 @@
+"""Finding files and folders as people keep them: nested, in any letter case, among litter."""
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from rs_imagery.errors import DataError
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+
+
+def subfolders(folder: Path) -> dict[str, Path]:
+    """The folders directly in `folder`, by lower-case name."""
+    return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_dir()}
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Files at any depth, sorted, without hidden ones such as macOS's `._` twins."""
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        seen.add(Path(parent).resolve())
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__MACOSX")) and Path(parent, name).resolve() not in seen
+        ]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
+
+
+def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
+    """Files by their name without its suffix, case-folded. Labels and results go by that name."""
+    named: dict[str, Path] = {}
+    for path in paths:
+        other = named.setdefault(path.stem.casefold(), path)
+        if other.resolve() != path.resolve():
+            raise DataError(f"{other} and {path} have the same name. Rename or move one of them.")
+    return named
+
+
+def find_images(sources: Iterable[Path]) -> list[Path]:
+    """The given image files, and all images in the given folders."""
+    images = []
+    for source in sources:
+        if not source.exists():
+            raise DataError(f"{source}: no such file or folder. Check the path.")
+        found = find_files(source, IMAGE_SUFFIXES) if source.is_dir() else [source]
+        if not found:
+            raise DataError(f"{source}: no images. Expected {', '.join(IMAGE_SUFFIXES)} files.")
+        images += found
+    return list(by_stem(images).values())

@@ -1,0 +1,22 @@
+"""One image's detections as JSON."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from rs_boxes import Detections, to_corners
+from rs_imagery.raster import Raster
+
+
+def write_json(
+    path: Path, image_name: str, raster: Raster, found: Detections, classes: Sequence[str]
+) -> None:
+    """Each detection has its class, score, box, corners and every named column."""
+    numbers = {"score": found.scores, "box": found.boxes, "polygon": to_corners(found.boxes)}
+    columns = {"class": [classes[label] for label in found.labels.tolist()]} | {
+        name: values.double().round(decimals=5).tolist()
+        for name, values in (numbers | found.columns).items()
+    }
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    page = {"image": image_name, "width": raster.width, "height": raster.height, "detections": rows}
+    path.write_text(json.dumps(page, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -1,0 +1,72 @@
+"""Rows of numbers and names in text files, as people save and type them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources.abc import Traversable
+
+from rs_imagery.errors import DataError
+
+MAX_BYTES = 2**28
+MAX_MAGNITUDE = 1e7
+
+_FIELD = re.compile(r'"([^"]*)"|([^\s,;|"]+)')
+
+
+@dataclass(frozen=True)
+class Row:
+    file: Traversable
+    line: int
+    fields: list[str]
+
+    def error(self, problem: str) -> DataError:
+        return DataError(f"{self.file}, line {self.line}: {problem}")
+
+    def numbers(self, fields: Sequence[str]) -> list[float]:
+        for field in fields:
+            if not (is_number(field) and abs(float(field)) <= MAX_MAGNITUDE):
+                raise self.error(
+                    f"{field[:40]!r} is not a number within ±{MAX_MAGNITUDE:,.0f}. Correct the line."
+                )
+        return [float(field) for field in fields]
+
+
+def is_number(field: str) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True
+
+
+def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
+    """The data rows of a UTF-8 file, split at white space, commas, semicolons or bars.
+
+    Blank lines and `#` comments are passed over. So is a heading: any line above the first row
+    that holds too few numbers to be even a damaged row of `least_fields`.
+    """
+    in_heading = True
+    for number, line in enumerate(_read_text(file).splitlines(), 1):
+        fields = [(quoted or bare).strip() for quoted, bare in _FIELD.findall(line)]
+        fields = [field for field in fields if field]
+        if not fields or fields[0].startswith("#"):
+            continue
+        if in_heading and not is_number(fields[0]):
+            if sum(map(is_number, fields)) < least_fields // 2:
+                continue
+        in_heading = False
+        yield Row(file, number, fields)
+
+
+def _read_text(file: Traversable) -> str:
+    with file.open("rb") as stream:
+        content = stream.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise DataError(f"{file} is over the limit of {MAX_BYTES >> 20} MiB. Split the scene.")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise DataError(f"{file} is not UTF-8 text. Save it as UTF-8.")
+    return text

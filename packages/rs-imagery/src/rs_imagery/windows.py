@@ -1,0 +1,34 @@
+"""Rectangles of pixels, and covering a scene with them."""
+
+from typing import NamedTuple
+
+
+class Window(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @property
+    def right(self) -> int:
+        return self.x + self.width
+
+    @property
+    def bottom(self) -> int:
+        return self.y + self.height
+
+
+def starts(length: int, size: int, overlap: int) -> list[int]:
+    """Where windows begin along one side. The last is moved back to end at the edge."""
+    last = max(length - size, 0)
+    return [*range(0, last, size - overlap), last]
+
+
+def grid(scene: Window, size: int, overlap: int) -> list[Window]:
+    """Windows that cover `scene` row by row: `size` square, or smaller where the scene is."""
+    width, height = min(size, scene.width), min(size, scene.height)
+    return [
+        Window(scene.x + x, scene.y + y, width, height)
+        for y in starts(scene.height, size, overlap)
+        for x in starts(scene.width, size, overlap)
+    ]

@@ -1,0 +1,79 @@
+"""The feature pyramid network of Lin et al. (2017)."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Pyramid(NamedTuple):
+    """A neck's result."""
+
+    levels: list[Tensor]  # (B, C, H, W), finest first
+    foreground: dict[int, Tensor]  # logits (B, 1, H, W) by stride, where the neck has any
+
+
+class FPN(nn.Module):
+    """Lateral 1×1 convolutions, a nearest-neighbour top-down sum, and 3×3 output convolutions.
+
+    `in_strides` are those of the input maps: 4, 8, 16, ... unless given. `extra_levels` coarser
+    levels follow, each at twice the stride. They subsample the last output, as in Oriented
+    R-CNN, or with `extra_by="conv"` convolve the last input, as in RetinaNet.
+    """
+
+    def __init__(
+        self,
+        in_channels: Sequence[int],
+        channels: int = 256,
+        in_strides: Sequence[int] | None = None,
+        extra_levels: int = 1,
+        extra_by: Literal["subsample", "conv"] = "subsample",
+    ) -> None:
+        super().__init__()
+        in_strides = in_strides or [4 * 2**level for level in range(len(in_channels))]
+        if len(in_strides) != len(in_channels):
+            raise ValueError(f"{len(in_channels)} input maps cannot have strides {in_strides}")
+        if extra_by not in ("subsample", "conv"):
+            raise ValueError(f"extra_by is 'subsample' or 'conv', not {extra_by!r}")
+        self.channels = channels
+        self.strides = (*in_strides, *(in_strides[-1] * 2 ** (n + 1) for n in range(extra_levels)))
+        self.extra_by = extra_by
+        self.lateral = nn.ModuleList(_conv(width, channels, 1) for width in in_channels)
+        self.output = nn.ModuleList(_conv(channels, channels, 3) for _ in in_channels)
+        self.extra = nn.ModuleList(
+            _conv(channels if n else in_channels[-1], channels, 3, stride=2)
+            if extra_by == "conv"
+            else nn.MaxPool2d(1, stride=2)
+            for n in range(extra_levels)
+        )
+
+    def forward(self, features: Sequence[Tensor]) -> Pyramid:
+        return Pyramid(self.fuse(self.project(features), features[-1]), {})
+
+    def losses(self, pyramid: Pyramid, boxes: Sequence[Tensor]) -> dict[str, Tensor]:
+        """The neck's own weighted loss terms, given each image's true boxes (N, 5)."""
+        return {}
+
+    def project(self, features: Sequence[Tensor]) -> list[Tensor]:
+        """The lateral maps."""
+        return [conv(feature) for conv, feature in zip(self.lateral, features, strict=True)]
+
+    def fuse(self, laterals: Sequence[Tensor], last_input: Tensor) -> list[Tensor]:
+        """Every output level, from the lateral maps."""
+        fused = [laterals[-1]]
+        for lateral in reversed(laterals[:-1]):
+            fused.insert(0, lateral + F.interpolate(fused[0], size=lateral.shape[-2:]))
+        levels = [conv(level) for conv, level in zip(self.output, fused, strict=True)]
+        source = last_input if self.extra_by == "conv" else levels[-1]
+        for shrink in self.extra:
+            source = shrink(source)
+            levels.append(source)
+        return levels
+
+
+def _conv(in_channels: int, channels: int, kernel: int, stride: int = 1) -> nn.Conv2d:
+    conv = nn.Conv2d(in_channels, channels, kernel, stride, padding=kernel // 2)
+    nn.init.xavier_uniform_(conv.weight)
+    nn.init.zeros_(conv.get_parameter("bias"))
+    return conv
