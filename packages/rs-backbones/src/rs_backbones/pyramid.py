@@ -1,11 +1,21 @@
-"""Any timm model with feature maps at several strides, as a detector's backbone."""
+"""Any timm model as a detector's backbone."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import timm
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+# Transformers take images of any size only when asked, each family in its own words.
+_ANY_SIZE: tuple[dict[str, Any], ...] = (
+    {"dynamic_img_size": True, "dynamic_img_pad": True},
+    {"strict_img_size": False},
+    {},
+)
 
 
 class WeightsUnavailableError(OSError):
@@ -15,12 +25,14 @@ class WeightsUnavailableError(OSError):
 class TimmPyramid(nn.Module):
     """Maps normalised images (B, 3, H, W) to one map (B, Cᵢ, H/sᵢ, W/sᵢ) for each stride sᵢ.
 
+    A stride that the model lacks, as a plain ViT does, is resampled from its nearest one.
     `pretrained` is True for timm's weights, False for none, or a weights file. `frozen_stages`
     counts as mmdetection does: n > 0 freezes the stem and the first n stages, up to stride
     2ⁿ⁺¹. `frozen_statistics` keeps BatchNorm's means and variances, which a few windows a step
-    estimate badly; its scale and bias still train. `options` go to `timm.create_model`.
+    estimate badly; its scale and bias still train.
     """
 
+    @torch.inference_mode(False)  # Which also turns gradients on: `_freeze` needs them.
     def __init__(
         self,
         name: str,
@@ -28,24 +40,38 @@ class TimmPyramid(nn.Module):
         pretrained: bool | str = True,
         frozen_stages: int = 1,
         frozen_statistics: bool = True,
-        **options: Any,
     ) -> None:
         super().__init__()
-        self.body: Any = _create(name, strides, pretrained, options)
-        self.strides = tuple(strides)
-        self.channels: tuple[int, ...] = tuple(self.body.feature_info.channels())
+        if not strides or min(strides) < 1 or list(strides) != sorted(set(strides)):
+            raise ValueError(f"strides must be positive and rising, not {list(strides)}")
+        self.strides, self.frozen_statistics = tuple(strides), frozen_statistics
+        offered, options = _survey(name)
+        self.sources = [min(offered, key=lambda own: abs(math.log(own / s))) for s in strides]
+        self.own_strides = [own for own in offered if own <= self.sources[-1]]
+        self.body = _create(name, pretrained, [offered[own] for own in self.own_strides], options)
+        widths = dict(zip(self.own_strides, self.body.feature_info.channels(), strict=True))
+        self.channels: tuple[int, ...] = tuple(widths[source] for source in self.sources)
         self.mean: tuple[float, ...] = tuple(self.body.pretrained_cfg["mean"])
         self.std: tuple[float, ...] = tuple(self.body.pretrained_cfg["std"])
-        self.frozen_statistics = frozen_statistics
+
+        try:
+            maps = self.eval()._own_maps(torch.zeros(1, 3, 96, 160))
+        except (AssertionError, RuntimeError) as error:
+            raise ValueError(f"{name} takes images of only one size, so choose another") from error
         if frozen_stages:
-            self._freeze_up_to(2 ** (frozen_stages + 1))
+            self._freeze([m for own, m in maps.items() if own <= 2 ** (frozen_stages + 1)])
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.body(images)
-        if getattr(self.body, "output_fmt", None) == "NHWC":
-            return [feature.permute(0, 3, 1, 2) for feature in maps]
-        return list(maps)
+        maps = self._own_maps(images)
+        return [
+            maps[source]
+            if source == stride
+            else F.interpolate(
+                maps[source], [-(-n // stride) for n in images.shape[2:]], mode="bilinear"
+            )
+            for source, stride in zip(self.sources, self.strides, strict=True)
+        ]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -55,40 +81,43 @@ class TimmPyramid(nn.Module):
                 module.train(mode and not (frozen or self.frozen_statistics))
         return self
 
-    def _freeze_up_to(self, stride: int) -> None:
-        """Families name their stages differently, so ask autograd what each map depends on."""
-        if stride < self.strides[0]:
-            return
-        self.eval()
-        side = self.body.pretrained_cfg["input_size"][-1]
-        with torch.enable_grad():
-            maps = self(torch.zeros(1, 3, side, side))
-            early = sum(m.sum() for m, s in zip(maps, self.strides, strict=True) if s <= stride)
-        parameters = [p for p in self.parameters() if p.requires_grad]
-        gradients = torch.autograd.grad(early, parameters, allow_unused=True)
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.requires_grad_(gradient is None)
+    def _own_maps(self, images: Tensor) -> dict[int, Tensor]:
+        maps = self.body(images)
+        if getattr(self.body, "output_fmt", None) == "NHWC":
+            maps = [feature.permute(0, 3, 1, 2) for feature in maps]
+        return dict(zip(self.own_strides, maps, strict=True))
+
+    def _freeze(self, maps: list[Tensor]) -> None:
+        """Families name their stages differently, so ask autograd what these maps depend on."""
+        if maps:
+            parameters = [p for p in self.parameters() if p.requires_grad]
+            gradients = torch.autograd.grad([m.sum() for m in maps], parameters, allow_unused=True)
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                parameter.requires_grad_(gradient is None)
 
 
-def _create(
-    name: str, strides: Sequence[int], pretrained: bool | str, options: dict[str, Any]
-) -> nn.Module:
+def _survey(name: str) -> tuple[dict[int, int], dict[str, Any]]:
+    """The index of the model's last map at each stride, and the options that free its size."""
     # A hub or folder prefix would make a stored model reach outside its file when it loads.
     if ":" in name or not timm.is_model(name):
         raise ValueError(f"timm has no model called {name!r}; timm.list_models() gives the names")
-    try:
-        probe: Any = timm.create_model(name, features_only=True, **options)
-    except RuntimeError as error:
-        raise ValueError(f"timm cannot build {name!r} as a pyramid: {error}") from error
-    offered = dict(zip(probe.feature_info.reduction(), probe.feature_info.out_indices, strict=True))
-    if not set(strides) <= set(offered):
-        raise ValueError(f"{name} has maps at strides {list(offered)}, not at {list(strides)}")
+    for options in _ANY_SIZE:
+        try:
+            with suppress(TypeError):
+                model: Any = timm.create_model(name, features_only=True, **options)
+                stages = model.feature_info
+                return dict(zip(stages.reduction(), stages.out_indices, strict=True)), options
+        except RuntimeError as error:
+            raise ValueError(f"timm cannot build {name!r} as a pyramid: {error}") from error
+    raise ValueError(f"timm cannot build {name!r} as a pyramid")
+
+
+def _create(name: str, pretrained: bool | str, indices: list[int], options: dict[str, Any]) -> Any:
     if isinstance(pretrained, str):
         options = {**options, "pretrained_cfg_overlay": {"file": pretrained}}
-    indices = [offered[stride] for stride in strides]
     try:
         return timm.create_model(
             name, pretrained=bool(pretrained), features_only=True, out_indices=indices, **options
         )
     except Exception as error:  # The same model was just built, so only its weights can fail.
-        raise WeightsUnavailableError(f"cannot get the weights of {name}: {error}") from error
+        raise WeightsUnavailableError(f"Cannot get the weights of {name}: {error}") from error

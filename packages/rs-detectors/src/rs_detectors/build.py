@@ -1,6 +1,6 @@
 """From settings to a detector."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from rs_backbones import TimmPyramid
 from rs_boxes import hull_iou, sparse_iou
@@ -28,7 +28,7 @@ def build_detector(
     Turn `fetch_weights` off when stored weights will replace the backbone's pretrained ones.
     """
     pretrained = fetch_weights and settings.backbone.pretrained
-    backbone = TimmPyramid(**asdict(settings.backbone) | {"pretrained": pretrained})
+    backbone = TimmPyramid(**asdict(replace(settings.backbone, pretrained=pretrained)))
     neck = FGAAFPN(backbone.channels, in_strides=backbone.strides, **asdict(settings.neck))
     return Detector(
         backbone,
@@ -48,6 +48,7 @@ def _rpn(settings: RPNSettings, channels: int, strides: tuple[int, ...]) -> RPN:
         MidpointCoder(),
         Matcher(hull_iou, settings.positive_iou, settings.negative_iou, settings.best_anchor_iou),
         Sampler(settings.samples, settings.positive_share),
+        BoxLoss(settings.box_beta, settings.box_weight, settings.iou_weight),
         hidden_channels=settings.hidden_channels,
         nms_iou=settings.nms_iou,
         border_anchors=settings.border_anchors,

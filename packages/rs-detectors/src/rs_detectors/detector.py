@@ -62,7 +62,7 @@ class Detector(nn.Module):
         }
 
     def pyramid(self, images: Tensor) -> Pyramid:
-        """The neck's output for images that are normalised, then padded to the backbone's stride."""
+        """The neck's output. Images are normalised, then padded to the backbone's stride."""
         height, width = images.shape[-2:]
         stride = self.backbone.strides[-1]
         padded = F.pad((images - self.mean) / self.std, (0, -width % stride, 0, -height % stride))

@@ -69,7 +69,7 @@ class _Steps(LightningModule):
         self.history, self.progress = History(), 0.0
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return make_optimiser(self.model, self.settings)
+        return make_optimiser(self.model, self.settings, self.hardware.bfloat16)
 
     def on_train_start(self) -> None:
         self.started = time.monotonic()

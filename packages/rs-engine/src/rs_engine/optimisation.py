@@ -7,26 +7,28 @@ import torch
 from pydantic import Field, model_validator
 from torch import nn
 
+from rs_engine.muon import Muon
 from rs_engine.settings import BUDGETS, Section
 
 
 class TrainSettings(Section):
-    minutes: float | None = Field(None, gt=0)
-    steps: int | None = Field(None, gt=0)
-    epochs: float | None = Field(None, gt=0)
-    seed: int = Field(0, ge=0, lt=2**32)
-    batch: int = Field(1, gt=0, le=4096)
-    optimiser: Literal["sgd", "adamw"] = "adamw"
-    learning_rate: float = Field(1e-3, gt=0)
-    backbone_rate: float = Field(1, ge=0)
-    momentum: float = Field(0.9, ge=0, lt=1)
-    weight_decay: float = Field(0, ge=0)
-    clip_norm: float = Field(35, gt=0)
-    warmup_steps: int = Field(0, ge=0)
-    warmup_from: float = Field(0, ge=0, le=1)
+    minutes: float | None = Field(default=None, gt=0)
+    steps: int | None = Field(default=None, gt=0)
+    epochs: float | None = Field(default=None, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    batch: int = Field(default=1, gt=0, le=4096)
+    optimiser: Literal["sgd", "adamw", "muon"] = "adamw"
+    muon_side: int = 256
+    learning_rate: float = Field(default=1e-3, gt=0)
+    backbone_rate: float = Field(default=1, ge=0)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    weight_decay: float = Field(default=0, ge=0)
+    clip_norm: float = Field(default=35, gt=0)
+    warmup_steps: int = Field(default=0, ge=0)
+    warmup_from: float = Field(default=0, ge=0, le=1)
     schedule: Literal["cosine", "step"] = "cosine"
     decay_at: tuple[float, ...] = (8 / 12, 11 / 12)
-    decay_by: float = Field(0.1, gt=0, le=1)
+    decay_by: float = Field(default=0.1, gt=0, le=1)
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -49,19 +51,25 @@ class TrainSettings(Section):
         return warmup * (1 + math.cos(math.pi * progress)) / 2
 
 
-def make_optimiser(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
-    """Each parameter group holds its `full_rate`. AdamW decays no biases or norm scales."""
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+def make_optimiser(
+    model: nn.Module, settings: TrainSettings, bfloat16: bool = False
+) -> torch.optim.Optimizer:
+    """Each parameter group holds its `full_rate`. Only SGD decays biases and norm scales."""
+    groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             share = settings.backbone_rate if name.startswith("backbone.") else 1
-            decays = settings.optimiser == "sgd" or parameter.ndim > 1
-            key = settings.learning_rate * share, settings.weight_decay * decays
-            groups.setdefault(key, []).append(parameter)
+            decay = settings.weight_decay * (settings.optimiser == "sgd" or parameter.ndim > 1)
+            side = min(len(parameter), parameter[0].numel()) if parameter.ndim > 1 else 0
+            import os
+            muon = settings.optimiser == "muon" and 32 <= side <= (int(os.environ.get("X", settings.muon_side)) if name.startswith("backbone.") else 4096)
+            groups.setdefault((settings.learning_rate * share, decay, muon), []).append(parameter)
+    number_type = torch.bfloat16 if bfloat16 else torch.float32
     options = [
         {"params": parameters, "lr": rate, "full_rate": rate, "weight_decay": decay}
-        for (rate, decay), parameters in groups.items()
+        | ({"orthogonalise_in": number_type} if muon else {})
+        for (rate, decay, muon), parameters in groups.items()
     ]
     if settings.optimiser == "sgd":
         return torch.optim.SGD(options, momentum=settings.momentum, fused=True)
-    return torch.optim.AdamW(options, betas=(settings.momentum, 0.99), fused=True)
+    return Muon(options, betas=(settings.momentum, 0.99), fused=True)

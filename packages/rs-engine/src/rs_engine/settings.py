@@ -102,7 +102,7 @@ def _parse_yaml(text: str, source: str) -> Any:
 
 
 def _dotted(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         name = f"{prefix}{key}".lower()
         flat |= _dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}

@@ -79,16 +79,15 @@ class DetectionScores:
 
 
 def score_detections(
-    found: Sequence[Outlines], truth: Sequence[Objects], classes: Sequence[str]
+    found: Outlines, truth: Sequence[Objects], classes: Sequence[str]
 ) -> DetectionScores:
-    """Score each image's detections against its objects. Labels of both index `classes`."""
+    """Score detections against each image's objects. Labels of both index `classes`."""
     counted = [objects.labels[~objects.ignore].numpy() for objects in truth]
     if not any(len(labels) for labels in counted):
         raise ValueError("there are no objects to score against")
     counts = np.bincount(np.concatenate(counted), minlength=len(classes)).tolist()
-    order = np.argsort(-np.concatenate([image.scores for image in found]), kind="stable")
-    labels = np.concatenate([image.labels for image in found])[order]
-    ranked = np.concatenate([outcomes(*pair) for pair in zip(found, truth, strict=True)])[order]
+    order = np.argsort(-found.scores, kind="stable")
+    labels, ranked = found.labels[order], outcomes(found, truth)[order]
 
     scores = {}
     for label, (name, count) in enumerate(zip(classes, counts, strict=True)):

@@ -1,5 +1,6 @@
 """Deciding which detections are hits, by the rules of the DOTA devkit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -20,32 +21,46 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True)
 class Outlines:
-    """One image's detections as polygons, which is all that a results file holds."""
+    """Detections in many images, as polygons, which is all that a results file holds.
 
+    Of two with equal scores, the earlier ranks higher.
+    """
+
+    images: NDArray[np.int64]  # (N,) the index of each one's image
     polygons: NDArray[np.float32]  # (N, K, 2)
     scores: NDArray[np.float32]  # (N,)
     labels: NDArray[np.int64]  # (N,)
 
     @classmethod
-    def of(cls, detections: Detections) -> "Outlines":
-        found = detections.to("cpu")
-        return cls(to_corners(found.boxes).numpy(), found.scores.numpy(), found.labels.numpy())
+    def of(cls, by_image: Sequence[Detections]) -> "Outlines":
+        images = np.repeat(np.arange(len(by_image)), [len(one) for one in by_image])
+        found = Detections.cat(by_image).to("cpu")
+        polygons = to_corners(found.boxes)
+        return cls(images, polygons.numpy(), found.scores.numpy(), found.labels.numpy())
+
+    def __getitem__(self, rows: NDArray[np.intp]) -> "Outlines":
+        return Outlines(
+            self.images[rows], self.polygons[rows], self.scores[rows], self.labels[rows]
+        )
 
 
-def outcomes(found: Outlines, truth: Objects) -> NDArray[np.int8]:
+def outcomes(found: Outlines, truth: Sequence[Objects]) -> NDArray[np.int8]:
     """Each detection's `Outcome` at each of the `THRESHOLDS`, (N, T).
 
     Only the object of its class that a detection overlaps most counts, and only strictly above
     the threshold. The best-scored detection of an object is the hit; the others are false.
     """
     result = np.full((len(found.scores), len(THRESHOLDS)), Outcome.FALSE, np.int8)
-    detection, target, iou = _best_overlaps(found, truth)
-    ignored = truth.ignore.numpy()[target]
-    for column, threshold in enumerate(THRESHOLDS):
-        result[detection[(iou > threshold) & ignored], column] = Outcome.IGNORED
-        claims = (iou > threshold) & ~ignored
-        _, first = np.unique(target[claims], return_index=True)
-        result[detection[claims][first], column] = Outcome.HIT
+    ends = np.bincount(found.images, minlength=len(truth)).cumsum()
+    by_image = np.split(np.argsort(found.images, kind="stable"), ends[:-1])
+    for rows, objects in zip(by_image, truth, strict=True):
+        detection, target, iou = _best_overlaps(found[rows], objects)
+        detection, ignored = rows[detection], objects.ignore.numpy()[target]
+        for column, threshold in enumerate(THRESHOLDS):
+            result[detection[(iou > threshold) & ignored], column] = Outcome.IGNORED
+            claims = (iou > threshold) & ~ignored
+            _, first = np.unique(target[claims], return_index=True)
+            result[detection[claims][first], column] = Outcome.HIT
     return result
 
 

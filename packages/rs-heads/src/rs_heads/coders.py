@@ -10,7 +10,7 @@ from torch import Tensor
 from rs_boxes import from_xyxy, regularize, rotate, to_corners, to_xyxy, wrap_angle
 
 _MAX_LOG_SIZE = math.log(1000 / 16)
-_VERTEX_TOLERANCE = 0.1  # pixels
+_UPRIGHT_WITHIN = 0.1  # pixels
 
 
 class Coder(Protocol):
@@ -36,10 +36,13 @@ class MidpointCoder:
 
     def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
         hulls = from_xyxy(to_xyxy(boxes))
-        x, y = (to_corners(boxes) - boxes[:, None, :2]).unbind(-1)
+        x, y = to_corners(boxes * boxes.new_tensor([0, 0, 1, 1, 1])).unbind(-1)
         # An upright box has two top and two right vertices: take the later of each, clockwise.
-        top = x.where(y <= y.amin(1, keepdim=True) + _VERTEX_TOLERANCE, -math.inf).amax(1)
-        right = y.where(x >= x.amax(1, keepdim=True) - _VERTEX_TOLERANCE, -math.inf).amax(1)
+        # The tolerance must hold for both or neither, or the two vertices can be the same one.
+        tilt = boxes[:, 2:4].amax(1, keepdim=True) * wrap_angle(boxes[:, 4:], math.pi / 2).sin()
+        tolerance = 2 * _UPRIGHT_WITHIN * (tilt.abs() <= _UPRIGHT_WITHIN)
+        top = x.where(y <= y.amin(1, keepdim=True) + tolerance, -math.inf).amax(1)
+        right = y.where(x >= x.amax(1, keepdim=True) - tolerance, -math.inf).amax(1)
         shift = (hulls[:, :2] - references[:, :2]) / references[:, 2:4]
         log_size = (hulls[:, 2:4] / references[:, 2:4]).log()
         midpoints = torch.stack([top, right], 1) / hulls[:, 2:4]

@@ -17,8 +17,6 @@ from rs_heads.layers import LayerClass, initialised
 from rs_heads.losses import BoxLoss
 from rs_heads.matching import Matcher, Sampler
 
-_BOX_LOSS = BoxLoss(beta=1 / 9)
-
 
 class RPN(nn.Module):
     """Scores and refines every anchor with one 3×3 and two 1×1 convolutions, shared by levels.
@@ -33,6 +31,7 @@ class RPN(nn.Module):
         coder: Coder,
         matcher: Matcher,
         sampler: Sampler,
+        box_loss: BoxLoss,
         *,
         hidden_channels: int | None = None,
         nms_iou: float = 0.8,
@@ -41,7 +40,7 @@ class RPN(nn.Module):
     ) -> None:
         super().__init__()
         self.anchors, self.coder, self.matcher, self.sampler = anchors, coder, matcher, sampler
-        self.nms_iou, self.border_anchors = nms_iou, border_anchors
+        self.box_loss, self.nms_iou, self.border_anchors = box_loss, nms_iou, border_anchors
         hidden, per_cell = hidden_channels or channels, len(anchors.ratios)
         self.hidden = initialised(conv(channels, hidden, 3), std=0.01)
         self.objectness = initialised(conv(hidden, per_cell, 1), std=0.01)
@@ -79,7 +78,7 @@ class RPN(nn.Module):
     def losses(
         self, levels: Sequence[Tensor], targets: Sequence[Objects], size: tuple[int, int]
     ) -> dict[str, Tensor]:
-        """BCE and smooth L1 over sampled anchors, for images of `size` (height, width).
+        """BCE and the box loss over sampled anchors, for images of `size` (height, width).
 
         Only the sampled cells are computed. That is the dense pass's gradient, far cheaper.
         """
@@ -102,7 +101,7 @@ class RPN(nn.Module):
         logits, offsets = self(_neighbourhoods(levels, image, anchor // per_cell))
         own = 0, 3 * torch.arange(len(anchor), device=anchor.device) * per_cell + anchor % per_cell
         bce = F.binary_cross_entropy_with_logits(logits[own], positive.float(), reduction="sum")
-        box = _BOX_LOSS(self.coder, anchors[anchor[positive]], offsets[own][positive], truth)
+        box = self.box_loss(self.coder, anchors[anchor[positive]], offsets[own][positive], truth)
         count = max(len(anchor), 1)
         return {"rpn_class": bce / count, "rpn_box": box / count}
 

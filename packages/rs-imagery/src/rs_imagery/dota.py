@@ -92,7 +92,7 @@ def _pair_files(labels: Path, split: Path | None) -> list[tuple[str, Path | None
     if not label_files:
         raise DataError(f"{labels}: no labels. Expected a .txt file for each image.")
     if split is None:
-        return [(file.stem, None, file) for _, file in sorted(label_files.items())]
+        return [(file.stem, None, file) for file in label_files.values()]
     folder = subfolders(split).get("images")
     if folder is None:
         raise DataError(f"{split}: no images. Put them in a folder called images.")
@@ -100,7 +100,7 @@ def _pair_files(labels: Path, split: Path | None) -> list[tuple[str, Path | None
     for stem, file in label_files.items():
         if stem not in images:
             raise DataError(f"{file} has no image in {folder}. Add the image or remove the file.")
-    return [(image.stem, image, label_files.get(stem)) for stem, image in sorted(images.items())]
+    return [(image.stem, image, label_files.get(stem)) for stem, image in images.items()]
 
 
 def _objects(labels: list[Label], index: dict[str, int]) -> Objects:

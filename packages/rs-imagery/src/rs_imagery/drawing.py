@@ -52,7 +52,8 @@ def _with_legend(
     font: ImageFont.FreeTypeFont | ImageFont.ImageFont,
 ) -> Image.Image:
     line = round(font.getbbox("Ag")[3] * 1.4)
-    places, x, y = [], line / 2, picture.height
+    places: list[tuple[float, float]] = []
+    x, y = line / 2, picture.height
     for text, _ in entries:
         length = font.getlength(text)
         if x + length > picture.width and places:

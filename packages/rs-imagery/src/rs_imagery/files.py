@@ -29,13 +29,13 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
-    """Files by their name without its suffix, case-folded. Labels and results go by that name."""
+    """Files sorted by their case-folded stem, which is what labels and results go by."""
     named: dict[str, Path] = {}
     for path in paths:
         other = named.setdefault(path.stem.casefold(), path)
         if other.resolve() != path.resolve():
             raise DataError(f"{other} and {path} have the same name. Rename or move one of them.")
-    return named
+    return dict(sorted(named.items()))
 
 
 def find_images(sources: Iterable[Path]) -> list[Path]:

@@ -130,7 +130,7 @@ class RasterStore:
 
         self._copies += 1
         copy = Path(self._folder.name, f"{self._copies}.tif")
-        options = {"tiled": True, "compress": "zstd", "zstd_level": 1, "predictor": 2}
+        options = {"tiled": True, "compress": "zstd", "zstd_level": 1}
         rasterio.shutil.copy(file, copy, driver="GTiff", bigtiff="yes", **options)
         return copy
 
@@ -171,4 +171,5 @@ def _read_rgb(file: Any, window: tuple[tuple[int, int], ...] | None) -> NDArray[
         palette = np.array([colours.get(n, FILL)[:3] for n in range(256)], np.uint8)
         return palette[file.read(1, window=window)]
     bands = file.read([1, 2, 3] if file.count >= 3 else [1], window=window)
+    bands *= 255 // (2 ** int(file.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8)) - 1)
     return np.stack(list(bands) * (3 // len(bands)), -1)

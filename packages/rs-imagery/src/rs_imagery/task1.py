@@ -35,7 +35,11 @@ def write_task1(folder: Path, found: Mapping[str, Detections], classes: Sequence
             for image, detections in found.items():
                 own = detections[detections.labels == label]
                 corners = to_corners(own.boxes).flatten(1).numpy()
-                field = image if _PLAIN_FIELD.fullmatch(image) else f'"{image}"'
+                field = (
+                    image
+                    if _PLAIN_FIELD.fullmatch(image)
+                    else '"{}"'.format(image.replace('"', '""'))
+                )
                 for numbers in np.column_stack([own.scores.numpy(), corners]):
                     print(field, *numbers, file=file)
 

@@ -10,7 +10,7 @@ from rs_imagery.errors import DataError
 MAX_BYTES = 2**28
 MAX_MAGNITUDE = 1e7
 
-_FIELD = re.compile(r'"([^"]*)"|([^\s,;|"]+)')
+_FIELD = re.compile(r'"((?:[^"]|"")*+)"|([^\s,;|"]+)')
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Row:
         for field in fields:
             if not (is_number(field) and abs(float(field)) <= MAX_MAGNITUDE):
                 raise self.error(
-                    f"{field[:40]!r} is not a number within ±{MAX_MAGNITUDE:,.0f}. Correct the line."
+                    f"{field[:40]!r} is not a number within ±{MAX_MAGNITUDE:,.0f}. Correct it."
                 )
         return [float(field) for field in fields]
 
@@ -47,15 +47,17 @@ def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
     """
     in_heading = True
     for number, line in enumerate(_read_text(file).splitlines(), 1):
-        fields = [(quoted or bare).strip() for quoted, bare in _FIELD.findall(line)]
+        fields = [quoted.replace('""', '"') or bare for quoted, bare in _FIELD.findall(line)]
         fields = [field for field in fields if field]
-        if not fields or fields[0].startswith("#"):
+        if not fields or line.lstrip().startswith("#"):
             continue
-        if in_heading and not is_number(fields[0]):
-            if sum(map(is_number, fields)) < least_fields // 2:
-                continue
-        in_heading = False
-        yield Row(file, number, fields)
+        in_heading = (
+            in_heading
+            and not is_number(fields[0])
+            and sum(map(is_number, fields)) < least_fields // 2
+        )
+        if not in_heading:
+            yield Row(file, number, fields)
 
 
 def _read_text(file: Traversable) -> str:

@@ -1,6 +1,5 @@
 """Scoring a model, or its result files, against a labelled folder."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +17,7 @@ def score_model(
 ) -> DetectionScores:
     dataset = read_dota(data, labels)
     classes, scenes = _aligned(dataset, split, model.classes)
-    found = [Outlines.of(model.predict(s.image, 0)) for s in track(scenes, "Scoring") if s.image]
+    found = Outlines.of([model.predict(s.image, 0) for s in track(scenes, "Scoring") if s.image])
     return score_detections(found, [scene.objects for scene in scenes], classes)
 
 
@@ -27,8 +26,8 @@ def score_files(
 ) -> DetectionScores:
     results = read_task1(predictions)
     classes, scenes = _aligned(read_dota(truth, labels, images=False), split, list(results))
-    known = {scene.name.casefold() for scene in scenes}
-    rows = defaultdict(list)
+    known = {scene.name.casefold(): number for number, scene in enumerate(scenes)}
+    rows = []
     for label, of_class in enumerate(results.values()):
         for result in of_class:
             if result.image.casefold() not in known:
@@ -36,11 +35,13 @@ def score_files(
                     f"the image {result.image!r} has no labels in {truth}. Choose the right "
                     "--split, or add an empty label file if the image has no objects."
                 )
-            rows[result.image.casefold()].append([label, result.score, *result.corners])
-    tables = [np.array(rows[scene.name.casefold()], np.float32).reshape(-1, 10) for scene in scenes]
-    found = [
-        Outlines(t[:, 2:].reshape(-1, 4, 2), t[:, 1], t[:, 0].astype(np.int64)) for t in tables
-    ]
+            rows.append([known[result.image.casefold()], label, result.score, *result.corners])
+    table = np.array(rows).reshape(-1, 11)
+    (images, found_labels), numbers = (
+        table[:, :2].astype(np.int64).T,
+        table[:, 2:].astype(np.float32),
+    )
+    found = Outlines(images, numbers[:, 1:].reshape(-1, 4, 2), numbers[:, 0], found_labels)
     return score_detections(found, [scene.objects for scene in scenes], classes)
 
 

@@ -24,19 +24,19 @@ class DataSettings(_Windows):
     labels: str | None = None
     scale: Annotated[float, Field(ge=1 / 16, le=8)] | Literal["auto"] = 1.0
     window: Side | Literal["auto"] = 1024
-    overlap: int = Field(200, ge=0)
+    overlap: int = Field(default=200, ge=0)
     sampling: Literal["grid", "objects"] = "grid"
     learn_difficult: bool = True
     flips: bool = True
-    rotation: float = Field(0, ge=0, le=1)
-    scale_jitter: float = Field(0, ge=0, le=3)
-    light_jitter: float = Field(0, ge=0, le=3)
+    rotation: float = Field(default=0, ge=0, le=1)
+    scale_jitter: float = Field(default=0, ge=0, le=3)
+    light_jitter: float = Field(default=0, ge=0, le=3)
 
 
 class PredictSettings(_Windows):
     window: Side = 1024
-    overlap: int = Field(200, ge=0)
-    merge_iou: float = Field(0.1, ge=0, le=1)
+    overlap: int = Field(default=200, ge=0)
+    merge_iou: float = Field(default=0.1, ge=0, le=1)
 
 
 class DetectionSettings(Section, Generic[M]):

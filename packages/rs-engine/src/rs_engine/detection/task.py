@@ -45,7 +45,7 @@ class DetectionTask:
     def evaluate(self) -> Evaluation:
         found = [self.detector.detect(raster) for _, raster in track(self.val, "Scoring")]
         truth = [scene.objects for scene, _ in self.val]
-        scores = score_detections([Outlines.of(one) for one in found], truth, self.detector.classes)
+        scores = score_detections(Outlines.of(found), truth, self.detector.classes)
         summary = scores.summary()
         sections = detection_sections(self.detector, scores, self.val, found)
         return Evaluation(summary, headline(summary), sections)

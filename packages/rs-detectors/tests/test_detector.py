@@ -1,0 +1,98 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from rs_boxes import Objects, to_corners
+from rs_detectors import (
+    BackboneSettings,
+    DetectorSettings,
+    HeadSettings,
+    NeckSettings,
+    OutputSettings,
+    RPNSettings,
+    build_detector,
+)
+
+TINY = DetectorSettings(
+    BackboneSettings("resnet10t", pretrained=False),
+    NeckSettings(channels=64, foreground_channels=8),
+    RPNSettings(training_proposals=50, proposals=50),
+    HeadSettings(width=32, samples=32),
+)
+
+
+@pytest.fixture
+def detector():
+    torch.manual_seed(0)
+    return build_detector(TINY, classes=3)
+
+
+def sample(count, size=(100, 130)):
+    reach = torch.tensor([size[1], size[0], 12, 12, 3])
+    boxes = torch.rand(count, 5) * reach + torch.tensor([0, 0, 16, 16, 0])
+    objects = Objects.from_polygons(to_corners(boxes), torch.randint(3, (count,)))
+    return torch.randint(256, (1, 3, *size), dtype=torch.uint8), [objects]
+
+
+def test_plain_oriented_rcnn_has_mmrotates_parameter_count():
+    plain = DetectorSettings(neck=NeckSettings(fgfm_strides=(), aamha_strides=()))
+    detector = build_detector(plain, classes=15, fetch_weights=False)
+    assert sum(parameter.numel() for parameter in detector.parameters()) == 41_365_098
+
+
+def test_the_detection_loss_sends_no_gradient_into_the_foreground_head(detector):
+    losses = detector.losses(*sample(5))
+    del losses["foreground"]
+    sum(losses.values()).backward()
+    for name, parameter in detector.neck.named_parameters():
+        assert (parameter.grad is None) == (".head." in name), name
+
+
+def test_an_image_without_objects_trains_as_background(detector):
+    losses = detector.losses(*sample(0))
+    assert {name for name, loss in losses.items() if loss > 0} == {"rpn_class", "class"}
+    sum(losses.values()).backward()
+    assert all(p.grad.isfinite().all() for p in detector.parameters() if p.requires_grad)
+
+
+def test_a_window_with_5000_objects_trains(detector):
+    losses = detector.losses(*sample(5000, (1024, 1024)))
+    sum(losses.values()).backward()
+    assert all(0 < loss < 100 for loss in losses.values())
+
+
+def test_losses_and_boxes_stay_float32_under_mixed_precision(detector):
+    images, targets = sample(5)
+    with torch.autocast("cpu", torch.bfloat16):
+        losses = detector.losses(images, targets)
+        (found,) = detector.eval()(images)
+    assert {value.dtype for value in [*losses.values(), found.boxes, found.scores]} == {
+        torch.float32
+    }
+
+
+@torch.no_grad()
+def test_a_result_does_not_depend_on_the_batch(detector):
+    first, second = sample(0)[0].double(), sample(0)[0].double()
+    detector.eval()
+    together = detector.pyramid(torch.cat([first, second]).float()).levels
+    alone = detector.pyramid(second.float()).levels
+    torch.testing.assert_close([level[1:] for level in together], alone, atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("passes", [1, 2])
+def test_output_limits(passes):
+    def detect(**output):
+        settings = replace(TINY, output=OutputSettings(passes, **output))
+        return build_detector(settings, 3).eval()(sample(0)[0])[0]
+
+    found = detect(max_detections=4)
+    assert len(found) == 4
+    assert found.scores.tolist() == sorted(found.scores.tolist(), reverse=True)
+    assert len(detect(min_score=0.99)) == 0
+
+
+def test_the_foreground_map_has_the_images_size(detector):
+    assert detector.foreground(sample(0)[0]).shape == (1, 100, 130)

@@ -1,0 +1,99 @@
+"""The loop, on a task that has nothing to do with detection."""
+
+import json
+import math
+
+import pytest
+import torch
+
+from rs_engine.errors import UsageError
+from rs_engine.hardware import Hardware
+from rs_engine.loop import fit
+from rs_engine.model_file import read_model, write_model
+from rs_engine.optimisation import TrainSettings
+from rs_engine.report import ReportSection
+from rs_engine.run import choose_folder, run
+from rs_engine.task import Evaluation
+
+CPU = Hardware.choose("cpu", "float32")
+
+
+class Indices:
+    epoch_size = 10
+
+    def __getitem__(self, index):
+        return index
+
+
+class Line:
+    """Learns y = 3x from noisy points."""
+
+    samples = Indices()
+
+    def __init__(self, slope=3.0):
+        self.model, self.slope, self.seen = torch.nn.Linear(1, 1, bias=False), slope, []
+        torch.nn.init.zeros_(self.model.weight)
+
+    def losses(self, batch, progress):
+        self.seen.append((batch, progress))
+        x = torch.randn(8, 1)
+        return {"error": (self.model(x) - self.slope * x).square().mean()}
+
+    def save(self, path):
+        write_model(path, self.model, "line", note=["é"])
+
+    def evaluate(self):
+        slope = self.model.weight.item()
+        return Evaluation({"slope": slope}, {"slope": slope}, [ReportSection("<script>")])
+
+
+def test_a_run_leaves_its_four_files(tmp_path):
+    settings = TrainSettings(steps=150, learning_rate=0.2)
+    run(Line(), tmp_path, settings, settings, CPU, "<b>title")
+    assert len(list(tmp_path.iterdir())) == 4
+    assert json.loads((tmp_path / "metrics.json").read_text())["slope"] == pytest.approx(
+        3, abs=0.02
+    )
+    weights, fields = read_model(tmp_path / "model.safetensors", "line")
+    assert (weights["weight"].item(), fields) == (pytest.approx(3, abs=0.02), {"note": ["é"]})
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+    assert "<b>" not in page
+    with pytest.raises(UsageError, match="already holds a model"):
+        choose_folder(tmp_path, "line", overwrite=False)
+    with pytest.raises(UsageError, match="kind 'line'"):
+        read_model(tmp_path / "model.safetensors", "fgaa")
+
+
+def test_epochs_are_one_stream_of_samples():
+    task = Line()
+    fit(task, TrainSettings(epochs=1.5, batch=4), CPU)
+    assert task.seen == [(list(range(4 * n, 4 * n + 4)), n / 4) for n in range(4)]
+
+
+def test_the_seed_fixes_the_result():
+    def slope(seed):
+        fit(task := Line(), TrainSettings(steps=5, seed=seed, optimiser="sgd"), CPU)
+        return task.model.weight.item()
+
+    assert slope(1) == slope(1) != slope(2)
+
+
+def test_a_loss_that_is_not_finite_saves_no_model(tmp_path):
+    settings = TrainSettings(steps=5)
+    with pytest.raises(UsageError, match="error loss became nan at step 1"):
+        run(Line(math.nan), tmp_path, settings, settings, CPU, "title")
+    assert not list(tmp_path.iterdir())
+
+
+def test_minutes_hold_the_whole_schedule():
+    settings = TrainSettings(minutes=2)
+    factors = [settings.rate_factor(9, settings.progress(9, s, 10)) for s in (0, 60, 120, 125)]
+    assert factors == pytest.approx([1, 0.5, 0, 0])
+
+
+def test_the_default_folder_is_always_new(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    choose_folder(None, "a", overwrite=True).mkdir(parents=True)
+    assert choose_folder(None, "a", overwrite=True).as_posix() == "runs/a-2"

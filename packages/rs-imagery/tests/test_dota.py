@@ -1,0 +1,128 @@
+import pytest
+from PIL import Image
+
+from rs_imagery import DataError, read_dota
+
+CLEAN = "10 10 30.5 10 30.5 20 10 20 ship 0\n5 5 9 5 9 25 5 25 tennis court 1\n"
+
+
+def write(root, labels, folder="labelTxt"):
+    for child in ("images", folder):
+        (root / child).mkdir(parents=True, exist_ok=True)
+    for name, content in labels.items():
+        Image.new("RGB", (40, 40)).save(root / "images" / f"{name}.png")
+        if content is not None:
+            content = content.encode() if isinstance(content, str) else content
+            (root / folder / f"{name}.txt").write_bytes(content)
+    return root
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "imagesource:GoogleEarth\ngsd:0.25\n" + CLEAN,
+        "x1 y1 x2 y2 x3 y3 x4 y4 category difficult\n" + CLEAN,
+        "# checked in 2024\n\n" + CLEAN.replace("\n", "\n  \n"),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.strip(),
+        CLEAN.replace(" ", "\t"),
+        CLEAN.replace(" ", ", "),
+        CLEAN.replace(" ", ";"),
+        CLEAN.replace("tennis court", '"tennis court"'),
+        CLEAN.replace("ship 0", "ship"),
+        CLEAN.replace("court 1", "court 2"),
+        CLEAN.replace("30.5", "3.05e1"),
+    ],
+)
+def test_labels_as_people_save_them(tmp_path, text):
+    dataset = read_dota(write(tmp_path, {"a": text}))
+    (scene,) = dataset.splits["all"]
+    assert dataset.classes == ("ship", "tennis court")
+    assert scene.objects.labels.tolist() == [0, 1]
+    assert scene.objects.ignore.tolist() == [False, True]
+    assert scene.objects.polygons[0].tolist() == [[10, 10], [30.5, 10], [30.5, 20], [10, 20]]
+    assert scene.objects.boxes[0].tolist() == pytest.approx([20.25, 15, 20.5, 10, 0], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("1 2 3 4 ship 0", "only 6 fields"),
+        ("1 1 5 1 5 5 1 nan ship 0", "'nan' is not a number"),
+        ("1 1 5 1 5 5 1 ship 0", "'ship' is not a number"),
+        ("x 1 5 1 5 5 1 5 ship 0", "'x' is not a number"),
+        ("1 1 5 1 5 5 1 1e9 ship 0", "within"),
+        ("1,5 1 5,5 1 5,5 5 1,5 5 ship 0", "decimals with a point"),
+        ("1 1 5 1 5 5 1 5 ship 7", "difficulty is 7"),
+    ],
+)
+@pytest.mark.parametrize("before", ["gsd:1\n\n", CLEAN])
+def test_a_bad_line_is_named(tmp_path, before, line, cause):
+    with pytest.raises(DataError, match=rf"a\.txt, line 3: .*{cause}"):
+        read_dota(write(tmp_path, {"a": before + line}))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
+def test_other_encodings_are_refused(tmp_path, encoding):
+    with pytest.raises(DataError, match="Save it as UTF-8"):
+        read_dota(write(tmp_path, {"a": CLEAN.replace("ship", "é").encode(encoding)}))
+
+
+def test_letter_case_makes_no_new_class(tmp_path):
+    dataset = read_dota(write(tmp_path, {"a": CLEAN.upper(), "b": CLEAN * 2}))
+    assert dataset.classes == ("ship", "tennis court")
+    assert dataset.splits["all"][0].objects.labels.tolist() == [0, 1]
+
+
+def test_what_is_skipped_or_assumed_is_said(tmp_path):
+    dataset = read_dota(write(tmp_path, {"a": CLEAN + "1 1 2 2 3 3 4 4 ship", "b": "", "c": None}))
+    assert [len(scene.objects) for scene in dataset.splits["all"]] == [2, 0, 0]
+    assert "skipped 1 with no area" in dataset.notes[0]
+    assert "background: 1 of 3" in dataset.notes[1]
+
+
+def test_the_published_layout_with_both_versions(tmp_path):
+    for split in ("Train", "valid"):
+        write(tmp_path / split, {"P1": CLEAN}, "labelTxt-v1.0/labelTxt")
+        write(tmp_path / split, {"P1": CLEAN * 2}, "labelTxt-v1.5/DOTA-v1.5_train")
+        write(tmp_path / split, {"P1": CLEAN * 3}, "labelTxt-v1.5/DOTA-v1.5_train_hbb")
+        for litter in ("images/._P1.png", "images/Thumbs.db", "labelTxt-v1.0/._P1.txt"):
+            (tmp_path / split / litter).write_bytes(b"\0\5")
+    (tmp_path / "test/images").mkdir(parents=True)
+    with pytest.raises(DataError, match=r"--labels labelTxt-v1\.0 or --labels labelTxt-v1\.5"):
+        read_dota(tmp_path)
+    for folder, count in (("labelTxt-v1.0", 2), ("labelTxt-v1.5", 4)):
+        splits = read_dota(tmp_path, folder).splits
+        assert {name: len(s[0].objects) for name, s in splits.items()} == {
+            "train": count,
+            "val": count,
+        }
+
+
+def test_missing_things_are_named(tmp_path):
+    with pytest.raises(DataError, match="no such folder"):
+        read_dota(tmp_path / "nowhere")
+    with pytest.raises(DataError, match="no labels"):
+        read_dota(tmp_path)
+    (write(tmp_path, {"a": CLEAN}) / "images/a.png").unlink()
+    with pytest.raises(DataError, match=r"a\.txt has no image"):
+        read_dota(tmp_path)
+    assert len(read_dota(tmp_path / "labelTxt", images=False).splits["all"]) == 1
+
+
+def test_without_val_a_fixed_fifth_is_held_out(tmp_path):
+    dataset = read_dota(write(tmp_path, {f"s{n}": CLEAN for n in range(20)}))
+    split = dataset.for_training()
+    train, val = ({scene.name for scene in split.splits[name]} for name in ("train", "val"))
+    assert (len(train), len(val), train & val) == (16, 4, set())
+    assert {scene.name for scene in dataset.for_scoring("val")[1]} == val
+    assert "4 of the 20" in split.notes[-1]
+
+
+def test_classes_are_matched_by_name(tmp_path):
+    dataset = read_dota(write(tmp_path, {"a": CLEAN})).with_classes_first(["plane", "Tennis Court"])
+    assert dataset.classes == ("plane", "Tennis Court", "ship")
+    assert dataset.splits["all"][0].objects.labels.tolist() == [2, 1]

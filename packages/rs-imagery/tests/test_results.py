@@ -1,0 +1,55 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from rs_boxes import Detections, to_corners
+from rs_imagery import DataError, Raster, read_task1, write_json, write_task1
+
+FOUND = Detections(
+    torch.tensor([[19999.123, 7.1, 30.3, 10.7, 0.3], [5, 5, 4, 2, 0]]),
+    torch.tensor([0.99999994, 0.5]),
+    torch.tensor([0, 1]),
+    {"doubt": torch.tensor([0.25, 0.75])},
+)
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("image", ["P0001", "001", "harbour, día 1 2", "#7", 'the "best"  one'])
+def test_task1_round_trips_exactly(tmp_path, zipped, image):
+    classes = ["ship", "../car 50%", "unseen"]
+    (folder := tmp_path / "results").mkdir()
+    write_task1(folder, {image: FOUND}, classes)
+    if zipped:
+        shutil.make_archive(folder, "zip", tmp_path, "results")
+    results = {k: list(v) for k, v in read_task1(folder.with_suffix(".zip" * zipped)).items()}
+    assert results["unseen"] == []
+    for n, name in enumerate(classes[:2]):
+        (result,) = results[name]
+        assert result.image == image
+        assert np.float32(result.score) == FOUND.scores[n]
+        assert torch.equal(torch.tensor(result.corners), to_corners(FOUND.boxes)[n].flatten())
+
+
+@pytest.mark.parametrize(
+    "line", ["a 0.9 1 1 5 1 5 5 1", "a 0,9 1,5 1 5 1 5 5 1 5", "a inf 1 1 5 1 5 5 1 5"]
+)
+def test_a_bad_task1_line_is_named(tmp_path, line):
+    (tmp_path / "task1_ship.TXT").write_text(f"image score corners\n{line}\n")
+    with pytest.raises(DataError, match=r"ship\.TXT, line 2"):
+        list(read_task1(tmp_path)["ship"])
+
+
+def test_json_carries_named_columns(tmp_path):
+    write_json(tmp_path / "a.json", "a.png", Raster.of(np.zeros((4, 6), np.uint8)), FOUND, "xy")
+    page = json.loads((tmp_path / "a.json").read_text())
+    assert (page["image"], page["width"], page["height"]) == ("a.png", 6, 4)
+    assert page["detections"][1] == {
+        "class": "y",
+        "score": 0.5,
+        "box": [5, 5, 4, 2, 0],
+        "polygon": [[3, 4], [7, 4], [7, 6], [3, 6]],
+        "doubt": 0.75,
+    }

@@ -1,0 +1,163 @@
+"""`fgaa` as a user runs it, on a model too small to be good but trained enough to score."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import fgaa as package
+from rs_imagery import write_demo_dataset
+
+TINY = [
+    f"--set={assignment}"
+    for assignment in (
+        "data.window=128",
+        "data.scale=0.6",
+        "train.warmup_steps=10",
+        "train.backbone_rate=1",
+        "model.backbone.name=test_resnet",
+        "model.backbone.pretrained=false",
+        "model.backbone.frozen_stages=0",
+        "model.head.width=64",
+        "model.rpn.proposals=300",
+    )
+]
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("scènes à trier")
+    write_demo_dataset(root, train=8, val=4)
+    for labels in root.glob("*/labelTxt/*"):
+        labels.write_text(labels.read_text().replace("vehicle", "<i>$car$[/x]"))
+    return root
+
+
+@pytest.fixture(scope="module")
+def run(scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    command = ["train", scenes, "--out", folder, "--steps", "120", *TINY]
+    done = subprocess.run([sys.executable, "-m", "fgaa", *command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert str(folder / "report.html") in done.stdout
+    return folder
+
+
+def test_train_eval_and_score_agree(fgaa, run, scenes, tmp_path):
+    trained = json.loads((run / "metrics.json").read_text())
+    evaluated = json.loads(fgaa("eval", run / "model.safetensors", scenes, "--json").out)
+    fgaa("predict", run, scenes / "val/images", "--out", tmp_path, "--format", "dota")
+    scored = json.loads(fgaa("score", tmp_path, scenes, "--json").out)
+    assert trained.pop("training")["steps"] == 120
+    assert trained == evaluated == scored
+    assert trained["map50"] > 0.01
+
+
+def test_the_report_stands_alone_and_keeps_names_as_text(run):
+    page = (run / "report.html").read_text()
+    assert "&lt;i&gt;$car$[/x]" in page
+    assert "<i>" not in page
+    assert "foreground map" in page
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+
+
+def test_the_command_and_python_predict_alike(fgaa, run, scenes, tmp_path):
+    Image.open(next(scenes.glob("val/images/*"))).save(image := tmp_path / "a.png")
+    for _ in range(2):
+        fgaa("predict", run, tmp_path, "--out", tmp_path, "--threshold", "0.03")
+    assert {path.name for path in tmp_path.iterdir()} == {"a.png", "a.json", "a.detections.jpg"}
+    written = json.loads((tmp_path / "a.json").read_text())["detections"]
+    assert written
+    model = package.load(run)
+    for source in (image, str(image), Image.open(image), np.array(Image.open(image))):
+        found = model.predict(source, threshold=0.03)
+        torch.testing.assert_close(found.boxes, torch.tensor([row["box"] for row in written]))
+        assert [model.classes[label] for label in found.labels] == [row["class"] for row in written]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 900)])
+def test_slivers_of_images(run, shape):
+    assert len(package.load(run).predict(np.zeros(shape, np.uint8), threshold=0.999)) == 0
+
+
+def test_a_model_is_replaced_only_when_asked(fgaa, run, scenes, tmp_path):
+    model = shutil.copytree(run, tmp_path / "run") / "model.safetensors"
+    command = "train", scenes, "--out", model.parent, "--steps", 1, *TINY
+    assert "--overwrite" in fgaa(*command, status=2).err
+    assert model.read_bytes() == (run / "model.safetensors").read_bytes()
+    fgaa(*command, "--overwrite")
+    assert model.read_bytes() != (run / "model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--set", "model.neck.gama=0"], "Did you mean model.neck.gamma"),
+        (["--set", "model.neck.channels=0"], "model.neck.channels"),
+        (["--set", "model.neck.fgfm_strides=[3]"], "stride 3"),
+        (["--set", "model.backbone.name=resnet19"], "no model called"),
+        (["--set", "model.backbone.pretrained=absent.pth"], "pretrained=false"),
+        (["--preset", "large"], "small or paper"),
+        (["--minutes", "1"], "exactly one"),
+        (["--config", "absent.yaml"], "absent.yaml"),
+    ],
+)
+def test_bad_options_stop_before_training(fgaa, scenes, tmp_path, options, message):
+    printed = fgaa(
+        "train", scenes, "--out", tmp_path / "run", "--steps", 1, *TINY, *options, status=2
+    )
+    assert message in printed.err
+    assert not (tmp_path / "run").exists()
+
+
+def test_bad_data_stops_before_training(fgaa, scenes, tmp_path):
+    def error(folder):
+        return fgaa("train", folder, "--out", tmp_path / "run", "--steps", 1, *TINY, status=2).err
+
+    assert "no such folder" in error(tmp_path / "absent")
+    assert "no labels" in error(tmp_path)
+    broken = max(shutil.copytree(scenes, tmp_path / "copy").glob("val/images/*"))
+    broken.write_bytes(broken.read_bytes()[:5000])
+    assert f"{broken} is not a readable image" in error(tmp_path / "copy")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("key", "old", "new", "message"),
+    [
+        ("format_version", "1", "2", "newer format"),
+        ("settings", "test_resnet", "local-dir:elsewhere", "no model called"),
+        ("settings", '"width": 64', '"width": 32', "does not fit"),
+        ("settings", '"width": 64', '"width": 64, "depth": 2', "depth"),
+        ("classes", "[", "{", "damaged"),
+    ],
+)
+def test_altered_model_files_are_refused(fgaa, run, scenes, tmp_path, key, old, new, message):
+    with safe_open(run / "model.safetensors", "pt") as file:
+        metadata = file.metadata()
+    metadata[key] = metadata[key].replace(old, new)
+    save_file(load_file(run / "model.safetensors"), tmp_path / "model.safetensors", metadata)
+    assert message in fgaa("eval", tmp_path, scenes, status=2).err
+
+
+def test_scoring_against_the_wrong_images_is_refused(fgaa, scenes, tmp_path):
+    (tmp_path / "Task1_ship.txt").write_text("elsewhere 0.9 1 1 5 1 5 5 1 5\n")
+    assert (
+        "line 1: the image 'elsewhere' has no labels"
+        in fgaa("score", tmp_path, scenes, status=2).err
+    )
+
+
+def test_help_does_not_wait_for_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "fgaa", "train", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "minutes" in done.stdout
+    assert "torch" not in done.stderr
