@@ -47,8 +47,9 @@ SMALL = Settings(
     train=TrainSettings(
         minutes=20,
         batch=4,
-        learning_rate=1e-3,
-        backbone_rate=0.2,
+        optimiser="muon",
+        learning_rate=0.0025,
+        backbone_rate=0.25,
         weight_decay=0.05,
         clip_norm=10,
         warmup_steps=60,
@@ -56,7 +57,7 @@ SMALL = Settings(
     ),
     predict=PredictSettings(window=768, overlap=192),
     model=DetectorSettings(
-        BackboneSettings("resnet18.tv_in1k"),
+        BackboneSettings("convnext_atto.d2_in1k"),
         NeckSettings(channels=64, foreground_channels=16, generator_channels=32, dropout=0),
         RPNSettings(
             anchor_scale=4,
@@ -64,6 +65,7 @@ SMALL = Settings(
             positive_iou=0.55,
             best_anchor_iou=0.05,
             samples=128,
+            box_weight=5,
             nms_iou=0.7,
             training_proposals=200,
             proposals=1000,
@@ -72,7 +74,7 @@ SMALL = Settings(
             context_along=1.2,
             context_across=1.4,
             finest_size=28,
-            width=512,
+            width=256,
             layer_norm=True,
             samples=64,
             positive_share=0.5,
@@ -81,7 +83,7 @@ SMALL = Settings(
             box_weight=0.25,
             iou_weight=2,
         ),
-        OutputSettings(passes=2, min_score=0.02),
+        OutputSettings(passes=3, min_score=0.02),
     ),
 )
 

@@ -15,6 +15,11 @@ _ITERATIONS = 5
 _ADAM_RMS = 0.2  # Scaled to the size of AdamW's steps, one learning rate suits both.
 
 
+def suits_muon(parameter: Tensor) -> bool:
+    """Whether it is a hidden layer's matrix: not a bias, a depthwise filter or a thin output."""
+    return parameter.ndim > 1 and min(parameter.shape[:2]) >= 32
+
+
 class Muon(torch.optim.AdamW):
     """AdamW, except for the groups that name the `orthogonalise_in` number type.
 

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import nn
 
-from rs_engine.muon import Muon
+from rs_engine.muon import Muon, suits_muon
 from rs_engine.settings import BUDGETS, Section
 
 
@@ -18,7 +18,6 @@ class TrainSettings(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     batch: int = Field(default=1, gt=0, le=4096)
     optimiser: Literal["sgd", "adamw", "muon"] = "adamw"
-    muon_side: int = 256
     learning_rate: float = Field(default=1e-3, gt=0)
     backbone_rate: float = Field(default=1, ge=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
@@ -60,9 +59,7 @@ def make_optimiser(
         if parameter.requires_grad:
             share = settings.backbone_rate if name.startswith("backbone.") else 1
             decay = settings.weight_decay * (settings.optimiser == "sgd" or parameter.ndim > 1)
-            side = min(len(parameter), parameter[0].numel()) if parameter.ndim > 1 else 0
-            import os
-            muon = settings.optimiser == "muon" and 32 <= side <= (int(os.environ.get("X", settings.muon_side)) if name.startswith("backbone.") else 4096)
+            muon = settings.optimiser == "muon" and suits_muon(parameter)
             groups.setdefault((settings.learning_rate * share, decay, muon), []).append(parameter)
     number_type = torch.bfloat16 if bfloat16 else torch.float32
     options = [

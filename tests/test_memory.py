@@ -1,0 +1,54 @@
+"""Peak memory of whole commands. `.ci/full` runs these."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import rasterio
+import torch
+from PIL import Image
+
+from rs_boxes import to_corners
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Linux's units")]
+
+
+def peak_gigabytes(*arguments):
+    command = [sys.executable, "-m", "fgaa", *map(str, arguments), "--device", "cpu"]
+    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+    assert status == 0
+    return usage.ru_maxrss * 1024 / 1e9
+
+
+def write_labels(root, count, extent):
+    torch.manual_seed(0)
+    boxes = torch.rand(count, 5) * torch.tensor([extent, extent, 12, 4, 3])
+    corners = to_corners(boxes + torch.tensor([0, 0, 12, 6, 0])).flatten(1).tolist()
+    for folder in ("images", "labelTxt"):
+        (root / folder).mkdir()
+    lines = (" ".join(map(str, row)) + " car 0\n" for row in corners)
+    (root / "labelTxt/scene.txt").write_text("".join(lines))
+
+
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_the_paper_preset_steps_in_5_gb_with_5000_objects(tmp_path, precision):
+    write_labels(tmp_path, 5000, 1024)
+    Image.effect_noise((1024, 1024), 60).save(tmp_path / "images/scene.png")
+    options = "--preset", "paper", "--steps", 2, "--precision", precision
+    assert peak_gigabytes("train", tmp_path, "--out", tmp_path / "run", *options) < 5
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_memory_does_not_follow_the_size_of_a_scene(tmp_path):
+    side = 30_000  # 2.7 GB once decoded
+    write_labels(tmp_path, 50_000, side)
+    layout = {"width": side, "height": side, "count": 3, "dtype": "uint8", "compress": "deflate"}
+    with rasterio.open(tmp_path / "images/scene.tif", "w", **layout) as file:
+        for row in range(0, side, 500):
+            file.write(np.full((3, 500, side), 90, np.uint8), window=((row, row + 500), (0, side)))
+    options = "--steps", 5, "--set", "data.scale=0.125"
+    assert peak_gigabytes("train", tmp_path, "--out", tmp_path / "run", *options) < 2.5
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["images"] == 1
