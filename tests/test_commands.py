@@ -161,3 +161,17 @@ def test_help_does_not_wait_for_torch():
     done = subprocess.run(command, capture_output=True, text=True)
     assert "minutes" in done.stdout
     assert "torch" not in done.stderr
+
+
+def test_predict_keeps_a_labelling_tools_json(fgaa, run, tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+    (tmp_path / "a.json").write_text('{"shapes": []}')
+    assert "a.json" in fgaa("predict", run, tmp_path, "--out", tmp_path, status=2).err
+    assert (tmp_path / "a.json").read_text() == '{"shapes": []}'
+
+
+def test_one_bad_image_does_not_cost_the_others(fgaa, run, scenes, tmp_path):
+    (tmp_path / "a.png").write_text("not an image")
+    options = "--out", tmp_path, "--format", "dota"
+    assert "a.png" in fgaa("predict", run, tmp_path, scenes / "val/images", *options, status=2).err
+    assert any(path.read_text() for path in tmp_path.glob("Task1_*"))

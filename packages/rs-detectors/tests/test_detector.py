@@ -96,3 +96,22 @@ def test_output_limits(passes):
 
 def test_the_foreground_map_has_the_images_size(detector):
     assert detector.foreground(sample(0)[0]).shape == (1, 100, 130)
+
+
+@torch.no_grad()
+def test_only_a_crowded_image_gets_more_proposals(detector):
+    image = sample(0, (256, 256))[0]
+    detector.eval().nms_iou = 0.9
+    detector.head.logits.bias[0] = 20
+    assert len(detector(image)[0]) > 1000
+    detector.max_proposals = 50
+    assert len(detector(image)[0]) <= 50
+    detector.max_proposals, detector.head.logits.bias[0] = 2000, 0
+    assert len(detector(image)[0]) <= 50 * 3
+
+
+@torch.no_grad()
+def test_an_image_of_one_pixel():
+    settings = replace(TINY, neck=NeckSettings(channels=32, fgfm_strides=(16, 32, 64)))
+    (found,) = build_detector(settings, 3).eval()(torch.zeros(1, 3, 1, 1))
+    assert found.boxes.isfinite().all()

@@ -10,6 +10,7 @@ from rs_engine.detection.settings import DataSettings, DetectionSettings, Predic
 from rs_engine.detection.sizing import fitted
 from rs_engine.hardware import Hardware
 from rs_engine.optimisation import TrainSettings
+from rs_engine.settings import changed
 
 
 def find_bright_patches(images):
@@ -50,6 +51,19 @@ def test_objects_on_seams_come_out_once_and_whole(scale):
     )
 
 
+def fitted_to(sides):
+    """Settings for squares of these sides, each side a class of its own."""
+    boxes = torch.tensor([[0.0, 0, side, side, 0] for side in sides])
+    objects = Objects.from_polygons(to_corners(boxes), boxes[:, 2].unique(return_inverse=True)[1])
+    settings = DetectionSettings(
+        data=DataSettings(scale="auto", window="auto", overlap=0),
+        train=TrainSettings(steps=1),
+        predict=PredictSettings(window="auto", overlap="auto"),
+        model=None,
+    )
+    return changed(settings, fitted(settings, [objects]), "fitted")
+
+
 @pytest.mark.parametrize(
     ("sides", "scale", "window"),
     [
@@ -57,11 +71,21 @@ def test_objects_on_seams_come_out_once_and_whole(scale):
         ([10], 1.4, 256),
         ([18], 1, 256),
         ([44], 0.5, 256),
-        ([18] * 50 + [330], 1, 384),
+        ([44] * 50 + [2], 0.5, 256),
+        ([18] * 500 + [330] * 10, 1, 384),
+        ([10] * 10 + list(range(100, 115)) * 10, 1.4, 256),
+        ([8, 600], 1, 512),
     ],
 )
 def test_scale_and_window_follow_the_labels(sides, scale, window):
-    boxes = torch.tensor([[0.0, 0, side, side, 0] for side in sides])
-    objects = Objects.from_polygons(to_corners(boxes), (boxes[:, 2] > 100).long())
-    sizes = fitted(DataSettings(scale="auto", window="auto"), [objects])
-    assert sizes == {"data.scale": scale, "data.window": window}
+    data = fitted_to(sides).data
+    assert (data.scale, data.window) == (scale, window)
+
+
+def test_objects_as_long_as_the_labelled_ones_come_out_whole():
+    settings = fitted_to([18, 400])
+    model = DetectionModel("test", find_bright_patches, ("a",), settings, Hardware.choose("cpu"))
+    for x in range(500, 2000, 130):
+        pixels = np.zeros((30, 3000, 3), np.uint8)
+        pixels[5:25, x : x + 400, 0] = 255
+        assert model.predict(pixels).boxes.tolist() == [[x + 200, 15, 400, 20, 0]]

@@ -53,9 +53,10 @@ def test_the_drawn_polygon_is_scored_not_its_rectangle():
     assert summary([square(0)], [trapezium])["map75"] == 0
 
 
-def test_degenerate_polygons_do_not_stop_scoring():
-    bow_tie = [[0, 0], [10, 10], [10, 0], [0, 10]]
-    assert summary([square(100), square(0, 0), bow_tie], [bow_tie, square(100)])["map50"] > 0.5
+def test_corners_out_of_order_score_as_the_box_they_mean():
+    bow_tie = [[0, 0], [10, 0], [0, 10], [10, 10]]
+    assert summary([square(0), square(5, 0)], [bow_tie])["map"] == 1
+    assert summary([bow_tie], [square(0)])["map"] == 1
 
 
 def test_no_detections_and_no_objects():

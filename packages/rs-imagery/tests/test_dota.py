@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from rs_imagery import DataError, read_dota
+from rs_imagery import DataError, RasterStore, read_dota
 
 CLEAN = "10 10 30.5 10 30.5 20 10 20 ship 0\n5 5 9 5 9 25 5 25 tennis court 1\n"
 
@@ -28,6 +28,8 @@ def write(root, labels, folder="labelTxt"):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.strip(),
+        CLEAN.replace("ship 0", "ship False").replace("court 1", "court TRUE"),
+        CLEAN.replace("ship 0", "ship 0  # moored at pier 4"),
         CLEAN.replace(" ", "\t"),
         CLEAN.replace(" ", ", "),
         CLEAN.replace(" ", ";"),
@@ -56,6 +58,7 @@ def test_labels_as_people_save_them(tmp_path, text):
         ("x 1 5 1 5 5 1 5 ship 0", "'x' is not a number"),
         ("1 1 5 1 5 5 1 1e9 ship 0", "within"),
         ("1,5 1 5,5 1 5,5 5 1,5 5 ship 0", "decimals with a point"),
+        ("0 0.1 0.1 0.5 0.1 0.5 0.3 0.1 0.3", "class is the number 0.3"),
         ("1 1 5 1 5 5 1 5 ship 7", "difficulty is 7"),
     ],
 )
@@ -126,3 +129,54 @@ def test_classes_are_matched_by_name(tmp_path):
     dataset = read_dota(write(tmp_path, {"a": CLEAN})).with_classes_first(["plane", "Tennis Court"])
     assert dataset.classes == ("plane", "Tennis Court", "ship")
     assert dataset.splits["all"][0].objects.labels.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("<annotation>\n<xmin>4</xmin>\n</annotation>", "line 1: this is not a row"),
+        ("0.1 0.1 0.5 0.1 0.5 0.3 0.1 0.3 ship 0", "fractions"),
+        (CLEAN + "1 1 5 1 5 5 1 5 0", "line 3: no class"),
+    ],
+)
+def test_other_formats_are_not_taken_for_dota(tmp_path, text, cause):
+    with pytest.raises(DataError, match=cause):
+        read_dota(write(tmp_path, {"a": text}))
+
+
+def test_a_heading_alone_is_an_image_without_objects(tmp_path):
+    (scene,) = read_dota(write(tmp_path, {"a": "imagesource:GF\ngsd:null\n"})).splits["all"]
+    assert not scene.has_objects
+
+
+def test_labels_in_another_images_pixels_are_refused(tmp_path):
+    (scene,) = read_dota(write(tmp_path, {"a": "90 1 95 1 95 5 90 5 ship"})).splits["all"]
+    with RasterStore() as store, pytest.raises(DataError, match="1 of its 1 objects lie outside"):
+        scene.open(store)
+
+
+def test_splits_inside_the_image_and_label_folders(tmp_path):
+    for split, name in (("train", "a"), ("val", "b")):
+        write(tmp_path, {name: CLEAN}, f"labelTxt/{split}")
+        (tmp_path / "images" / split).mkdir()
+        (tmp_path / f"images/{name}.png").rename(tmp_path / f"images/{split}/{name}.png")
+    splits = read_dota(tmp_path).for_training().splits
+    assert {name: [s.name for s in splits[name]] for name in splits} == {
+        "train": ["a"],
+        "val": ["b"],
+    }
+
+
+@pytest.mark.parametrize("given", ["", "labelTxt"])
+def test_unlabelled_images_are_scenes_for_scoring_too(tmp_path, given):
+    write(tmp_path, {"a": CLEAN, "b": None})
+    assert [s.name for s in read_dota(tmp_path / given, images=False).splits["all"]] == ["a", "b"]
+
+
+def test_holding_out_takes_no_class_away_from_training(tmp_path):
+    own_class = {name: f"1 1 5 1 5 5 1 5 {name}" for name in "abcdef"}
+    dataset = read_dota(write(tmp_path, own_class)).for_training()
+    assert len(dataset.splits["train"]) == 6
+    assert "too high" in dataset.notes[-1]
+    dataset = read_dota(write(tmp_path, {"g": own_class["a"]})).for_training()
+    assert [scene.name for scene in dataset.splits["val"]] in (["a"], ["g"])

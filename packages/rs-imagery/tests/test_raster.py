@@ -2,9 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from rs_imagery import DataError, Raster, RasterStore, Window, grid, raster
+from rs_imagery import DataError, Raster, RasterStore, Window, grid
 from rs_imagery.raster import FILL
 
 PIXELS = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint8)
@@ -13,7 +13,7 @@ PIXELS = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint
 @pytest.fixture(params=["in memory", "memory spent", "large"])
 def store(request, monkeypatch):
     if request.param == "large":
-        monkeypatch.setattr(raster, "_SMALL_IMAGE_PIXELS", 100)
+        monkeypatch.setattr("rs_imagery.store._SMALL_IMAGE_PIXELS", 100)
     with RasterStore(0 if request.param == "memory spent" else 10**6) as store:
         yield store
 
@@ -78,3 +78,21 @@ def test_a_scaled_window_is_part_of_the_scaled_image(scale):
 def test_the_last_window_moves_back_to_the_edge():
     windows = grid(Window(0, 0, 2000, 500), 1024, 200)
     assert windows == [(0, 0, 1024, 500), (824, 0, 1024, 500), (976, 0, 1024, 500)]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_photographs_are_turned_as_viewers_show_them(tmp_path, store, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(PIXELS[..., 0]).save(tmp_path / "a.jpg", exif=exif)
+    with Image.open(tmp_path / "a.jpg") as photo:
+        shown = np.array(ImageOps.exif_transpose(photo).convert("RGB")).astype(int)
+        for raster in (store.open(tmp_path / "a.jpg"), Raster.of(photo)):
+            assert np.abs(np.array(raster.view(raster.extent())) - shown).max() <= 1
+
+
+def test_a_failed_copy_is_not_blamed_on_the_image(tmp_path, monkeypatch):
+    Image.new("L", (2100, 2100)).save(tmp_path / "a.png")
+    monkeypatch.setattr(RasterStore, "_temporary_file", lambda _: tmp_path / "absent/1.tif")
+    with RasterStore() as store, pytest.raises(OSError, match="TMPDIR"):
+        store.open(tmp_path / "a.png")

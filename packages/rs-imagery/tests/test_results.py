@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -53,3 +54,11 @@ def test_json_carries_named_columns(tmp_path):
         "polygon": [[3, 4], [7, 4], [7, 6], [3, 6]],
         "doubt": 0.75,
     }
+
+
+def test_a_damaged_zip_is_named(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("Task1_ship.txt", "a 0.9 1 1 5 1 5 5 1 5")
+    path.write_bytes(path.read_bytes().replace(b"0.9", b"0.1"))
+    with pytest.raises(DataError, match="cannot be unpacked"):
+        list(read_task1(path)["ship"])

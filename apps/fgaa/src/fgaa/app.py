@@ -55,7 +55,7 @@ SMALL = Settings(
         warmup_steps=60,
         warmup_from=0.02,
     ),
-    predict=PredictSettings(window=768, overlap=192),
+    predict=PredictSettings(window="auto", overlap="auto"),
     model=DetectorSettings(
         BackboneSettings("convnext_atto.d2_in1k"),
         NeckSettings(channels=64, foreground_channels=16, generator_channels=32, dropout=0),
@@ -69,6 +69,7 @@ SMALL = Settings(
             nms_iou=0.7,
             training_proposals=200,
             proposals=1000,
+            max_proposals=20_000,
         ),
         HeadSettings(
             context_along=1.2,
@@ -83,7 +84,7 @@ SMALL = Settings(
             box_weight=0.25,
             iou_weight=2,
         ),
-        OutputSettings(passes=3, min_score=0.02),
+        OutputSettings(passes=3, min_score=0.02, max_detections=20_000),
     ),
 )
 

@@ -37,6 +37,7 @@ def build_detector(
         _head(settings.head, neck.channels, backbone.strides, classes),
         settings.rpn.training_proposals,
         settings.rpn.proposals,
+        settings.rpn.max_proposals,
         **asdict(settings.output),
     )
 

@@ -11,11 +11,15 @@ from rs_boxes import Detections, Objects
 from rs_heads import RPN, RoIHead
 from rs_necks import FPN, Pyramid
 
+_PROPOSALS_PER_OBJECT = 10
+_CONFIDENT = 0.3
+
 
 class Detector(nn.Module):
     """Takes RGB images (B, 3, H, W) with values from 0 to 255, in any number type.
 
-    With several `passes`, the RoI head looks again at each likely box that it has refined.
+    With several `passes`, the RoI head looks again at each likely box that it has refined. An
+    image so crowded that `proposals` may have run out gets more, up to `max_proposals`.
     """
 
     mean: Tensor
@@ -29,6 +33,7 @@ class Detector(nn.Module):
         head: RoIHead,
         training_proposals: int = 2000,
         proposals: int = 2000,
+        max_proposals: int = 2000,
         *,
         passes: int = 1,
         min_score: float = 0.05,
@@ -37,7 +42,8 @@ class Detector(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.neck, self.rpn, self.head = backbone, neck, rpn, head
-        self.training_proposals, self.proposals, self.passes = training_proposals, proposals, passes
+        self.training_proposals, self.passes = training_proposals, passes
+        self.proposals, self.max_proposals = proposals, max_proposals
         self.min_score, self.nms_iou, self.max_detections = min_score, nms_iou, max_detections
         self.register_buffer("mean", torch.tensor(backbone.mean).view(3, 1, 1) * 255)
         self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1) * 255)
@@ -45,11 +51,8 @@ class Detector(nn.Module):
     def forward(self, images: Tensor) -> list[Detections]:
         """Each image's detections, best first."""
         levels = self.pyramid(images).levels
-        refined = self.head.refine(levels, self.rpn.propose(levels, self.proposals))
-        for _ in range(self.passes - 1):
-            likely = [boxes[scores.amax(1) > self.min_score] for scores, boxes in refined]
-            refined = self.head.refine(levels, likely)
-        return [self._select(scores, boxes, *images.shape[-2:]) for scores, boxes in refined]
+        by_image = zip(*(level.split(1) for level in levels), strict=True)
+        return [self._detect(own, *images.shape[-2:]) for own in by_image]
 
     def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
         """The weighted terms whose sum is the training objective."""
@@ -75,6 +78,19 @@ class Detector(nn.Module):
             return None
         maps = F.interpolate(logits[min(logits)], scale_factor=min(logits), mode="bilinear")
         return maps[:, 0, : images.shape[2], : images.shape[3]].sigmoid()
+
+    def _detect(self, levels: Sequence[Tensor], height: int, width: int) -> Detections:
+        count = self.proposals
+        while True:
+            scores, boxes = self.head.refine(levels, self.rpn.propose(levels, count)[0])
+            for _ in range(self.passes - 1):
+                likely = boxes[scores.amax(1) > self.min_score]
+                scores, boxes = self.head.refine(levels, likely)
+            found = self._select(scores, boxes, height, width)
+            needed = int((found.scores > _CONFIDENT).sum()) * _PROPOSALS_PER_OBJECT
+            if needed <= count or count >= self.max_proposals:
+                return found
+            count = min(2 * needed, self.max_proposals)
 
     def _select(self, scores: Tensor, boxes: Tensor, height: int, width: int) -> Detections:
         row, label = (scores > self.min_score).nonzero(as_tuple=True)

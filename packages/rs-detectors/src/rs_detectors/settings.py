@@ -75,6 +75,7 @@ class RPNSettings:
     nms_iou: float = _share(0.8)
     training_proposals: int = _boxes(2000)
     proposals: int = _boxes(2000)
+    max_proposals: int = _boxes(2000)
 
     def __post_init__(self) -> None:
         if not self.anchor_ratios or min(self.anchor_ratios) <= 0:

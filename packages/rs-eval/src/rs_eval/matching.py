@@ -68,11 +68,7 @@ def _best_overlaps(
     found: Outlines, truth: Objects
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
     """Detections that touch an object of their class, best score first; that object; the IoU."""
-    # Labels with corners in the wrong order cross themselves, and would stop shapely.
-    ours, theirs = (
-        shapely.make_valid(shapely.polygons(points.astype(np.float64)))
-        for points in (found.polygons, truth.polygons.numpy())
-    )
+    ours, theirs = _polygons(found.polygons), _polygons(truth.polygons.numpy())
     pairs = shapely.STRtree(theirs).query(ours)
     i, j = pairs[:, found.labels[pairs[0]] == truth.labels.numpy()[pairs[1]]]
     shared = shapely.area(shapely.intersection(ours[i], theirs[j]))
@@ -80,3 +76,11 @@ def _best_overlaps(
     order = np.lexsort((j, -iou, i, -found.scores[i]))
     best = order[np.diff(i[order], prepend=-1) != 0]
     return i[best], j[best], iou[best]
+
+
+def _polygons(points: NDArray[np.float32]) -> NDArray[np.object_]:
+    """Corners listed out of order make an outline cross itself. Their hull is what was meant."""
+    polygons = shapely.polygons(points.astype(np.float64))
+    crossed = ~shapely.is_valid(polygons)
+    polygons[crossed] = shapely.convex_hull(polygons[crossed])
+    return polygons

@@ -76,16 +76,10 @@ class RoIHead(nn.Module):
         with torch.autocast(hidden.device.type, enabled=False):
             return self.logits(hidden), self.offsets(hidden)
 
-    def refine(
-        self, levels: Sequence[Tensor], boxes: Sequence[Tensor]
-    ) -> list[tuple[Tensor, Tensor]]:
-        """For each image, class probabilities (Rᵢ, K) without background, and boxes (Rᵢ, 5)."""
-        logits, offsets = self(levels, boxes)
-        counts = [len(b) for b in boxes]
-        refined = self.coder.decode(torch.cat(list(boxes)), offsets)
-        return list(
-            zip(logits.softmax(1)[:, :-1].split(counts), refined.split(counts), strict=True)
-        )
+    def refine(self, levels: Sequence[Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """Class probabilities (R, K) without background, and better boxes, for one image."""
+        logits, offsets = self(levels, [boxes])
+        return logits.softmax(1)[:, :-1], self.coder.decode(boxes, offsets)
 
     def losses(
         self, levels: Sequence[Tensor], proposals: Sequence[Tensor], targets: Sequence[Objects]

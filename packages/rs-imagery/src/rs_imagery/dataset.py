@@ -1,14 +1,17 @@
 """A labelled dataset, whatever its layout on disk."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from rs_boxes import Objects
+from rs_boxes import Objects, to_xyxy
 from rs_imagery.errors import DataError
+from rs_imagery.raster import Raster
+from rs_imagery.store import RasterStore
 
 UNSPLIT = "all"
 _HELD_OUT_SHARE = 0.2
@@ -16,15 +19,37 @@ _HELD_OUT_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Scene:
-    """One image and its objects. `image` is None where only the labels were asked for."""
+    """One image and its objects. `image` may be None where only the labels were asked for."""
 
     name: str
     image: Path | None
     objects: Objects
 
     @property
+    def labels(self) -> list[int]:
+        """Of the objects that are not ignored."""
+        return self.objects.labels[~self.objects.ignore].tolist()
+
+    @property
     def has_objects(self) -> bool:
-        return bool((~self.objects.ignore).any())
+        return bool(self.labels)
+
+    def open(self, store: RasterStore) -> Raster:
+        """The image, once it is clear that the labels can be its own."""
+        if self.image is None:
+            raise DataError(f"{self.name} has labels but no image. Add the image.")
+        raster = store.open(self.image)
+        if 2 * (outside := self.count_outside(raster)) > len(self.objects):
+            raise DataError(
+                f"{self.image} is {raster.width} × {raster.height} pixels, and {outside} of its "
+                f"{len(self.objects)} objects lie outside it. Give its labels in its own pixels."
+            )
+        return raster
+
+    def count_outside(self, raster: Raster) -> int:
+        left, top, right, bottom = to_xyxy(self.objects.boxes).T
+        beyond = (left >= raster.width) | (top >= raster.height)
+        return int((beyond | (right <= 0) | (bottom <= 0)).sum())
 
 
 @dataclass(frozen=True)
@@ -60,14 +85,13 @@ class Dataset:
         if train == "train" and "val" in self.splits:
             return replace(self, splits={"train": scenes, "val": self._with_objects("val")})
 
-        val = _hold_out([scene for scene in scenes if scene.has_objects], at_least=1)
-        val += _hold_out([scene for scene in scenes if not scene.has_objects], at_least=0)
+        val = _hold_out(scenes)
         held_out = {scene.name for scene in val}
         rest = [scene for scene in scenes if scene.name not in held_out]
         note = f"No val split: {len(val)} of the {len(scenes)} images are held out as val."
-        if not any(scene.has_objects for scene in rest):
+        if not any(scene.has_objects for scene in val):
             rest = val = scenes
-            note = "Only one image has objects, so val is the training data and scores too high."
+            note = "No image can be spared, so val is the training data and will score too high."
         return replace(self, splits={"train": rest, "val": val}, notes=(*self.notes, note))
 
     def for_scoring(self, split: str | None = None) -> tuple[str, list[Scene]]:
@@ -107,6 +131,16 @@ def merge_classes(first: Sequence[str], others: Iterable[str]) -> tuple[tuple[st
     return tuple(classes), positions
 
 
-def _hold_out(scenes: list[Scene], at_least: int) -> list[Scene]:
+def _hold_out(scenes: list[Scene]) -> list[Scene]:
+    """A share of the scenes with objects and of those without, but never a class's last scene."""
     shuffled = sorted(scenes, key=lambda s: hashlib.sha256(s.name.casefold().encode()).digest())
-    return shuffled[: max(at_least, round(len(scenes) * _HELD_OUT_SHARE))]
+    empty = [scene for scene in shuffled if not scene.has_objects]
+    wanted = max(1, round((len(scenes) - len(empty)) * _HELD_OUT_SHARE))
+    left = Counter(label for scene in scenes for label in set(scene.labels))
+    held_out: list[Scene] = []
+    for scene in shuffled:
+        own = set(scene.labels)
+        if own and len(held_out) < wanted and all(left[label] > 1 for label in own):
+            left.subtract(own)
+            held_out.append(scene)
+    return held_out + empty[: round(len(empty) * _HELD_OUT_SHARE)]

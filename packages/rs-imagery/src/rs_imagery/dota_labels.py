@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from rs_imagery.errors import DataError
 from rs_imagery.text import Row, is_number, read_rows
 
 
@@ -10,10 +11,14 @@ class Label(NamedTuple):
     corners: list[float]
     name: str
     difficult: bool
+    line: int
 
 
 def read_labels(file: Path) -> list[Label]:
-    return [_label(row) for row in read_rows(file, least_fields=9)]
+    labels = [_label(row) for row in read_rows(file, least_fields=9)]
+    if labels and all(0 < max(map(abs, label.corners)) < 1.5 for label in labels):
+        raise DataError(f"{file} holds fractions of the image's size. Give coordinates in pixels.")
+    return labels
 
 
 def _label(row: Row) -> Label:
@@ -23,11 +28,15 @@ def _label(row: Row) -> Label:
     corners, words = row.numbers(row.fields[:8]), row.fields[8:]
     if len(words) > 2 and is_number(words[0]):
         raise row.error(f"more than 8 numbers. {expected} Write decimals with a point.")
+    if is_number(words[0]) and not words[0].isdecimal():
+        raise row.error(f"the class is the number {words[0]}. {expected}")
     difficulty = 0.0
+    if len(words) > 1 and words[-1].lower() in ("true", "false"):
+        words[-1] = str(int(words[-1].lower() == "true"))
     if len(words) > 1 and is_number(words[-1]):
         difficulty = float(words.pop())
         if difficulty not in (0, 1, 2):
             raise row.error(f"the difficulty is {difficulty:g}. {expected}")
     if any(map(is_number, words[1:])):
         raise row.error(f"a number follows the class. {expected} Quote a name that holds one.")
-    return Label(corners, " ".join(words), difficulty > 0)
+    return Label(corners, " ".join(words), difficulty > 0, row.line)

@@ -31,10 +31,14 @@ def draw_boxes(
         colour = _GREY if ignore is not None and ignore[n] else colours[n]
         pen.line([tuple(point) for point in (*points, *points[:2])], colour, width, joint="curve")
     if scores is not None and len(scores) <= _MOST_CAPTIONS:
+        _, _, wide, high = font.getbbox("0.000")
+        taken: list[tuple[float, float]] = []
         for points, score, colour in zip(polygons.tolist(), scores.tolist(), colours, strict=True):
             x, y = min(points, key=lambda point: point[1])
-            place = x, max(y - 2, font.getbbox("0")[3])
-            pen.text(place, f"{score:.2f}", colour, font, "mb", stroke_width=2, stroke_fill="black")
+            x, y = min(max(x, wide / 2), picture.width - wide / 2), max(y - 2, high)
+            if all(abs(x - u) > wide or abs(y - v) > high for u, v in taken):
+                taken.append((x, y))
+                pen.text((x, y), f"{score:.2f}", colour, font, "mb", stroke_width=2, stroke_fill=0)
     counts = enumerate(labels.bincount().tolist())
     entries = [(f"{classes[label]} ({count})", _colour(label)) for label, count in counts if count]
     return _with_legend(picture, entries, font)
@@ -43,7 +47,7 @@ def draw_boxes(
 def _colour(label: int) -> tuple[int, ...]:
     # Golden-ratio steps keep neighbouring classes far apart in hue, however many there are.
     hue = (0.13 + label * 0.618034) % 1
-    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.75, 1))
+    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.62, 1))
 
 
 def _with_legend(

@@ -1,11 +1,15 @@
 """One image's detections as JSON."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from rs_boxes import Detections, to_corners
+from rs_imagery.errors import DataError
 from rs_imagery.raster import Raster
+
+_OUR_START = re.compile(rb'{"image": ".*", "width": \d+, "height": \d+, "detections": ')
 
 
 def write_json(
@@ -20,3 +24,11 @@ def write_json(
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     page = {"image": image_name, "width": raster.width, "height": raster.height, "detections": rows}
     path.write_text(json.dumps(page, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def refuse_foreign_json(path: Path) -> None:
+    """Labelling tools keep their work in `<image>.json` too, and that must never be replaced."""
+    if path.exists():
+        with path.open("rb") as file:
+            if not _OUR_START.match(file.read(4096)):
+                raise DataError(f"{path} is not a file of detections. Choose another --out.")

@@ -74,5 +74,8 @@ def _files(source: Path) -> Sequence[Traversable]:
         raise DataError(f"{source}: no such file or folder. Check the path.")
     if not zipfile.is_zipfile(source):
         return [source]
-    archive = zipfile.ZipFile(source)
+    try:
+        archive = zipfile.ZipFile(source)
+    except zipfile.BadZipFile as error:
+        raise DataError(f"{source} cannot be unpacked ({error}). Make the zip again.") from None
     return [zipfile.Path(archive, name) for name in archive.namelist()]

@@ -1,6 +1,8 @@
 """Rows of numbers and names in text files, as people save and type them."""
 
 import re
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources.abc import Traversable
@@ -10,7 +12,8 @@ from rs_imagery.errors import DataError
 MAX_BYTES = 2**28
 MAX_MAGNITUDE = 1e7
 
-_FIELD = re.compile(r'"((?:[^"]|"")*+)"|([^\s,;|"]+)')
+_FIELD = re.compile(r'"((?:[^"]|"")*+)"|#(?!\S).*|([^\s,;|"]+)')
+_KNOWN_HEADING = re.compile(r"^\s*(imagesource|gsd|acquisition)|\bx_?1\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
     Blank lines and `#` comments are passed over. So is a heading: any line above the first row
     that holds too few numbers to be even a damaged row of `least_fields`.
     """
-    in_heading = True
+    in_heading, stray = True, None
     for number, line in enumerate(_read_text(file).splitlines(), 1):
         fields = [quoted.replace('""', '"') or bare for quoted, bare in _FIELD.findall(line)]
         fields = [field for field in fields if field]
@@ -58,11 +61,18 @@ def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
         )
         if not in_heading:
             yield Row(file, number, fields)
+        elif not _KNOWN_HEADING.search(line):
+            stray = stray or Row(file, number, fields)
+    if in_heading and stray:
+        raise stray.error("this is not a row of coordinates, and none follows. Check the format.")
 
 
 def _read_text(file: Traversable) -> str:
-    with file.open("rb") as stream:
-        content = stream.read(MAX_BYTES + 1)
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise DataError(f"{file} cannot be unpacked ({error}). Make the zip again.") from None
     if len(content) > MAX_BYTES:
         raise DataError(f"{file} is over the limit of {MAX_BYTES >> 20} MiB. Split the scene.")
     try:

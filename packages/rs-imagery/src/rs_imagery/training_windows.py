@@ -97,7 +97,8 @@ class RandomWindows(GridWindows):
         x, y, length, _, _ = boxes[chosen].tolist()
         cut = self._augmented(x, y, random)
         # An object too long for the window is shrunk to fit, or it would never be learned.
-        scale = max(min(cut.scale, self.size / length), cut.scale / 8)
+        fitting = self.size / length * random.uniform(0.8, 1.1)
+        scale = max(min(cut.scale, fitting), cut.scale / 8)
         room = max(self.size / scale - length, 0) / 2
         dx, dy = random.uniform(-room, room, 2) * 0.8
         return owners[chosen], replace(cut, x=x + dx, y=y + dy, scale=scale)

@@ -13,7 +13,7 @@ class GroupNorm(nn.GroupNorm):
         super().__init__(math.gcd(32, channels), channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_contiguous():
-            return super().forward(x)
-        # On the CPU, the channels-last bfloat16 gradient is far slower than these two copies.
-        return super().forward(x.contiguous()).contiguous(memory_format=torch.channels_last)
+        # On the CPU, the channels-last bfloat16 gradient is far slower than two copies. And
+        # unlike the module, this function takes the single cell that a tiny image shrinks to.
+        normed = torch.group_norm(x.contiguous(), self.num_groups, self.weight, self.bias, self.eps)
+        return normed if x.is_contiguous() else normed.contiguous(memory_format=torch.channels_last)

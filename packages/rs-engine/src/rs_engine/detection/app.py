@@ -16,7 +16,13 @@ from rs_engine.hardware import Hardware
 from rs_engine.model_file import MODEL_FILE, read_model
 from rs_engine.settings import changed, first_problem, parse_assignments
 
-_PREDICTION_SETTINGS = ("predict.", "model.output.", "model.rpn.proposals", "data.scale")
+_PREDICTION_SETTINGS = (
+    "predict.",
+    "model.output.",
+    "model.rpn.proposals",
+    "model.rpn.max_proposals",
+    "data.scale",
+)
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,8 @@ class DetectionApp(Generic[M]):
         weights, fields = read_model(path, self.name)
         settings, classes = self._described(fields, path)
         settings = changed(settings, changes, "--set")
-        if settings.data.scale == "auto":
-            raise UsageError("data.scale is fitted only in training. Give a number.")
+        if "auto" in (settings.data.scale, settings.predict.window, settings.predict.overlap):
+            raise UsageError("Sizes can be auto only in training. Give a number.")
         try:
             with torch.random.fork_rng(devices=[]):
                 network = self.build(settings.model, len(classes), False)

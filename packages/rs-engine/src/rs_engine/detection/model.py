@@ -19,7 +19,6 @@ from rs_engine.model_file import write_model
 from rs_imagery import Raster, RasterStore, Window, grid
 
 DEFAULT_THRESHOLD = 0.5
-_SMALLEST_INPUT = 64
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,10 @@ class DetectionModel:
         `image` is a file of any size, a Pillow image, or a uint8 RGB array (H, W, 3).
         """
         with RasterStore() as store:
-            is_file = isinstance(image, str | PathLike)
-            found = self.detect(store.open(Path(image)) if is_file else Raster.of(image))  # type: ignore[arg-type]
+            if isinstance(image, Image.Image | np.ndarray):
+                found = self.detect(Raster.of(image))
+            else:
+                found = self.detect(store.open(Path(image)))
         return found[found.scores >= threshold]
 
     @torch.no_grad()
@@ -55,7 +56,7 @@ class DetectionModel:
     ) -> Detections:
         """Every detection in a scene, however weak, merged from overlapping windows."""
         options, extent = self.settings.predict, raster.extent(self.scale)
-        windows = grid(extent, options.window, options.overlap)
+        windows = grid(extent, int(options.window), int(options.overlap))
         xs, ys = sorted({w.x for w in windows}), sorted({w.y for w in windows})
         parts = []
         for done, window in enumerate(windows, 1):
@@ -72,14 +73,12 @@ class DetectionModel:
         """Foreground probabilities (H, W) in a window of the resized scene, if the neck has any."""
         with self.hardware.autocast():
             maps = self.network.foreground(self._pixels(raster, window))
-        return None if maps is None else maps[0, : window.height, : window.width].cpu()
+        return None if maps is None else maps[0].cpu()
 
     def save(self, path: Path) -> None:
         settings = self.settings.model_dump(mode="json")
         write_model(path, self.network, self.kind, classes=self.classes, settings=settings)
 
     def _pixels(self, raster: Raster, window: Window) -> Tensor:
-        # GroupNorm needs more than one cell at the coarsest level.
-        width, height = (max(side, _SMALLEST_INPUT) for side in (window.width, window.height))
-        pixels = np.array(raster.view(Window(window.x, window.y, width, height), self.scale))
+        pixels = np.array(raster.view(window, self.scale))
         return self.hardware.place_images(torch.from_numpy(pixels).permute(2, 0, 1)[None])

@@ -9,7 +9,7 @@ from rs_engine.console import say, track
 from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
 from rs_eval import DetectionScores, Outlines, score_detections
-from rs_imagery import Dataset, Scene, read_dota, read_task1
+from rs_imagery import UNSPLIT, Dataset, RasterStore, Scene, read_dota, read_task1
 
 
 def score_model(
@@ -17,8 +17,11 @@ def score_model(
 ) -> DetectionScores:
     dataset = read_dota(data, labels)
     classes, scenes = _aligned(dataset, split, model.classes)
-    found = Outlines.of([model.predict(s.image, 0) for s in track(scenes, "Scoring") if s.image])
-    return score_detections(found, [scene.objects for scene in scenes], classes)
+    found = []
+    for scene in track(scenes, "Scoring"):
+        with RasterStore() as store:
+            found.append(model.detect(scene.open(store)))
+    return score_detections(Outlines.of(found), [scene.objects for scene in scenes], classes)
 
 
 def score_files(
@@ -62,4 +65,6 @@ def _aligned(
     if unknown:
         say(f"Never predicted, so any objects of these count as missed: {', '.join(unknown)}.")
     say(f"Scoring the split {name!r}: {len(scenes)} images.")
+    if name == UNSPLIT:
+        say("If this folder was trained on, --split val scores only the images held out then.")
     return aligned.classes, scenes

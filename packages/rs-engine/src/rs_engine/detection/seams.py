@@ -10,6 +10,8 @@ from rs_boxes import to_xyxy
 from rs_imagery import Window
 
 _EDGE = 8  # a box this many pixels from a window's edge may have been cut by it
+CLEARANCE = 3 * _EDGE
+"""An object that is this much shorter than the overlap always comes out whole."""
 
 
 def left_to_neighbours(

@@ -15,7 +15,7 @@ class _Windows(Section):
     @model_validator(mode="after")
     def _windows_advance(self) -> Self:
         window, overlap = self.__dict__["window"], self.__dict__["overlap"]
-        if window != "auto" and overlap > window * 0.75:
+        if "auto" not in (window, overlap) and overlap > window * 0.75:
             raise ValueError(f"an overlap of {overlap} is over three quarters of window {window}")
         return self
 
@@ -34,8 +34,8 @@ class DataSettings(_Windows):
 
 
 class PredictSettings(_Windows):
-    window: Side = 1024
-    overlap: int = Field(default=200, ge=0)
+    window: Side | Literal["auto"] = 1024
+    overlap: Annotated[int, Field(ge=0)] | Literal["auto"] = 200
     merge_iou: float = Field(default=0.1, ge=0, le=1)
 
 

@@ -1,4 +1,4 @@
-"""Fitting the scale and the training window to the sizes of a dataset's objects.
+"""Fitting the scale and the windows to the sizes of a dataset's objects.
 
 Compute goes with the square of the scale, so imagery is shrunk while even its small objects stay
 easy to see, and enlarged only when they would otherwise cover a cell or two of the finest level.
@@ -6,33 +6,58 @@ easy to see, and enlarged only when they would otherwise cover a cell or two of 
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
 from rs_boxes import Objects
-from rs_engine.detection.settings import DataSettings
+from rs_engine.detection.seams import CLEARANCE
+from rs_engine.detection.settings import DetectionSettings
 
 _SMALL_OBJECT_SIZE = (14, 22)  # √area in pixels, after scaling
 _SCALES = (1 / 8, 2)
-_WINDOWS = (256, 512)
+_TRAINING_WINDOWS = (256, 512)
+_OVERLAPS = (192, 768)
+_PREDICTION_WINDOWS = (768, 1536)
+_ENOUGH_OBJECTS = 10  # A class with fewer is too thin to set the scale.
 
 
-def fitted(data: DataSettings, labelled: Sequence[Objects]) -> dict[str, float]:
-    """Values for whichever of `data.scale` and `data.window` are `auto`."""
+def fitted(settings: DetectionSettings[Any], labelled: Sequence[Objects]) -> dict[str, float]:
+    """Values for the scale, both windows and the overlap, wherever they are `auto`."""
     learned = [objects[~objects.ignore] for objects in labelled]
     length, width = torch.cat([objects.boxes[:, 2:4] for objects in learned]).numpy().T
     labels = torch.cat([objects.labels for objects in learned]).numpy()
-    # Every class counts the same in mAP, however few objects it has.
-    weights = 1 / np.bincount(labels)[labels]
+    counts = np.bincount(labels)
+    enough = counts >= min(_ENOUGH_OBJECTS, counts.max())
+    classes = [labels == label for label in np.flatnonzero(enough)]
+    size = np.sqrt(length * width)
+    small = min(np.quantile(size, 0.1), *(np.median(size[one]) for one in classes))
+    long = max(np.quantile(length, 0.95), *(np.median(length[one]) for one in classes))
+    diagonal = np.hypot(length, width)
+    longest = max(np.quantile(diagonal[labels == label], 0.95) for label in np.unique(labels))
 
-    def quantile(values: np.ndarray, share: float) -> float:
-        return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
-
-    scale, window = data.scale, data.window
+    scale, window = settings.data.scale, settings.data.window
     if scale == "auto":
-        small = quantile(np.sqrt(length * width), 0.1)
-        scale = round(float(np.clip(np.clip(small, *_SMALL_OBJECT_SIZE) / small, *_SCALES)), 2)
+        wanted = np.clip(np.clip(small, *_SMALL_OBJECT_SIZE) / small, *_SCALES)
+        # Enlarging must not push the large objects out of the training window.
+        scale = round(float(min(wanted, max(1, _TRAINING_WINDOWS[1] / long))), 2)
     if window == "auto":
-        window = int(np.clip(math.ceil(quantile(length, 0.95) * scale / 64) * 64, *_WINDOWS))
-    return {"data.scale": scale, "data.window": window}
+        window = _rounded_up(long * scale, *_TRAINING_WINDOWS)
+
+    overlap, predicted = settings.predict.overlap, settings.predict.window
+    if overlap == "auto":
+        overlap = _rounded_up(longest * scale + CLEARANCE, *_OVERLAPS)
+        overlap = overlap if predicted == "auto" else min(overlap, predicted // 2)
+    if predicted == "auto":
+        predicted = _rounded_up(3 * overlap, *_PREDICTION_WINDOWS)
+    return {
+        "data.scale": scale,
+        "data.window": window,
+        "predict.window": predicted,
+        "predict.overlap": overlap,
+    }
+
+
+def _rounded_up(pixels: float, least: int, most: int) -> int:
+    return min(max(math.ceil(pixels / 64) * 64, least), most)

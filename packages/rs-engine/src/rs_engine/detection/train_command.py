@@ -1,11 +1,12 @@
 """`train`: from options and a labelled folder to a finished run."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rs_engine.console import say, track
 from rs_engine.detection.app import DetectionApp
-from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.detection.settings import DataSettings, DetectionSettings, M
 from rs_engine.detection.sizing import fitted
 from rs_engine.detection.tables import print_scores
 from rs_engine.detection.task import DetectionTask, OpenScenes
@@ -14,9 +15,9 @@ from rs_engine.hardware import Hardware
 from rs_engine.model_file import MODEL_FILE
 from rs_engine.run import REPORT_FILE, choose_folder, run
 from rs_engine.settings import Changes, changed, parse_assignments, read_config
-from rs_imagery import RasterStore, Scene, read_dota, write_demo_dataset
+from rs_imagery import Dataset, RasterStore, read_dota, write_demo_dataset
 
-DEMO_MINUTES = 2.5
+DEMO_MINUTES = 2
 DEMO_FOLDER = "demo-scenes"
 
 
@@ -59,20 +60,15 @@ def train(
         notes.append(f"No data was given, so this run uses the synthetic scenes in {DEMO_FOLDER}.")
     dataset = read_dota(data, settings.data.labels).for_training()
     train_scenes, val_scenes = dataset.splits["train"], dataset.splits["val"]
-    sizes = fitted(settings.data, [scene.objects for scene in train_scenes])
+    sizes = fitted(settings, [scene.objects for scene in train_scenes])
     settings = changed(settings, sizes, "Sizes fitted to the labels")
-    notes += [
-        *dataset.notes,
-        f"{len(train_scenes)} training and {len(val_scenes)} validation images, "
-        f"{len(dataset.classes)} classes. Images are scaled by {settings.data.scale:g} and cut "
-        f"into windows of {settings.data.window} px.",
-    ]
-    for note in notes:
-        say(note)
-
     model = app.create(settings, dataset.classes, hardware)
     with RasterStore() as store:
-        task = DetectionTask(model, _opened(train_scenes, store), _opened(val_scenes, store))
+        opened = [(s, s.open(store)) for s in track(train_scenes + val_scenes, "Reading images")]
+        notes += _describe(dataset, opened, settings.data)
+        for note in notes:
+            say(note)
+        task = DetectionTask(model, opened[: len(train_scenes)], opened[len(train_scenes) :])
         metrics = run(
             task, folder, settings, settings.train, hardware, f"{app.name}: {name}", notes
         )
@@ -80,5 +76,12 @@ def train(
     print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
 
 
-def _opened(scenes: list[Scene], store: RasterStore) -> OpenScenes:
-    return [(s, store.open(s.image)) for s in track(scenes, "Reading images") if s.image]
+def _describe(dataset: Dataset, opened: OpenScenes, data: DataSettings) -> Iterator[str]:
+    yield from dataset.notes
+    if outside := sum(scene.count_outside(raster) for scene, raster in opened):
+        yield f"Objects that lie wholly outside their image, and so cannot be found: {outside}."
+    train, val = dataset.splits["train"], dataset.splits["val"]
+    counts = Counter(label for scene in train for label in scene.labels)
+    classes = ", ".join(f"{name} {counts[label]:,}" for label, name in enumerate(dataset.classes))
+    yield f"{len(train)} training and {len(val)} validation images. Objects to learn: {classes}."
+    yield f"Images are scaled by {data.scale:g} and cut into windows of {data.window} px."

@@ -1,0 +1,92 @@
+"""Where DOTA keeps things: `images` beside `labelTxt`, with splits above or inside those two."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from rs_imagery.dataset import UNSPLIT
+from rs_imagery.errors import DataError
+from rs_imagery.files import IMAGE_SUFFIXES, by_stem, find_files, subfolders
+
+_SPLITS = {
+    "train": "train",
+    "training": "train",
+    "trainval": "trainval",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+}
+_LABEL_FOLDER = re.compile(r"labeltxt.*|annfiles")
+# DOTA's downloads keep the labels of its upright task beside the oriented ones.
+_UPRIGHT_FOLDER = re.compile(r".*(hbb|task2).*", re.IGNORECASE)
+
+
+class SceneFiles(NamedTuple):
+    name: str
+    image: Path | None
+    labels: Path | None
+
+
+def find_scenes(root: Path, wanted: str | None, need_images: bool) -> dict[str, list[SceneFiles]]:
+    """The files of each labelled split. `wanted` names the label folder where there are several."""
+    if not root.is_dir():
+        raise DataError(f"{root}: no such folder. Give the folder that holds the dataset.")
+    scenes = {}
+    for split, folder in (_splits(root) or {UNSPLIT: root}).items():
+        labels, images = _label_folder(folder, wanted), subfolders(folder).get("images")
+        if labels is None and split == "test":
+            continue
+        if labels is None and (need_images or wanted):
+            raise DataError(
+                f"{folder}: no labels. Expected the folders images and {wanted or 'labelTxt'}, "
+                "either here or inside train and val."
+            )
+        if labels is None:
+            labels, images = folder, subfolders(folder.resolve().parent).get("images")
+        if images is None and need_images:
+            raise DataError(f"{folder}: no images. Put them in a folder called images.")
+        inner = _splits(labels) if split == UNSPLIT else {}
+        for name, own in inner.items():
+            scenes[name] = _paired(own, images and _splits(images).get(name), need_images)
+        if not inner:
+            scenes[split] = _paired(labels, images, need_images)
+    if not scenes:
+        raise DataError(f"{root}: no labels. Only a test split without any was found.")
+    return scenes
+
+
+def _splits(folder: Path) -> dict[str, Path]:
+    splits: dict[str, Path] = {}
+    for name, path in subfolders(folder).items():
+        if name in _SPLITS and (other := splits.setdefault(_SPLITS[name], path)) != path:
+            raise DataError(f"{other} and {path} name the same split. Rename or move one of them.")
+    return splits
+
+
+def _label_folder(split: Path, wanted: str | None) -> Path | None:
+    found = [
+        path
+        for name, path in subfolders(split).items()
+        if (name == wanted.lower() if wanted else _LABEL_FOLDER.fullmatch(name))
+    ]
+    if len(found) > 1:
+        names = " or ".join(f"--labels {path.name}" for path in found)
+        raise DataError(f"{split} has several sets of labels. Choose one with {names}.")
+    return next(iter(found), None)
+
+
+def _paired(label_folder: Path, image_folder: Path | None, need_images: bool) -> list[SceneFiles]:
+    labels = by_stem(
+        file
+        for file in find_files(label_folder, [".txt"])
+        if not _UPRIGHT_FOLDER.fullmatch(str(file.parent.relative_to(label_folder)))
+    )
+    if not labels:
+        raise DataError(f"{label_folder}: no labels. Expected a .txt file for each image.")
+    images = by_stem(find_files(image_folder, IMAGE_SUFFIXES)) if image_folder else {}
+    for stem, file in labels.items():
+        if need_images and stem not in images:
+            raise DataError(f"{file} has no image of that name. Add the image or remove the file.")
+    either = sorted((labels | images).items())
+    return [SceneFiles(file.stem, images.get(stem), labels.get(stem)) for stem, file in either]
