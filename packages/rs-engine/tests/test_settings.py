@@ -65,3 +65,8 @@ def test_a_broken_config_names_its_line(tmp_path):
     (tmp_path / "a.yaml").write_text("train:\n  steps: 5\n\tbatch: 2\n")
     with pytest.raises(UsageError, match=r"a\.yaml, line 3"):
         read_config(tmp_path / "a.yaml")
+
+
+def test_an_empty_section_changes_nothing(tmp_path):
+    (tmp_path / "a.yaml").write_text("data:\n  # flips: false\n")
+    assert changed(PRESET, read_config(tmp_path / "a.yaml"), "file") == PRESET

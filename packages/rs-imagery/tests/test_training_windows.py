@@ -89,3 +89,15 @@ def test_demo_scenes_are_seeded_and_varied(tmp_path):
     assert a.classes == ("court", "plane", "ship", "vehicle")
     for one in a.splits["train"]:
         assert (box_iou(one.objects.boxes, one.objects.boxes).triu(1) < 0.1).all()
+
+
+def test_only_upright_squares_stay_upright_when_the_window_turns():
+    shapes = [(20, 20, 0.0), (20, 20, 0.6), (30, 10, 0.0)]
+    boxes = [[150 + n, 150, *shape] for shape in shapes for n in range(20)]
+    windows = GridWindows(
+        [scene(boxes, sorted([0, 1, 2] * 20))], 400, 0, 1, Augmentation(rotation=1)
+    )
+    objects = windows[0][1]
+    tilts = (2 * objects.boxes[::20, 4]).sin().abs()
+    assert tilts[0] < 1e-5 < 0.05 < tilts[2]
+    assert windows.round == [0]

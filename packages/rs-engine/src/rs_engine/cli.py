@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from rs_engine.allocator import keep_freed_memory
+from rs_engine.allocator import reduce_page_faults
 from rs_engine.choices import Device, Format, Precision
 from rs_engine.console import say
 from rs_engine.errors import UsageError
@@ -133,7 +133,7 @@ def detection_commands(about: str, load_app: Callable[[], "DetectionApp[Any]"]) 
 
 def run_commands(cli: typer.Typer) -> None:
     """Run `cli`. A user's mistake ends in one message and exit status 2."""
-    keep_freed_memory()
+    reduce_page_faults()
     try:
         cli()
     except (ValueError, OSError) as error:

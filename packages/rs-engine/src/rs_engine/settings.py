@@ -32,6 +32,8 @@ def changed(settings: S, changes: Changes, source: str) -> S:
         tree["train"] |= dict.fromkeys(BUDGETS)
     known = list(_dotted(tree))
     for name, value in changes.items():
+        if value is None and any(other.startswith(f"{name}.") for other in known):
+            continue  # A section whose lines were all deleted.
         if name not in known:
             alike = [other for other in known if name.split(".")[-1] in other.split(".")]
             alike = difflib.get_close_matches(name, known, 2, 0.8) or alike[:6]

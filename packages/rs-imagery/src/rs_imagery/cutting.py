@@ -1,6 +1,7 @@
 """Cutting one turned, scaled and mirrored square out of a scene, with its objects."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,14 +40,18 @@ class Cut:
         size = self.size, self.size
         return region.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
 
-    def objects(self, objects: Objects) -> Objects:
-        """Those in view. One with under 70 % of its area in view is ignored, not learned."""
+    def objects(self, objects: Objects, round_classes: Sequence[int] = ()) -> Objects:
+        """Those in view. One with under 70 % of its area in view is ignored, not learned.
+
+        A circle looks the same when turned, so the boxes of `round_classes` move without turning.
+        """
         half = self.size / 2
         centres = self._moved(objects.boxes[:, :2])
         sides = objects.boxes[:, 2:4] * self.scale
         near = (centres - half).abs().amax(1) < half + sides.sum(1) / 2
         objects = objects[near]
-        angles = objects.boxes[:, 4:] * (-1 if self.mirror else 1) + self.angle
+        turns = ~torch.isin(objects.labels, objects.labels.new_tensor(round_classes))
+        angles = objects.boxes[:, 4:] * (-1 if self.mirror else 1) + self.angle * turns[:, None]
         boxes = regularize(torch.cat([centres[near], sides[near], angles], 1))
 
         square = boxes.new_tensor([half, half, self.size, self.size, 0]).expand_as(boxes)

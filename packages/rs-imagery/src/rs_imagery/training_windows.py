@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rs_boxes import Objects
+from rs_boxes import Objects, wrap_angle
 from rs_imagery.cutting import Cut
 from rs_imagery.raster import Raster
 from rs_imagery.windows import grid
@@ -40,6 +40,7 @@ class GridWindows:
     ) -> None:
         self.scenes, self.size, self.scale, self.seed = scenes, size, scale, seed
         self.augmentation = augmentation or Augmentation(flips=False)
+        self.round = round_classes([objects for _, objects in scenes])
         self.windows = [
             (number, window)
             for number, (raster, _) in enumerate(scenes)
@@ -59,7 +60,9 @@ class GridWindows:
         if light := self.augmentation.light_jitter:
             levels = np.linspace(0, 1, 256) ** _factor(light, random) * _factor(light, random)
             picture = picture.point((levels.clip(0, 1) * 255).round().astype(int).tolist() * 3)
-        return torch.from_numpy(np.array(picture)).permute(2, 0, 1), cut.objects(objects)
+        return torch.from_numpy(np.array(picture)).permute(2, 0, 1), cut.objects(
+            objects, self.round
+        )
 
     def _choose(self, index: int, random: np.random.Generator) -> tuple[int, Cut]:
         epoch, place = divmod(index, self.epoch_size)
@@ -111,6 +114,23 @@ class RandomWindows(GridWindows):
         labels = torch.cat([objects.labels for objects in learned]).numpy()
         by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         return owners, torch.cat([objects.boxes for objects in learned]), by_class
+
+
+def round_classes(labelled: Sequence[Objects]) -> list[int]:
+    """Classes that are labelled with upright squares, as tanks and roundabouts are.
+
+    Angles that followed the objects would have a median tilt of 22.5°.
+    """
+    _, _, w, h, angle = torch.cat([objects.boxes for objects in labelled]).T
+    labels = torch.cat([objects.labels for objects in labelled])
+    tilt = wrap_angle(angle, math.pi / 2).abs().rad2deg()
+    return [
+        label
+        for label in labels.unique().tolist()
+        if (own := labels == label).sum() >= 20
+        and (w[own] / h[own]).median() < 1.1
+        and tilt[own].median() < 15
+    ]
 
 
 @lru_cache(maxsize=2)

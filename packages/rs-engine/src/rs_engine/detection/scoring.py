@@ -17,6 +17,8 @@ def score_model(
 ) -> DetectionScores:
     dataset = read_dota(data, labels)
     classes, scenes = _aligned(dataset, split, model.classes)
+    if split is None and UNSPLIT in dataset.splits:
+        say("If this folder was trained on, --split val scores only the images held out then.")
     found = []
     for scene in track(scenes, "Scoring"):
         with RasterStore() as store:
@@ -65,6 +67,4 @@ def _aligned(
     if unknown:
         say(f"Never predicted, so any objects of these count as missed: {', '.join(unknown)}.")
     say(f"Scoring the split {name!r}: {len(scenes)} images.")
-    if name == UNSPLIT:
-        say("If this folder was trained on, --split val scores only the images held out then.")
     return aligned.classes, scenes
