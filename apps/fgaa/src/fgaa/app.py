@@ -30,7 +30,7 @@ PAPER = Settings(
         schedule="step",
     ),
     predict=PredictSettings(window=1024, overlap=200),
-    model=DetectorSettings(),
+    model=DetectorSettings(boxes="auto"),
 )
 
 SMALL = Settings(
@@ -85,6 +85,7 @@ SMALL = Settings(
             iou_weight=2,
         ),
         OutputSettings(passes=3, min_score=0.02, max_detections=20_000),
+        boxes="auto",
     ),
 )
 

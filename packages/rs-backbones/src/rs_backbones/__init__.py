@@ -1,5 +1,22 @@
-"""Backbones that give a detector one feature map per stride."""
+"""Backbones that give a detector one feature map per stride.
 
+Importing this registers `mrenet`, `mrenet_tiny` and `shufflenet_v2_x2_0` with timm.
+"""
+
+from rs_backbones.csam import CSAM
+from rs_backbones.dhfl import DHFLStem
+from rs_backbones.distiller import Distiller
+from rs_backbones.mrenet import MRENETS, MRENet
 from rs_backbones.pyramid import TimmPyramid, WeightsUnavailableError
+from rs_backbones.shufflenet import shufflenet_v2_x2_0
 
-__all__ = ["TimmPyramid", "WeightsUnavailableError"]
+__all__ = [
+    "CSAM",
+    "MRENETS",
+    "DHFLStem",
+    "Distiller",
+    "MRENet",
+    "TimmPyramid",
+    "WeightsUnavailableError",
+    "shufflenet_v2_x2_0",
+]

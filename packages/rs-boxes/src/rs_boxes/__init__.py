@@ -10,6 +10,7 @@ A box is `(cx, cy, w, h, angle)` in pixels and radians. Pixel (0, 0) covers [0, 
 """
 
 from rs_boxes.convert import (
+    align,
     from_corners,
     from_torchvision,
     from_xyxy,
@@ -24,12 +25,13 @@ from rs_boxes.iou import Overlaps, box_iou, hull_iou, paired_intersection, paire
 from rs_boxes.masks import box_mask
 from rs_boxes.pooling import roi_align
 from rs_boxes.structures import Detections, Objects
-from rs_boxes.suppression import nms
+from rs_boxes.suppression import nms, usual_nms_iou
 
 __all__ = [
     "Detections",
     "Objects",
     "Overlaps",
+    "align",
     "box_iou",
     "box_mask",
     "from_corners",
@@ -46,5 +48,6 @@ __all__ = [
     "to_corners",
     "to_torchvision",
     "to_xyxy",
+    "usual_nms_iou",
     "wrap_angle",
 ]

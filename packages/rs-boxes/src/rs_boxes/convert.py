@@ -31,6 +31,20 @@ def regularize(boxes: Tensor) -> Tensor:
     return torch.stack([cx, cy, torch.maximum(w, h), torch.minimum(w, h), angle], -1)
 
 
+def align(boxes: Tensor, references: Tensor) -> Tensor:
+    """The same rectangles, each in the form whose angle is within π/4 of its reference's.
+
+    Regular forms jump at ±π/2, and wherever a near-square's longer side changes. These do not,
+    so their numbers can be averaged and compared.
+    """
+    turn = wrap_angle(boxes[..., 4:] - references[..., 4:])
+    swapped_turn = wrap_angle(turn + math.pi / 2)
+    keep = turn.abs() < swapped_turn.abs()
+    sides = boxes[..., 2:4].where(keep, boxes[..., [3, 2]])
+    angle = references[..., 4:] + turn.where(keep, swapped_turn)
+    return torch.cat([boxes[..., :2], sides, angle], -1)
+
+
 def to_corners(boxes: Tensor) -> Tensor:
     """Corners (..., 4, 2), clockwise on screen, from the top left at angle 0."""
     cx, cy, w, h, angle = at_least_float32(boxes)[..., None].unbind(-2)

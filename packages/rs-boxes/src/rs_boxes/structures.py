@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from rs_boxes.convert import from_corners
+from rs_boxes.convert import from_corners, from_xyxy, to_corners
 from rs_boxes.suppression import nms
 
 
@@ -36,13 +36,21 @@ class Objects:
     def to(self, device: torch.device | str) -> "Objects":
         return self._map(lambda column: column.to(device))
 
+    def upright(self) -> "Objects":
+        """Each object as the upright box around its polygon."""
+        boxes = from_xyxy(torch.cat([self.polygons.amin(1), self.polygons.amax(1)], 1)).float()
+        return replace(self, boxes=boxes, polygons=to_corners(boxes))
+
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Objects":
         return Objects(*map(change, (self.boxes, self.labels, self.polygons, self.ignore)))
 
 
 @dataclass(frozen=True)
 class Detections:
-    """Detected objects. Named `columns`, each (N, ...), follow their rows everywhere."""
+    """Detected objects. Named `columns`, each (N, ...), follow their rows everywhere.
+
+    A column whose name ends in `_px` is a length, and is scaled whenever the boxes are.
+    """
 
     boxes: Tensor  # (N, 5)
     scores: Tensor  # (N,)
@@ -70,7 +78,9 @@ class Detections:
     def moved(self, x: float, y: float, scale: float = 1) -> "Detections":
         """Shifted by (x, y), then scaled about the origin."""
         boxes = self.boxes + self.boxes.new_tensor([x, y, 0, 0, 0])
-        return replace(self, boxes=boxes * boxes.new_tensor([scale] * 4 + [1]))
+        lengths = {n: column * scale for n, column in self.columns.items() if n.endswith("_px")}
+        boxes = boxes * boxes.new_tensor([scale] * 4 + [1])
+        return replace(self, boxes=boxes, columns=self.columns | lengths)
 
     def nms(self, threshold: float) -> "Detections":
         """The survivors of NMS within each class, best first."""

@@ -57,3 +57,8 @@ def _greedy(count: int, conflicts: Iterator[tuple[Tensor, Tensor]]) -> list[int]
         if better not in suppressed:
             suppressed.add(worse)
     return [rank for rank in range(count) if rank not in suppressed]
+
+
+def usual_nms_iou(upright: bool) -> float:
+    """Oriented boxes of two objects barely overlap. Upright ones of two slanted objects do."""
+    return 0.5 if upright else 0.1

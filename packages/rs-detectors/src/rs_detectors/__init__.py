@@ -2,22 +2,32 @@
 
 from rs_detectors.build import build_detector
 from rs_detectors.detector import Detector
+from rs_detectors.posterior import PosteriorSampler
 from rs_detectors.settings import (
     BackboneSettings,
+    BayesSettings,
+    BFPNSettings,
     DetectorSettings,
     HeadSettings,
     NeckSettings,
     OutputSettings,
+    PosteriorSettings,
     RPNSettings,
+    UncertaintySettings,
 )
 
 __all__ = [
+    "BFPNSettings",
     "BackboneSettings",
+    "BayesSettings",
     "Detector",
     "DetectorSettings",
     "HeadSettings",
     "NeckSettings",
     "OutputSettings",
+    "PosteriorSampler",
+    "PosteriorSettings",
     "RPNSettings",
+    "UncertaintySettings",
     "build_detector",
 ]

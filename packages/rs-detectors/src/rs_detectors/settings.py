@@ -1,4 +1,4 @@
-"""Everything that decides a detector. The defaults are the FGAA-FPN paper's model.
+"""Everything that decides a detector. The defaults are the two papers' models.
 
 Each field's metadata holds its bounds, under the names that pydantic reads, so a settings file
 is checked against them without this package needing pydantic.
@@ -6,6 +6,9 @@ is checked against them without this package needing pydantic.
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+BoxKind = Literal["oriented", "upright", "auto"]
+"""Training replaces `auto` by the labels' own kind. Without labels, it is oriented."""
 
 
 def _within(default: Any, low: float, high: float) -> Any:
@@ -16,7 +19,7 @@ def _width(default: int | None) -> Any:
     return _within(default, 1, 4096)
 
 
-def _share(default: float) -> Any:
+def _share(default: float | None) -> Any:
     return _within(default, 0, 1)
 
 
@@ -38,12 +41,16 @@ class BackboneSettings:
 
 
 @dataclass(frozen=True)
-class NeckSettings:
-    """The arguments of `rs_necks.FGAAFPN`."""
-
+class PyramidSettings:
     channels: int = _width(256)
     extra_levels: int = _within(1, 0, 4)
     extra_by: Literal["subsample", "conv"] = "subsample"
+
+
+@dataclass(frozen=True)
+class NeckSettings(PyramidSettings):
+    """The arguments of `rs_necks.FGAAFPN`."""
+
     fgfm_strides: tuple[int, ...] = (4, 8, 16)
     foreground_channels: int = _width(64)
     generator_channels: int | None = _width(None)
@@ -56,6 +63,15 @@ class NeckSettings:
     gamma: float = _weight(0.7)
     beta: float = _weight(0.6)
     dropout: float = _share(0.1)
+
+
+@dataclass(frozen=True)
+class BFPNSettings(PyramidSettings):
+    """The arguments of `rs_necks.BFPN`."""
+
+    mlffm: bool = True
+    bdlam: bool = True
+    reduction: int = _within(4, 1, 64)
 
 
 @dataclass(frozen=True)
@@ -97,20 +113,58 @@ class HeadSettings:
     box_beta: float = _weight(1.0)
     box_weight: float = _weight(1.0)
     iou_weight: float = _weight(0.0)
+    focal_gamma: float = _within(0.0, 0, 10)
+    class_weight: float = _weight(1.0)
 
 
 @dataclass(frozen=True)
 class OutputSettings:
     passes: int = _within(1, 1, 4)
     min_score: float = _share(0.05)
-    nms_iou: float = _share(0.1)
+    nms_iou: float | None = _share(None)
     max_detections: int = _boxes(2000)
 
 
 @dataclass(frozen=True)
+class PosteriorSettings:
+    prior_scale: float = _within(1.0, 1e-3, 1000)
+    sigma_start: float = _within(0.02, 1e-6, 1)
+    temperature: float = _weight(1e-4)
+    kl_warmup: float = _share(0.25)
+
+
+@dataclass(frozen=True)
+class UncertaintySettings:
+    draws: int = _within(30, 0, 256)
+    draw_neck: bool = False
+    seed: int = _within(0, 0, 2**31)
+
+    def __post_init__(self) -> None:
+        if self.draws == 1:
+            raise ValueError("one draw has no spread, so give 2 or more, or 0 for no uncertainty")
+
+
+@dataclass(frozen=True)
 class DetectorSettings:
+    """Oriented R-CNN with FGAA-FPN."""
+
     backbone: BackboneSettings = BackboneSettings()
     neck: NeckSettings = NeckSettings()
     rpn: RPNSettings = RPNSettings()
     head: HeadSettings = HeadSettings()
     output: OutputSettings = OutputSettings()
+    boxes: BoxKind = "oriented"
+
+
+@dataclass(frozen=True)
+class BayesSettings:
+    """Bayes R-CNN."""
+
+    backbone: BackboneSettings = BackboneSettings("mrenet", False, (4, 8, 16, 32), 0, False)
+    neck: BFPNSettings = BFPNSettings()
+    rpn: RPNSettings = RPNSettings()
+    head: HeadSettings = HeadSettings(focal_gamma=2)
+    output: OutputSettings = OutputSettings()
+    posterior: PosteriorSettings = PosteriorSettings()
+    uncertainty: UncertaintySettings = UncertaintySettings()
+    boxes: BoxKind = "upright"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from rs_engine import options
 from rs_engine.allocator import reduce_page_faults
 from rs_engine.choices import Device, Format, Precision
 from rs_engine.console import say
@@ -17,22 +18,12 @@ if TYPE_CHECKING:
     from rs_engine.detection.app import DetectionApp
 
 
-Model = Annotated[Path, Argument(help="A model file, or the run folder that holds it.")]
-Sets = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
-]
-Labels = Annotated[
-    str | None, Option("--labels", help="Which label folder to read, such as labelTxt-v1.5.")
-]
-Split = Annotated[str | None, Option(help="The split to score.", show_default="val")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-DeviceOption = Annotated[Device, Option(case_sensitive=False, help="Where to compute.")]
-PrecisionOption = Annotated[
-    Precision, Option(case_sensitive=False, help="auto is bfloat16 where that is faster.")
-]
-
-
-def detection_commands(about: str, load_app: Callable[[], "DetectionApp[Any]"]) -> typer.Typer:
+def detection_commands(
+    about: str,
+    load_app: Callable[[], "DetectionApp[Any]"],
+    predict_options: Callable[..., list[str]] = lambda: [],
+) -> typer.Typer:
+    """`predict_options` takes an app's own options for `predict`, and returns them as settings."""
     cli = typer.Typer(
         help=about, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )
@@ -40,48 +31,46 @@ def detection_commands(about: str, load_app: Callable[[], "DetectionApp[Any]"]) 
     @cli.command()
     def train(
         data: Annotated[
-            Path | None, Argument(help="A labelled folder.", show_default="synthetic demo scenes")
+            Path | None,
+            Argument(help="A DOTA or COCO dataset.", show_default="synthetic demo scenes"),
         ] = None,
-        out: Annotated[
-            Path | None, Option(help="The run folder.", show_default="a new one under runs")
-        ] = None,
+        out: options.Out = None,
         preset: Annotated[str, Option(help="small, or the paper's own recipe: paper.")] = "small",
-        minutes: Annotated[float | None, Option(help="Fit the schedule into this time.")] = None,
-        steps: Annotated[int | None, Option(help="Train for this many steps.")] = None,
-        epochs: Annotated[float | None, Option(help="Train for this many epochs.")] = None,
-        config: Annotated[Path | None, Option(help="A YAML file of settings.")] = None,
-        sets: Sets = None,
-        seed: Annotated[int | None, Option(help="Seeds the weights and the data order.")] = None,
-        labels: Labels = None,
-        overwrite: Annotated[bool, Option("--overwrite", help="Replace the run's model.")] = False,
-        device: DeviceOption = Device.AUTO,
-        precision: PrecisionOption = Precision.AUTO,
+        minutes: options.Minutes = None,
+        steps: options.Steps = None,
+        epochs: options.Epochs = None,
+        init: Annotated[
+            Path | None, Option(help="Start from the backbone that `bayes-rcnn distil` made.")
+        ] = None,
+        config: options.Config = None,
+        sets: options.Sets = None,
+        seed: options.Seed = None,
+        labels: options.Labels = None,
+        overwrite: options.Overwrite = False,
+        device: options.DeviceOption = Device.AUTO,
+        precision: options.PrecisionOption = Precision.AUTO,
     ) -> None:
         """Train a detector, score it, and write a report."""
         from rs_engine.detection import train_command
         from rs_engine.hardware import Hardware
 
-        options = {
-            "train.minutes": minutes,
-            "train.steps": steps,
-            "train.epochs": epochs,
-            "train.seed": seed,
-            "data.labels": labels,
-        }
+        named = options.training(minutes, steps, epochs, seed) | {"data.labels": labels}
         app = load_app()
-        settings = train_command.gather_settings(app, preset, not data, config, sets or [], options)
+        settings = train_command.gather_settings(
+            app, preset, not data, config, sets or [], named, init
+        )
         train_command.train(app, data, out, settings, Hardware.choose(device, precision), overwrite)
 
     @cli.command("eval")
     def evaluate(
-        model: Model,
-        data: Annotated[Path, Argument(help="A labelled folder.")],
-        split: Split = None,
-        labels: Labels = None,
-        as_json: Json = False,
-        sets: Sets = None,
-        device: DeviceOption = Device.AUTO,
-        precision: PrecisionOption = Precision.AUTO,
+        model: options.Model,
+        data: Annotated[Path, Argument(help="A DOTA or COCO dataset.")],
+        split: options.Split = None,
+        labels: options.Labels = None,
+        as_json: options.Json = False,
+        sets: options.Sets = None,
+        device: options.DeviceOption = Device.AUTO,
+        precision: options.PrecisionOption = Precision.AUTO,
     ) -> None:
         """Score a model on labelled images."""
         from rs_engine.detection import scoring, tables
@@ -90,8 +79,9 @@ def detection_commands(about: str, load_app: Callable[[], "DetectionApp[Any]"]) 
         tables.print_scores(scoring.score_model(loaded, data, split, labels).summary(), as_json)
 
     @cli.command()
+    @options.adding(predict_options)
     def predict(
-        model: Model,
+        model: options.Model,
         images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
         out: Annotated[Path, Option(help="The folder to write to.")],
         formats: Annotated[
@@ -103,9 +93,9 @@ def detection_commands(about: str, load_app: Callable[[], "DetectionApp[Any]"]) 
             Option(min=0, max=1, help="The lowest score kept.", show_default="0.5; all for dota"),
         ] = None,
         pictures: Annotated[bool, Option(help="Draw the detections on each image.")] = True,
-        sets: Sets = None,
-        device: DeviceOption = Device.AUTO,
-        precision: PrecisionOption = Precision.AUTO,
+        sets: options.Sets = None,
+        device: options.DeviceOption = Device.AUTO,
+        precision: options.PrecisionOption = Precision.AUTO,
     ) -> None:
         """Find objects in images of any size."""
         from rs_engine.detection import predict_command
@@ -117,9 +107,9 @@ def detection_commands(about: str, load_app: Callable[[], "DetectionApp[Any]"]) 
     def score(
         predictions: Annotated[Path, Argument(help="A folder or zip of Task1_<class>.txt files.")],
         truth: Annotated[Path, Argument(metavar="LABELS", help="A dataset, or its label folder.")],
-        split: Split = None,
-        labels: Labels = None,
-        as_json: Json = False,
+        split: options.Split = None,
+        labels: options.Labels = None,
+        as_json: options.Json = False,
     ) -> None:
         """Score existing results as the DOTA devkit does. Needs no model and no images."""
         from rs_engine.detection import scoring, tables

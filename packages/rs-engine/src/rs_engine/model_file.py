@@ -1,6 +1,7 @@
 """The model file: weights and their description in one `.safetensors` file, with no code."""
 
 import json
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from rs_engine.errors import UsageError
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
+BACKBONE_KIND = "backbone"
 
 
 def write_model(path: Path, model: nn.Module, kind: str, **fields: Any) -> None:
@@ -23,6 +25,11 @@ def write_model(path: Path, model: nn.Module, kind: str, **fields: Any) -> None:
         save(weights, metadata | {"format_version": str(FORMAT_VERSION), "kind": kind})
     )
     partial.replace(path)
+
+
+def model_path(path: str | PathLike[str]) -> Path:
+    """The model file, given it or its run folder."""
+    return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
 
 
 def read_model(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

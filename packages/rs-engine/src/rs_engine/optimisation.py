@@ -1,7 +1,7 @@
 """How long to train, with which optimiser, at what rate."""
 
 import math
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -9,6 +9,7 @@ from torch import nn
 
 from rs_engine.muon import Muon, suits_muon
 from rs_engine.settings import BUDGETS, Section
+from rs_engine.sgd import SGD
 
 
 class TrainSettings(Section):
@@ -20,6 +21,7 @@ class TrainSettings(Section):
     optimiser: Literal["sgd", "adamw", "muon"] = "adamw"
     learning_rate: float = Field(default=1e-3, gt=0)
     backbone_rate: float = Field(default=1, ge=0)
+    sigma_rate: float = Field(default=0.02, ge=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
     weight_decay: float = Field(default=0, ge=0)
     clip_norm: float = Field(default=35, gt=0)
@@ -53,20 +55,36 @@ class TrainSettings(Section):
 def make_optimiser(
     model: nn.Module, settings: TrainSettings, bfloat16: bool = False
 ) -> torch.optim.Optimizer:
-    """Each parameter group holds its `full_rate`. Only SGD decays biases and norm scales."""
-    groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
+    """Each parameter group holds its `full_rate`."""
+    groups: dict[_Treatment, list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            share = settings.backbone_rate if name.startswith("backbone.") else 1
-            decay = settings.weight_decay * (settings.optimiser == "sgd" or parameter.ndim > 1)
-            muon = settings.optimiser == "muon" and suits_muon(parameter)
-            groups.setdefault((settings.learning_rate * share, decay, muon), []).append(parameter)
+            groups.setdefault(_treatment(name, parameter, settings), []).append(parameter)
     number_type = torch.bfloat16 if bfloat16 else torch.float32
     options = [
         {"params": parameters, "lr": rate, "full_rate": rate, "weight_decay": decay}
         | ({"orthogonalise_in": number_type} if muon else {})
-        for (rate, decay, muon), parameters in groups.items()
+        | ({"normalised": True, "eps": 1e-12} if rho else {})
+        for (rate, decay, muon, rho), parameters in groups.items()
     ]
     if settings.optimiser == "sgd":
-        return torch.optim.SGD(options, momentum=settings.momentum, fused=True)
+        return SGD(options, momentum=settings.momentum, fused=True)
     return Muon(options, betas=(settings.momentum, 0.99), fused=True)
+
+
+class _Treatment(NamedTuple):
+    rate: float
+    decay: float
+    muon: bool = False
+    rho: bool = False
+
+
+def _treatment(name: str, parameter: nn.Parameter, settings: TrainSettings) -> _Treatment:
+    """Only SGD decays biases and norm scales. A Bayesian layer has its prior, so is not decayed."""
+    own_name = name.rpartition(".")[2]
+    if own_name.startswith("rho_"):
+        return _Treatment(settings.sigma_rate, 0, rho=True)
+    share = settings.backbone_rate if name.startswith("backbone.") else 1
+    decays = not own_name.startswith("mu_") and (settings.optimiser == "sgd" or parameter.ndim > 1)
+    muon = settings.optimiser == "muon" and suits_muon(parameter)
+    return _Treatment(settings.learning_rate * share, settings.weight_decay * decays, muon)

@@ -50,6 +50,15 @@ def changed(settings: S, changes: Changes, source: str) -> S:
         raise UsageError(f"{source}: {first_problem(error)}") from None
 
 
+def layered(settings: S, config: Path | None, assignments: Iterable[str], options: Changes) -> S:
+    """`settings`, changed by the config file, then by `--set`, then by the options given."""
+    if config:
+        settings = changed(settings, read_config(config), str(config))
+    settings = changed(settings, parse_assignments(assignments), "--set")
+    given = {name: value for name, value in options.items() if value is not None}
+    return changed(settings, given, "Options")
+
+
 def first_problem(error: ValidationError) -> str:
     problem = error.errors(include_input=False)[0]
     # Past the setting's own name come the names of the types that were tried.

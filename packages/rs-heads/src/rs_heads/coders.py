@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from rs_boxes import from_xyxy, regularize, rotate, to_corners, to_xyxy, wrap_angle
+from rs_boxes import align, from_xyxy, regularize, rotate, to_corners, to_xyxy, wrap_angle
 
 _MAX_LOG_SIZE = math.log(1000 / 16)
 _UPRIGHT_WITHIN = 0.1  # pixels
@@ -22,6 +23,21 @@ class Coder(Protocol):
     def encode(self, references: Tensor, boxes: Tensor) -> Tensor: ...
 
     def decode(self, references: Tensor, offsets: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class UprightCoder:
+    """Faster R-CNN's four offsets between upright boxes: shift and log size."""
+
+    stds: tuple[float, ...] = (1, 1, 1, 1)
+
+    def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
+        return _hull_offsets(references, from_xyxy(to_xyxy(boxes))) / boxes.new_tensor(self.stds)
+
+    def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
+        shift, log_size = (offsets * references.new_tensor(self.stds)).split(2, 1)
+        centre = references[:, :2] + shift * references[:, 2:4]
+        return F.pad(torch.cat([centre, _resized(references, log_size)], 1), (0, 1))
 
 
 @dataclass(frozen=True)
@@ -43,10 +59,10 @@ class MidpointCoder:
         tolerance = 2 * _UPRIGHT_WITHIN * (tilt.abs() <= _UPRIGHT_WITHIN)
         top = x.where(y <= y.amin(1, keepdim=True) + tolerance, -math.inf).amax(1)
         right = y.where(x >= x.amax(1, keepdim=True) - tolerance, -math.inf).amax(1)
-        shift = (hulls[:, :2] - references[:, :2]) / references[:, 2:4]
-        log_size = (hulls[:, 2:4] / references[:, 2:4]).log()
         midpoints = torch.stack([top, right], 1) / hulls[:, 2:4]
-        return torch.cat([shift, log_size, midpoints], 1) / boxes.new_tensor(self.stds)
+        return torch.cat([_hull_offsets(references, hulls), midpoints], 1) / boxes.new_tensor(
+            self.stds
+        )
 
     def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
         shift, log_size, midpoints = (offsets * references.new_tensor(self.stds)).split(2, 1)
@@ -71,12 +87,9 @@ class RotatedCoder:
     def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
         dx, dy = (boxes[:, :2] - references[:, :2]).T
         shift = torch.stack(rotate(dx, dy, -references[:, 4]), 1) / references[:, 2:4]
-        # Swapping a box's sides turns it by a quarter: use the form that is the smaller turn away.
-        turn = wrap_angle(boxes[:, 4:] - references[:, 4:])
-        swapped_turn = wrap_angle(turn + math.pi / 2)
-        keep = turn.abs() < swapped_turn.abs()
-        log_size = (boxes[:, 2:4].where(keep, boxes[:, [3, 2]]) / references[:, 2:4]).log()
-        offsets = torch.cat([shift, log_size, turn.where(keep, swapped_turn)], 1)
+        boxes = align(boxes, references)
+        log_size = (boxes[:, 2:4] / references[:, 2:4]).log()
+        offsets = torch.cat([shift, log_size, boxes[:, 4:] - references[:, 4:]], 1)
         return offsets / boxes.new_tensor(self.stds)
 
     def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
@@ -85,6 +98,11 @@ class RotatedCoder:
         centre = references[:, :2] + torch.stack(rotate(along, across, references[:, 4]), 1)
         size = _resized(references, log_size)
         return regularize(torch.cat([centre, size, references[:, 4:] + turn], 1))
+
+
+def _hull_offsets(references: Tensor, hulls: Tensor) -> Tensor:
+    shift = (hulls[:, :2] - references[:, :2]) / references[:, 2:4]
+    return torch.cat([shift, (hulls[:, 2:4] / references[:, 2:4]).log()], 1)
 
 
 def _resized(references: Tensor, log_size: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The box regression loss of both heads."""
+"""The class loss of the RoI head, and the box loss of both heads."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,23 @@ from torch import Tensor
 
 from rs_boxes import paired_iou
 from rs_heads.coders import Coder
+
+
+@dataclass(frozen=True)
+class FocalLoss:
+    """−(1 − p)^γ · log p of the true class's softmax p, summed (Bayes R-CNN, Eq. 18).
+
+    With γ = 0 it is cross-entropy.
+    """
+
+    gamma: float = 2.0
+    weight: float = 1.0
+
+    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
+        surprise = F.cross_entropy(logits, labels, reduction="none")
+        # The floor keeps the power's slope finite at p = 1 when γ < 1.
+        doubt = (-(-surprise).expm1()).clamp(min=1e-12)
+        return self.weight * (doubt**self.gamma * surprise).sum()
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rs_boxes import Objects, roi_align
 from rs_heads.coders import Coder
 from rs_heads.layers import LayerClass, initialised
-from rs_heads.losses import BoxLoss
+from rs_heads.losses import BoxLoss, FocalLoss
 from rs_heads.matching import Matcher, Sampler
+
+_CROSS_ENTROPY = FocalLoss(gamma=0)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class RoIHead(nn.Module):
         sampler: Sampler,
         box_loss: BoxLoss,
         *,
+        class_loss: FocalLoss = _CROSS_ENTROPY,
         width: int = 1024,
         layer_norm: bool = False,
         truth_copies: int = 0,
@@ -59,7 +61,8 @@ class RoIHead(nn.Module):
     ) -> None:
         super().__init__()
         self.pooler, self.coder, self.matcher, self.sampler = pooler, coder, matcher, sampler
-        self.box_loss, self.background, self.truth_copies = box_loss, classes, truth_copies
+        self.class_loss, self.box_loss = class_loss, box_loss
+        self.background, self.truth_copies = classes, truth_copies
         norm = nn.LayerNorm if layer_norm else nn.Identity
         self.first = initialised(nn.Linear(channels * pooler.size**2, width))
         self.first_norm = norm(width)
@@ -70,7 +73,14 @@ class RoIHead(nn.Module):
 
     def forward(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Logits (R, K + 1) and offsets (R, D) for each image's boxes."""
-        hidden = self.first_norm(self.first(self.pooler(levels, boxes))).relu()
+        return self.predict(self.embed(levels, boxes))
+
+    def embed(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> Tensor:
+        """Pooling and the first layer: nearly all of the head's work, and never random."""
+        return self.first_norm(self.first(self.pooler(levels, boxes))).relu()
+
+    def predict(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits and offsets, from what `embed` gave."""
         hidden = self.second_norm(self.second(hidden)).relu().float()
         # Half precision would tie scores and coarsen boxes.
         with torch.autocast(hidden.device.type, enabled=False):
@@ -84,16 +94,13 @@ class RoIHead(nn.Module):
     def losses(
         self, levels: Sequence[Tensor], proposals: Sequence[Tensor], targets: Sequence[Objects]
     ) -> dict[str, Tensor]:
-        """Cross-entropy and the box loss, both over the number of sampled proposals."""
+        """The class loss and the box loss, both over the number of sampled proposals."""
         drawn = [self._sample(*pair) for pair in zip(proposals, targets, strict=True)]
         boxes, labels, truth = (torch.cat(column) for column in zip(*drawn, strict=True))
         logits, offsets = self(levels, [sample[0] for sample in drawn])
         positive, count = labels != self.background, max(len(labels), 1)
         box = self.box_loss(self.coder, boxes[positive], offsets[positive], truth)
-        return {
-            "class": F.cross_entropy(logits, labels, reduction="sum") / count,
-            "box": box / count,
-        }
+        return {"class": self.class_loss(logits, labels) / count, "box": box / count}
 
     def _sample(self, proposals: Tensor, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
         """One image's training boxes, positives first, their labels, and the positives' truth."""

@@ -1,6 +1,7 @@
 """A labelled dataset, whatever its layout on disk."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +9,23 @@ from pathlib import Path
 
 import torch
 
-from rs_boxes import Objects, to_xyxy
+from rs_boxes import Objects, to_xyxy, wrap_angle
 from rs_imagery.errors import DataError
 from rs_imagery.raster import Raster
 from rs_imagery.store import RasterStore
 
 UNSPLIT = "all"
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "trainval": "trainval",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+}
 _HELD_OUT_SHARE = 0.2
+_UPRIGHT_WITHIN = 0.01  # pixels
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class Scene:
     name: str
     image: Path | None
     objects: Objects
+    size: tuple[int, int] | None = None  # the width and height that the labels were drawn at
 
     @property
     def labels(self) -> list[int]:
@@ -39,6 +51,11 @@ class Scene:
         if self.image is None:
             raise DataError(f"{self.name} has labels but no image. Add the image.")
         raster = store.open(self.image)
+        if self.size not in (None, (raster.width, raster.height)):
+            raise DataError(
+                f"{self.image} is {raster.width} × {raster.height} pixels, but its labels say "
+                f"{' × '.join(map(str, self.size or ()))}. Give the image that they were drawn on."
+            )
         if 2 * (outside := self.count_outside(raster)) > len(self.objects):
             raise DataError(
                 f"{self.image} is {raster.width} × {raster.height} pixels, and {outside} of its "
@@ -58,6 +75,7 @@ class Dataset:
     classes: tuple[str, ...]
     splits: dict[str, list[Scene]]
     notes: tuple[str, ...] = ()  # what was skipped or assumed, for the user to read
+    ignores_crowds: bool = False  # what is ignored is a region, and not one difficult object
 
     def with_classes_first(self, first: Sequence[str]) -> "Dataset":
         """The same data, labelled by position in `first`, followed by any other classes here."""
@@ -129,6 +147,21 @@ def merge_classes(first: Sequence[str], others: Iterable[str]) -> tuple[tuple[st
         if positions[-1] == len(classes):
             classes.append(name)
     return tuple(classes), positions
+
+
+def index_classes(names: Iterable[str]) -> tuple[tuple[str, ...], dict[str, int]]:
+    """The classes among objects' `names`, sorted, in their commonest spelling, and each name's."""
+    spellings = Counter(names)
+    commonest, _ = merge_classes([], (name for name, _ in spellings.most_common()))
+    classes, positions = merge_classes(sorted(commonest, key=str.casefold), spellings)
+    return classes, dict(zip(spellings, positions, strict=True))
+
+
+def are_upright(labelled: Sequence[Objects]) -> bool:
+    """Whether there are objects, and all were drawn as upright boxes."""
+    boxes = torch.cat([objects.boxes for objects in labelled])
+    tilt = boxes[:, 2:4].amax(1) * wrap_angle(boxes[:, 4], math.pi / 2).abs()
+    return len(boxes) > 0 and bool(tilt.max() <= _UPRIGHT_WITHIN)
 
 
 def _hold_out(scenes: list[Scene]) -> list[Scene]:

@@ -1,12 +1,11 @@
 """A dataset in the DOTA layout, v1.0 or v1.5."""
 
-from collections import Counter
 from pathlib import Path
 
 import torch
 
 from rs_boxes import Objects
-from rs_imagery.dataset import Dataset, Scene, merge_classes
+from rs_imagery.dataset import Dataset, Scene, index_classes
 from rs_imagery.dota_labels import Label, read_labels
 from rs_imagery.dota_layout import find_scenes
 from rs_imagery.errors import DataError
@@ -25,10 +24,7 @@ def read_dota(root: Path, label_folder: str | None = None, images: bool = True) 
     content = {file: read_labels(file) for file in files if file}
     _refuse_missing_classes(content)
 
-    spellings = Counter(label.name for labels in content.values() for label in labels)
-    commonest, _ = merge_classes([], (name for name, _ in spellings.most_common()))
-    classes, positions = merge_classes(sorted(commonest, key=str.casefold), spellings)
-    index = dict(zip(spellings, positions, strict=True))
+    classes, index = index_classes(label.name for labels in content.values() for label in labels)
 
     notes, splits = [], {}
     for split, pairs in sources.items():

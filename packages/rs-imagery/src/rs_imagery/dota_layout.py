@@ -4,19 +4,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from rs_imagery.dataset import UNSPLIT
+from rs_imagery.dataset import SPLIT_NAMES, UNSPLIT
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, by_stem, find_files, subfolders
 
-_SPLITS = {
-    "train": "train",
-    "training": "train",
-    "trainval": "trainval",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-}
 _LABEL_FOLDER = re.compile(r"labeltxt.*|annfiles")
 # DOTA's downloads keep the labels of its upright task beside the oriented ones.
 _UPRIGHT_FOLDER = re.compile(r".*(hbb|task2).*", re.IGNORECASE)
@@ -26,6 +17,12 @@ class SceneFiles(NamedTuple):
     name: str
     image: Path | None
     labels: Path | None
+
+
+def has_labels(root: Path, wanted: str | None) -> bool:
+    """Whether `root` or one of its splits has a label folder."""
+    folders = [root, *_splits(root).values()] if root.is_dir() else []
+    return any(_label_folder(folder, wanted) for folder in folders)
 
 
 def find_scenes(root: Path, wanted: str | None, need_images: bool) -> dict[str, list[SceneFiles]]:
@@ -40,7 +37,7 @@ def find_scenes(root: Path, wanted: str | None, need_images: bool) -> dict[str, 
         if labels is None and (need_images or wanted):
             raise DataError(
                 f"{folder}: no labels. Expected the folders images and {wanted or 'labelTxt'}, "
-                "either here or inside train and val."
+                "either here or inside train and val, or else COCO files."
             )
         if labels is None:
             labels, images = folder, subfolders(folder.resolve().parent).get("images")
@@ -59,7 +56,7 @@ def find_scenes(root: Path, wanted: str | None, need_images: bool) -> dict[str, 
 def _splits(folder: Path) -> dict[str, Path]:
     splits: dict[str, Path] = {}
     for name, path in subfolders(folder).items():
-        if name in _SPLITS and (other := splits.setdefault(_SPLITS[name], path)) != path:
+        if name in SPLIT_NAMES and (other := splits.setdefault(SPLIT_NAMES[name], path)) != path:
             raise DataError(f"{other} and {path} name the same split. Rename or move one of them.")
     return splits
 

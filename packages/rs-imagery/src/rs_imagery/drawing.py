@@ -1,10 +1,12 @@
 """Pictures of objects over their image, for people to look at."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
+
+from rs_imagery.uncertainty_marks import LEGEND, draw_uncertainty
 
 _GREY = (190, 190, 190)
 _MOST_CAPTIONS = 40
@@ -17,10 +19,12 @@ def draw_boxes(
     classes: Sequence[str],
     scores: Tensor | None = None,
     ignore: Tensor | None = None,
+    columns: Mapping[str, Tensor] | None = None,
 ) -> Image.Image:
     """A copy of `image` with outlines (N, K, 2) coloured by class, and a legend beneath it.
 
     Ignored objects are grey. Scores are written beside the outlines unless they would crowd.
+    A Bayesian detector's `columns`, in this image's pixels, are drawn too.
     """
     font = ImageFont.load_default(max(12, max(image.size) // 70))
     width = max(2, max(image.size) // 600)
@@ -30,6 +34,10 @@ def draw_boxes(
     for n, points in enumerate(polygons.tolist()):
         colour = _GREY if ignore is not None and ignore[n] else colours[n]
         pen.line([tuple(point) for point in (*points, *points[:2])], colour, width, joint="curve")
+    notes = []
+    if columns and "epistemic" in columns:
+        draw_uncertainty(pen, polygons, columns, colours, width)
+        notes = LEGEND
     if scores is not None and len(scores) <= _MOST_CAPTIONS:
         _, _, wide, high = font.getbbox("0.000")
         taken: list[tuple[float, float]] = []
@@ -41,7 +49,7 @@ def draw_boxes(
                 pen.text((x, y), f"{score:.2f}", colour, font, "mb", stroke_width=2, stroke_fill=0)
     counts = enumerate(labels.bincount().tolist())
     entries = [(f"{classes[label]} ({count})", _colour(label)) for label, count in counts if count]
-    return _with_legend(picture, entries, font)
+    return _with_legend(picture, entries + notes, font)
 
 
 def _colour(label: int) -> tuple[int, ...]:

@@ -38,8 +38,8 @@ def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
     return dict(sorted(named.items()))
 
 
-def find_images(sources: Iterable[Path]) -> list[Path]:
-    """The given image files, and all images in the given folders."""
+def find_images(sources: Iterable[Path], distinct_names: bool = True) -> list[Path]:
+    """The given image files, and all images in the given folders, each once."""
     images = []
     for source in sources:
         if not source.exists():
@@ -48,4 +48,4 @@ def find_images(sources: Iterable[Path]) -> list[Path]:
         if not found:
             raise DataError(f"{source}: no images. Expected {', '.join(IMAGE_SUFFIXES)} files.")
         images += found
-    return list(by_stem(images).values())
+    return list((by_stem(images) if distinct_names else {p.resolve(): p for p in images}).values())

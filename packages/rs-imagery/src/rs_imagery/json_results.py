@@ -18,7 +18,8 @@ def write_json(
     """Each detection has its class, score, box, corners and every named column."""
     numbers = {"score": found.scores, "box": found.boxes, "polygon": to_corners(found.boxes)}
     columns = {"class": [classes[label] for label in found.labels.tolist()]} | {
-        name: values.double().round(decimals=5).tolist()
+        # A sure detection's variances are tiny, and still worth ranking by.
+        name: values.double().round(decimals=5 if name in numbers else 10).tolist()
         for name, values in (numbers | found.columns).items()
     }
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -49,7 +49,7 @@ def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
     that holds too few numbers to be even a damaged row of `least_fields`.
     """
     in_heading, stray = True, None
-    for number, line in enumerate(_read_text(file).splitlines(), 1):
+    for number, line in enumerate(read_text(file, MAX_BYTES).splitlines(), 1):
         fields = [quoted.replace('""', '"') or bare for quoted, bare in _FIELD.findall(line)]
         fields = [field for field in fields if field]
         if not fields or line.lstrip().startswith("#"):
@@ -67,14 +67,14 @@ def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
         raise stray.error("this is not a row of coordinates, and none follows. Check the format.")
 
 
-def _read_text(file: Traversable) -> str:
+def read_text(file: Traversable, max_bytes: int) -> str:
     try:
         with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
+            content = stream.read(max_bytes + 1)
     except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise DataError(f"{file} cannot be unpacked ({error}). Make the zip again.") from None
-    if len(content) > MAX_BYTES:
-        raise DataError(f"{file} is over the limit of {MAX_BYTES >> 20} MiB. Split the scene.")
+    if len(content) > max_bytes:
+        raise DataError(f"{file} is over the limit of {max_bytes >> 20} MiB. Split it.")
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rs_boxes import Objects, wrap_angle
 from rs_imagery.cutting import Cut
+from rs_imagery.dataset import are_upright
 from rs_imagery.raster import Raster
 from rs_imagery.windows import grid
 
@@ -18,7 +19,7 @@ from rs_imagery.windows import grid
 @dataclass(frozen=True)
 class Augmentation:
     flips: bool = True  # none, horizontal, vertical or both, equally often
-    rotation: float = 0  # the share of windows turned by any angle
+    rotation: float = 0  # the share of windows turned by any angle, or by quarters if upright
     scale_jitter: float = 0  # sizes change by a factor of up to 1 + this, either way
     light_jitter: float = 0  # and so do brightness and gamma
 
@@ -40,7 +41,10 @@ class GridWindows:
     ) -> None:
         self.scenes, self.size, self.scale, self.seed = scenes, size, scale, seed
         self.augmentation = augmentation or Augmentation(flips=False)
-        self.round = round_classes([objects for _, objects in scenes])
+        labelled = [objects for _, objects in scenes]
+        # An upright box does not say where its object would reach after any other turn.
+        self.quarter_turns = are_upright(labelled)
+        self.round = [] if self.quarter_turns else round_classes(labelled)
         self.windows = [
             (number, window)
             for number, (raster, _) in enumerate(scenes)
@@ -76,6 +80,8 @@ class GridWindows:
             angle, mirror = math.pi * random.integers(2), random.random() < 0.5
         if random.random() < self.augmentation.rotation:
             angle = random.uniform(-math.pi, math.pi)
+            if self.quarter_turns:
+                angle -= angle % (math.pi / 2)
         scale = self.scale * _factor(self.augmentation.scale_jitter, random)
         return Cut(x, y, self.size, scale, angle, mirror)
 

@@ -1,10 +1,13 @@
 """The feature pyramid network of Lin et al. (2017)."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+ConvClass = Callable[..., Any]
+"""Takes `nn.Conv2d`'s arguments; its layers have a `weight` and a `bias`."""
 
 
 class Pyramid(NamedTuple):
@@ -29,6 +32,8 @@ class FPN(nn.Module):
         in_strides: Sequence[int] | None = None,
         extra_levels: int = 1,
         extra_by: Literal["subsample", "conv"] = "subsample",
+        *,
+        conv: ConvClass = nn.Conv2d,
     ) -> None:
         super().__init__()
         in_strides = in_strides or [4 * 2**level for level in range(len(in_channels))]
@@ -39,10 +44,10 @@ class FPN(nn.Module):
         self.channels = channels
         self.strides = (*in_strides, *(in_strides[-1] * 2 ** (n + 1) for n in range(extra_levels)))
         self.extra_by = extra_by
-        self.lateral = nn.ModuleList(_conv(width, channels, 1) for width in in_channels)
-        self.output = nn.ModuleList(_conv(channels, channels, 3) for _ in in_channels)
+        self.lateral = nn.ModuleList(same_conv(conv, width, channels, 1) for width in in_channels)
+        self.output = nn.ModuleList(same_conv(conv, channels, channels, 3) for _ in in_channels)
         self.extra = nn.ModuleList(
-            _conv(channels if n else in_channels[-1], channels, 3, stride=2)
+            same_conv(conv, channels if n else in_channels[-1], channels, 3, stride=2)
             if extra_by == "conv"
             else nn.MaxPool2d(1, stride=2)
             for n in range(extra_levels)
@@ -72,8 +77,11 @@ class FPN(nn.Module):
         return levels
 
 
-def _conv(in_channels: int, channels: int, kernel: int, stride: int = 1) -> nn.Conv2d:
-    conv = nn.Conv2d(in_channels, channels, kernel, stride, padding=kernel // 2)
-    nn.init.xavier_uniform_(conv.weight)
-    nn.init.zeros_(conv.get_parameter("bias"))
-    return conv
+def same_conv(
+    conv: ConvClass, in_channels: int, channels: int, kernel: int, stride: int = 1
+) -> nn.Module:
+    """A convolution padded to keep the size, with Xavier's weights and zero bias."""
+    layer = conv(in_channels, channels, kernel, stride, padding=kernel // 2)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

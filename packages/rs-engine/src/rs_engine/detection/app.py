@@ -11,14 +11,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.detection.task import DetectionTask
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import MODEL_FILE, read_model
-from rs_engine.settings import changed, first_problem, parse_assignments
+from rs_engine.model_file import model_path, read_model
+from rs_engine.settings import Changes, changed, first_problem, parse_assignments
 
 _PREDICTION_SETTINGS = (
     "predict.",
     "model.output.",
+    "model.uncertainty.",
     "model.rpn.proposals",
     "model.rpn.max_proposals",
     "data.scale",
@@ -30,12 +32,15 @@ class DetectionApp(Generic[M]):
     """`build(model settings, number of classes, fetch pretrained weights)` makes the network.
 
     That is a module with `forward(images)`, `losses(images, targets)` and `foreground(images)`,
-    as `rs_detectors.Detector` has.
+    as `rs_detectors.Detector` has. `task` may add to the losses and the report. `implied` gives
+    the defaults that follow from a user's other choices.
     """
 
     name: str
     presets: Mapping[str, DetectionSettings[M]]
     build: Callable[[M, int, bool], torch.nn.Module]
+    task: type[DetectionTask] = DetectionTask
+    implied: Callable[[DetectionSettings[M]], Changes] = lambda settings: {}
 
     def create(
         self, settings: DetectionSettings[M], classes: tuple[str, ...], hardware: Hardware
@@ -61,7 +66,7 @@ class DetectionApp(Generic[M]):
         assignments: Iterable[str] = (),
     ) -> DetectionModel:
         """A stored model, from its file or its run folder. Nothing is downloaded."""
-        path = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+        path = model_path(path)
         changes = parse_assignments(assignments)
         for name in changes:
             if not name.startswith(_PREDICTION_SETTINGS):

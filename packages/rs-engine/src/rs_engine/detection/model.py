@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from rs_boxes import Detections
+from rs_boxes import Detections, Objects, usual_nms_iou
 from rs_engine.detection.seams import left_to_neighbours
 from rs_engine.detection.settings import DetectionSettings
 from rs_engine.hardware import Hardware
@@ -33,6 +33,14 @@ class DetectionModel:
     def scale(self) -> float:
         """How much images are resized before the network sees them."""
         return float(self.settings.data.scale)
+
+    @property
+    def upright(self) -> bool:
+        return self.settings.boxes == "upright"
+
+    def truth(self, objects: Objects) -> Objects:
+        """What to score against: an upright model is asked for the boxes around the labels."""
+        return objects.upright() if self.upright else objects
 
     def predict(
         self,
@@ -65,7 +73,8 @@ class DetectionModel:
             found = found.to("cpu").moved(window.x, window.y)
             parts.append(found[~left_to_neighbours(found.boxes, window, xs, ys)])
             on_window(done / len(windows))
-        merged = parts[0] if len(parts) == 1 else Detections.cat(parts).nms(options.merge_iou)
+        iou = usual_nms_iou(self.upright) if options.merge_iou is None else options.merge_iou
+        merged = parts[0] if len(parts) == 1 else Detections.cat(parts).nms(iou)
         return merged.moved(0, 0, 1 / self.scale)
 
     @torch.no_grad()

@@ -66,8 +66,10 @@ def predict(
 
 def _draw(raster: Raster, found: Detections, classes: Sequence[str], path: Path) -> None:
     image, scale = raster.overview(_PICTURE_SIDE)
-    outlines = to_corners(found.boxes) * scale
-    draw_boxes(image, outlines, found.labels, classes, found.scores).save(path, quality=90)
+    found = found.moved(0, 0, scale)
+    outlines = to_corners(found.boxes)
+    drawn = draw_boxes(image, outlines, found.labels, classes, found.scores, columns=found.columns)
+    drawn.save(path, quality=90)
 
 
 def _within(

@@ -91,7 +91,10 @@ def _example(
     labelled = draw_boxes(image, polygons, truth.labels, model.classes, ignore=truth.ignore)
     found = found[found.scores >= DEFAULT_THRESHOLD]
     polygons, seen = in_view(to_corners(found.boxes))
-    detected = draw_boxes(image, polygons, found.labels[seen], model.classes, found.scores[seen])
+    found = found[seen].moved(0, 0, model.scale)
+    detected = draw_boxes(
+        image, polygons, found.labels, model.classes, found.scores, columns=found.columns
+    )
     row = [Picture.photo(f"{scene.name}: labels", labelled), Picture.photo("detections", detected)]
     if (foreground := model.foreground(raster, window)) is not None:
         heat = Image.fromarray(colormaps["inferno"](foreground.numpy(), bytes=True)).convert("RGB")

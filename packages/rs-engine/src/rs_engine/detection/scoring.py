@@ -9,13 +9,13 @@ from rs_engine.console import say, track
 from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
 from rs_eval import DetectionScores, Outlines, score_detections
-from rs_imagery import UNSPLIT, Dataset, RasterStore, Scene, read_dota, read_task1
+from rs_imagery import UNSPLIT, Dataset, RasterStore, Scene, read_dataset, read_task1
 
 
 def score_model(
     model: DetectionModel, data: Path, split: str | None = None, labels: str | None = None
 ) -> DetectionScores:
-    dataset = read_dota(data, labels)
+    dataset = read_dataset(data, labels)
     classes, scenes = _aligned(dataset, split, model.classes)
     if split is None and UNSPLIT in dataset.splits:
         say("If this folder was trained on, --split val scores only the images held out then.")
@@ -23,14 +23,14 @@ def score_model(
     for scene in track(scenes, "Scoring"):
         with RasterStore() as store:
             found.append(model.detect(scene.open(store)))
-    return score_detections(Outlines.of(found), [scene.objects for scene in scenes], classes)
+    return score_detections(Outlines.of(found), [model.truth(s.objects) for s in scenes], classes)
 
 
 def score_files(
     predictions: Path, truth: Path, split: str | None = None, labels: str | None = None
 ) -> DetectionScores:
     results = read_task1(predictions)
-    classes, scenes = _aligned(read_dota(truth, labels, images=False), split, list(results))
+    classes, scenes = _aligned(read_dataset(truth, labels, images=False), split, list(results))
     known = {scene.name.casefold(): number for number, scene in enumerate(scenes)}
     rows = []
     for label, of_class in enumerate(results.values()):

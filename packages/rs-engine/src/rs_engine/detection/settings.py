@@ -36,7 +36,7 @@ class DataSettings(_Windows):
 class PredictSettings(_Windows):
     window: Side | Literal["auto"] = 1024
     overlap: Annotated[int, Field(ge=0)] | Literal["auto"] = 200
-    merge_iou: float = Field(default=0.1, ge=0, le=1)
+    merge_iou: float | None = Field(default=None, ge=0, le=1)
 
 
 class DetectionSettings(Section, Generic[M]):
@@ -44,3 +44,8 @@ class DetectionSettings(Section, Generic[M]):
     train: TrainSettings
     predict: PredictSettings
     model: M
+
+    @property
+    def boxes(self) -> str:
+        """`oriented`, `upright`, or `auto` until training has seen the labels."""
+        return getattr(self.model, "boxes", "oriented")

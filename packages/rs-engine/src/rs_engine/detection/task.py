@@ -12,6 +12,7 @@ from rs_engine.console import track
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.report_sections import detection_sections
 from rs_engine.detection.tables import headline
+from rs_engine.detection.uncertainty_section import uncertainty_section
 from rs_engine.task import Evaluation
 from rs_eval import Outlines, score_detections
 from rs_imagery import Augmentation, GridWindows, RandomWindows, Raster, Scene
@@ -44,8 +45,10 @@ class DetectionTask:
 
     def evaluate(self) -> Evaluation:
         found = [self.detector.detect(raster) for _, raster in track(self.val, "Scoring")]
-        truth = [scene.objects for scene, _ in self.val]
+        truth = [self.detector.truth(scene.objects) for scene, _ in self.val]
         scores = score_detections(Outlines.of(found), truth, self.detector.classes)
         summary = scores.summary()
         sections = detection_sections(self.detector, scores, self.val, found)
+        if found[0].columns:
+            sections.append(uncertainty_section(found, truth))
         return Evaluation(summary, headline(summary), sections)

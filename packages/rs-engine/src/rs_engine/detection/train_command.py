@@ -1,21 +1,22 @@
 """`train`: from options and a labelled folder to a finished run."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rs_engine.console import say, track
 from rs_engine.detection.app import DetectionApp
-from rs_engine.detection.settings import DataSettings, DetectionSettings, M
+from rs_engine.detection.settings import DetectionSettings, M
 from rs_engine.detection.sizing import fitted
 from rs_engine.detection.tables import print_scores
-from rs_engine.detection.task import DetectionTask, OpenScenes
+from rs_engine.detection.task import OpenScenes
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import MODEL_FILE
+from rs_engine.model_file import BACKBONE_KIND, MODEL_FILE, model_path, read_model
 from rs_engine.run import REPORT_FILE, choose_folder, run
-from rs_engine.settings import Changes, changed, parse_assignments, read_config
-from rs_imagery import Dataset, RasterStore, read_dota, write_demo_dataset
+from rs_engine.settings import Changes, changed, layered
+from rs_imagery import Dataset, RasterStore, are_upright, read_dataset, write_demo_dataset
 
 DEMO_MINUTES = 2
 DEMO_FOLDER = "demo-scenes"
@@ -26,20 +27,24 @@ def gather_settings(
     preset: str,
     demo: bool,
     config: Path | None,
-    assignments: Iterable[str],
+    assignments: Sequence[str],
     options: Changes,
+    init: Path | None = None,
 ) -> DetectionSettings[M]:
-    """The preset, changed by the config file, then by `--set`, then by the named options."""
+    """The preset, then what the user's choices imply, then those choices themselves."""
     settings = app.presets.get(preset.lower())
     if settings is None:
         raise UsageError(f"There is no preset {preset!r}. Choose {' or '.join(app.presets)}.")
     if demo and settings.train.minutes:
         settings = changed(settings, {"train.minutes": DEMO_MINUTES}, "demo")
-    if config:
-        settings = changed(settings, read_config(config), str(config))
-    settings = changed(settings, parse_assignments(assignments), "--set")
-    given = {name: value for name, value in options.items() if value is not None}
-    return changed(settings, given, "Options")
+    if init:
+        path = model_path(init)
+        name = read_model(path, BACKBONE_KIND)[1].get("name")
+        options = {**options, "model.backbone.name": name, "model.backbone.pretrained": str(path)}
+        # Distilled features are a rougher start than published ones, so all of them keep learning.
+        settings = changed(settings, {"model.backbone.frozen_stages": 0}, "--init")
+    implied = app.implied(layered(settings, config, assignments, options))
+    return layered(changed(settings, implied, "Implied"), config, assignments, options)
 
 
 def train(
@@ -58,17 +63,16 @@ def train(
         data = folder / DEMO_FOLDER
         write_demo_dataset(data)
         notes.append(f"No data was given, so this run uses the synthetic scenes in {DEMO_FOLDER}.")
-    dataset = read_dota(data, settings.data.labels).for_training()
+    dataset = read_dataset(data, settings.data.labels).for_training()
     train_scenes, val_scenes = dataset.splits["train"], dataset.splits["val"]
-    sizes = fitted(settings, [scene.objects for scene in train_scenes])
-    settings = changed(settings, sizes, "Sizes fitted to the labels")
+    settings = changed(settings, _from_labels(settings, dataset), "Settings fitted to the labels")
     model = app.create(settings, dataset.classes, hardware)
     with RasterStore() as store:
         opened = [(s, s.open(store)) for s in track(train_scenes + val_scenes, "Reading images")]
-        notes += _describe(dataset, opened, settings.data)
+        notes += _describe(dataset, opened, settings)
         for note in notes:
             say(note)
-        task = DetectionTask(model, opened[: len(train_scenes)], opened[len(train_scenes) :])
+        task = app.task(model, opened[: len(train_scenes)], opened[len(train_scenes) :])
         metrics = run(
             task, folder, settings, settings.train, hardware, f"{app.name}: {name}", notes
         )
@@ -76,7 +80,20 @@ def train(
     print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
 
 
-def _describe(dataset: Dataset, opened: OpenScenes, data: DataSettings) -> Iterator[str]:
+def _from_labels(settings: DetectionSettings[Any], dataset: Dataset) -> Changes:
+    labelled = [scene.objects for scene in dataset.splits["train"]]
+    changes: dict[str, Any] = dict(fitted(settings, labelled))
+    if settings.boxes == "auto":
+        changes["model.boxes"] = "upright" if are_upright(labelled) else "oriented"
+    if dataset.ignores_crowds:
+        changes["data.learn_difficult"] = False
+    return changes
+
+
+def _describe(
+    dataset: Dataset, opened: OpenScenes, settings: DetectionSettings[Any]
+) -> Iterator[str]:
+    data = settings.data
     yield from dataset.notes
     if outside := sum(scene.count_outside(raster) for scene, raster in opened):
         yield f"Objects that lie wholly outside their image, and so cannot be found: {outside}."
@@ -85,3 +102,7 @@ def _describe(dataset: Dataset, opened: OpenScenes, data: DataSettings) -> Itera
     classes = ", ".join(f"{name} {counts[label]:,}" for label, name in enumerate(dataset.classes))
     yield f"{len(train)} training and {len(val)} validation images. Objects to learn: {classes}."
     yield f"Images are scaled by {data.scale:g} and cut into windows of {data.window} px."
+    yield f"The model predicts {settings.boxes} boxes."
+    backbone = getattr(settings.model, "backbone", None)
+    if backbone and not backbone.pretrained:
+        yield f"The backbone, {backbone.name}, starts from nothing, so it needs far more training."

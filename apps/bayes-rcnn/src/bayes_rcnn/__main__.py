@@ -1,0 +1,5 @@
+"""`python -m bayes_rcnn` is the `bayes-rcnn` command."""
+
+from bayes_rcnn.cli import main
+
+main()

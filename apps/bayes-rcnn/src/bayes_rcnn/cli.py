@@ -1,0 +1,68 @@
+"""The `bayes-rcnn` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from rs_engine import options
+from rs_engine.choices import Device, Precision
+from rs_engine.cli import detection_commands, run_commands
+
+if TYPE_CHECKING:
+    from rs_detectors import BayesSettings
+    from rs_engine.detection.app import DetectionApp
+
+
+def predict_options(
+    draws: Annotated[
+        int | None,
+        Option(
+            help="Draws of the weights. 0 gives no uncertainty.", show_default="the model's: 30"
+        ),
+    ] = None,
+) -> list[str]:
+    return [] if draws is None else [f"model.uncertainty.draws={draws}"]
+
+
+def distil(
+    images: Annotated[list[Path], Argument(help="Images, or folders of them. No labels.")],
+    out: options.Out = None,
+    student: Annotated[
+        str | None, Option(help="mrenet_tiny or mrenet.", show_default="mrenet_tiny")
+    ] = None,
+    teacher: Annotated[
+        str | None, Option(help="A pretrained timm model.", show_default="convnext_atto.d2_in1k")
+    ] = None,
+    minutes: options.Minutes = None,
+    steps: options.Steps = None,
+    epochs: options.Epochs = None,
+    config: options.Config = None,
+    sets: options.Sets = None,
+    seed: options.Seed = None,
+    overwrite: options.Overwrite = False,
+    device: options.DeviceOption = Device.AUTO,
+    precision: options.PrecisionOption = Precision.AUTO,
+) -> None:
+    """Teach MRENet a pretrained backbone's features on your own images, for `train --init`."""
+    from bayes_rcnn import distil_command
+    from rs_engine.hardware import Hardware
+    from rs_engine.settings import layered
+
+    named = options.training(minutes, steps, epochs, seed)
+    named |= {"model.student": student, "model.teacher": teacher}
+    settings = layered(distil_command.DEFAULTS, config, sets or [], named)
+    distil_command.distil(images, out, settings, Hardware.choose(device, precision), overwrite)
+
+
+def _load_app() -> "DetectionApp[BayesSettings]":
+    from bayes_rcnn.app import APP
+
+    return APP
+
+
+def main() -> None:
+    about = "Find objects in aerial images with Bayes R-CNN, with the uncertainty of each."
+    cli = detection_commands(about, _load_app, predict_options)
+    cli.command()(distil)
+    run_commands(cli)

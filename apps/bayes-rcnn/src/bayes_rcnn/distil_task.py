@@ -1,0 +1,92 @@
+"""Distillation as a task for the training loop."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from rs_backbones import Distiller
+from rs_boxes import Objects
+from rs_engine.hardware import Hardware
+from rs_engine.model_file import BACKBONE_KIND, write_model
+from rs_engine.optimisation import TrainSettings
+from rs_engine.report import ReportSection
+from rs_engine.settings import Section
+from rs_engine.task import Evaluation
+from rs_imagery import Augmentation, GridWindows, Raster
+
+_BATCHES, _BATCH = 16, 4  # for measuring the teacher's channels, and for scoring
+
+
+class WindowSettings(Section):
+    scale: float = Field(default=1, ge=1 / 16, le=8)
+    window: int = Field(default=128, ge=64, le=2048, multiple_of=32)
+    rotation: float = Field(default=0.5, ge=0, le=1)
+    scale_jitter: float = Field(default=0.7, ge=0, le=3)
+    light_jitter: float = Field(default=0.2, ge=0, le=3)
+
+
+class PairSettings(Section):
+    student: Literal["mrenet_tiny", "mrenet"] = "mrenet_tiny"
+    teacher: str = "convnext_atto.d2_in1k"
+    teacher_weights: str | None = None
+
+
+class DistilSettings(Section):
+    data: WindowSettings
+    train: TrainSettings
+    model: PairSettings
+
+
+class DistilTask:
+    def __init__(
+        self,
+        model: Distiller,
+        train: Sequence[Raster],
+        val: Sequence[Raster],
+        settings: DistilSettings,
+        hardware: Hardware,
+    ) -> None:
+        self.model, self.settings, self.hardware = hardware.place_model(model), settings, hardware
+        self.samples, self.val = self._windows(train), self._windows(val)
+        with hardware.autocast():
+            model.standardise(map(self._pixels, _first_batches(self.samples)))
+
+    def losses(self, batch: list[Any], progress: float) -> dict[str, Tensor]:
+        errors = self.model(self._pixels(batch))
+        return {f"stride_{stride}": error for stride, error in errors.items()}
+
+    def save(self, path: Path) -> None:
+        name, settings = self.settings.model.student, self.settings.model_dump(mode="json")
+        write_model(path, self.model.student.body, BACKBONE_KIND, name=name, settings=settings)
+
+    @torch.no_grad()
+    def evaluate(self) -> Evaluation:
+        with self.hardware.autocast():
+            errors = [self.losses(batch, 1) for batch in _first_batches(self.val)]
+        explained = {n: 1 - sum(float(e[n]) for e in errors) / len(errors) for n in errors[0]}
+        text = (
+            "The figures above are the share of the teacher's variance that the student explains "
+            f"at each stride, on {_BATCHES * _BATCH} windows of the held-out images."
+        )
+        sections = [ReportSection("Agreement with the teacher", text)]
+        return Evaluation({"explained_variance": explained}, explained, sections)
+
+    def _windows(self, rasters: Sequence[Raster]) -> GridWindows:
+        data = self.settings.data
+        nothing = Objects.from_polygons(torch.zeros(0, 4, 2), torch.zeros(0, dtype=torch.long))
+        augmentation = Augmentation(True, data.rotation, data.scale_jitter, data.light_jitter)
+        scenes = [(raster, nothing) for raster in rasters]
+        return GridWindows(
+            scenes, data.window, 0, data.scale, augmentation, self.settings.train.seed
+        )
+
+    def _pixels(self, batch: list[Any]) -> Tensor:
+        return self.hardware.place_images(torch.stack([pixels for pixels, _ in batch]))
+
+
+def _first_batches(windows: GridWindows) -> list[list[Any]]:
+    return [[windows[n * _BATCH + m] for m in range(_BATCH)] for n in range(_BATCHES)]

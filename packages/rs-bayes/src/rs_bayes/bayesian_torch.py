@@ -1,0 +1,97 @@
+"""Working with bayesian-torch. This module needs the extra: `rs-bayes[bayesian-torch]`.
+
+A layer of theirs redraws its noise into the tensor that an earlier call saved for `backward`, so
+two calls give wrong ρ gradients and no error. Everything here gives each call its own tensor.
+"""
+
+from typing import Any
+
+import torch
+from bayesian_torch import layers as theirs
+from torch import Tensor, nn
+
+from rs_bayes.convert import geometry, replaced
+from rs_bayes.layers import BayesConv2d, BayesLayer, BayesLinear
+
+
+class _Flipout(BayesLayer):
+    """Trains with Flipout (Wen et al. 2018): each example in a batch has noise of its own."""
+
+    def estimate(self, x: Tensor) -> Tensor:
+        with torch.device("meta"):
+            layer = _their_layer(self, flipout=True)
+        tensors: dict[str, Tensor] = dict(self.named_parameters())
+        for name, mean in zip((self.weight_name, "bias"), self.mu, strict=True):
+            if mean is not None:
+                tensors[f"eps_{name}"] = torch.empty_like(mean)
+        return torch.func.functional_call(layer, tensors, x)
+
+
+class FlipoutConv2d(_Flipout, BayesConv2d):
+    """`BayesConv2d`, with bayesian-torch's Flipout as its estimator in training."""
+
+
+class FlipoutLinear(_Flipout, BayesLinear):
+    """`BayesLinear`, with bayesian-torch's Flipout as its estimator in training."""
+
+
+_OURS: dict[type, type[BayesLayer]] = {
+    theirs.Conv2dReparameterization: BayesConv2d,
+    theirs.LinearReparameterization: BayesLinear,
+    theirs.Conv2dFlipout: FlipoutConv2d,
+    theirs.LinearFlipout: FlipoutLinear,
+}
+
+
+def to_bayesian_torch(model: nn.Module) -> nn.Module:
+    """A copy of `model` with their layers in place of ours. Each returns its output alone."""
+
+    def convert(ours: nn.Module) -> nn.Module | None:
+        if not isinstance(ours, BayesLayer):
+            return None
+        layer = _their_layer(ours, isinstance(ours, _Flipout)).to(ours.weight)
+        layer.load_state_dict(ours.state_dict(keep_vars=True), assign=True)
+        layer.register_forward_pre_hook(_renew_noise)
+        return layer
+
+    return replaced(model, convert)
+
+
+def from_bayesian_torch(model: nn.Module) -> nn.Module:
+    """A copy of `model` with our layers in place of their 2-D convolutions and linear layers.
+
+    Ours return their output alone, as those from their `dnn_to_bnn` do, never a pair with the KL.
+    """
+
+    def convert(layer: Any) -> nn.Module | None:
+        if type(layer) not in _OURS:
+            if isinstance(layer, theirs.BaseVariationalLayer_):
+                raise ValueError(f"there is no counterpart of {type(layer).__name__}")
+            return None
+        sigma = layer.prior_weight_sigma
+        if layer.prior_weight_mu.any() or (sigma != sigma.max()).any():
+            raise ValueError("only a prior with mean 0 and one σ for the whole layer converts")
+        ours = _OURS[type(layer)](**geometry(layer))
+        ours.load_state_dict(layer.state_dict(keep_vars=True), assign=True)
+        ours.prior_sigma = float(sigma.max())
+        return ours
+
+    return replaced(model, convert)
+
+
+def _their_layer(ours: BayesLayer, flipout: bool) -> Any:
+    if isinstance(ours, BayesConv2d):
+        if ours.padding_mode != "zeros":
+            raise ValueError("bayesian-torch pads only with zeros")
+        kind = theirs.Conv2dFlipout if flipout else theirs.Conv2dReparameterization
+    else:
+        kind = theirs.LinearFlipout if flipout else theirs.LinearReparameterization
+    layer = kind(**geometry(ours), prior_variance=ours.prior_sigma)  # which they use as σ
+    layer.dnn_to_bnn_flag = True  # Return the output without the KL.
+    return layer
+
+
+def _renew_noise(layer: nn.Module, _: object) -> None:
+    for name, noise in list(layer.named_buffers()):
+        if name.startswith("eps_"):
+            setattr(layer, name, torch.empty_like(noise))

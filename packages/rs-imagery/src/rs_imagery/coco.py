@@ -1,0 +1,81 @@
+"""A dataset of upright boxes in COCO files."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from rs_boxes import Objects
+from rs_imagery.coco_labels import Box, Entry, read_entries
+from rs_imagery.coco_layout import ImageFinder, as_path, find_json, split_of
+from rs_imagery.dataset import UNSPLIT, Dataset, Scene, index_classes
+from rs_imagery.errors import DataError
+
+
+class NotCocoError(DataError):
+    """No file there has COCO's images, annotations and categories."""
+
+
+def read_coco(root: Path, labels: str | None = None, images: bool = True) -> Dataset:
+    """Read one COCO file, or a folder with one for each split.
+
+    `labels` is a part of the files' names, which chooses where a split has several. With
+    `images` off, none need exist. Crowd regions become ignored objects.
+    """
+    files = _files_by_split(root, labels)
+    boxes = (box for _, entries in files.values() for entry in entries for box in entry.boxes)
+    classes, index = index_classes(box.name for box in boxes)
+    finder, notes, splits = ImageFinder(root), [], {}
+    for split, (file, entries) in files.items():
+        scenes, skipped = [], 0
+        for entry, name in zip(entries, _scene_names(entries, file), strict=True):
+            kept = [box for box in entry.boxes if box.xywh[2] and box.xywh[3]]
+            skipped += len(entry.boxes) - len(kept)
+            image = finder.find(entry.file_name, file) if images else None
+            scenes.append(Scene(name, image, _objects(kept, index), entry.size))
+        splits[split] = sorted(scenes, key=lambda scene: scene.name.casefold())
+        if skipped:
+            notes.append(f"{file}: skipped {skipped} with no area.")
+    return Dataset(root, classes, splits, tuple(notes), ignores_crowds=True)
+
+
+def _files_by_split(root: Path, wanted: str | None) -> dict[str, tuple[Path, list[Entry]]]:
+    if not root.exists():
+        raise DataError(f"{root}: no such file or folder. Check the path.")
+    files = [file for file in find_json(root) if (wanted or "").lower() in file.name.lower()]
+    content = {file: entries for file in files if (entries := read_entries(file)) is not None}
+    by_split: dict[str, list[Path]] = {}
+    for file, entries in content.items():
+        if (split := split_of(file, root)) != "test" or any(entry.boxes for entry in entries):
+            by_split.setdefault(split, []).append(file)
+    if not by_split:
+        raise NotCocoError(f"{root}: no COCO file with images, annotations and categories.")
+    if "train" in by_split:
+        by_split.pop(UNSPLIT, None)  # The whole, which the splits beside it were cut from.
+    for first, *others in by_split.values():
+        if others:
+            raise DataError(
+                f"{first} and {others[0]} label the same split. Choose with --labels and a part "
+                "of the name, or put train and val in the names."
+            )
+    return {split: (file, content[file]) for split, (file,) in by_split.items()}
+
+
+def _scene_names(entries: list[Entry], file: Path) -> Iterator[str]:
+    """An image's stem, which results go by, or its whole path where stems repeat."""
+    paths = [as_path(entry.file_name) for entry in entries]
+    stems, repeats = Counter(path.stem.casefold() for path in paths), Counter(paths)
+    for path in paths:
+        if repeats[path] > 1:
+            raise DataError(f"{file} lists {path} twice. Give all its boxes one image id.")
+        yield path.stem if stems[path.stem.casefold()] == 1 else str(path)
+
+
+def _objects(boxes: list[Box], index: dict[str, int]) -> Objects:
+    x, y, w, h = torch.tensor([box.xywh for box in boxes], dtype=torch.float32).view(-1, 4).T
+    return Objects.from_polygons(
+        torch.stack([x, y, x + w, y, x + w, y + h, x, y + h], 1).view(-1, 4, 2),
+        torch.tensor([index[box.name] for box in boxes], dtype=torch.long),
+        torch.tensor([box.crowd for box in boxes], dtype=torch.bool),
+    )

@@ -1,0 +1,119 @@
+"""One COCO file: its images, and the upright boxes on each."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rs_imagery.errors import DataError
+from rs_imagery.text import MAX_MAGNITUDE, read_text
+
+MAX_BYTES = 2**30
+_PARTS = ("images", "annotations", "categories")
+_FLAGS = {"0": False, "false": False, "none": False, "1": True, "true": True}
+
+
+class Box(NamedTuple):
+    xywh: list[float]
+    name: str
+    crowd: bool
+
+
+@dataclass(frozen=True)
+class Entry:
+    file_name: str
+    size: tuple[int, int] | None  # width and height, where the file gives them
+    boxes: list[Box] = field(default_factory=list)
+
+
+def read_entries(file: Path) -> list[Entry] | None:
+    """None if the file is JSON of another kind, or lists images without labelling them."""
+    try:
+        page = json.loads(read_text(file, MAX_BYTES))
+    except json.JSONDecodeError as error:
+        raise DataError(f"{file}, line {error.lineno}: {error.msg}. Correct the JSON.") from None
+    except DataError:
+        raise
+    except (RecursionError, ValueError):
+        raise DataError(f"{file} is nested too deep or has a huge number. Correct it.") from None
+    if not (isinstance(page, dict) and all(isinstance(page.get(part), list) for part in _PARTS)):
+        return None
+
+    names: dict[str, str] = {}
+    for number, category in enumerate(page["categories"]):
+        with _blaming(file, "categories", number):
+            _add(names, category["id"], _name(category["name"]))
+    entries: dict[str, Entry] = {}
+    for number, image in enumerate(page["images"]):
+        with _blaming(file, "images", number):
+            width, height = (round(_number(image.get(side) or 0)) for side in ("width", "height"))
+            size = (width, height) if width > 0 and height > 0 else None
+            _add(entries, image["id"], Entry(_name(image["file_name"]), size))
+    for number, annotation in enumerate(page["annotations"]):
+        with _blaming(file, "annotations", number):
+            name = _find(names, annotation, "category_id")
+            box = Box(_xywh(annotation), name, _flag(annotation, "iscrowd"))
+            _find(entries, annotation, "image_id").boxes.append(box)
+
+    boxes = [box.xywh for entry in entries.values() for box in entry.boxes]
+    if boxes and all(0 < max(map(abs, box)) < 1.5 for box in boxes):
+        raise DataError(f"{file} holds fractions of the image's size. Give each bbox in pixels.")
+    return list(entries.values())
+
+
+@contextmanager
+def _blaming(file: Path, part: str, number: int) -> Iterator[None]:
+    """COCO files are mostly one line long, so a problem is placed by its index."""
+    try:
+        yield
+    except KeyError as error:
+        raise DataError(f"{file}, {part}[{number}]: {error} is missing. Add it.") from None
+    except (AttributeError, OverflowError, TypeError, ValueError) as error:
+        raise DataError(f"{file}, {part}[{number}]: {str(error)[:200]}. Correct it.") from None
+
+
+def _key(identity: Any) -> str:
+    """Tools write the same id as 7, 7.0 and "7"."""
+    return str(identity).strip().removesuffix(".0")
+
+
+def _add(known: dict[str, Any], identity: Any, value: Any) -> None:
+    if known.setdefault(_key(identity), value) != value:
+        raise ValueError(f"the id {identity!r} is used twice")
+
+
+def _find(known: dict[str, Any], annotation: dict[str, Any], link: str) -> Any:
+    if (key := _key(annotation[link])) not in known:
+        raise ValueError(f"its {link} {annotation[link]!r} is not listed in the file")
+    return known[key]
+
+
+def _name(value: Any) -> str:
+    if not isinstance(value, str | int) or not str(value).strip():
+        raise ValueError(f"{value!r} is not a name")
+    return str(value).strip().encode().decode()  # JSON can spell half a character; files cannot.
+
+
+def _number(value: Any) -> float:
+    if not abs(number := float(value)) <= MAX_MAGNITUDE:
+        raise ValueError(f"{value!r} is not a number within ±{MAX_MAGNITUDE:,.0f}")
+    return number
+
+
+def _flag(annotation: dict[str, Any], name: str) -> bool:
+    if (flag := _FLAGS.get(_key(annotation.get(name)).lower())) is None:
+        raise ValueError(f"{name} is {annotation[name]!r}, not 0 or 1")
+    return flag
+
+
+def _xywh(annotation: dict[str, Any]) -> list[float]:
+    box = annotation["bbox"]
+    if not isinstance(box, list) or len(box) != 4:
+        raise ValueError(f"its bbox is {box!r}, not [left, top, width, height]")
+    # CVAT exports a turned box as its unturned self, with the angle set aside.
+    attributes = annotation.get("attributes")
+    if isinstance(attributes, dict) and _number(attributes.get("rotation") or 0) % 180:
+        raise ValueError("its box is turned, and COCO boxes are upright; export as DOTA instead")
+    return [_number(value) for value in box]

@@ -1,0 +1,50 @@
+"""Drawing how far each detection can be trusted."""
+
+from collections.abc import Mapping
+
+import torch
+from PIL import ImageDraw
+from torch import Tensor
+
+Colour = tuple[int, ...]
+
+_BARS = {"epistemic": (255, 80, 255), "aleatoric": (255, 255, 255)}
+_LARGEST_STD = 0.5  # of a probability
+_HALO_STDS = 2
+
+LEGEND: list[tuple[str, Colour]] = [
+    *((f"{name} bar", colour) for name, colour in _BARS.items()),
+    (f"thin outline: +{_HALO_STDS} std", (190, 190, 190)),
+]
+
+
+def draw_uncertainty(
+    pen: ImageDraw.ImageDraw,
+    corners: Tensor,
+    columns: Mapping[str, Tensor],
+    colours: list[Colour],
+    line: int,
+) -> None:
+    """Under each box (N, 4, 2), a bar for the root of each variance; around it, its spread."""
+    for points, colour in zip(_halos(corners, columns).tolist(), colours, strict=True):
+        pen.line([tuple(point) for point in (*points, points[0])], colour, max(1, line // 2))
+    low, high = corners.amin(1), corners.amax(1)
+    lengths = ((high - low)[:, 0] * 0.8).clamp(6 * line, 20 * line)
+    lefts = (low[:, 0] + high[:, 0] - lengths) / 2
+    for row, (name, colour) in enumerate(_BARS.items()):
+        tops = high[:, 1] + (1.5 + 2 * row) * line
+        shares = (columns[name].sqrt() / _LARGEST_STD).clamp(max=1)
+        for left, top, length, share in torch.stack([lefts, tops, lengths, shares], 1).tolist():
+            pen.rectangle((left, top, left + length, top + line), (30, 30, 30))
+            pen.rectangle((left, top, left + length * share, top + line), colour)
+
+
+def _halos(corners: Tensor, columns: Mapping[str, Tensor]) -> Tensor:
+    """Each side, moved out by how much the centre, the size and the angle move its ends."""
+    sides = torch.stack([corners[:, 1] - corners[:, 0], corners[:, 3] - corners[:, 0]], 1)
+    lengths = sides.norm(dim=2).clamp(min=1e-6)
+    sizes = torch.stack([columns["width_std_px"], columns["height_std_px"]], 1)
+    swing = columns["angle_std"][:, None] * lengths.flip(1)
+    std = (columns["centre_std_px"][:, None] ** 2 / 2 + (sizes**2 + swing**2) / 4).sqrt()
+    outward = corners.new_tensor([[-1, -1], [1, -1], [1, 1], [-1, 1]])
+    return corners + outward @ (sides * (_HALO_STDS * std / lengths)[..., None])

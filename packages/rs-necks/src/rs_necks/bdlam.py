@@ -1,0 +1,86 @@
+"""BDLAM, the Bayesian distributed lightweight attention module (Bayes R-CNN, Eq. 15–17).
+
+Inside, maps are (B, H, W, C). The paper's BatchNorm is a LayerNorm over each pixel's channels,
+which needs neither a batch nor a size.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rs_bayes import BayesLinear
+from rs_necks.involution import Involution
+
+
+class LocalAttention(nn.Module):
+    """s₁ (B, H, W, C), Eq. 15, with the last norm and linear layer that the paper's text adds."""
+
+    def __init__(self, channels: int, hidden: int, linear: Callable[..., Any]) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            Involution(channels, 1, hidden, linear),
+            nn.LayerNorm(hidden),
+            nn.LeakyReLU(),
+            Involution(hidden, 3, linear=linear),
+            nn.LayerNorm(hidden),
+            nn.LeakyReLU(),
+            Involution(hidden, 1, linear=linear),
+            nn.LayerNorm(hidden),
+            linear(hidden, channels),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x).sigmoid()
+
+
+class GlobalAttention(nn.Module):
+    """s₂ (B, H, W, C), Eq. 16, from the spectra of the rows' means and of the columns' means."""
+
+    def __init__(self, channels: int, hidden: int, linear: Callable[..., Any]) -> None:
+        super().__init__()
+        involution = partial(Involution, size=1, linear=linear)
+        self.norm = nn.LayerNorm(channels)
+        self.spectrum_h = involution(2 * channels, out_channels=2 * channels)
+        self.spectrum_w = involution(2 * channels, out_channels=2 * channels)
+        self.join = nn.Sequential(
+            involution(channels, out_channels=hidden), nn.LayerNorm(hidden), nn.LeakyReLU()
+        )
+        self.gate_h = involution(hidden, out_channels=channels)
+        self.gate_w = involution(hidden, out_channels=channels)
+        for spectrum in (self.spectrum_h, self.spectrum_w):
+            spectrum.project.weight.data *= 0.1  # z is not bounded as the gates are.
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, columns = (x.mean(axis)[:, :, None].to(self.norm.weight) for axis in (2, 1))
+        with torch.autocast(x.device.type, enabled=False):  # There is no half-precision DFT.
+            z_h = _filtered(self.norm(rows), self.spectrum_h)
+            z_w = _filtered(self.norm(columns), self.spectrum_w)
+            f_h, f_w = self.join(torch.cat([z_h, z_w], 1)).split(x.shape[1:3], 1)
+            s_h, s_w = self.gate_h(f_h).sigmoid(), self.gate_w(f_w).sigmoid()
+        return (s_h + z_h).to(x.dtype) * (s_w + z_w).to(x.dtype).transpose(1, 2)
+
+
+class BDLAM(nn.Module):
+    """Scales a map (B, C, H, W) of any size by s₁ + s₂ (Eq. 17)."""
+
+    def __init__(
+        self, channels: int, reduction: int = 4, linear: Callable[..., Any] = BayesLinear
+    ) -> None:
+        super().__init__()
+        hidden = max(channels // reduction, 8)
+        self.nearby = LocalAttention(channels, hidden, linear)
+        self.overall = GlobalAttention(channels, hidden, linear)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.permute(0, 2, 3, 1)
+        return (x * (self.nearby(x) + self.overall(x))).permute(0, 3, 1, 2)
+
+
+def _filtered(strip: Tensor, mix: nn.Module) -> Tensor:
+    """A strip (B, L, 1, C), after `mix` has had its real and imaginary parts as 2C channels."""
+    spectrum = torch.fft.rfft(strip, dim=1, norm="ortho")
+    real, imaginary = mix(torch.cat([spectrum.real, spectrum.imag], 3)).chunk(2, 3)
+    return torch.fft.irfft(torch.complex(real, imaginary), strip.shape[1], dim=1, norm="ortho")

@@ -1,0 +1,31 @@
+"""MLFFM, the multi-level feature fusion module: BFPN's lateral connection (§4.2.2)."""
+
+import torch
+from torch import Tensor, nn
+
+from rs_bayes import BayesConv2d
+from rs_necks.fpn import ConvClass, same_conv
+
+_KERNELS = (1, 3, 5)
+
+
+class MLFFM(nn.Module):
+    """Splits (B, in_channels, H, W) in three, convolves by 1×1, 3×3 and 5×5, and joins them."""
+
+    def __init__(self, in_channels: int, channels: int, conv: ConvClass = BayesConv2d) -> None:
+        super().__init__()
+        if min(in_channels, channels) < len(_KERNELS):
+            raise ValueError("MLFFM needs at least 3 channels in and out")
+        self.shares = _thirds(in_channels)
+        self.branches = nn.ModuleList(
+            same_conv(conv, *sizes)
+            for sizes in zip(self.shares, _thirds(channels), _KERNELS, strict=True)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = zip(self.branches, x.split(self.shares, 1), strict=True)
+        return torch.cat([branch(part) for branch, part in parts], 1)
+
+
+def _thirds(channels: int) -> list[int]:
+    return [(channels + n) // 3 for n in (2, 1, 0)]
