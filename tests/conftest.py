@@ -1,10 +1,12 @@
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from fgaa.cli import main
+from bayes_rcnn.cli import main as bayes_rcnn_main
+from fgaa.cli import main as fgaa_main
 
 
 @pytest.fixture
@@ -15,11 +17,11 @@ def data():
 
 
 @pytest.fixture
-def fgaa(capsys, monkeypatch):
-    """Runs the command, checks its exit status, and returns what it printed."""
+def command(capsys, monkeypatch):
+    """Runs a command, checks its exit status, and returns what it printed."""
 
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["fgaa", *map(str, arguments)])
+    def run(main, *arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["app", *map(str, arguments)])
         with pytest.raises(SystemExit) as stopped:
             main()
         printed = capsys.readouterr()
@@ -27,3 +29,13 @@ def fgaa(capsys, monkeypatch):
         return printed
 
     return run
+
+
+@pytest.fixture
+def fgaa(command):
+    return partial(command, fgaa_main)
+
+
+@pytest.fixture
+def bayes_rcnn(command):
+    return partial(command, bayes_rcnn_main)

@@ -16,8 +16,8 @@ from rs_boxes import to_corners
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Linux's units")]
 
 
-def peak_gigabytes(*arguments):
-    command = [sys.executable, "-m", "fgaa", *map(str, arguments), "--device", "cpu"]
+def peak_gigabytes(*arguments, app="fgaa"):
+    command = [sys.executable, "-m", app, *map(str, arguments), "--device", "cpu"]
     _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
     assert status == 0
     print(f"peak: {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
@@ -40,6 +40,14 @@ def test_the_paper_preset_steps_in_5_gb_with_5000_objects(tmp_path, precision):
     Image.effect_noise((1024, 1024), 60).save(tmp_path / "images/scene.png")
     options = "--preset", "paper", "--steps", 2, "--precision", precision
     assert peak_gigabytes("train", tmp_path, "--out", tmp_path / "run", *options) < 5
+
+
+def test_bayes_rcnns_paper_preset_steps_at_800_px(tmp_path):
+    write_labels(tmp_path, 50, 800)
+    Image.effect_noise((800, 800), 60).save(tmp_path / "images/scene.png")
+    options = "--out", tmp_path / "run", "--preset", "paper", "--steps", 2
+    assert peak_gigabytes("train", tmp_path, *options, app="bayes_rcnn") < 12
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["training"]["steps"] == 2
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

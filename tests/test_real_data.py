@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rs_boxes import box_iou
-from rs_imagery import GridWindows, RasterStore, read_dota
+from rs_imagery import GridWindows, RasterStore, read_dataset
 
 
 def test_pairs_that_other_libraries_got_wrong(data):
@@ -26,7 +26,7 @@ def test_score_reproduces_the_dota_devkit(data, fgaa):
 
 
 def test_real_dota_files(data):
-    dataset = read_dota(data / "formats/dota")
+    dataset = read_dataset(data / "formats/dota")
     scenes = dataset.splits["all"]
     counts = torch.cat([scene.objects.labels for scene in scenes]).bincount().tolist()
     assert dict(zip(dataset.classes, counts, strict=True)) == {
@@ -42,7 +42,8 @@ def test_real_dota_files(data):
         assert windows[0][0].shape == (3, 1024, 1024)
 
 
-def test_nwpu_counts(data):
-    splits = read_dota(data / "nwpu-vhr10").splits
+@pytest.mark.parametrize(("folder", "train", "val"), [(".", 3178, 743), ("upright", 3164, 732)])
+def test_nwpu_counts(data, folder, train, val):
+    splits = read_dataset(data / "nwpu-vhr10" / folder).splits
     counts = {name: (len(s), sum(len(one.objects) for one in s)) for name, s in splits.items()}
-    assert counts == {"train": (520, 3178), "val": (130, 743)}
+    assert counts == {"train": (520, train), "val": (130, val)}

@@ -9,7 +9,7 @@ def test_the_paper_preset_follows_section_4_1_1():
     train = PAPER.train
     optimiser = make_optimiser(torch.nn.Linear(1, 1), train)
     (group,) = optimiser.param_groups
-    assert type(optimiser) is torch.optim.SGD
+    assert isinstance(optimiser, torch.optim.SGD)
     assert PAPER.data.flips
     assert PAPER.data.scale_jitter > PAPER.data.rotation == 0
     assert (group["momentum"], group["weight_decay"], group["lr"]) == (0.9, 1e-4, 0.0025)

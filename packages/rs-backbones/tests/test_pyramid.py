@@ -52,6 +52,8 @@ def test_weights_from_a_file(tmp_path):
     assert torch.equal(backbone.body.layer4[0].conv1.weight, classifier.layer4[0].conv1.weight)
     with pytest.raises(WeightsUnavailableError, match="resnet10t"):
         TimmPyramid("resnet10t", pretrained=str(tmp_path / "missing.pth"))
+    with pytest.raises(WeightsUnavailableError, match="does not hold"):
+        TimmPyramid("mrenet_tiny", pretrained=str(tmp_path / "weights.pth"))
 
 
 @pytest.mark.parametrize("name", ["resnet19", "local-dir:resnet18", "resnet18.no_such_tag"])

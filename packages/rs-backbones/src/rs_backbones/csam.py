@@ -20,6 +20,8 @@ class CSAM(nn.Module):
             nn.Conv1d(1, 1, 3, padding=1),
         )
         self.spatial = nn.Conv2d(1, 1, 1)
+        # A maximum is positive, so a random weight would start some gates shut everywhere.
+        nn.init.zeros_(self.spatial.weight)
 
     def forward(self, x: Tensor) -> Tensor:
         ca = self.channel(x.mean((2, 3))[:, None]).sigmoid()[:, 0, :, None, None]  # Eq. 12

@@ -5,7 +5,7 @@ Shapes: B images, K depths to choose from, C' channels at each scale.
 
 import torch
 import torch.nn.functional as F
-from timm.layers import LayerNorm2d
+from timm.layers.norm import LayerNorm2d
 from torch import Tensor, nn
 
 SHRINKS = (1, 2, 4, 8)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.layers import LayerNorm2d, NormMlpClassifierHead
+from timm.layers.classifier import NormMlpClassifierHead
+from timm.layers.norm import LayerNorm2d
 from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
 from torch import Tensor, nn
 
@@ -116,6 +117,8 @@ def _initialise(module: nn.Module) -> None:
         nn.init.kaiming_normal_(module.weight, nonlinearity="linear")
         if module.bias is not None:
             nn.init.zeros_(module.bias)
+    elif isinstance(module, CSAM):
+        nn.init.zeros_(module.spatial.weight)
     elif isinstance(module, MultiKernelBlock):
         module.join_attention.weight.data *= 0.3
 

@@ -113,11 +113,16 @@ def _survey(name: str) -> tuple[dict[int, int], dict[str, Any]]:
 
 
 def _create(name: str, pretrained: bool | str, indices: list[int], options: dict[str, Any]) -> Any:
+    options = {**options, "features_only": True, "out_indices": indices}
     if isinstance(pretrained, str):
-        options = {**options, "pretrained_cfg_overlay": {"file": pretrained}}
+        options["pretrained_cfg_overlay"] = {"file": pretrained}
     try:
-        return timm.create_model(
-            name, pretrained=bool(pretrained), features_only=True, out_indices=indices, **options
-        )
+        model = timm.create_model(name, bool(pretrained), **options)
     except Exception as error:  # The same model was just built, so only its weights can fail.
         raise WeightsUnavailableError(f"Cannot get the weights of {name}: {error}") from error
+    if isinstance(pretrained, str):
+        # timm only logs the weights that a file lacks. Those stay random, so two loads differ.
+        again = timm.create_model(name, True, **options)
+        if not all(map(torch.equal, model.parameters(), again.parameters())):
+            raise WeightsUnavailableError(f"{pretrained} does not hold the weights of {name}")
+    return model

@@ -4,6 +4,7 @@ A layer of theirs redraws its noise into the tensor that an earlier call saved f
 two calls give wrong ρ gradients and no error. Everything here gives each call its own tensor.
 """
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -18,13 +19,17 @@ class _Flipout(BayesLayer):
     """Trains with Flipout (Wen et al. 2018): each example in a batch has noise of its own."""
 
     def estimate(self, x: Tensor) -> Tensor:
-        with torch.device("meta"):
-            layer = _their_layer(self, flipout=True)
         tensors: dict[str, Tensor] = dict(self.named_parameters())
         for name, mean in zip((self.weight_name, "bias"), self.mu, strict=True):
             if mean is not None:
                 tensors[f"eps_{name}"] = torch.empty_like(mean)
-        return torch.func.functional_call(layer, tensors, x)
+        return torch.func.functional_call(self._theirs, tensors, x)
+
+    @cached_property
+    def _theirs(self) -> nn.Module:
+        """Only its code is used, so it holds no memory and is not among our submodules."""
+        with torch.random.fork_rng(devices=[]):
+            return _their_layer(self, flipout=True).to("meta")
 
 
 class FlipoutConv2d(_Flipout, BayesConv2d):

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from rs_bayes.layers import PRIOR_SCALE, SIGMA_START, BayesConv2d, BayesLayer, BayesLinear
 
@@ -46,8 +46,8 @@ def to_bayesian(
 def geometry(layer: Any) -> dict[str, Any]:
     """The arguments that make a convolution or linear layer of the same shape."""
     names = _CONV if hasattr(layer, "kernel_size") else ("in_features", "out_features")
-    bias = isinstance(getattr(layer, "mu_bias", layer.bias), Tensor)
-    return {name: getattr(layer, name) for name in names} | {"bias": bias}
+    bias = layer.mu_bias if hasattr(layer, "mu_bias") else layer.bias
+    return {name: getattr(layer, name) for name in names} | {"bias": bias is not None}
 
 
 def replaced(model: nn.Module, convert: Callable[[Any], nn.Module | None]) -> nn.Module:

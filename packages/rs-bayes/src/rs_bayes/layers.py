@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 PRIOR_SCALE = 1.0
-SIGMA_START = 0.02
+SIGMA_START = 0.1
 
 
 class Weights(NamedTuple):
@@ -30,7 +30,7 @@ class BayesLayer(nn.Module):
 
     weight_name: ClassVar[str]
 
-    def __init__(self, plain: nn.Conv2d | nn.Linear, prior_scale: float, sigma_start: float):
+    def __init__(self, plain: Any, prior_scale: float, sigma_start: float) -> None:
         super().__init__()
         if min(prior_scale, sigma_start) <= 0:
             raise ValueError("prior_scale and sigma_start must be above zero")
@@ -74,7 +74,7 @@ class BayesLayer(nn.Module):
     def draw(self, noise: Weights, sigma: Weights | None = None) -> Weights:
         """w = μ + σ·ε. Give `sigma` to compute it only once for many draws."""
         parts: Any = zip(self.mu, sigma or self.sigma, noise, strict=True)
-        return Weights(*(mu if mu is None else mu.addcmul(s, e.to(mu)) for mu, s, e in parts))
+        return Weights._make(mu if mu is None else mu.addcmul(s, e.to(mu)) for mu, s, e in parts)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.held is None and self.training:

@@ -18,6 +18,7 @@ class Objects:
     labels: Tensor  # (N,) class indices
     polygons: Tensor  # (N, K, 2)
     ignore: Tensor  # (N,) true where an object is neither a hit nor a miss
+    crowd: Tensor | None = None  # (N,) true where an ignored box is a region of many objects
 
     @classmethod
     def from_polygons(
@@ -36,13 +37,19 @@ class Objects:
     def to(self, device: torch.device | str) -> "Objects":
         return self._map(lambda column: column.to(device))
 
+    @property
+    def crowds(self) -> Tensor:
+        """`crowd`, or all false where the labels have no such thing."""
+        return torch.zeros_like(self.ignore) if self.crowd is None else self.crowd
+
     def upright(self) -> "Objects":
         """Each object as the upright box around its polygon."""
         boxes = from_xyxy(torch.cat([self.polygons.amin(1), self.polygons.amax(1)], 1)).float()
         return replace(self, boxes=boxes, polygons=to_corners(boxes))
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Objects":
-        return Objects(*map(change, (self.boxes, self.labels, self.polygons, self.ignore)))
+        columns = self.boxes, self.labels, self.polygons, self.ignore, self.crowds
+        return Objects(*map(change, columns))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """From settings to a detector."""
 
+import math
 from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 from torch import nn
 
@@ -37,7 +39,7 @@ def build_detector(
     """
     pretrained = fetch_weights and settings.backbone.pretrained
     backbone = TimmPyramid(**asdict(replace(settings.backbone, pretrained=pretrained)))
-    neck_options = asdict(settings.neck) | {"in_strides": backbone.strides}
+    neck_options: dict[str, Any] = asdict(settings.neck) | {"in_strides": backbone.strides}
     conv: LayerClass = nn.Conv2d
     linear: LayerClass = nn.Linear
     neck: FPN
@@ -89,6 +91,8 @@ def _head(
     linear: LayerClass,
 ) -> RoIHead:
     context = settings.context_along, settings.context_across
+    if upright:  # Its sides follow the image, not the object.
+        context = (math.sqrt(math.prod(context)),) * 2
     return RoIHead(
         channels,
         classes,

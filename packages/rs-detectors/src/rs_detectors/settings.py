@@ -128,8 +128,8 @@ class OutputSettings:
 @dataclass(frozen=True)
 class PosteriorSettings:
     prior_scale: float = _within(1.0, 1e-3, 1000)
-    sigma_start: float = _within(0.02, 1e-6, 1)
-    temperature: float = _weight(1e-4)
+    sigma_start: float = _within(0.1, 1e-6, 1)
+    temperature: float = _weight(1e-3)
     kl_warmup: float = _share(0.25)
 
 

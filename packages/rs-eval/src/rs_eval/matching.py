@@ -49,13 +49,20 @@ def outcomes(found: Outlines, truth: Sequence[Objects]) -> NDArray[np.int8]:
 
     Only the object of its class that a detection overlaps most counts, and only strictly above
     the threshold. The best-scored detection of an object is the hit; the others are false.
+    As in COCO, one that is no hit is ignored if that share of it lies in a crowd of its class.
     """
     result = np.full((len(found.scores), len(THRESHOLDS)), Outcome.FALSE, np.int8)
     ends = np.bincount(found.images, minlength=len(truth)).cumsum()
     by_image = np.split(np.argsort(found.images, kind="stable"), ends[:-1])
     for rows, objects in zip(by_image, truth, strict=True):
-        detection, target, iou = _best_overlaps(found[rows], objects)
-        detection, ignored = rows[detection], objects.ignore.numpy()[target]
+        singles, crowds = objects[~objects.crowds], objects[objects.crowds]
+        detection, target, iou = _best_overlaps(found[rows], singles)
+        detection, ignored = rows[detection], singles.ignore.numpy()[target]
+        if len(crowds):
+            inside, _, share = _best_overlaps(found[rows], crowds, of_detection=True)
+            result[rows[inside]] = np.where(
+                share[:, None] > THRESHOLDS, Outcome.IGNORED, Outcome.FALSE
+            )
         for column, threshold in enumerate(THRESHOLDS):
             result[detection[(iou > threshold) & ignored], column] = Outcome.IGNORED
             claims = (iou > threshold) & ~ignored
@@ -65,14 +72,18 @@ def outcomes(found: Outlines, truth: Sequence[Objects]) -> NDArray[np.int8]:
 
 
 def _best_overlaps(
-    found: Outlines, truth: Objects
+    found: Outlines, truth: Objects, of_detection: bool = False
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
-    """Detections that touch an object of their class, best score first; that object; the IoU."""
+    """Detections that touch an object of their class, best score first; that object; the IoU.
+
+    With `of_detection`, the overlap is a share of the detection's area, not of the union.
+    """
     ours, theirs = _polygons(found.polygons), _polygons(truth.polygons.numpy())
     pairs = shapely.STRtree(theirs).query(ours)
     i, j = pairs[:, found.labels[pairs[0]] == truth.labels.numpy()[pairs[1]]]
     shared = shapely.area(shapely.intersection(ours[i], theirs[j]))
-    iou = shared / np.maximum(shapely.area(ours[i]) + shapely.area(theirs[j]) - shared, 1e-300)
+    outside = 0 if of_detection else shapely.area(theirs[j]) - shared
+    iou = shared / np.maximum(shapely.area(ours[i]) + outside, 1e-300)
     order = np.lexsort((j, -iou, i, -found.scores[i]))
     best = order[np.diff(i[order], prepend=-1) != 0]
     return i[best], j[best], iou[best]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rs_boxes import Objects, Overlaps
+from rs_boxes import Objects, Overlaps, hull_iou, paired_intersection
 
 BACKGROUND = -1
 UNUSED = -2
@@ -17,8 +17,9 @@ class Matcher:
     """Gives each candidate the index of its object, `BACKGROUND` or `UNUSED`.
 
     A candidate takes the object it overlaps most, from `positive` up, and is background if it
-    overlaps nothing, ignored objects included, by `negative`. With `best_from`, each object also
-    claims its own best candidates if they overlap it that much. Only overlapping pairs are held.
+    overlaps nothing, ignored objects included, by `negative`, and is not mostly inside a crowd.
+    With `best_from`, each object also claims its own best candidates if they overlap it that
+    much. Only overlapping pairs are held.
     """
 
     overlap: Callable[[Tensor, Tensor], Overlaps]
@@ -30,6 +31,10 @@ class Matcher:
         candidate, target, iou = self.overlap(candidates, objects.boxes)
         matches = torch.full((len(candidates),), BACKGROUND, device=candidates.device)
         matches[candidate[iou >= self.negative]] = UNUSED
+        if (crowds := objects.boxes[objects.crowds]).numel():
+            near, crowd, _ = hull_iou(candidates, crowds)
+            shared = paired_intersection(candidates[near], crowds[crowd])
+            matches[near[shared > candidates[near, 2:4].prod(1) / 2]] = UNUSED
 
         counted = (~objects.ignore[target] & (iou > 0)).nonzero()[:, 0]
         candidate, target, iou = candidate[counted], target[counted], iou[counted]

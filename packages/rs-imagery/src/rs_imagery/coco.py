@@ -1,7 +1,9 @@
 """A dataset of upright boxes in COCO files."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,6 +13,8 @@ from rs_imagery.coco_labels import Box, Entry, read_entries
 from rs_imagery.coco_layout import ImageFinder, as_path, find_json, split_of
 from rs_imagery.dataset import UNSPLIT, Dataset, Scene, index_classes
 from rs_imagery.errors import DataError
+
+_OTHER_TASK = re.compile(r"(captions|panoptic|person_keypoints|stuff)_", re.IGNORECASE)
 
 
 class NotCocoError(DataError):
@@ -37,22 +41,30 @@ def read_coco(root: Path, labels: str | None = None, images: bool = True) -> Dat
         splits[split] = sorted(scenes, key=lambda scene: scene.name.casefold())
         if skipped:
             notes.append(f"{file}: skipped {skipped} with no area.")
-    return Dataset(root, classes, splits, tuple(notes), ignores_crowds=True)
+        if crowds := sum(int(scene.objects.ignore.sum()) for scene in scenes):
+            notes.append(f"{file}: {crowds} marked iscrowd, which are neither learned nor scored.")
+    return Dataset(root, classes, splits, tuple(notes))
 
 
 def _files_by_split(root: Path, wanted: str | None) -> dict[str, tuple[Path, list[Entry]]]:
     if not root.exists():
         raise DataError(f"{root}: no such file or folder. Check the path.")
-    files = [file for file in find_json(root) if (wanted or "").lower() in file.name.lower()]
-    content = {file: entries for file in files if (entries := read_entries(file)) is not None}
+    files = find_json(root)
+    chosen = [file for file in files if (wanted or "").lower() in file.name.lower()]
+    if files and not chosen:
+        names = ", ".join(file.name for file in files[:8])
+        raise DataError(f"{root}: --labels {wanted} is part of none of these names: {names}.")
+    # COCO's own download keeps its other tasks' files beside the boxes.
+    chosen = [file for file in chosen if not _OTHER_TASK.match(file.name)] or chosen
+    content = {file: entries for file in chosen if (entries := read_entries(file)) is not None}
     by_split: dict[str, list[Path]] = {}
     for file, entries in content.items():
         if (split := split_of(file, root)) != "test" or any(entry.boxes for entry in entries):
             by_split.setdefault(split, []).append(file)
     if not by_split:
         raise NotCocoError(f"{root}: no COCO file with images, annotations and categories.")
-    if "train" in by_split:
-        by_split.pop(UNSPLIT, None)  # The whole, which the splits beside it were cut from.
+    if len(by_split) > 1:
+        _refuse_left_out(by_split.pop(UNSPLIT, []), content)
     for first, *others in by_split.values():
         if others:
             raise DataError(
@@ -60,6 +72,18 @@ def _files_by_split(root: Path, wanted: str | None) -> dict[str, tuple[Path, lis
                 "of the name, or put train and val in the names."
             )
     return {split: (file, content[file]) for split, (file,) in by_split.items()}
+
+
+def _refuse_left_out(unsplit: list[Path], content: dict[Path, list[Entry]]) -> None:
+    """A file with no split is passed over only if it is the whole that the splits were cut from."""
+    names = {file: {as_path(e.file_name).name for e in own} for file, own in content.items()}
+    in_splits = {name for file, own in names.items() if file not in unsplit for name in own}
+    for file in unsplit:
+        if not names[file] <= in_splits:
+            raise DataError(
+                f"{file} labels images that are in no split. Put train or val in its name, merge "
+                "it into one of the other files, or give that file alone."
+            )
 
 
 def _scene_names(entries: list[Entry], file: Path) -> Iterator[str]:
@@ -74,8 +98,9 @@ def _scene_names(entries: list[Entry], file: Path) -> Iterator[str]:
 
 def _objects(boxes: list[Box], index: dict[str, int]) -> Objects:
     x, y, w, h = torch.tensor([box.xywh for box in boxes], dtype=torch.float32).view(-1, 4).T
-    return Objects.from_polygons(
+    objects = Objects.from_polygons(
         torch.stack([x, y, x + w, y, x + w, y + h, x, y + h], 1).view(-1, 4, 2),
         torch.tensor([index[box.name] for box in boxes], dtype=torch.long),
         torch.tensor([box.crowd for box in boxes], dtype=torch.bool),
     )
+    return replace(objects, crowd=objects.ignore)

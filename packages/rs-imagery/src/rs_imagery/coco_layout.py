@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from rs_imagery.dataset import SPLIT_NAMES, UNSPLIT
 from rs_imagery.errors import DataError
@@ -39,22 +40,35 @@ class ImageFinder:
     def __init__(self, root: Path) -> None:
         folder = (root.parent if root.is_file() else root).absolute()
         self.folder = folder.parent if folder.name.lower() == "annotations" else folder
+        self._claimed: dict[tuple[Path, Path], str] = {}
 
     def find(self, file_name: str, file: Path) -> Path:
-        written = as_path(file_name)
-        if (direct := file.parent / written).is_file():
-            return direct
-        own_splits = _splits_named(file.parent.name) + _splits_named(file.stem)
+        direct = file.parent / as_path(file_name)
+        found = direct if direct.is_file() else self._search(file_name, file)
+        if (other := self._claimed.setdefault((file, found), file_name)) != file_name:
+            raise DataError(
+                f"{file} lists {other} and {file_name}, but only {found} is there. Add the other."
+            )
+        return found
 
-        def fit(path: Path) -> tuple[int, bool]:
+    def _search(self, file_name: str, file: Path) -> Path:
+        written = as_path(file_name)
+        if written.name.casefold() not in self._by_name:
+            written = as_path(unquote(file_name))  # Web tools write names as URLs.
+        named = _splits_named(str(file.absolute().relative_to(self.folder)))[-1:]
+
+        def fit(path: Path) -> tuple[int, int]:
+            """How many last parts match, and 1, 0 or -1 for its own, no, or another split."""
             parts = path.relative_to(self.folder).parts
             pairs = zip(reversed(parts), reversed(written.parts), strict=False)
             shared = [ours.casefold() == theirs.casefold() for ours, theirs in pairs]
             splits = {split for part in parts[:-1] for split in _splits_named(part)}
-            return [*shared, False].index(False), not splits.isdisjoint(own_splits[-1:])
+            side = 0 if not (named and splits) else 1 if named[0] in splits else -1
+            return [*shared, False].index(False), side
 
         alike = sorted(self._by_name.get(written.name.casefold(), []), key=fit, reverse=True)
-        if not alike:
+        # A namesake in another split is another picture, unless this split has no folder at all.
+        if not alike or (fit(alike[0]) == (1, -1) and named[0] in self._splits_with_images):
             raise DataError(f"{file} lists {file_name}, which is not in {self.folder}. Add it.")
         if len(alike) > 1 and fit(alike[0]) == fit(alike[1]):
             raise DataError(
@@ -62,6 +76,12 @@ class ImageFinder:
                 "Put its folder in the file_name."
             )
         return alike[0]
+
+    @cached_property
+    def _splits_with_images(self) -> set[str]:
+        folders = {path.parent for paths in self._by_name.values() for path in paths}
+        names = {name for folder in folders for name in folder.relative_to(self.folder).parts}
+        return {split for name in names for split in _splits_named(name)}
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -57,7 +57,8 @@ class Cut:
         square = boxes.new_tensor([half, half, self.size, self.size, 0]).expand_as(boxes)
         in_view = paired_intersection(boxes, square) / (boxes[:, 2] * boxes[:, 3])
         ignore = objects.ignore | (in_view < _WHOLE_ENOUGH)
-        return Objects(boxes, objects.labels, self._moved(objects.polygons), ignore)[in_view > 1e-4]
+        moved = replace(objects, boxes=boxes, polygons=self._moved(objects.polygons), ignore=ignore)
+        return moved[in_view > 1e-4]
 
     @property
     def _centre(self) -> tuple[int, int]:

@@ -75,7 +75,6 @@ class Dataset:
     classes: tuple[str, ...]
     splits: dict[str, list[Scene]]
     notes: tuple[str, ...] = ()  # what was skipped or assumed, for the user to read
-    ignores_crowds: bool = False  # what is ignored is a region, and not one difficult object
 
     def with_classes_first(self, first: Sequence[str]) -> "Dataset":
         """The same data, labelled by position in `first`, followed by any other classes here."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rs_imagery.dataset import SPLIT_NAMES, UNSPLIT
+from rs_imagery.dota_labels import read_labels
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, by_stem, find_files, subfolders
 
@@ -19,10 +20,21 @@ class SceneFiles(NamedTuple):
     labels: Path | None
 
 
-def has_labels(root: Path, wanted: str | None) -> bool:
-    """Whether `root` or one of its splits has a label folder."""
+def has_labels(root: Path, wanted: str | None, need_images: bool) -> bool:
+    """Whether `root` or one of its splits has a label folder or, failing images, is one."""
     folders = [root, *_splits(root).values()] if root.is_dir() else []
-    return any(_label_folder(folder, wanted) for folder in folders)
+    if any(_label_folder(folder, wanted) for folder in folders):
+        return True
+    texts = [] if need_images or not folders else find_files(root, [".txt"])
+    return any(_holds_objects(file) for file in texts)
+
+
+def _holds_objects(file: Path) -> bool:
+    """Exports in other formats come with a README.txt."""
+    try:
+        return bool(read_labels(file))
+    except DataError:
+        return False
 
 
 def find_scenes(root: Path, wanted: str | None, need_images: bool) -> dict[str, list[SceneFiles]]:

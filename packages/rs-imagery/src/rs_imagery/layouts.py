@@ -10,7 +10,7 @@ from rs_imagery.dota_layout import has_labels
 
 def read_dataset(root: Path, labels: str | None = None, images: bool = True) -> Dataset:
     """DOTA where there are DOTA labels, and otherwise COCO. See those readers for the arguments."""
-    if root.exists() and not has_labels(root, labels):
+    if root.exists() and not has_labels(root, labels, images):
         try:
             return read_coco(root, labels, images)
         except NotCocoError:

@@ -9,11 +9,13 @@ from torch import Tensor
 Colour = tuple[int, ...]
 
 _BARS = {"epistemic": (255, 80, 255), "aleatoric": (255, 255, 255)}
-_LARGEST_STD = 0.5  # of a probability
+_LARGEST_VARIANCE = 0.25  # of a probability
+_EPISTEMIC_DECADES = 5
 _HALO_STDS = 2
 
 LEGEND: list[tuple[str, Colour]] = [
-    *((f"{name} bar", colour) for name, colour in _BARS.items()),
+    ("epistemic (log)", _BARS["epistemic"]),
+    ("aleatoric", _BARS["aleatoric"]),
     (f"thin outline: +{_HALO_STDS} std", (190, 190, 190)),
 ]
 
@@ -25,18 +27,20 @@ def draw_uncertainty(
     colours: list[Colour],
     line: int,
 ) -> None:
-    """Under each box (N, 4, 2), a bar for the root of each variance; around it, its spread."""
+    """Under each box (N, 4, 2), a bar for each variance; around it, its spread."""
     for points, colour in zip(_halos(corners, columns).tolist(), colours, strict=True):
         pen.line([tuple(point) for point in (*points, points[0])], colour, max(1, line // 2))
     low, high = corners.amin(1), corners.amax(1)
     lengths = ((high - low)[:, 0] * 0.8).clamp(6 * line, 20 * line)
     lefts = (low[:, 0] + high[:, 0] - lengths) / 2
-    for row, (name, colour) in enumerate(_BARS.items()):
-        tops = high[:, 1] + (1.5 + 2 * row) * line
-        shares = (columns[name].sqrt() / _LARGEST_STD).clamp(max=1)
+    epistemic, aleatoric = (columns[name] / _LARGEST_VARIANCE for name in _BARS)
+    filled = 1 + epistemic.log10() / _EPISTEMIC_DECADES, aleatoric
+    for row, (shares, colour) in enumerate(zip(filled, _BARS.values(), strict=True)):
+        tops = high[:, 1] + (1 + 1.5 * row) * line
+        shares = shares.clamp(0, 1)
         for left, top, length, share in torch.stack([lefts, tops, lengths, shares], 1).tolist():
-            pen.rectangle((left, top, left + length, top + line), (30, 30, 30))
-            pen.rectangle((left, top, left + length * share, top + line), colour)
+            pen.rectangle((left, top, left + length, top + line - 1), (30, 30, 30))
+            pen.rectangle((left, top, left + length * share, top + line - 1), colour)
 
 
 def _halos(corners: Tensor, columns: Mapping[str, Tensor]) -> Tensor:

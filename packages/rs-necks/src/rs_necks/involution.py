@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from rs_bayes import BayesLinear
 
 _GROUP_CHANNELS = 16
+_LEAST_GROUPS = 4  # One group would only scale a pixel, which a norm after it undoes.
 
 
 class Involution(nn.Module):
@@ -31,9 +32,10 @@ class Involution(nn.Module):
         linear: Callable[..., Any] = BayesLinear,
     ) -> None:
         super().__init__()
-        self.project = linear(channels, out_channels, bias=False) if out_channels else nn.Identity()
+        self.project: Any = linear(channels, out_channels, False) if out_channels else nn.Identity()
         channels = out_channels or channels
-        self.size, self.groups = size, channels // math.gcd(channels, _GROUP_CHANNELS)
+        shared = math.gcd(channels, min(_GROUP_CHANNELS, max(channels // _LEAST_GROUPS, 1)))
+        self.size, self.groups = size, channels // shared
         hidden = max(channels // 4, 8)
         span = linear(hidden, size * size * self.groups)
         self.generate = nn.Sequential(
@@ -46,7 +48,7 @@ class Involution(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.project(x)
         taps = self.generate(x).unflatten(3, (-1, self.groups, 1)).unbind(3)
-        height, width, reach = *x.shape[1:3], self.size // 2
+        (height, width), reach = x.shape[1:3], self.size // 2
         padded = F.pad(x, (0, 0, reach, reach, reach, reach)) if reach else x
         padded = padded.unflatten(3, (self.groups, -1))
         shifts = [divmod(tap, self.size) for tap in range(len(taps))]

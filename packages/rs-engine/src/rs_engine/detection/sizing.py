@@ -14,8 +14,10 @@ import torch
 from rs_boxes import Objects
 from rs_engine.detection.seams import CLEARANCE
 from rs_engine.detection.settings import DetectionSettings
+from rs_imagery import are_upright
 
 _SMALL_OBJECT_SIZE = (14, 22)  # √area in pixels, after scaling
+_UPRIGHT_SLACK = 1.25  # An upright box overstates √area: by 1 if round, by 1.34 for sides of 2:1.
 _SCALES = (1 / 8, 2)
 _TRAINING_WINDOWS = (256, 512)
 _OVERLAPS = (192, 768)
@@ -31,7 +33,7 @@ def fitted(settings: DetectionSettings[Any], labelled: Sequence[Objects]) -> dic
     counts = np.bincount(labels)
     enough = counts >= min(_ENOUGH_OBJECTS, counts.max())
     classes = [labels == label for label in np.flatnonzero(enough)]
-    size = np.sqrt(length * width)
+    size = np.sqrt(length * width) / (_UPRIGHT_SLACK if are_upright(learned) else 1)
     small = min(np.quantile(size, 0.1), *(np.median(size[one]) for one in classes))
     long = max(np.quantile(length, 0.95), *(np.median(length[one]) for one in classes))
     diagonal = np.hypot(length, width)

@@ -26,7 +26,7 @@ class DetectionTask:
         data = detector.settings.data
         scenes = [(raster, scene.objects) for scene, raster in train]
         if data.learn_difficult:
-            scenes = [(r, replace(o, ignore=torch.zeros_like(o.ignore))) for r, o in scenes]
+            scenes = [(r, replace(o, ignore=o.crowds)) for r, o in scenes]
         self.samples = (GridWindows if data.sampling == "grid" else RandomWindows)(
             scenes,
             int(data.window),

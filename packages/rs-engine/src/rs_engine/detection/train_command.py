@@ -85,8 +85,6 @@ def _from_labels(settings: DetectionSettings[Any], dataset: Dataset) -> Changes:
     changes: dict[str, Any] = dict(fitted(settings, labelled))
     if settings.boxes == "auto":
         changes["model.boxes"] = "upright" if are_upright(labelled) else "oriented"
-    if dataset.ignores_crowds:
-        changes["data.learn_difficult"] = False
     return changes
 
 

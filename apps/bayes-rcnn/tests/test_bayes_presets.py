@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from bayes_rcnn.app import APP
+from rs_detectors import build_detector
+from rs_engine.detection.train_command import gather_settings
+
+TABLE_2 = [
+    "resnet50.tv_in1k",
+    "resnext50_32x4d.tv_in1k",
+    "wide_resnet50_2.tv_in1k",
+    "shufflenet_v2_x2_0",
+    "mobilenetv3_large_100.ra_in1k",
+    "resnet101.tv_in1k",
+    "regnety_032.ra_in1k",
+]
+
+
+def settings_of(preset, *assignments):
+    return gather_settings(APP, preset, False, None, assignments, {})
+
+
+def test_the_paper_preset_is_mrenet_under_sgd_with_step_decay():
+    settings = settings_of("paper")
+    train, backbone = settings.train, settings.model.backbone
+    assert (train.optimiser, train.learning_rate, settings.data.window) == ("sgd", 0.01, 800)
+    factors = [train.rate_factor(1000, progress) for progress in (0.66, 0.67, 0.91, 0.92)]
+    assert factors == pytest.approx([1, 0.1, 0.1, 0.01])
+    assert (backbone.name, backbone.pretrained, backbone.frozen_stages) == ("mrenet", False, 0)
+
+
+@pytest.mark.parametrize("name", TABLE_2)
+def test_each_backbone_of_table_2_is_one_setting(name):
+    model = settings_of("paper", f"model.backbone.name={name}").model
+    assert model.backbone.pretrained is True
+    detector = build_detector(model, 2, fetch_weights=False).eval()
+    with torch.no_grad():
+        levels = detector.pyramid(torch.zeros(1, 3, 64, 64)).levels
+    assert [level.shape[1:] for level in levels] == [(256, n, n) for n in (16, 8, 4, 2, 1)]
+
+
+def test_a_backbone_from_nothing_trains_whole_unless_the_user_says_otherwise():
+    tiny = "model.backbone.name=mrenet_tiny"
+    settings = settings_of("small", tiny)
+    assert (settings.model.backbone.frozen_stages, settings.train.backbone_rate) == (0, 1)
+    assert settings_of("small", tiny, "train.backbone_rate=0.5").train.backbone_rate == 0.5
