@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fgaa.app import PAPER, SMALL
+from bayes_rcnn import app as bayes
+from fgaa import app as fgaa
+from rs_engine.settings import _dotted
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,15 +21,17 @@ def test_each_packages_example_runs(readme, tmp_path, monkeypatch):
     exec(example, {})
 
 
-@pytest.mark.parametrize(("preset", "column"), [(SMALL, 1), (PAPER, 2)])
+@pytest.mark.parametrize(
+    ("column", "preset"), list(enumerate([fgaa.SMALL, fgaa.PAPER, bayes.SMALL, bayes.PAPER]))
+)
 def test_the_settings_page_lists_every_value(preset, column):
     page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
-    settings = preset.model_dump(mode="json")
-    sections = {f"model.{name}": part for name, part in settings.pop("model").items()} | settings
-    for name, values in sections.items():
-        table = page.split(f"## {name}\n")[1].split("## ")[0]
-        rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (.*?) \|", table, re.MULTILINE)
-        assert [row[0] for row in rows] == list(values)
-        for row in rows:
-            shown, value = yaml.safe_load(row[column]), values[row[0]]
-            assert shown == value or shown == pytest.approx(value, rel=0.005), row
+    shown = {}
+    for section, table in re.findall(r"^## (\S+)\n\n((?:\|.*\n)+)", page, re.MULTILINE):
+        for name, cells in re.findall(r"^\| `(\w+)` \| (.*)", table, re.MULTILINE):
+            if (cell := cells.split(" | ")[column]) != "–":
+                shown[f"{section}.{name}"] = yaml.safe_load(cell)
+    values = _dotted(preset.model_dump(mode="json"))
+    assert shown.keys() == values.keys()
+    for name, value in values.items():
+        assert shown[name] == value or shown[name] == pytest.approx(value, rel=0.005), name
