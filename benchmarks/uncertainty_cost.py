@@ -6,6 +6,7 @@ The variants take turns on each image, so a change in the machine's speed falls 
 Loading the model and decoding the images are left out, since they would flatter the ratio.
 """
 
+import sys
 import time
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from bayes_rcnn.app import APP
 from rs_engine.allocator import reduce_page_faults
 from rs_imagery import RasterStore, find_images
 
+LIMIT = 1.3
 VARIANTS = {
     "posterior mean": ["draws=0"],
     "30 draws of the head": ["draws=30", "draw_neck=false"],
@@ -44,6 +46,8 @@ def main(model: Path, images: Path, count: int = 20, rounds: int = 3) -> None:
     print(f"{len(paths)} images on {models['posterior mean'].hardware}")
     for name, total in seconds.items():
         print(f"{name:35} {total / len(paths):.3f} s  {total / seconds['posterior mean']:.2f}×")
+    if seconds["30 draws of the head"] > LIMIT * seconds["posterior mean"]:
+        sys.exit(f"The default draws cost over {LIMIT}× the posterior mean.")
 
 
 if __name__ == "__main__":

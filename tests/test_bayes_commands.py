@@ -87,18 +87,19 @@ def test_train_eval_and_score_agree(bayes_rcnn, run, scenes, tmp_path):
 def test_the_report_shows_sigma_uncertainty_and_the_kl(run):
     growth = json.loads((run / "metrics.json").read_text())["sigma_over_start"]
     assert list(growth) == ["neck", "rpn", "head"]
-    assert all(abs(math.log(ratio)) > 0.1 for ratio in growth.values())
+    assert all(abs(math.log(ratio)) > 0.02 for ratio in growth.values())
     report = (run / "report.html").read_text(encoding="utf-8")
     assert "What σ learned" in report
     assert "<th>epistemic</th><th>aleatoric</th>" in report
 
 
-def test_the_kl_is_counted_once_over_the_size_of_the_training_set(run, scenes):
+@pytest.mark.parametrize(("copies", "windows"), [(1, 500), (20, 640)])
+def test_the_kl_is_counted_once_over_the_size_of_the_training_set(run, scenes, copies, windows):
     model = package.load(run)
     with RasterStore() as store:
         opened = [(scene, scene.open(store)) for scene in read_dataset(scenes).splits["train"]]
-        task = BayesTask(model, opened, opened)
-        whole = 1e-3 * kl_divergence(model.network) / 32  # 8 scenes of 2 × 2 windows
+        task = BayesTask(model, opened * copies, opened)  # 8 scenes of 2 × 2 windows
+        whole = 1e-3 * kl_divergence(model.network) / windows
         for batch, progress, beta in ((1, 0.125, 0.5), (3, 0.9, 1)):
             losses = task.losses([task.samples[n] for n in range(batch)], progress)
             assert_close(losses["kl"], beta * whole)

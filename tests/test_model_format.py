@@ -1,17 +1,20 @@
-"""Stored models must open in every later release. Never edit a `model-format-N.json`."""
+"""Stored models must open in every later release. Never edit a `model-format-*.json`."""
 
 import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from safetensors.torch import save_file
 
+import bayes_rcnn
 import fgaa
 
 
-def test_format_1_opens_whole(tmp_path):
-    stored = json.loads(Path(__file__).with_name("model-format-1.json").read_text())
+@pytest.mark.parametrize(("app", "file"), [(fgaa, "1"), (bayes_rcnn, "1-bayes-rcnn")])
+def test_format_1_opens_whole(tmp_path, app, file):
+    stored = json.loads(Path(__file__).with_name(f"model-format-{file}.json").read_text())
     torch.manual_seed(0)
     weights = {
         name: torch.rand(shape) / 10 if shape or "calibration" in name else torch.tensor(7)
@@ -19,7 +22,7 @@ def test_format_1_opens_whole(tmp_path):
     }
     save_file(weights, tmp_path / "model.safetensors", stored["metadata"])
 
-    model = fgaa.load(tmp_path, device="cpu", precision="float32")
+    model = app.load(tmp_path, device="cpu", precision="float32")
     torch.testing.assert_close(dict(model.network.state_dict()), weights, atol=0, rtol=0)
     assert (model.classes, model.scale) == (("ship", "plane"), 0.5)
     assert len(model.predict(np.zeros((90, 90), np.uint8), threshold=0)) > 0

@@ -29,6 +29,12 @@ def test_the_paper_preset_is_mrenet_under_sgd_with_step_decay():
     assert (backbone.name, backbone.pretrained, backbone.frozen_stages) == ("mrenet", False, 0)
 
 
+def test_the_paper_detector_has_the_papers_size():
+    detector = build_detector(settings_of("paper").model, classes=20)
+    means = sum(p.numel() for name, p in detector.named_parameters() if ".rho_" not in name)
+    assert means == pytest.approx(54.7e6, rel=0.05)
+
+
 @pytest.mark.parametrize("name", TABLE_2)
 def test_each_backbone_of_table_2_is_one_setting(name):
     model = settings_of("paper", f"model.backbone.name={name}").model

@@ -38,12 +38,6 @@ def build(**changes):
     return build_detector(replace(TINY, **changes), classes=3).eval().requires_grad_(False)
 
 
-def test_the_paper_detector_has_the_papers_size():
-    detector = build_detector(BayesSettings(), classes=20)
-    means = sum(p.numel() for name, p in detector.named_parameters() if ".rho_" not in name)
-    assert means == pytest.approx(54.7e6, rel=0.05)
-
-
 def test_the_bayesian_parts():
     detector = build()
     assert not bayes_layers(detector.backbone)

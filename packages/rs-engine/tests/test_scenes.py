@@ -51,9 +51,9 @@ def test_objects_on_seams_come_out_once_and_whole(scale):
     )
 
 
-def fitted_to(sides):
+def fitted_to(sides, angle=0.3):
     """Settings for squares of these sides, each side a class of its own."""
-    boxes = torch.tensor([[0.0, 0, side, side, 0] for side in sides])
+    boxes = torch.tensor([[0.0, 0, side, side, angle] for side in sides])
     objects = Objects.from_polygons(to_corners(boxes), boxes[:, 2].unique(return_inverse=True)[1])
     settings = DetectionSettings(
         data=DataSettings(scale="auto", window="auto", overlap=0),
@@ -80,6 +80,10 @@ def fitted_to(sides):
 def test_scale_and_window_follow_the_labels(sides, scale, window):
     data = fitted_to(sides).data
     assert (data.scale, data.window) == (scale, window)
+
+
+def test_upright_labels_are_taken_to_overstate_their_objects():
+    assert fitted_to([55], angle=0).data.scale == fitted_to([44]).data.scale
 
 
 def test_objects_as_long_as_the_labelled_ones_come_out_whole():

@@ -51,6 +51,7 @@ def test_variants_read_alike(tmp_path, content):
     assert dataset.classes == ("ship", "tennis court")
     assert scene.image == tmp_path / "images/a.png"
     assert (scene.objects.labels.tolist(), scene.objects.ignore.tolist()) == ([0, 1], [0, 1])
+    assert scene.objects.crowds.tolist() == [False, True]
     wanted = torch.tensor([[10, 5, 18, 25.5], [30, 10, 55, 19]])
     torch.testing.assert_close(to_xyxy(scene.objects.boxes), wanted)
 
@@ -76,7 +77,7 @@ def test_layouts_keep_each_split_with_its_own_images(tmp_path, labels, image, fi
     write(tmp_path, {"._train.json": "\0", "notes.json": [1]})
     found = {split: scene.image for split, (scene,) in read_dataset(tmp_path).splits.items()}
     assert found == {split: tmp_path / image.format(split) for split in ("train", "val")}
-    (alone,) = read_dataset(tmp_path / labels.format("val")).splits["all"]
+    _, (alone,) = read_dataset(tmp_path / labels.format("val")).for_scoring("val")
     assert alone.image == found["val"]
 
 
@@ -118,15 +119,39 @@ def test_faults_are_named(tmp_path, content, message):
 def test_a_file_outside_the_splits_is_passed_over_only_if_they_hold_its_images(tmp_path):
     write(tmp_path, {"train.json": page(), "everything.json": page(), "README.txt": "An export."})
     assert list(read_dataset(tmp_path, images=False).splits) == ["train"]
-    with pytest.raises(DataError, match="in no split"):
-        read_dataset(write(tmp_path, {"batch2.json": page("b.png")}), images=False)
+    for other in (page("b.png"), page(bbox=[1, 2, 3, 4])):
+        with pytest.raises(DataError, match="in no split"):
+            read_dataset(write(tmp_path, {"batch2.json": other}), images=False)
+
+
+def test_a_file_given_alone_is_scored_whole_and_can_be_trained_on(tmp_path):
+    two = page()
+    two["images"].append({"id": 8, "file_name": "b.png"})
+    dataset = read_dataset(write(tmp_path, {"val.json": two}) / "val.json", images=False)
+    assert len(dataset.for_scoring("val")[1]) == len(dataset.for_training().splits["train"]) == 2
+
+
+def test_labels_that_were_split_anew_find_their_images(tmp_path):
+    files = {
+        "train.json": page(),
+        "val.json": page("b.png"),
+        "val/a.png": None,
+        "train/b.png": None,
+    }
+    splits = read_dataset(write(tmp_path, files)).splits
+    assert [splits[name][0].image.parent.name for name in ("train", "val")] == ["val", "train"]
 
 
 def test_a_missing_image_is_not_replaced_by_a_namesake(tmp_path):
-    write(tmp_path / "one", {"val.json": page(), "train/a.png": None})
-    assert read_dataset(tmp_path / "one").splits["val"][0].image.parent.name == "train"
-    with pytest.raises(DataError, match="which is not in"):
-        read_dataset(write(tmp_path / "one", {"val/b.png": None}))
+    same = page("images/a.png")
+    root = write(
+        tmp_path / "one", {"train.json": same, "val.json": same, "train/images/a.png": None}
+    )
+    with pytest.raises(DataError, match="Add the other"):
+        read_dataset(root)
+    assert (
+        read_dataset(write(root, {"val/a.png": None})).splits["val"][0].image.parent.name == "val"
+    )
     both = page("x/a.png")
     both["images"].append({"id": 8, "file_name": "y/a.png"})
     with pytest.raises(DataError, match="Add the other"):

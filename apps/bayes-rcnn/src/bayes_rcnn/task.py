@@ -13,6 +13,8 @@ from rs_engine.plots import panels, picture
 from rs_engine.report import ReportSection
 from rs_engine.task import Evaluation
 
+# With fewer windows than this, the prior would outweigh the labels and cost accuracy.
+_LEAST_WINDOWS = 500
 _PARTS = ("neck", "rpn", "head")
 _PERCENTILES = (5, 50, 95)
 
@@ -21,7 +23,8 @@ class BayesTask(DetectionTask):
     def losses(self, batch: list[Any], progress: float) -> dict[str, Tensor]:
         posterior = self.detector.settings.model.posterior
         beta = kl_weight(progress, posterior.kl_warmup)
-        kl = posterior.temperature * kl_divergence(self.model) / self.samples.epoch_size
+        windows = max(self.samples.epoch_size, _LEAST_WINDOWS)
+        kl = posterior.temperature * kl_divergence(self.model) / windows
         return super().losses(batch, progress) | {"kl": beta * kl}
 
     def evaluate(self) -> Evaluation:

@@ -122,7 +122,8 @@ def _create(name: str, pretrained: bool | str, indices: list[int], options: dict
         raise WeightsUnavailableError(f"Cannot get the weights of {name}: {error}") from error
     if isinstance(pretrained, str):
         # timm only logs the weights that a file lacks. Those stay random, so two loads differ.
-        again = timm.create_model(name, True, **options)
+        with torch.random.fork_rng(devices=[]):
+            again = timm.create_model(name, True, **options)
         if not all(map(torch.equal, model.parameters(), again.parameters())):
             raise WeightsUnavailableError(f"{pretrained} does not hold the weights of {name}")
     return model

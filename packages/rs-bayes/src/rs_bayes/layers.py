@@ -102,11 +102,14 @@ class BayesLinear(BayesLayer):
         in_features: int,
         out_features: int,
         bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
         *,
         prior_scale: float = PRIOR_SCALE,
         sigma_start: float = SIGMA_START,
     ) -> None:
-        super().__init__(nn.Linear(in_features, out_features, bias), prior_scale, sigma_start)
+        plain = nn.Linear(in_features, out_features, bias, device, dtype)
+        super().__init__(plain, prior_scale, sigma_start)
         self.in_features, self.out_features = in_features, out_features
 
     def compute(self, x: Tensor, weights: Weights) -> Tensor:
@@ -132,12 +135,14 @@ class BayesConv2d(BayesLayer):
         groups: int = 1,
         bias: bool = True,
         padding_mode: Any = "zeros",
+        device: Any = None,
+        dtype: torch.dtype | None = None,
         *,
         prior_scale: float = PRIOR_SCALE,
         sigma_start: float = SIGMA_START,
     ) -> None:
         geometry = kernel_size, stride, padding, dilation, groups
-        plain = nn.Conv2d(in_channels, out_channels, *geometry, bias, padding_mode)
+        plain = nn.Conv2d(in_channels, out_channels, *geometry, bias, padding_mode, device, dtype)
         super().__init__(plain, prior_scale, sigma_start)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size, self.stride = plain.kernel_size, plain.stride

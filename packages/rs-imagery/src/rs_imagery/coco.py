@@ -36,13 +36,13 @@ def read_coco(root: Path, labels: str | None = None, images: bool = True) -> Dat
         for entry, name in zip(entries, _scene_names(entries, file), strict=True):
             kept = [box for box in entry.boxes if box.xywh[2] and box.xywh[3]]
             skipped += len(entry.boxes) - len(kept)
-            image = finder.find(entry.file_name, file) if images else None
+            image = finder.find(entry.file_name, file, split) if images else None
             scenes.append(Scene(name, image, _objects(kept, index), entry.size))
         splits[split] = sorted(scenes, key=lambda scene: scene.name.casefold())
         if skipped:
             notes.append(f"{file}: skipped {skipped} with no area.")
         if crowds := sum(int(scene.objects.ignore.sum()) for scene in scenes):
-            notes.append(f"{file}: {crowds} marked iscrowd, which are neither learned nor scored.")
+            notes.append(f"{file}: {crowds} marked iscrowd, which count as regions to ignore.")
     return Dataset(root, classes, splits, tuple(notes))
 
 
@@ -76,12 +76,15 @@ def _files_by_split(root: Path, wanted: str | None) -> dict[str, tuple[Path, lis
 
 def _refuse_left_out(unsplit: list[Path], content: dict[Path, list[Entry]]) -> None:
     """A file with no split is passed over only if it is the whole that the splits were cut from."""
-    names = {file: {as_path(e.file_name).name for e in own} for file, own in content.items()}
-    in_splits = {name for file, own in names.items() if file not in unsplit for name in own}
+    labelled = {
+        file: {(as_path(e.file_name).name, str(sorted(e.boxes))) for e in entries}
+        for file, entries in (content.items() if unsplit else ())
+    }
+    in_splits = {image for file, own in labelled.items() if file not in unsplit for image in own}
     for file in unsplit:
-        if not names[file] <= in_splits:
+        if not labelled[file] <= in_splits:
             raise DataError(
-                f"{file} labels images that are in no split. Put train or val in its name, merge "
+                f"{file} holds labels that are in no split. Put train or val in its name, merge "
                 "it into one of the other files, or give that file alone."
             )
 

@@ -96,6 +96,8 @@ class Dataset:
         names so that the choice is the same in every run.
         """
         train = next((n for n in ("train", "trainval", UNSPLIT) if n in self.splits), None)
+        if train is None and self.root.is_file():  # given alone, so meant whatever its name says
+            (train,) = self.splits
         if train is None:
             raise DataError(f"{self.root} has no training split. Add a folder called train.")
         scenes = self._with_objects(train)

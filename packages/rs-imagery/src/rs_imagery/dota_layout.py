@@ -25,8 +25,8 @@ def has_labels(root: Path, wanted: str | None, need_images: bool) -> bool:
     folders = [root, *_splits(root).values()] if root.is_dir() else []
     if any(_label_folder(folder, wanted) for folder in folders):
         return True
-    texts = [] if need_images or not folders else find_files(root, [".txt"])
-    return any(_holds_objects(file) for file in texts)
+    files = (file for folder in folders for file in folder.iterdir() if file.is_file())
+    return not need_images and any(f.suffix.lower() == ".txt" and _holds_objects(f) for f in files)
 
 
 def _holds_objects(file: Path) -> bool:

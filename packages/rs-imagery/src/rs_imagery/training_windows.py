@@ -42,9 +42,12 @@ class GridWindows:
         self.scenes, self.size, self.scale, self.seed = scenes, size, scale, seed
         self.augmentation = augmentation or Augmentation(flips=False)
         labelled = [objects for _, objects in scenes]
-        # An upright box does not say where its object would reach after any other turn.
-        self.quarter_turns = are_upright(labelled)
-        self.round = [] if self.quarter_turns else round_classes(labelled)
+        self.round = round_classes(labelled)
+        # Unless its object is round, an upright box does not say where it ends after other turns.
+        labels = {label for objects in labelled for label in objects.labels.tolist()}
+        self.quarter_turns = are_upright(labelled) and labels != set(self.round)
+        if self.quarter_turns:
+            self.round = []
         self.windows = [
             (number, window)
             for number, (raster, _) in enumerate(scenes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -31,7 +32,9 @@ def score_files(
 ) -> DetectionScores:
     results = read_task1(predictions)
     classes, scenes = _aligned(read_dataset(truth, labels, images=False), split, list(results))
-    known = {scene.name.casefold(): number for number, scene in enumerate(scenes)}
+    names = {scene.name.casefold(): number for number, scene in enumerate(scenes)}
+    # A COCO file may write an image's name as a URL.
+    known = {unquote(name).casefold(): number for name, number in names.items()} | names
     rows = []
     for label, of_class in enumerate(results.values()):
         for result in of_class:
