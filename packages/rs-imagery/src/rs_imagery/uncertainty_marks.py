@@ -14,8 +14,8 @@ _EPISTEMIC_DECADES = 5
 _HALO_STDS = 2
 
 LEGEND: list[tuple[str, Colour]] = [
-    ("epistemic (log)", _BARS["epistemic"]),
-    ("aleatoric", _BARS["aleatoric"]),
+    ("upper bar: epistemic (log)", _BARS["epistemic"]),
+    ("lower bar: aleatoric", _BARS["aleatoric"]),
     (f"thin outline: +{_HALO_STDS} std", (190, 190, 190)),
 ]
 
