@@ -1,3 +1,7 @@
+import os
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -50,3 +54,13 @@ def test_a_backbone_from_nothing_trains_whole_unless_the_user_says_otherwise():
     settings = settings_of("small", tiny)
     assert (settings.model.backbone.frozen_stages, settings.train.backbone_rate) == (0, 1)
     assert settings_of("small", tiny, "train.backbone_rate=0.5").train.backbone_rate == 0.5
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+def test_a_config_that_can_be_read_only_once_is_not_lost():
+    output, into = os.pipe()
+    os.write(into, b"train: {batch: 7}")
+    os.close(into)
+    settings = gather_settings(APP, "small", False, Path(f"/dev/fd/{output}"), [], {})
+    os.close(output)
+    assert settings.train.batch == 7

@@ -47,11 +47,11 @@ def distil(
     """Teach MRENet a pretrained backbone's features on your own images, for `train --init`."""
     from bayes_rcnn import distil_command
     from rs_engine.hardware import Hardware
-    from rs_engine.settings import layered
+    from rs_engine.settings import layered, read_layers
 
     named = options.training(minutes, steps, epochs, seed)
     named |= {"model.student": student, "model.teacher": teacher}
-    settings = layered(distil_command.DEFAULTS, config, sets or [], named)
+    settings = layered(distil_command.DEFAULTS, read_layers(config, sets or [], named))
     distil_command.distil(images, out, settings, Hardware.choose(device, precision), overwrite)
 
 

@@ -23,6 +23,8 @@ class Section(BaseModel):
 S = TypeVar("S", bound=Section)
 Changes = Mapping[str, Any]
 """New values by dotted name, such as `train.steps`."""
+Layer = tuple[Changes, str]
+"""Changes, and where they came from."""
 
 
 def changed(settings: S, changes: Changes, source: str) -> S:
@@ -50,13 +52,17 @@ def changed(settings: S, changes: Changes, source: str) -> S:
         raise UsageError(f"{source}: {first_problem(error)}") from None
 
 
-def layered(settings: S, config: Path | None, assignments: Iterable[str], options: Changes) -> S:
-    """`settings`, changed by the config file, then by `--set`, then by the options given."""
-    if config:
-        settings = changed(settings, read_config(config), str(config))
-    settings = changed(settings, parse_assignments(assignments), "--set")
+def read_layers(config: Path | None, assignments: Iterable[str], options: Changes) -> list[Layer]:
+    """The user's choices, weakest first: the config file, `--set`, then the options given."""
+    layers = [(read_config(config), str(config))] if config else []
     given = {name: value for name, value in options.items() if value is not None}
-    return changed(settings, given, "Options")
+    return [*layers, (parse_assignments(assignments), "--set"), (given, "Options")]
+
+
+def layered(settings: S, layers: Iterable[Layer]) -> S:
+    for changes, source in layers:
+        settings = changed(settings, changes, source)
+    return settings
 
 
 def first_problem(error: ValidationError) -> str:

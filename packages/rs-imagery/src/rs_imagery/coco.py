@@ -63,8 +63,8 @@ def _files_by_split(root: Path, wanted: str | None) -> dict[str, tuple[Path, lis
             by_split.setdefault(split, []).append(file)
     if not by_split:
         raise NotCocoError(f"{root}: no COCO file with images, annotations and categories.")
-    if len(by_split) > 1:
-        _refuse_left_out(by_split.pop(UNSPLIT, []), content)
+    if len(by_split) > 1 and UNSPLIT in by_split:
+        _refuse_left_out(by_split.pop(UNSPLIT), content)
     for first, *others in by_split.values():
         if others:
             raise DataError(
@@ -78,7 +78,7 @@ def _refuse_left_out(unsplit: list[Path], content: dict[Path, list[Entry]]) -> N
     """A file with no split is passed over only if it is the whole that the splits were cut from."""
     labelled = {
         file: {(as_path(e.file_name).name, str(sorted(e.boxes))) for e in entries}
-        for file, entries in (content.items() if unsplit else ())
+        for file, entries in content.items()
     }
     in_splits = {image for file, own in labelled.items() if file not in unsplit for image in own}
     for file in unsplit:

@@ -1,7 +1,7 @@
 """`train`: from options and a labelled folder to a finished run."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import BACKBONE_KIND, MODEL_FILE, model_path, read_model
 from rs_engine.run import REPORT_FILE, choose_folder, run
-from rs_engine.settings import Changes, changed, layered
+from rs_engine.settings import Changes, changed, layered, read_layers
 from rs_imagery import Dataset, RasterStore, are_upright, read_dataset, write_demo_dataset
 
 DEMO_MINUTES = 2
@@ -27,7 +27,7 @@ def gather_settings(
     preset: str,
     demo: bool,
     config: Path | None,
-    assignments: Sequence[str],
+    assignments: Iterable[str],
     options: Changes,
     init: Path | None = None,
 ) -> DetectionSettings[M]:
@@ -43,8 +43,9 @@ def gather_settings(
         options = {**options, "model.backbone.name": name, "model.backbone.pretrained": str(path)}
         # Distilled features are a rougher start than published ones, so all of them keep learning.
         settings = changed(settings, {"model.backbone.frozen_stages": 0}, "--init")
-    implied = app.implied(layered(settings, config, assignments, options))
-    return layered(changed(settings, implied, "Implied"), config, assignments, options)
+    choices = read_layers(config, assignments, options)
+    implied = app.implied(layered(settings, choices))
+    return layered(settings, [(implied, "Implied"), *choices])
 
 
 def train(

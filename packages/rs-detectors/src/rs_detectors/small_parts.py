@@ -1,0 +1,30 @@
+"""The parts that both apps' `small` presets share. docs/fgaa-fpn.md gives the reasons."""
+
+from rs_detectors.settings import BackboneSettings, HeadSettings, RPNSettings
+
+SMALL_BACKBONE = BackboneSettings("convnext_atto.d2_in1k")
+SMALL_RPN = RPNSettings(
+    anchor_scale=4,
+    border_anchors=True,
+    positive_iou=0.55,
+    best_anchor_iou=0.05,
+    samples=128,
+    box_weight=5,
+    nms_iou=0.7,
+    training_proposals=200,
+    proposals=1000,
+    max_proposals=20_000,
+)
+SMALL_HEAD = HeadSettings(
+    context_along=1.2,
+    context_across=1.4,
+    finest_size=28,
+    width=256,
+    layer_norm=True,
+    samples=64,
+    positive_share=0.5,
+    truth_copies=4,
+    box_beta=0.1,
+    box_weight=0.25,
+    iou_weight=2,
+)
