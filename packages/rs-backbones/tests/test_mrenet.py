@@ -88,6 +88,13 @@ def test_csam_is_equations_12_to_14():
     assert_close(csam(x)[0], x[0] * ca[:, None, None] * sa)
 
 
+def test_local_csam_gates_each_pixel_as_the_global_one_gates_its_neighbourhood():
+    local, whole, x = CSAM(8, reach=2), CSAM(8), torch.randn(1, 8, 7, 9)
+    whole.load_state_dict(local.state_dict())
+    assert_close(local(x)[..., 3, 4], whole(x[..., 1:6, 2:7])[..., 2, 2])
+    assert_close(local(x)[..., 0, 8], whole(x[..., :3, 6:])[..., 0, 2])
+
+
 def test_shufflenet_takes_torchvisions_weights(tmp_path):
     original = torchvision.models.shufflenet_v2_x2_0().eval()
     torch.save(original.state_dict(), tmp_path / "weights.pth")

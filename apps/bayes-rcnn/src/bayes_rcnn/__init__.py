@@ -4,9 +4,11 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rs_engine.detection.model import DetectionModel
+    from bayes_rcnn.background.model import BackgroundModel
+    from bayes_rcnn.superres.model import SuperresModel
+    from bayes_rcnn.system import System
 
-__all__ = ["load"]
+__all__ = ["load", "load_background", "load_superres"]
 
 
 def load(
@@ -14,14 +16,36 @@ def load(
     device: str = "auto",
     precision: str = "auto",
     draws: int | None = None,
-) -> "DetectionModel":
+    superres: str | PathLike[str] | None = None,
+    background: str | PathLike[str] | None = None,
+    surroundings: int | None = None,
+) -> "System":
     """Open a model file, or the run folder that holds one. Call `.predict(image)` on the result.
 
     Its detections hold their uncertainty in `.columns`, from `draws` draws of the weights: the
     model's own number unless given, and none for 0. `device` is auto, cpu or cuda; `precision` is
-    auto, float32 or bfloat16.
+    auto, float32 or bfloat16. The last three are `predict`'s options of the same names.
     """
-    from bayes_rcnn.app import APP
-    from bayes_rcnn.cli import predict_options
+    from bayes_rcnn.system import load_system
 
-    return APP.load(path, device, precision, predict_options(draws))
+    return load_system(path, device, precision, (), draws, superres, background, surroundings)
+
+
+def load_superres(
+    path: str | PathLike[str], device: str = "auto", precision: str = "auto"
+) -> "SuperresModel":
+    """Open what `superres train` made. Call `.enlarge(image)` or `.spread(image)` on the result."""
+    from bayes_rcnn.superres.model import SuperresModel
+    from rs_engine.hardware import Hardware
+
+    return SuperresModel.load(path, Hardware.choose(device, precision))
+
+
+def load_background(
+    path: str | PathLike[str], device: str = "auto", precision: str = "auto"
+) -> "BackgroundModel":
+    """Open what `background train` made. Call `.classify(image)` on the result."""
+    from bayes_rcnn.background.model import BackgroundModel
+    from rs_engine.hardware import Hardware
+
+    return BackgroundModel.load(path, Hardware.choose(device, precision))

@@ -1,17 +1,31 @@
 """The `bayes-rcnn` command."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from bayes_rcnn.background import cli as background_cli
+from bayes_rcnn.superres import cli as superres_cli
 from rs_engine import options
 from rs_engine.choices import Device, Precision
-from rs_engine.cli import detection_commands, run_commands
+from rs_engine.cli import Load, detection_commands, run_commands
 
 if TYPE_CHECKING:
     from rs_detectors import BayesSettings
     from rs_engine.detection.app import DetectionApp
+
+
+Superres = Annotated[
+    Path | None, Option(help="A `superres` model: also look for objects in the enlarged image.")
+]
+
+
+def eval_options(superres: Superres = None) -> Load:
+    from bayes_rcnn.system import load_system
+
+    return partial(load_system, draws=0, superres=superres)  # Draws change no box or score.
 
 
 def predict_options(
@@ -21,8 +35,24 @@ def predict_options(
             help="Draws of the weights. 0 gives no uncertainty.", show_default="the model's: 30"
         ),
     ] = None,
-) -> list[str]:
-    return [] if draws is None else [f"model.uncertainty.draws={draws}"]
+    superres: Superres = None,
+    background: Annotated[
+        Path | None, Option(help="A `background` model: name what surrounds each object.")
+    ] = None,
+    surroundings: Annotated[
+        int | None,
+        Option(help="Their least side, in pixels.", show_default="that model's training images'"),
+    ] = None,
+) -> Load:
+    from bayes_rcnn.system import load_system
+
+    return partial(
+        load_system,
+        draws=draws,
+        superres=superres,
+        background=background,
+        surroundings=surroundings,
+    )
 
 
 def distil(
@@ -63,6 +93,8 @@ def _load_app() -> "DetectionApp[BayesSettings]":
 
 def main() -> None:
     about = "Find objects in aerial images with Bayes R-CNN, with the uncertainty of each."
-    cli = detection_commands(about, _load_app, predict_options)
+    cli = detection_commands(about, _load_app, eval_options, predict_options)
     cli.command()(distil)
+    cli.add_typer(superres_cli.cli, name="superres")
+    cli.add_typer(background_cli.cli, name="background")
     run_commands(cli)

@@ -7,13 +7,13 @@ from pathlib import Path
 import torch
 
 from bayes_rcnn.distil_task import DistilSettings, DistilTask, PairSettings, WindowSettings
+from bayes_rcnn.unlabelled import open_unlabelled
 from rs_backbones import Distiller, TimmPyramid, WeightsUnavailableError
-from rs_engine.console import say, track
+from rs_engine.console import say
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import MODEL_FILE
 from rs_engine.optimisation import TrainSettings
-from rs_engine.run import REPORT_FILE, choose_folder, run
+from rs_engine.run import choose_folder, print_places, run
 from rs_imagery import RasterStore, find_images
 
 DEFAULTS = DistilSettings(
@@ -30,7 +30,6 @@ DEFAULTS = DistilSettings(
     ),
     model=PairSettings(),
 )
-_HOLD_OUT_EVERY = 20
 
 
 def distil(
@@ -45,19 +44,14 @@ def distil(
     torch.manual_seed(settings.train.seed)
     distiller = _distiller(settings.model)
     with RasterStore() as store:
-        rasters = [store.open(path) for path in track(images, "Reading images")]
-        train = [raster for n, raster in enumerate(rasters, 1) if n % _HOLD_OUT_EVERY]
-        val = rasters[_HOLD_OUT_EVERY - 1 :: _HOLD_OUT_EVERY]
-        note = f"Images: {len(train)} to learn from, and {len(val)} held out."
-        if not val:
-            note = f"Images: {len(train)}. That is too few to hold any out, so scores will be high."
+        train, val, note = open_unlabelled(images, store)
         say(note)
-        task = DistilTask(distiller, train, val or train, settings, hardware)
+        task = DistilTask(distiller, train, val, settings, hardware)
         title = f"{settings.model.student}, distilled from {settings.model.teacher}"
         metrics = run(task, folder, settings, settings.train, hardware, title, [note])
     shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
     print(f"Share of the teacher's variance explained: {shares}")
-    print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
+    print_places(folder)
     print(f"Next:   bayes-rcnn train DATA --init {shlex.quote(str(folder))}")
 
 

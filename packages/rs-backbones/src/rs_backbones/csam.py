@@ -1,29 +1,57 @@
 """CSAM, the channel–spatial attention module of Bayes R-CNN (§4.2.1, Eq. 12–14)."""
 
+from typing import cast
+
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
 class CSAM(nn.Module):
     """Scales a map (B, C, H, W) by a gate for each channel and a gate for each pixel.
 
-    A pooled map is 1×1, so Eq. 12's convolutions of size 3 run along the channel axis.
+    A pooled map is 1×1, so Eq. 12's convolutions of size 3 run along the channel axis. With
+    `reach`, each pixel pools only what lies that near, and so does not depend on the map's extent.
     """
 
-    def __init__(self, channels: int, reduction: int = 4) -> None:
+    def __init__(self, channels: int, reduction: int = 4, reach: int | None = None) -> None:
         super().__init__()
         hidden = max(channels // reduction, 4)
+        self.reach = reach
         self.channel = nn.Sequential(
-            nn.Conv1d(1, 1, 3, padding=1),
+            _AlongChannels(),
             nn.Linear(channels, hidden),
             nn.GELU(),
             nn.Linear(hidden, channels),
-            nn.Conv1d(1, 1, 3, padding=1),
+            _AlongChannels(),
         )
         self.spatial = nn.Conv2d(1, 1, 1)
         # A maximum is positive, so a random weight would start some gates shut everywhere.
         nn.init.zeros_(self.spatial.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        ca = self.channel(x.mean((2, 3))[:, None]).sigmoid()[:, 0, :, None, None]  # Eq. 12
+        ca = self.channel(self._pooled(x).movedim(1, -1)).sigmoid().movedim(-1, 1)  # Eq. 12
         sa = self.spatial(x.amax(1, keepdim=True)).sigmoid()  # Eq. 13
         return x * ca * sa  # Eq. 14
+
+    def _pooled(self, x: Tensor) -> Tensor:
+        if self.reach is None:
+            return x.mean((2, 3), keepdim=True)
+        side = 2 * self.reach + 1
+        rows = F.avg_pool2d(x, (1, side), 1, (0, self.reach), count_include_pad=False)
+        return F.avg_pool2d(rows, (side, 1), 1, (self.reach, 0), count_include_pad=False)
+
+
+class _AlongChannels(nn.Conv1d):
+    """A convolution of size 3 along the last axis of (..., C).
+
+    As a banded matrix it is many times quicker than a one-channel convolution at every pixel.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(1, 1, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        channels = x.shape[-1]
+        taps = enumerate(self.weight.flatten(), -1)
+        first, *rest = (tap.expand(channels - abs(shift)).diag_embed(shift) for shift, tap in taps)
+        return F.linear(x, sum(rest, first), cast(Tensor, self.bias).expand(channels))

@@ -10,16 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rs_backbones.timm_models import check_name, create
+
 # Transformers take images of any size only when asked, each family in its own words.
 _ANY_SIZE: tuple[dict[str, Any], ...] = (
     {"dynamic_img_size": True, "dynamic_img_pad": True},
     {"strict_img_size": False},
     {},
 )
-
-
-class WeightsUnavailableError(OSError):
-    """Pretrained weights could be neither downloaded nor read."""
 
 
 class TimmPyramid(nn.Module):
@@ -48,7 +46,8 @@ class TimmPyramid(nn.Module):
         offered, options = _survey(name)
         self.sources = [min(offered, key=lambda own: abs(math.log(own / s))) for s in strides]
         self.own_strides = [own for own in offered if own <= self.sources[-1]]
-        self.body = _create(name, pretrained, [offered[own] for own in self.own_strides], options)
+        indices = [offered[own] for own in self.own_strides]
+        self.body = create(name, pretrained, features_only=True, out_indices=indices, **options)
         widths = dict(zip(self.own_strides, self.body.feature_info.channels(), strict=True))
         self.channels: tuple[int, ...] = tuple(widths[source] for source in self.sources)
         self.mean: tuple[float, ...] = tuple(self.body.pretrained_cfg["mean"])
@@ -98,9 +97,7 @@ class TimmPyramid(nn.Module):
 
 def _survey(name: str) -> tuple[dict[int, int], dict[str, Any]]:
     """The index of the model's last map at each stride, and the options that free its size."""
-    # A hub or folder prefix would make a stored model reach outside its file when it loads.
-    if ":" in name or not timm.is_model(name):
-        raise ValueError(f"timm has no model called {name!r}; timm.list_models() gives the names")
+    check_name(name)
     for options in _ANY_SIZE:
         try:
             with suppress(TypeError):
@@ -110,20 +107,3 @@ def _survey(name: str) -> tuple[dict[int, int], dict[str, Any]]:
         except RuntimeError as error:
             raise ValueError(f"timm cannot build {name!r} as a pyramid: {error}") from error
     raise ValueError(f"timm cannot build {name!r} as a pyramid")
-
-
-def _create(name: str, pretrained: bool | str, indices: list[int], options: dict[str, Any]) -> Any:
-    options = {**options, "features_only": True, "out_indices": indices}
-    if isinstance(pretrained, str):
-        options["pretrained_cfg_overlay"] = {"file": pretrained}
-    try:
-        model = timm.create_model(name, bool(pretrained), **options)
-    except Exception as error:  # The same model was just built, so only its weights can fail.
-        raise WeightsUnavailableError(f"Cannot get the weights of {name}: {error}") from error
-    if isinstance(pretrained, str):
-        # timm only logs the weights that a file lacks. Those stay random, so two loads differ.
-        with torch.random.fork_rng(devices=[]):
-            again = timm.create_model(name, True, **options)
-        if not all(map(torch.equal, model.parameters(), again.parameters())):
-            raise WeightsUnavailableError(f"{pretrained} does not hold the weights of {name}")
-    return model

@@ -16,17 +16,29 @@ from rs_engine.errors import UsageError
 
 if TYPE_CHECKING:
     from rs_engine.detection.app import DetectionApp
+    from rs_engine.detection.model import DetectionModel
+
+Load = Callable[[Path, str, str, list[str]], "DetectionModel"]
+"""Takes the model's path, the device, the precision and the `--set` values."""
+
+
+def command_group(about: str) -> typer.Typer:
+    return typer.Typer(
+        help=about, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
 
 
 def detection_commands(
     about: str,
     load_app: Callable[[], "DetectionApp[Any]"],
-    predict_options: Callable[..., list[str]] = lambda: [],
+    eval_options: Callable[..., Load] | None = None,
+    predict_options: Callable[..., Load] | None = None,
 ) -> typer.Typer:
-    """`predict_options` takes an app's own options for `predict`, and returns them as settings."""
-    cli = typer.Typer(
-        help=about, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-    )
+    """The last two take an app's own options for that command, and return how to load a model."""
+    cli = command_group(about)
+
+    def no_options() -> Load:
+        return load_app().load
 
     @cli.command()
     def train(
@@ -62,7 +74,9 @@ def detection_commands(
         train_command.train(app, data, out, settings, Hardware.choose(device, precision), overwrite)
 
     @cli.command("eval")
+    @options.adding(eval_options or no_options)
     def evaluate(
+        load: Load,
         model: options.Model,
         data: Annotated[Path, Argument(help="A DOTA or COCO dataset.")],
         split: options.Split = None,
@@ -75,12 +89,13 @@ def detection_commands(
         """Score a model on labelled images."""
         from rs_engine.detection import scoring, tables
 
-        loaded = load_app().load(model, device, precision, sets or [])
+        loaded = load(model, device, precision, sets or [])
         tables.print_scores(scoring.score_model(loaded, data, split, labels).summary(), as_json)
 
     @cli.command()
-    @options.adding(predict_options)
+    @options.adding(predict_options or no_options)
     def predict(
+        load: Load,
         model: options.Model,
         images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
         out: Annotated[Path, Option(help="The folder to write to.")],
@@ -100,7 +115,7 @@ def detection_commands(
         """Find objects in images of any size."""
         from rs_engine.detection import predict_command
 
-        loaded = load_app().load(model, device, precision, sets or [])
+        loaded = load(model, device, precision, sets or [])
         predict_command.predict(loaded, images, out, formats or [Format.JSON], threshold, pictures)
 
     @cli.command()

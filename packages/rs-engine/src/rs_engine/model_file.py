@@ -1,15 +1,22 @@
 """The model file: weights and their description in one `.safetensors` file, with no code."""
 
 import json
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import torch
+from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
 from rs_engine.errors import UsageError
+from rs_engine.settings import first_problem
+
+T = TypeVar("T")
+Module = TypeVar("Module", bound=nn.Module)
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
@@ -52,3 +59,24 @@ def read_model(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]
         raise UsageError(
             f"{path} is damaged, or is not one of our model files. Give a run's model.safetensors."
         ) from None
+
+
+def checked_field(path: Path, field: Any, kind: type[T]) -> T:
+    """One of the fields of the model at `path`, as the type that it should have."""
+    try:
+        return TypeAdapter(kind).validate_python(field)
+    except ValidationError as error:
+        problem = first_problem(error)
+        raise UsageError(f"{path} is not described right. {problem} Get it again.") from None
+
+
+def rebuilt(path: Path, build: Callable[[], Module], weights: dict[str, Tensor]) -> Module:
+    """The network that `build` makes, with the weights from `path`, in evaluation mode."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = build()
+        network.load_state_dict(weights)
+    except (ValueError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UsageError(f"{path} does not fit its own settings ({cause}). Get it again.") from None
+    return network.eval()

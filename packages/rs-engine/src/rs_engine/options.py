@@ -47,18 +47,17 @@ def training(
     }
 
 
-def adding(assignments: Callable[..., list[str]]) -> Callable[[Command], Command]:
-    """Gives a command the options that `assignments` takes, and adds its result to `--set`."""
-    extra = inspect.signature(assignments).parameters
+def adding(loader: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Gives a command the options that `loader` takes, and passes it the result as `load`."""
+    extra = inspect.signature(loader).parameters
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def extended(sets: list[str] | None, **given: Any) -> None:
-            added = assignments(**{name: given.pop(name) for name in extra})
-            command(sets=[*(sets or []), *added], **given)
+        def extended(**given: Any) -> None:
+            command(loader(**{name: given.pop(name) for name in extra}), **given)
 
         own = inspect.signature(command)
-        parameters = [*own.parameters.values(), *extra.values()]
+        _, *parameters = (*own.parameters.values(), *extra.values())
         vars(extended)["__signature__"] = own.replace(parameters=parameters)
         extended.__annotations__ = {option.name: option.annotation for option in parameters}
         return extended

@@ -15,10 +15,17 @@ from rs_engine.model_file import MODEL_FILE
 from rs_engine.optimisation import TrainSettings
 from rs_engine.plots import loss_curves
 from rs_engine.report import ReportSection, write_report
-from rs_engine.settings import Section, to_yaml
+from rs_engine.settings import S, Section, changed, to_yaml
 from rs_engine.task import Task
 
 SETTINGS_FILE, METRICS_FILE, REPORT_FILE = "settings.yaml", "metrics.json", "report.html"
+DEMO_FOLDER = "demo-scenes"
+DEMO_NOTE = f"No data was given, so this run uses the synthetic scenes in {DEMO_FOLDER}."
+_DEMO_MINUTES = 2
+
+
+def shortened_for_demo(settings: S) -> S:
+    return changed(settings, {"train.minutes": _DEMO_MINUTES}, "demo")
 
 
 def choose_folder(wanted: Path | None, name: str, overwrite: bool) -> Path:
@@ -68,3 +75,7 @@ def run(
     ]
     write_report(folder / REPORT_FILE, title, [effort, *notes], evaluation.headline, sections)
     return metrics
+
+
+def print_places(folder: Path) -> None:
+    print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")

@@ -1,7 +1,7 @@
 """Typed settings, and layering a config file and `--set` options over a preset."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,7 +59,12 @@ def read_layers(config: Path | None, assignments: Iterable[str], options: Change
     return [*layers, (parse_assignments(assignments), "--set"), (given, "Options")]
 
 
-def layered(settings: S, layers: Iterable[Layer]) -> S:
+def layered(
+    settings: S, layers: Sequence[Layer], implied: Callable[[S], Changes] | None = None
+) -> S:
+    """`implied` gives defaults that follow from the layers' choices, and yield to them."""
+    if implied:
+        layers = [(implied(layered(settings, layers)), "Implied"), *layers]
     for changes, source in layers:
         settings = changed(settings, changes, source)
     return settings

@@ -1,14 +1,21 @@
-"""Scoring detections against labels."""
+"""Scoring detections, enlarged images and classifications against the truth."""
 
 from rs_eval.average_precision import ClassScores, DetectionScores, score_detections
+from rs_eval.classification import MEASURES, score_classification
+from rs_eval.image_quality import SSIM_WINDOW, Quality, image_quality
 from rs_eval.matching import THRESHOLDS, Outcome, Outlines, outcomes
 
 __all__ = [
+    "MEASURES",
+    "SSIM_WINDOW",
     "THRESHOLDS",
     "ClassScores",
     "DetectionScores",
     "Outcome",
     "Outlines",
+    "Quality",
+    "image_quality",
     "outcomes",
+    "score_classification",
     "score_detections",
 ]

@@ -11,8 +11,9 @@ import torch
 from rs_boxes import Objects
 from rs_imagery.coco_labels import Box, Entry, read_entries
 from rs_imagery.coco_layout import ImageFinder, as_path, find_json, split_of
-from rs_imagery.dataset import UNSPLIT, Dataset, Scene, index_classes
+from rs_imagery.dataset import Dataset, Scene, index_classes
 from rs_imagery.errors import DataError
+from rs_imagery.splits import UNSPLIT
 
 _OTHER_TASK = re.compile(r"(captions|panoptic|person_keypoints|stuff)_", re.IGNORECASE)
 

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from rs_imagery.dataset import SPLIT_NAMES, UNSPLIT
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, find_files, subfolders
+from rs_imagery.splits import SPLIT_NAMES, UNSPLIT
 
 
 def find_json(root: Path) -> list[Path]:

@@ -1,6 +1,5 @@
 """A labelled dataset, whatever its layout on disk."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,19 +11,15 @@ import torch
 from rs_boxes import Objects, to_xyxy, wrap_angle
 from rs_imagery.errors import DataError
 from rs_imagery.raster import Raster
+from rs_imagery.splits import (
+    HELD_OUT_SHARE,
+    held_out_note,
+    name_order,
+    split_to_score,
+    split_to_train,
+)
 from rs_imagery.store import RasterStore
 
-UNSPLIT = "all"
-SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "trainval": "trainval",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-}
-_HELD_OUT_SHARE = 0.2
 _UPRIGHT_WITHIN = 0.01  # pixels
 
 
@@ -95,11 +90,10 @@ class Dataset:
         Without a `val` of its own, a fifth of the images is held out, chosen by a hash of their
         names so that the choice is the same in every run.
         """
-        train = next((n for n in ("train", "trainval", UNSPLIT) if n in self.splits), None)
-        if train is None and self.root.is_file():  # given alone, so meant whatever its name says
+        if self.root.is_file():  # given alone, so meant whatever its name says
             (train,) = self.splits
-        if train is None:
-            raise DataError(f"{self.root} has no training split. Add a folder called train.")
+        else:
+            train = split_to_train(self.root, self.splits)
         scenes = self._with_objects(train)
         if train == "train" and "val" in self.splits:
             return replace(self, splits={"train": scenes, "val": self._with_objects("val")})
@@ -107,23 +101,17 @@ class Dataset:
         val = _hold_out(scenes)
         held_out = {scene.name for scene in val}
         rest = [scene for scene in scenes if scene.name not in held_out]
-        note = f"No val split: {len(val)} of the {len(scenes)} images are held out as val."
+        note = held_out_note(len(val), len(scenes))
         if not any(scene.has_objects for scene in val):
             rest = val = scenes
-            note = "No image can be spared, so val is the training data and will score too high."
+            note = held_out_note(0, len(scenes))
         return replace(self, splits={"train": rest, "val": val}, notes=(*self.notes, note))
 
     def for_scoring(self, split: str | None = None) -> tuple[str, list[Scene]]:
         """The named split; by default the only one, or else `val` or `test`."""
-        if split is None:
-            usual = [name for name in ("val", "test") if name in self.splits]
-            split = next(iter(usual or self.splits))
-        split = split.lower()
-        if split == "val" and split not in self.splits:
-            return self.for_training().for_scoring(split)
+        split = split_to_score(self.root, self.splits, split)
         if split not in self.splits:
-            known = ", ".join(self.splits)
-            raise DataError(f"{self.root} has no labelled split {split!r}. Choose from: {known}.")
+            return self.for_training().for_scoring(split)
         return split, self._with_objects(split)
 
     def _with_objects(self, split: str) -> list[Scene]:
@@ -167,9 +155,9 @@ def are_upright(labelled: Sequence[Objects]) -> bool:
 
 def _hold_out(scenes: list[Scene]) -> list[Scene]:
     """A share of the scenes with objects and of those without, but never a class's last scene."""
-    shuffled = sorted(scenes, key=lambda s: hashlib.sha256(s.name.casefold().encode()).digest())
+    shuffled = sorted(scenes, key=lambda s: name_order(s.name))
     empty = [scene for scene in shuffled if not scene.has_objects]
-    wanted = max(1, round((len(scenes) - len(empty)) * _HELD_OUT_SHARE))
+    wanted = max(1, round((len(scenes) - len(empty)) * HELD_OUT_SHARE))
     left = Counter(label for scene in scenes for label in set(scene.labels))
     held_out: list[Scene] = []
     for scene in shuffled:
@@ -177,4 +165,4 @@ def _hold_out(scenes: list[Scene]) -> list[Scene]:
         if own and len(held_out) < wanted and all(left[label] > 1 for label in own):
             left.subtract(own)
             held_out.append(scene)
-    return held_out + empty[: round(len(empty) * _HELD_OUT_SHARE)]
+    return held_out + empty[: round(len(empty) * HELD_OUT_SHARE)]

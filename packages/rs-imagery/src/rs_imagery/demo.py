@@ -10,8 +10,10 @@ from PIL import Image, ImageDraw
 
 from rs_boxes import box_iou, to_corners
 from rs_imagery.demo_shapes import SHAPES, Brush, Shape
+from rs_imagery.windows import Window, tiles
 
 _SIZE = 512
+_BACKGROUND_SIZE = 128
 _OVERSAMPLE = 2
 
 
@@ -30,9 +32,25 @@ def write_demo_dataset(root: Path, train: int = 96, val: int = 24, seed: int = 0
                     print(*(f"{value:.2f}" for value in corners), name, 0, file=file)
 
 
+def write_demo_backgrounds(root: Path, train: int = 48, val: int = 12, seed: int = 0) -> None:
+    """Cut that many scenes into squares, sorted into the classes `land` and `sea`."""
+    for number in range(train + val):
+        image, _ = demo_scene(np.random.default_rng([seed, number]))
+        water = _water(np.random.default_rng([seed, number]))
+        for part, tile in enumerate(tiles(Window(0, 0, _SIZE, _SIZE), _BACKGROUND_SIZE)):
+            wet = water[tile.y : tile.bottom, tile.x : tile.right].mean()
+            if abs(wet - 0.5) > 0.1:
+                folder = (
+                    root / ("train" if number < train else "val") / ("sea" if wet > 0.5 else "land")
+                )
+                folder.mkdir(parents=True, exist_ok=True)
+                square = image.crop((tile.x, tile.y, tile.right, tile.bottom))
+                square.save(folder / f"demo{number:04}-{part}.jpg", quality=92)
+
+
 def demo_scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[str, list[float]]]]:
     """One scene, and each object's class and box. About one in twelve has only clutter."""
-    water = _noise(random, 3) > random.uniform(0.1, 0.9)
+    water = _water(random)
     canvas = _terrain(random, water)
     pen = ImageDraw.Draw(canvas)
     empty = random.random() < 1 / 12
@@ -70,6 +88,10 @@ def _group(shape: Shape, random: np.random.Generator) -> Iterator[list[float]]:
         size = random.uniform(0.88, 1)
         centre = x + along * cos - across * sin, y + along * sin + across * cos
         yield [*centre, length * size, width * size, angle + random.normal(0, 0.03)]
+
+
+def _water(random: np.random.Generator) -> np.ndarray:
+    return _noise(random, 3) > random.uniform(0.1, 0.9)
 
 
 def _terrain(random: np.random.Generator, water: np.ndarray) -> Image.Image:

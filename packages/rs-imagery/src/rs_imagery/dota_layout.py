@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from rs_imagery.dataset import SPLIT_NAMES, UNSPLIT
 from rs_imagery.dota_labels import read_labels
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, by_stem, find_files, subfolders
+from rs_imagery.splits import UNSPLIT, split_folders
 
 _LABEL_FOLDER = re.compile(r"labeltxt.*|annfiles")
 # DOTA's downloads keep the labels of its upright task beside the oriented ones.
@@ -22,7 +22,7 @@ class SceneFiles(NamedTuple):
 
 def has_labels(root: Path, wanted: str | None, need_images: bool) -> bool:
     """Whether `root` or one of its splits has a label folder or, failing images, is one."""
-    folders = [root, *_splits(root).values()] if root.is_dir() else []
+    folders = [root, *split_folders(root).values()] if root.is_dir() else []
     if any(_label_folder(folder, wanted) for folder in folders):
         return True
     files = (file for folder in folders for file in folder.iterdir() if file.is_file())
@@ -42,7 +42,7 @@ def find_scenes(root: Path, wanted: str | None, need_images: bool) -> dict[str, 
     if not root.is_dir():
         raise DataError(f"{root}: no such folder. Give the folder that holds the dataset.")
     scenes = {}
-    for split, folder in (_splits(root) or {UNSPLIT: root}).items():
+    for split, folder in (split_folders(root) or {UNSPLIT: root}).items():
         labels, images = _label_folder(folder, wanted), subfolders(folder).get("images")
         if labels is None and split == "test":
             continue
@@ -55,22 +55,14 @@ def find_scenes(root: Path, wanted: str | None, need_images: bool) -> dict[str, 
             labels, images = folder, subfolders(folder.resolve().parent).get("images")
         if images is None and need_images:
             raise DataError(f"{folder}: no images. Put them in a folder called images.")
-        inner = _splits(labels) if split == UNSPLIT else {}
+        inner = split_folders(labels) if split == UNSPLIT else {}
         for name, own in inner.items():
-            scenes[name] = _paired(own, images and _splits(images).get(name), need_images)
+            scenes[name] = _paired(own, images and split_folders(images).get(name), need_images)
         if not inner:
             scenes[split] = _paired(labels, images, need_images)
     if not scenes:
         raise DataError(f"{root}: no labels. Only a test split without any was found.")
     return scenes
-
-
-def _splits(folder: Path) -> dict[str, Path]:
-    splits: dict[str, Path] = {}
-    for name, path in subfolders(folder).items():
-        if name in SPLIT_NAMES and (other := splits.setdefault(SPLIT_NAMES[name], path)) != path:
-            raise DataError(f"{other} and {path} name the same split. Rename or move one of them.")
-    return splits
 
 
 def _label_folder(split: Path, wanted: str | None) -> Path | None:

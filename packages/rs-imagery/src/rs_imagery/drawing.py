@@ -1,12 +1,15 @@
 """Pictures of objects over their image, for people to look at."""
 
 import colorsys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from rs_imagery.uncertainty_marks import LEGEND, draw_uncertainty
+from rs_imagery.uncertainty_marks import LEGEND, Colour, draw_uncertainty
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 _GREY = (190, 190, 190)
 _MOST_CAPTIONS = 40
@@ -20,11 +23,13 @@ def draw_boxes(
     scores: Tensor | None = None,
     ignore: Tensor | None = None,
     columns: Mapping[str, Tensor] | None = None,
+    column_classes: Mapping[str, Sequence[str]] | None = None,
 ) -> Image.Image:
     """A copy of `image` with outlines (N, K, 2) coloured by class, and a legend beneath it.
 
     Ignored objects are grey. Scores are written beside the outlines unless they would crowd.
-    A Bayesian detector's `columns`, in this image's pixels, are drawn too.
+    A Bayesian detector's `columns`, in this image's pixels, are drawn too. Those that hold labels,
+    whose names are in `column_classes`, are written beside the scores and counted in the legend.
     """
     font = ImageFont.load_default(max(12, max(image.size) // 70))
     width = max(2, max(image.size) // 600)
@@ -34,34 +39,46 @@ def draw_boxes(
     for n, points in enumerate(polygons.tolist()):
         colour = _GREY if ignore is not None and ignore[n] else colours[n]
         pen.line([tuple(point) for point in (*points, *points[:2])], colour, width, joint="curve")
-    notes = []
+    notes: list[tuple[str, Colour]] = []
     if columns and "epistemic" in columns:
         draw_uncertainty(pen, polygons, columns, colours, width)
-        notes = LEGEND
+        notes += LEGEND
+    words = []
+    for name, names in (column_classes or {}).items():
+        words.append([names[label] for label in (columns or {})[name].tolist()])
+        notes += [(f"{name}: {word} ({n})", _GREY) for word, n in Counter(words[-1]).most_common()]
     if scores is not None and len(scores) <= _MOST_CAPTIONS:
-        _, _, wide, high = font.getbbox("0.000")
-        taken: list[tuple[float, float]] = []
-        for points, score, colour in zip(polygons.tolist(), scores.tolist(), colours, strict=True):
-            x, y = min(points, key=lambda point: point[1])
-            x, y = min(max(x, wide / 2), picture.width - wide / 2), max(y - 2, high)
-            if all(abs(x - u) > wide or abs(y - v) > high for u, v in taken):
-                taken.append((x, y))
-                pen.text((x, y), f"{score:.2f}", colour, font, "mb", stroke_width=2, stroke_fill=0)
+        captions = zip((f"{score:.2f}" for score in scores.tolist()), *words, strict=True)
+        _write_above(picture, polygons, [" ".join(parts) for parts in captions], colours, font)
     counts = enumerate(labels.bincount().tolist())
     entries = [(f"{classes[label]} ({count})", _colour(label)) for label, count in counts if count]
     return _with_legend(picture, entries + notes, font)
 
 
-def _colour(label: int) -> tuple[int, ...]:
+def _write_above(
+    picture: Image.Image, polygons: Tensor, captions: list[str], colours: list[Colour], font: Font
+) -> None:
+    """A caption that would cover an earlier one is left out."""
+    pen = ImageDraw.Draw(picture)
+    taken: list[tuple[float, float, float]] = []
+    for points, caption, colour in zip(polygons.tolist(), captions, colours, strict=True):
+        caption = " ".join(caption.split())
+        _, _, wide, high = font.getbbox(f"{caption}0")
+        x, y = min(points, key=lambda point: point[1])
+        x, y = min(max(x, wide / 2), picture.width - wide / 2), max(y - 2, high)
+        if all(2 * abs(x - u) > wide + other or abs(y - v) > high for u, v, other in taken):
+            taken.append((x, y, wide))
+            pen.text((x, y), caption, colour, font, "mb", stroke_width=2, stroke_fill=0)
+
+
+def _colour(label: int) -> Colour:
     # Golden-ratio steps keep neighbouring classes far apart in hue, however many there are.
     hue = (0.13 + label * 0.618034) % 1
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.62, 1))
 
 
 def _with_legend(
-    picture: Image.Image,
-    entries: list[tuple[str, tuple[int, ...]]],
-    font: ImageFont.FreeTypeFont | ImageFont.ImageFont,
+    picture: Image.Image, entries: list[tuple[str, Colour]], font: Font
 ) -> Image.Image:
     line = round(font.getbbox("Ag")[3] * 1.4)
     places: list[tuple[float, float]] = []

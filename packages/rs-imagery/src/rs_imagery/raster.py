@@ -24,6 +24,7 @@ class Raster:
     source: NDArray[np.uint8] | Path
     width: int
     height: int
+    origin: Path | None = None  # the file whose georeferencing and mask fit these pixels
 
     @classmethod
     def of(cls, image: Image.Image | NDArray[Any]) -> "Raster":
@@ -58,6 +59,14 @@ class Raster:
         )
         region = self._read(Window(x, y, math.ceil(box[2]) + margin, math.ceil(box[3]) + margin))
         return region.resize((window.width, window.height), Image.Resampling.BILINEAR, box)
+
+    def square(self, x: float, y: float, side: float, size: int) -> Image.Image:
+        """The square around (x, y) at `size` pixels. It moves and shrinks to stay in the image."""
+        side = max(1, min(round(side), self.width, self.height))
+        left = min(max(round(x - side / 2), 0), self.width - side)
+        top = min(max(round(y - side / 2), 0), self.height - side)
+        region = self._read(Window(left, top, side, side))
+        return region.resize((size, size), Image.Resampling.BILINEAR)
 
     def overview(self, longest_side: int) -> tuple[Image.Image, float]:
         """The whole image, shrunk if need be to fit `longest_side`, and its scale."""

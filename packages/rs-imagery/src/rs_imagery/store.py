@@ -2,13 +2,20 @@
 
 import math
 import tempfile
+from collections.abc import Iterable
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from rs_imagery.decoding import open_image, read_rgb, read_through
+from rs_imagery.encoding import Part, write_enlarged
 from rs_imagery.raster import Raster
+
+AnyImage = str | PathLike[str] | Image.Image | NDArray[Any]
 
 _SMALL_IMAGE_PIXELS = 2048**2
 _EXIF_TURNS = {
@@ -52,13 +59,26 @@ class RasterStore:
             if math.prod(size) <= _SMALL_IMAGE_PIXELS:
                 pixels = read_rgb(file, None)
                 if pixels.nbytes > self._memory:
-                    return Raster(path, *size)
+                    return Raster(path, *size, path)
                 self._memory -= pixels.nbytes
-                return Raster(pixels, *size)
+                return Raster(pixels, *size, path)
             if file.driver == "GTiff" and max(file.block_shapes[0]) <= 1024:
                 read_through(file)
-                return Raster(path, *size)
-            return Raster(self._tiled_copy(file), *size)
+                return Raster(path, *size, path)
+            copy = self._tiled_copy(file)
+            return Raster(copy, *size, copy)
+
+    def given(self, image: AnyImage) -> Raster:
+        """From a file, a Pillow image or a uint8 array."""
+        if isinstance(image, Image.Image | np.ndarray):
+            return Raster.of(image)
+        return self.open(Path(image))
+
+    def enlarged(self, source: Raster, scale: int, parts: Iterable[Part]) -> Raster:
+        """Joins the `parts` of an image that is `scale` times as fine as `source`."""
+        copy = self._temporary_file()
+        write_enlarged(copy, source, scale, parts)
+        return Raster(copy, source.width * scale, source.height * scale, copy)
 
     def _tiled_copy(self, file: Any) -> Path:
         import rasterio.shutil

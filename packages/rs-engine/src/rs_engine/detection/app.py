@@ -3,19 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
-from typing import Any, Generic
+from typing import Generic
 
 import torch
-from pydantic import TypeAdapter, ValidationError
 
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.settings import DetectionSettings, M
 from rs_engine.detection.task import DetectionTask
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import model_path, read_model
-from rs_engine.settings import Changes, changed, first_problem, parse_assignments
+from rs_engine.model_file import checked_field, model_path, read_model, rebuilt
+from rs_engine.settings import Changes, changed, parse_assignments
 
 _PREDICTION_SETTINGS = (
     "predict.",
@@ -73,30 +71,13 @@ class DetectionApp(Generic[M]):
                 allowed = ", ".join(_PREDICTION_SETTINGS).replace(".,", ".*,")
                 raise UsageError(f"--set {name}: a trained model can change only {allowed}.")
         weights, fields = read_model(path, self.name)
-        settings, classes = self._described(fields, path)
+        classes = checked_field(path, fields.get("classes"), tuple[str, ...])
+        settings = checked_field(
+            path, fields.get("settings"), type(next(iter(self.presets.values())))
+        )
         settings = changed(settings, changes, "--set")
         if "auto" in (settings.data.scale, settings.predict.window, settings.predict.overlap):
             raise UsageError("Sizes can be auto only in training. Give a number.")
-        try:
-            with torch.random.fork_rng(devices=[]):
-                network = self.build(settings.model, len(classes), False)
-            network.load_state_dict(weights)
-        except (ValueError, RuntimeError) as error:
-            cause = " ".join(str(error).split())[:300]
-            raise UsageError(
-                f"{path} does not fit its own settings ({cause}). Get it again."
-            ) from None
+        network = rebuilt(path, lambda: self.build(settings.model, len(classes), False), weights)
         hardware = Hardware.choose(device, precision)
-        network = hardware.place_model(network).eval()
-        return DetectionModel(self.name, network, classes, settings, hardware)
-
-    def _described(
-        self, fields: dict[str, Any], path: Path
-    ) -> tuple[DetectionSettings[M], tuple[str, ...]]:
-        settings_type = type(next(iter(self.presets.values())))
-        try:
-            classes = TypeAdapter(tuple[str, ...]).validate_python(fields.get("classes"))
-            return settings_type.model_validate(fields.get("settings")), classes
-        except ValidationError as error:
-            problem = first_problem(error)
-            raise UsageError(f"{path} is not described right. {problem} Get it again.") from None
+        return DetectionModel(self.name, hardware.place_model(network), classes, settings, hardware)

@@ -1,14 +1,12 @@
 """A detector with its class names and settings: what `load` returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from rs_boxes import Detections, Objects, usual_nms_iou
@@ -16,7 +14,7 @@ from rs_engine.detection.seams import left_to_neighbours
 from rs_engine.detection.settings import DetectionSettings
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import write_model
-from rs_imagery import Raster, RasterStore, Window, grid
+from rs_imagery import AnyImage, Raster, RasterStore, Window, grid
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -38,25 +36,29 @@ class DetectionModel:
     def upright(self) -> bool:
         return self.settings.boxes == "upright"
 
+    @property
+    def merge_iou(self) -> float:
+        chosen = self.settings.predict.merge_iou
+        return usual_nms_iou(self.upright) if chosen is None else chosen
+
+    @property
+    def column_classes(self) -> Mapping[str, Sequence[str]]:
+        """The names for each column of labels that `describe` adds."""
+        return {}
+
     def truth(self, objects: Objects) -> Objects:
         """What to score against: an upright model is asked for the boxes around the labels."""
         return objects.upright() if self.upright else objects
 
-    def predict(
-        self,
-        image: str | PathLike[str] | Image.Image | np.ndarray,
-        threshold: float = DEFAULT_THRESHOLD,
-    ) -> Detections:
+    def predict(self, image: AnyImage, threshold: float = DEFAULT_THRESHOLD) -> Detections:
         """Objects that score at least `threshold`, best first, in the image's own pixels.
 
         `image` is a file of any size, a Pillow image, or a uint8 RGB array (H, W, 3).
         """
         with RasterStore() as store:
-            if isinstance(image, Image.Image | np.ndarray):
-                found = self.detect(Raster.of(image))
-            else:
-                found = self.detect(store.open(Path(image)))
-        return found[found.scores >= threshold]
+            raster = store.given(image)
+            found = self.detect(raster)
+            return self.describe(raster, found[found.scores >= threshold])
 
     @torch.no_grad()
     def detect(
@@ -73,9 +75,12 @@ class DetectionModel:
             found = found.to("cpu").moved(window.x, window.y)
             parts.append(found[~left_to_neighbours(found.boxes, window, xs, ys)])
             on_window(done / len(windows))
-        iou = usual_nms_iou(self.upright) if options.merge_iou is None else options.merge_iou
-        merged = parts[0] if len(parts) == 1 else Detections.cat(parts).nms(iou)
+        merged = parts[0] if len(parts) == 1 else Detections.cat(parts).nms(self.merge_iou)
         return merged.moved(0, 0, 1 / self.scale)
+
+    def describe(self, raster: Raster, kept: Detections) -> Detections:
+        """Where an app adds columns that are too costly for every weak detection."""
+        return kept
 
     @torch.no_grad()
     def foreground(self, raster: Raster, window: Window) -> Tensor | None:

@@ -1,16 +1,15 @@
 """`predict`: from images to files of detections."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from rs_boxes import Detections, to_corners
 from rs_engine.choices import Format
-from rs_engine.console import progress_bar
 from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
+from rs_engine.each_image import OnProgress, for_each_image
 from rs_imagery import (
     DataError,
     Raster,
-    RasterStore,
     draw_boxes,
     find_images,
     refuse_foreign_json,
@@ -38,42 +37,38 @@ def predict(
     out.mkdir(parents=True, exist_ok=True)
     least = DEFAULT_THRESHOLD if threshold is None else threshold
     for_scoring: dict[str, Detections] = {}
-    unreadable, count = [], 0
-    with progress_bar("Predicting") as show:
-        for number, path in enumerate(images):
-            with RasterStore() as store:
-                try:
-                    raster = store.open(path)
-                except DataError as error:
-                    unreadable.append(str(error))  # One bad image must not cost the others.
-                    continue
-                found = model.detect(raster, _within(show, number, len(images), path.name))
-                kept = found[found.scores >= least]
-                if pictures:
-                    _draw(raster, kept, model.classes, out / f"{path.stem}{_PICTURE_SUFFIX}")
-            if Format.JSON in formats:
-                write_json(out / f"{path.stem}.json", path.name, raster, kept, model.classes)
-            if Format.DOTA in formats:
-                for_scoring[path.stem] = found if threshold is None else kept
-            count += len(kept)
+
+    def write(path: Path, raster: Raster, on_progress: OnProgress) -> int:
+        found = model.detect(raster, on_progress)
+        kept = model.describe(raster, found[found.scores >= least])
+        if pictures:
+            _draw(raster, kept, model, out / f"{path.stem}{_PICTURE_SUFFIX}")
+        if Format.JSON in formats:
+            names = model.classes, model.column_classes
+            write_json(out / f"{path.stem}.json", path.name, raster, kept, *names)
+        if Format.DOTA in formats:
+            for_scoring[path.stem] = found if threshold is None else kept
+        return len(kept)
+
+    counts, unreadable = for_each_image(images, "Predicting", write)
     if for_scoring:
         write_task1(out, for_scoring, model.classes)
-    if done := len(images) - len(unreadable):
-        print(f"Images: {done}. Objects that score {least:g} or more: {count}. Written to {out}")
+    if counts:
+        found = f"Objects that score {least:g} or more: {sum(counts)}"
+        print(f"Images: {len(counts)}. {found}. Written to {out}")
     if unreadable:
         raise DataError("\n".join(unreadable))
 
 
-def _draw(raster: Raster, found: Detections, classes: Sequence[str], path: Path) -> None:
+def _draw(raster: Raster, found: Detections, model: DetectionModel, path: Path) -> None:
     image, scale = raster.overview(_PICTURE_SIDE)
     found = found.moved(0, 0, scale)
-    outlines = to_corners(found.boxes)
-    drawn = draw_boxes(image, outlines, found.labels, classes, found.scores, columns=found.columns)
-    drawn.save(path, quality=90)
-
-
-def _within(
-    show: Callable[[float, str], None], number: int, images: int, name: str
-) -> Callable[[float], None]:
-    """Turns progress through one image into progress through all."""
-    return lambda done: show((number + done) / images, name)
+    draw_boxes(
+        image,
+        to_corners(found.boxes),
+        found.labels,
+        model.classes,
+        found.scores,
+        columns=found.columns,
+        column_classes=model.column_classes,
+    ).save(path, quality=90)

@@ -1,12 +1,9 @@
 """Detection scores laid out for reading."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from rs_engine.printing import print_json, print_table
 
 _COLUMNS = {"AP50": "ap50", "AP75": "ap75", "AP50:95": "ap", "AP50 all-point": "ap50_area"}
 
@@ -29,12 +26,6 @@ def score_rows(summary: Mapping[str, Any]) -> list[list[str]]:
 
 def print_scores(summary: Mapping[str, Any], as_json: bool = False) -> None:
     if as_json:
-        print(json.dumps(summary, indent=2))
-        return
-    heading, *rows, means = score_rows(summary)
-    table = Table(box=box.SIMPLE, show_footer=True)
-    for n, (title, mean) in enumerate(zip(heading, means, strict=True)):
-        table.add_column(title, mean, justify="right" if n else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    Console(markup=False, emoji=False).print(table)
+        print_json(summary)
+    else:
+        print_table(score_rows(summary), footer=True)

@@ -13,13 +13,17 @@ from rs_engine.detection.tables import print_scores
 from rs_engine.detection.task import OpenScenes
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import BACKBONE_KIND, MODEL_FILE, model_path, read_model
-from rs_engine.run import REPORT_FILE, choose_folder, run
+from rs_engine.model_file import BACKBONE_KIND, model_path, read_model
+from rs_engine.run import (
+    DEMO_FOLDER,
+    DEMO_NOTE,
+    choose_folder,
+    print_places,
+    run,
+    shortened_for_demo,
+)
 from rs_engine.settings import Changes, changed, layered, read_layers
 from rs_imagery import Dataset, RasterStore, are_upright, read_dataset, write_demo_dataset
-
-DEMO_MINUTES = 2
-DEMO_FOLDER = "demo-scenes"
 
 
 def gather_settings(
@@ -36,16 +40,14 @@ def gather_settings(
     if settings is None:
         raise UsageError(f"There is no preset {preset!r}. Choose {' or '.join(app.presets)}.")
     if demo and settings.train.minutes:
-        settings = changed(settings, {"train.minutes": DEMO_MINUTES}, "demo")
+        settings = shortened_for_demo(settings)
     if init:
         path = model_path(init)
         name = read_model(path, BACKBONE_KIND)[1].get("name")
         options = {**options, "model.backbone.name": name, "model.backbone.pretrained": str(path)}
         # Distilled features are a rougher start than published ones, so all of them keep learning.
         settings = changed(settings, {"model.backbone.frozen_stages": 0}, "--init")
-    choices = read_layers(config, assignments, options)
-    implied = app.implied(layered(settings, choices))
-    return layered(settings, [(implied, "Implied"), *choices])
+    return layered(settings, read_layers(config, assignments, options), app.implied)
 
 
 def train(
@@ -63,7 +65,7 @@ def train(
     if data is None:
         data = folder / DEMO_FOLDER
         write_demo_dataset(data)
-        notes.append(f"No data was given, so this run uses the synthetic scenes in {DEMO_FOLDER}.")
+        notes.append(DEMO_NOTE)
     dataset = read_dataset(data, settings.data.labels).for_training()
     train_scenes, val_scenes = dataset.splits["train"], dataset.splits["val"]
     settings = changed(settings, _from_labels(settings, dataset), "Settings fitted to the labels")
@@ -78,7 +80,7 @@ def train(
             task, folder, settings, settings.train, hardware, f"{app.name}: {name}", notes
         )
     print_scores(metrics)
-    print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
+    print_places(folder)
 
 
 def _from_labels(settings: DetectionSettings[Any], dataset: Dataset) -> Changes:

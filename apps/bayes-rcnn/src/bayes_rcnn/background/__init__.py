@@ -1,0 +1,1 @@
+"""The last stage of the system: naming what surrounds an object (§6.6)."""

@@ -1,0 +1,65 @@
+"""`bayes-rcnn background`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rs_engine import options
+from rs_engine.choices import Device, Precision
+from rs_engine.cli import command_group
+
+cli = command_group("Tell kinds of ground apart, such as sea from city.")
+
+_DATA = "A folder of images for each class, perhaps inside train and val."
+
+
+@cli.command()
+def train(
+    data: Annotated[Path | None, Argument(help=_DATA, show_default="synthetic demo scenes")] = None,
+    out: options.Out = None,
+    model: Annotated[
+        str | None,
+        Option(help="mrenet_tiny, mrenet or any timm model.", show_default="convnext_atto.d2_in1k"),
+    ] = None,
+    autoaugment: Annotated[
+        bool | None, Option(help="Augment by ImageNet's AutoAugment policy.", show_default="on")
+    ] = None,
+    minutes: options.Minutes = None,
+    steps: options.Steps = None,
+    epochs: options.Epochs = None,
+    config: options.Config = None,
+    sets: options.Sets = None,
+    seed: options.Seed = None,
+    overwrite: options.Overwrite = False,
+    device: options.DeviceOption = Device.AUTO,
+    precision: options.PrecisionOption = Precision.AUTO,
+) -> None:
+    """Train a classifier, score it, and write a report."""
+    from bayes_rcnn.background import commands
+    from bayes_rcnn.background.settings import DEFAULTS, implied
+    from rs_engine.hardware import Hardware
+    from rs_engine.run import shortened_for_demo
+    from rs_engine.settings import layered, read_layers
+
+    named = options.training(minutes, steps, epochs, seed)
+    named |= {"model.name": model, "data.autoaugment": autoaugment}
+    defaults = DEFAULTS if data else shortened_for_demo(DEFAULTS)
+    settings = layered(defaults, read_layers(config, sets or [], named), implied)
+    commands.train(data, out, settings, Hardware.choose(device, precision), overwrite)
+
+
+@cli.command("eval")
+def evaluate(
+    model: options.Model,
+    data: Annotated[Path, Argument(help=_DATA)],
+    split: options.Split = None,
+    as_json: options.Json = False,
+    device: options.DeviceOption = Device.AUTO,
+    precision: options.PrecisionOption = Precision.AUTO,
+) -> None:
+    """Give five measures for each class, and the confusion matrix."""
+    from bayes_rcnn import load_background
+    from bayes_rcnn.background import commands
+
+    commands.evaluate(load_background(model, device, precision), data, split, as_json)

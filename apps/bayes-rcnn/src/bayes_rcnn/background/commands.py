@@ -1,0 +1,88 @@
+"""What `background train` and `eval` do."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+
+import torch
+
+from bayes_rcnn.background.model import LARGEST_SURROUNDINGS, BackgroundModel
+from bayes_rcnn.background.scoring import confusion_rows, measure_rows, score_images
+from bayes_rcnn.background.settings import BackgroundSettings
+from bayes_rcnn.background.task import BackgroundTask
+from rs_backbones import TimmClassifier, WeightsUnavailableError
+from rs_engine.console import say, track
+from rs_engine.errors import UsageError
+from rs_engine.hardware import Hardware
+from rs_engine.printing import print_json, print_table
+from rs_engine.run import DEMO_FOLDER, DEMO_NOTE, choose_folder, print_places, run
+from rs_engine.settings import changed
+from rs_imagery import UNSPLIT, RasterStore, classes_of, read_class_folders, write_demo_backgrounds
+
+
+def train(
+    data: Path | None,
+    out: Path | None,
+    settings: BackgroundSettings,
+    hardware: Hardware,
+    overwrite: bool = False,
+) -> None:
+    """Every image is read before the first step. Without `data`, use demo scenes."""
+    name = data.resolve().name if data else "demo"
+    folder = choose_folder(out, f"background-{name}", overwrite)
+    notes = [] if data else [DEMO_NOTE]
+    if data is None:
+        write_demo_backgrounds(data := folder / DEMO_FOLDER)
+    dataset = read_class_folders(data).for_training()
+    images, val = dataset.splits["train"], dataset.splits["val"]
+    classes, counts = classes_of(images), Counter(own for _, own in images)
+    network = hardware.place_model(_classifier(settings, len(classes)))
+    with RasterStore() as store:
+        opened = [
+            (store.open(path), classes.index(own)) for path, own in track(images, "Reading images")
+        ]
+        for path, _ in val:
+            store.open(path)
+        if settings.predict.surroundings == "auto":
+            side = median_low(min(r.width, r.height, LARGEST_SURROUNDINGS) for r, _ in opened)
+            settings = changed(settings, {"predict.surroundings": side}, "The images' size")
+        listed = ", ".join(f"{own} {counts[own]:,}" for own in classes)
+        notes += [*dataset.notes, f"Images to learn from: {listed}. To score on: {len(val):,}."]
+        say("\n".join(notes))
+        task = BackgroundTask(BackgroundModel(network, classes, settings, hardware), opened, val)
+        title = f"Backgrounds by {settings.model.name}: {name}"
+        metrics = run(task, folder, settings, settings.train, hardware, title, notes)
+    _print_scores(metrics)
+    print_places(folder)
+
+
+def evaluate(model: BackgroundModel, data: Path, split: str | None, as_json: bool) -> None:
+    dataset = read_class_folders(data)
+    name, images = dataset.for_scoring(split)
+    say("\n".join([*dataset.notes, f"Scoring the split {name!r}: {len(images)} images."]))
+    if name == UNSPLIT:
+        say("If this folder was trained on, --split val scores only the images held out then.")
+    scores, _, _ = score_images(model, images)
+    (print_json if as_json else _print_scores)(scores)
+
+
+def _classifier(settings: BackgroundSettings, classes: int) -> TimmClassifier:
+    torch.manual_seed(settings.train.seed)
+    model = settings.model
+    try:
+        return TimmClassifier(model.name, classes, settings.data.size, model.pretrained)
+    except ValueError as error:
+        raise UsageError(f"--model: {str(error).rstrip('.')}.") from None
+    except WeightsUnavailableError as error:
+        raise UsageError(
+            f"{str(error).rstrip('.')}. Give a local file with --set model.pretrained=FILE, or go "
+            "without: model.pretrained=false."
+        ) from None
+
+
+def _print_scores(scores: Mapping[str, Any]) -> None:
+    print_table(measure_rows(scores))
+    print_table(confusion_rows(scores))
+    print(f"Accuracy: {scores['accuracy']:.3f}")

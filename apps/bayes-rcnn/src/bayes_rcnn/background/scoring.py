@@ -1,0 +1,50 @@
+"""Table 8's measures for a classifier on labelled images."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from bayes_rcnn.background.model import BackgroundModel
+from rs_engine.console import say, track
+from rs_engine.errors import UsageError
+from rs_eval import MEASURES, score_classification
+from rs_imagery import RasterStore, merge_classes
+
+
+def score_images(
+    model: BackgroundModel, images: Sequence[tuple[Path, str]]
+) -> tuple[dict[str, Any], list[int], list[int]]:
+    """The scores, and each image's predicted and true label. Classes are matched by name."""
+    classes, truth = merge_classes(model.classes, (name for _, name in images))
+    unknown = ", ".join(classes[len(model.classes) :])
+    if min(truth) >= len(model.classes):
+        raise UsageError(
+            f"The images have the classes {unknown}, and none is among the model's "
+            f"{', '.join(model.classes)}. Classes are matched by name, so rename the folders."
+        )
+    if unknown:
+        say(f"Never predicted, so any images of these count as wrong: {unknown}.")
+
+    def middles() -> Iterator[Image.Image]:
+        for path, _ in track(images, "Scoring"):
+            with RasterStore() as store:
+                yield model.middle(store.open(path))
+
+    predicted = model.probabilities(middles()).argmax(1).tolist()
+    return score_classification(predicted, truth, classes), predicted, truth
+
+
+def measure_rows(scores: Mapping[str, Any]) -> list[list[str]]:
+    rows = [
+        [name, str(own["images"]), *("–" if own[m] is None else f"{own[m]:.3f}" for m in MEASURES)]
+        for name, own in scores["classes"].items()
+    ]
+    return [["class", "images", *MEASURES], *rows]
+
+
+def confusion_rows(scores: Mapping[str, Any]) -> list[list[str]]:
+    rows = zip(scores["classes"], scores["confusion"], strict=True)
+    heading = ["true ↓  predicted →", *scores["classes"]]
+    return [heading, *([name, *map(str, counts)] for name, counts in rows)]

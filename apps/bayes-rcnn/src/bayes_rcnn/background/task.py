@@ -1,0 +1,59 @@
+"""Background classification as a task for the training loop."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from bayes_rcnn.background.model import BackgroundModel
+from bayes_rcnn.background.scoring import confusion_rows, measure_rows, score_images
+from rs_engine.report import Picture, ReportSection
+from rs_engine.task import Evaluation
+from rs_imagery import ClassSamples, Raster, RasterStore
+
+_SMOOTHING = 0.1
+_MISTAKES, _IN_A_ROW = 18, 6
+
+
+class BackgroundTask:
+    def __init__(
+        self,
+        classifier: BackgroundModel,
+        train: Sequence[tuple[Raster, int]],
+        val: Sequence[tuple[Path, str]],
+    ) -> None:
+        self.classifier, self.model, self.val = classifier, classifier.network, val
+        data, seed = classifier.settings.data, classifier.settings.train.seed
+        self.samples = ClassSamples(train, data.size, data.least_crop, data.autoaugment, seed)
+
+    def losses(self, batch: list[tuple[Tensor, int]], progress: float) -> dict[str, Tensor]:
+        images, labels = zip(*batch, strict=True)
+        logits = self.model(self.classifier.hardware.place_images(torch.stack(images)))
+        truth = torch.tensor(labels, device=logits.device)
+        return {"class": F.cross_entropy(logits, truth, label_smoothing=_SMOOTHING)}
+
+    def save(self, path: Path) -> None:
+        self.classifier.save(path)
+
+    def evaluate(self) -> Evaluation:
+        scores, predicted, truth = score_images(self.classifier, self.val)
+        text = f"On {scores['images']} validation images. Each class is scored against the rest."
+        sections = [
+            ReportSection("Measures", text, table=measure_rows(scores)),
+            ReportSection("Confusion matrix", table=confusion_rows(scores)),
+        ]
+        if wrong := [n for n, label in enumerate(predicted) if label != truth[n]]:
+            chosen = wrong[:: -(-len(wrong) // _MISTAKES)]
+            pictures = [self._mistake(*self.val[n], predicted[n]) for n in chosen]
+            rows = [pictures[n : n + _IN_A_ROW] for n in range(0, len(pictures), _IN_A_ROW)]
+            sections.append(
+                ReportSection("Mistakes", f"{len(chosen)} of {len(wrong)}.", figures=rows)
+            )
+        return Evaluation(scores, {"accuracy": scores["accuracy"]}, sections)
+
+    def _mistake(self, path: Path, name: str, predicted: int) -> Picture:
+        caption = f"{path.name}: {name}, called {self.classifier.classes[predicted]}"
+        with RasterStore() as store:
+            return Picture.photo(caption, self.classifier.middle(store.open(path)))

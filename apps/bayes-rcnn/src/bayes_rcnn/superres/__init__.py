@@ -1,0 +1,1 @@
+"""The first stage of the system: enlarging images (§5)."""

@@ -1,0 +1,85 @@
+"""`bayes-rcnn superres`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rs_engine import options
+from rs_engine.choices import Device, Precision
+from rs_engine.cli import command_group
+
+cli = command_group("Enlarge images with Bayesian LESRCNN.")
+
+
+@cli.command()
+def train(
+    images: Annotated[
+        list[Path] | None,
+        Argument(help="Sharp images, or folders of them.", show_default="synthetic demo scenes"),
+    ] = None,
+    out: options.Out = None,
+    scale: Annotated[
+        int | None, Option(min=2, max=4, help="How many times to enlarge.", show_default="2")
+    ] = None,
+    plain: Annotated[
+        bool, Option("--plain", help="The original LESRCNN: no CSAM and no Bayesian layers.")
+    ] = False,
+    minutes: options.Minutes = None,
+    steps: options.Steps = None,
+    epochs: options.Epochs = None,
+    config: options.Config = None,
+    sets: options.Sets = None,
+    seed: options.Seed = None,
+    overwrite: options.Overwrite = False,
+    device: options.DeviceOption = Device.AUTO,
+    precision: options.PrecisionOption = Precision.AUTO,
+) -> None:
+    """Learn to enlarge from any images, score the model, and write a report."""
+    from bayes_rcnn.superres import commands
+    from bayes_rcnn.superres.settings import DEFAULTS
+    from rs_engine.hardware import Hardware
+    from rs_engine.run import shortened_for_demo
+    from rs_engine.settings import layered, read_layers
+
+    named = options.training(minutes, steps, epochs, seed) | {"model.scale": scale}
+    named |= {"model.bayesian": False, "model.csam": False} if plain else {}
+    defaults = DEFAULTS if images else shortened_for_demo(DEFAULTS)
+    settings = layered(defaults, read_layers(config, sets or [], named))
+    commands.train(images or [], out, settings, Hardware.choose(device, precision), overwrite)
+
+
+@cli.command("eval")
+def evaluate(
+    model: options.Model,
+    images: Annotated[list[Path], Argument(help="Sharp images, or folders of them.")],
+    as_json: options.Json = False,
+    device: options.DeviceOption = Device.AUTO,
+    precision: options.PrecisionOption = Precision.AUTO,
+) -> None:
+    """Shrink images, enlarge them again, and give PSNR and SSIM beside bicubic's."""
+    from bayes_rcnn import load_superres
+    from bayes_rcnn.superres import commands
+
+    commands.evaluate(load_superres(model, device, precision), images, as_json)
+
+
+@cli.command()
+def run(
+    model: options.Model,
+    images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
+    out: Annotated[Path, Option(help="The folder to write to.")],
+    spread: Annotated[
+        bool, Option("--spread", help="Also write each pixel's spread over draws of the weights.")
+    ] = False,
+    draws: Annotated[int, Option(min=2, max=256, help="Draws for --spread.")] = 8,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    device: options.DeviceOption = Device.AUTO,
+    precision: options.PrecisionOption = Precision.AUTO,
+) -> None:
+    """Enlarge images of any size."""
+    from bayes_rcnn import load_superres
+    from bayes_rcnn.superres import commands
+
+    loaded = load_superres(model, device, precision)
+    commands.enlarge(loaded, images, out, draws if spread else 0, overwrite)

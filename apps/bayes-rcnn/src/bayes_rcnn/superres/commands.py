@@ -1,0 +1,110 @@
+"""What `superres train`, `eval` and `run` do."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from bayes_rcnn.superres.model import SuperresModel, build
+from bayes_rcnn.superres.scoring import Pair, pairs_in, score_pairs, score_rows
+from bayes_rcnn.superres.settings import SuperresSettings
+from bayes_rcnn.superres.task import SuperresTask
+from bayes_rcnn.unlabelled import open_unlabelled
+from rs_engine.console import say, track
+from rs_engine.each_image import OnProgress, for_each_image
+from rs_engine.errors import UsageError
+from rs_engine.hardware import Hardware
+from rs_engine.printing import print_json, print_table
+from rs_engine.run import DEMO_FOLDER, DEMO_NOTE, choose_folder, print_places, run
+from rs_imagery import (
+    DataError,
+    Raster,
+    RasterStore,
+    find_images,
+    find_sharp_images,
+    write_demo_dataset,
+    write_enlarged,
+)
+
+
+def train(
+    sources: Sequence[Path],
+    out: Path | None,
+    settings: SuperresSettings,
+    hardware: Hardware,
+    overwrite: bool = False,
+) -> None:
+    """Without `sources`, use demo scenes."""
+    scale = settings.model.scale
+    folder = choose_folder(out, f"superres-x{scale}", overwrite)
+    notes = [] if sources else [DEMO_NOTE]
+    if not sources:
+        write_demo_dataset(folder / DEMO_FOLDER)
+    images = list(find_sharp_images(sources or [folder / DEMO_FOLDER]))
+    torch.manual_seed(settings.train.seed)
+    model = SuperresModel(hardware.place_model(build(settings)), settings, hardware)
+    with RasterStore() as store:
+        rasters, held_out, note = open_unlabelled(images, store)
+        notes.append(note)
+        say("\n".join(notes))
+        task = SuperresTask(model, rasters, held_out)
+        title = f"Super-resolution, ×{scale}"
+        metrics = run(task, folder, settings, settings.train, hardware, title, notes)
+    if "model" in metrics:
+        print_table(score_rows(metrics))
+    print_places(folder)
+
+
+def evaluate(model: SuperresModel, sources: Sequence[Path], as_json: bool) -> None:
+    images = find_sharp_images(sources)
+
+    def pairs() -> Iterator[Pair]:
+        for sharp, twin in track(list(images.items()), "Scoring"):
+            with RasterStore() as store:
+                coarse = store.open(twin) if twin else None
+                yield from pairs_in(store.open(sharp), coarse, model.scale)
+
+    if not (scores := score_pairs(model, pairs())):
+        raise UsageError("Every image is blank or too small to score. Give larger, real ones.")
+    if scores["images"] < len(images):
+        say("Images that are blank, or too small for SSIM's window, are left out.")
+    if as_json:
+        print_json(scores)
+    else:
+        print_table(score_rows(scores))
+
+
+def enlarge(
+    model: SuperresModel, sources: Sequence[Path], out: Path, draws: int, overwrite: bool
+) -> None:
+    """With `draws`, each image's spread is written beside it."""
+    if draws and not model.settings.model.bayesian:
+        raise UsageError("This model is not Bayesian, so it has no spread. Leave out --spread.")
+    found = find_images(sources)
+    made = {file.resolve() for path in found for file in _outputs(path, out, model.scale)}
+    images = [path for path in found if path.resolve() not in made]
+    for path in images:
+        for file in _outputs(path, out, model.scale)[: 2 if draws else 1]:
+            if file.exists() and not overwrite:
+                raise UsageError(f"{file} exists. Choose another --out, or add --overwrite.")
+    out.mkdir(parents=True, exist_ok=True)
+
+    def write(path: Path, raster: Raster, show: OnProgress) -> None:
+        image, spread = _outputs(path, out, model.scale)
+        parts = model.enlarged_parts(raster, lambda done: show(done / (1 + draws)))
+        write_enlarged(image, raster, model.scale, parts)
+        if draws:
+            parts = model.spread_parts(raster, draws, lambda d: show((1 + d * draws) / (1 + draws)))
+            write_enlarged(spread, raster, model.scale, parts)
+
+    done, unreadable = for_each_image(images, "Enlarging", write)
+    if done:
+        print(f"Images enlarged ×{model.scale}: {len(done)}. Written to {out}")
+    if unreadable:
+        raise DataError("\n".join(unreadable))
+
+
+def _outputs(image: Path, out: Path, scale: int) -> tuple[Path, Path]:
+    """The enlargement, which is never compressed with loss, and its spread."""
+    suffix = ".tif" if image.suffix.lower() in (".tif", ".tiff") else ".png"
+    return out / f"{image.stem}_x{scale}{suffix}", out / f"{image.stem}_x{scale}.spread.tif"

@@ -1,0 +1,94 @@
+"""LESRCNN on images of any size."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from bayes_rcnn.superres.settings import SuperresSettings
+from rs_engine.each_image import OnProgress
+from rs_engine.hardware import Hardware
+from rs_engine.model_file import checked_field, model_path, read_model, rebuilt, write_model
+from rs_imagery import AnyImage, Raster, RasterStore, Window, tiles
+from rs_superres import LESRCNN
+
+KIND = "superres"
+DRAWS = 8
+
+Parts = Iterator[tuple[Window, NDArray[Any]]]
+"""Windows of the enlarged image, each with its values (H, W, bands)."""
+
+
+def build(settings: SuperresSettings) -> LESRCNN:
+    return LESRCNN(**settings.model.model_dump(exclude={"kl_weight"}))
+
+
+@dataclass(frozen=True)
+class SuperresModel:
+    network: LESRCNN
+    settings: SuperresSettings
+    hardware: Hardware
+    window: int = 768  # in enlarged pixels, which is what memory goes by
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], hardware: Hardware) -> "SuperresModel":
+        weights, fields = read_model(file := model_path(path), KIND)
+        settings = checked_field(file, fields.get("settings"), SuperresSettings)
+        network = rebuilt(file, lambda: build(settings), weights)
+        return cls(hardware.place_model(network), settings, hardware)
+
+    @property
+    def scale(self) -> int:
+        return self.network.scale
+
+    def save(self, path: Path) -> None:
+        write_model(path, self.network, KIND, settings=self.settings.model_dump(mode="json"))
+
+    def enlarge(self, image: AnyImage) -> NDArray[np.uint8]:
+        """RGB pixels (scale × H, scale × W, 3), from a file, a Pillow image or a uint8 array."""
+        return self._joined(image, self.enlarged_parts)
+
+    def spread(self, image: AnyImage, draws: int = DRAWS) -> NDArray[np.float32]:
+        """Each enlarged pixel's standard deviation over draws of the weights, in grey levels."""
+        return self._joined(image, lambda raster: self.spread_parts(raster, draws))[..., 0]
+
+    def enlarged_parts(self, raster: Raster, on_progress: OnProgress = lambda done: None) -> Parts:
+        def enlarged(images: Tensor) -> Tensor:
+            return (self.network(images) * 255).round().clamp(0, 255).byte()
+
+        return self._parts(raster, enlarged, on_progress)
+
+    def spread_parts(
+        self, raster: Raster, draws: int, on_progress: OnProgress = lambda done: None
+    ) -> Parts:
+        def spread(images: Tensor) -> Tensor:
+            return self.network.spread(images, draws).square().mean(1, keepdim=True).sqrt() * 255
+
+        return self._parts(raster, spread, on_progress)
+
+    def _parts(
+        self, raster: Raster, compute: Callable[[Tensor], Tensor], on_progress: OnProgress
+    ) -> Parts:
+        """Each tile is computed with all the pixels that can reach it, so tiles have no seams."""
+        parts = tiles(raster.extent(), self.window // self.scale)
+        for done, tile in enumerate(parts, 1):
+            seen = tile.grown(self.network.reach, raster.extent())
+            pixels = torch.from_numpy(np.array(raster.view(seen))).permute(2, 0, 1)[None]
+            with torch.no_grad(), self.hardware.autocast():
+                values = compute(self.hardware.place_images(pixels) / 255)[0].permute(1, 2, 0)
+            inner = tile._replace(x=tile.x - seen.x, y=tile.y - seen.y).times(self.scale)
+            yield tile.times(self.scale), values[inner.slices].cpu().numpy()
+            on_progress(done / len(parts))
+
+    def _joined(self, image: AnyImage, parts: Callable[[Raster], Parts]) -> NDArray[Any]:
+        rows: dict[int, list[NDArray[Any]]] = {}
+        with RasterStore() as store:
+            for window, values in parts(store.given(image)):
+                rows.setdefault(window.y, []).append(values)
+        return np.vstack([np.hstack(row) for row in rows.values()])

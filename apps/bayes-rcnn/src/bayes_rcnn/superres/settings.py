@@ -1,0 +1,47 @@
+"""The settings of a super-resolution run. docs/superres.md gives the reasons."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from rs_engine.optimisation import TrainSettings
+from rs_engine.settings import Section
+
+
+class PatchSettings(Section):
+    scale: float = Field(default=0.5, ge=1 / 16, le=1)
+    patch: int = Field(default=32, ge=8, le=512)
+    candidates: int = Field(default=3, ge=1, le=64)
+    recolour: bool = True
+
+
+class NetworkSettings(Section):
+    scale: Literal[2, 3, 4] = 2
+    channels: int = Field(default=64, ge=4, le=512)
+    bayesian: bool = True
+    csam: bool = True
+    prior_scale: float = Field(default=1, gt=0)
+    sigma_start: float = Field(default=0.01, gt=0)
+    kl_weight: float = Field(default=1e-10, ge=0)
+
+
+class SuperresSettings(Section):
+    data: PatchSettings
+    train: TrainSettings
+    model: NetworkSettings
+
+
+DEFAULTS = SuperresSettings(
+    data=PatchSettings(),
+    train=TrainSettings(
+        minutes=20,
+        batch=8,
+        optimiser="muon",
+        learning_rate=0.002,
+        sigma_rate=0.005,
+        clip_norm=1,
+        warmup_steps=100,
+        warmup_from=0.01,
+    ),
+    model=NetworkSettings(),
+)

@@ -1,0 +1,47 @@
+"""PSNR and SSIM as the super-resolution literature reports them: on luma, without the border."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+SSIM_WINDOW = 11
+_PEAK = 255
+_LUMA = np.array([65.481, 128.553, 24.966]) / 255  # BT.601, from 16 to 235, as in MATLAB
+_BELL = np.exp(-((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) ** 2) / (2 * 1.5**2))
+_C1, _C2 = (0.01 * _PEAK) ** 2, (0.03 * _PEAK) ** 2
+
+Plane = NDArray[np.float64]
+
+
+class Quality(NamedTuple):
+    psnr: float  # decibels; infinite for equal images
+    ssim: float
+
+
+def image_quality(image: NDArray[np.uint8], truth: NDArray[np.uint8], border: int = 0) -> Quality:
+    """Of two RGB images (H, W, 3). The custom is a `border` as wide as the scale."""
+    height, width, _ = truth.shape
+    if image.shape != truth.shape or min(height, width) < SSIM_WINDOW + 2 * border:
+        raise ValueError(f"the images must be of one size, {SSIM_WINDOW} px or more when shaved")
+    inner = np.s_[border : height - border, border : width - border]
+    x, y = (16 + pixels[inner] @ _LUMA for pixels in (image, truth))
+    error = float(np.mean((x - y) ** 2))
+    return Quality(10 * math.log10(_PEAK**2 / error) if error else math.inf, _ssim(x, y))
+
+
+def _ssim(x: Plane, y: Plane) -> float:
+    """Wang et al. 2004, Eq. 13, averaged over every place where the window fits."""
+    mean_x, mean_y = _blurred(x), _blurred(y)
+    product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
+    covariance, variances = _blurred(x * y) - product, _blurred(x * x + y * y) - squares
+    above = (2 * product + _C1) * (2 * covariance + _C2)
+    return float(np.mean(above / ((squares + _C1) * (variances + _C2))))
+
+
+def _blurred(plane: Plane) -> Plane:
+    for axis in (0, 1):
+        windows = np.lib.stride_tricks.sliding_window_view(plane, SSIM_WINDOW, axis)
+        plane = windows @ (_BELL / _BELL.sum())
+    return plane

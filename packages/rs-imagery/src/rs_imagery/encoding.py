@@ -1,0 +1,83 @@
+"""Writing an enlarged image of any size, a window at a time."""
+
+import warnings
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rs_imagery.decoding import open_image
+from rs_imagery.raster import Raster
+from rs_imagery.windows import Window
+
+Part = tuple[Window, NDArray[Any]]
+"""A window and its values: RGB (H, W, 3) as uint8, or one band (H, W, 1) as float32."""
+
+_LAYOUT = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
+
+
+def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]) -> None:
+    """A TIFF or PNG, `scale` times as fine as `source`. It appears whole or not at all.
+
+    It keeps the source's transparency, and a TIFF keeps its place on the map.
+    """
+    import rasterio
+    import rasterio.shutil
+    from rasterio._err import CPLE_BaseError
+    from rasterio.errors import NotGeoreferencedWarning
+
+    profile: dict[str, Any] = {"width": source.width * scale, "height": source.height * scale}
+    if source.origin:
+        with open_image(source.origin) as original:
+            profile |= _georeferencing(original, scale)
+            if any(flags[0].name != "all_valid" for flags in original.mask_flag_enums):
+                parts = (_masked(part, source.origin, scale) for part in parts)
+    first = next(parts := iter(parts))
+    profile |= {"count": first[1].shape[2], "dtype": first[1].dtype}
+    rgb = first[1].dtype == np.uint8
+    profile |= {"photometric": "rgb", "alpha": "yes"} if rgb else {"nodata": np.nan}
+    with (
+        TemporaryDirectory(prefix=".", dir=path.parent) as folder,
+        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        rasterio.Env(GDAL_CACHEMAX=2**28),
+    ):
+        tiff, whole = (
+            Path(folder, "whole.tif").absolute(),
+            Path(folder, f"whole{path.suffix}").absolute(),
+        )
+        try:
+            with rasterio.open(tiff, "w", "GTiff", **profile, **_LAYOUT) as file:
+                for window, values in chain([first], parts):
+                    file.write(values.transpose(2, 0, 1), window=window.slices)
+            if whole != tiff:
+                rasterio.shutil.copy(tiff, whole, driver="PNG")
+        except CPLE_BaseError as error:
+            raise OSError(f"Cannot write {path} ({error}). Check the space on its disk.") from None
+        whole.replace(path)
+
+
+def _georeferencing(file: Any, scale: int) -> dict[str, Any]:
+    from rasterio.control import GroundControlPoint
+
+    points, crs = file.gcps
+    if points:
+        moved = [GroundControlPoint(p.row * scale, p.col * scale, p.x, p.y, p.z) for p in points]
+        return {"crs": crs, "gcps": moved}
+    if file.transform.is_identity:
+        return {}
+    return {"crs": file.crs, "transform": file.transform * file.transform.scale(1 / scale)}
+
+
+def _masked(part: Part, original: Path, scale: int) -> Part:
+    """RGB gets an alpha band, and other values become NaN where the original has no data."""
+    window, values = part
+    with open_image(original) as file:
+        mask = file.dataset_mask(window=Window._make(n // scale for n in window).slices)
+    alpha = mask.repeat(scale, 0).repeat(scale, 1)[..., None]
+    if values.dtype == np.uint8:
+        return window, np.dstack([values, alpha])
+    return window, np.where(alpha, values, np.nan)

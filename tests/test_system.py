@@ -1,0 +1,224 @@
+"""Super-resolution, backgrounds and all three stages, with models that train in seconds."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import bayes_rcnn as package
+from rs_boxes import box_iou, from_corners
+from rs_imagery import read_dataset, write_demo_dataset
+
+TINY_SUPERRES = "--set=model.channels=32", "--set=data.patch=12", "--set=train.warmup_steps=5"
+TINY_BACKGROUND = "--model=test_resnet", "--set=model.pretrained=false", "--set=data.size=32"
+TINY_DETECTOR = [
+    f"--set={assignment}"
+    for assignment in (
+        "data.window=128",
+        "data.scale=1",
+        "train.warmup_steps=10",
+        "model.backbone.name=test_resnet",
+        "model.backbone.pretrained=false",
+        "model.neck.channels=32",
+        "model.head.width=64",
+        "model.rpn.proposals=100",
+    )
+]
+SEA, LAND = (30, 70, 110), (110, 130, 70)
+
+
+def trained(folder, *command):
+    command = [sys.executable, "-m", "bayes_rcnn", *map(str, command), "--out", folder]
+    done = subprocess.run(command, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return folder
+
+
+def coast(folder, name, centres, size=(256, 128)):
+    """Sea on the left and land on the right, with a white 28 × 14 hut at each centre."""
+    image = Image.new("RGB", size, SEA)
+    image.paste(LAND, (size[0] // 2, 0, *size))
+    lines = []
+    for x, y in centres:
+        image.paste((240, 240, 240), (x - 14, y - 7, x + 14, y + 7))
+        lines.append(f"{x - 14} {y - 7} {x + 14} {y - 7} {x + 14} {y + 7} {x - 14} {y + 7} hut\n")
+    for part in ("images", "labelTxt"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    image.save(folder / f"images/{name}.png")
+    (folder / f"labelTxt/{name}.txt").write_text("".join(lines))
+    return image
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root, random = tmp_path_factory.mktemp("système"), np.random.default_rng(0)
+    write_demo_dataset(root / "scenes", train=3, val=1)
+    for n in range(10):
+        centres = random.integers([(20, 20), (150, 20)], [(106, 108), (236, 108)]).tolist()
+        image = coast(root / "huts", n, centres)
+        for name, (x, y) in zip(("sea", "<b>land"), centres, strict=True):
+            (root / "grounds" / name).mkdir(parents=True, exist_ok=True)
+            image.crop((x - 20, y - 20, x + 20, y + 20)).save(root / "grounds" / name / f"{n}.png")
+    return root
+
+
+@pytest.fixture(scope="module")
+def superres(root):
+    return trained(root / "s", "superres", "train", root / "scenes", "--steps=120", *TINY_SUPERRES)
+
+
+@pytest.fixture(scope="module")
+def background(root):
+    options = "--steps=80", "--no-autoaugment", *TINY_BACKGROUND
+    return trained(root / "b", "background", "train", root / "grounds", *options)
+
+
+@pytest.fixture(scope="module")
+def detector(root):
+    return trained(root / "d", "train", root / "huts", "--steps=120", *TINY_DETECTOR)
+
+
+@pytest.fixture
+def scene(root):
+    return min((root / "scenes/val/images").iterdir())
+
+
+def test_three_stages_give_position_uncertainty_and_background(
+    bayes_rcnn, detector, superres, background, tmp_path
+):
+    coast(tmp_path, "bay", [(60, 40), (330, 90)], (400, 128))
+    image, stages = (
+        tmp_path / "images/bay.png",
+        ("--superres", superres, "--background", background),
+    )
+    bayes_rcnn("predict", detector, image, "--out", tmp_path, *stages)
+    page = json.loads((tmp_path / "bay.json").read_text())
+    found = sorted(page["detections"], key=lambda one: one["box"][0])
+    assert (page["width"], [one["background"] for one in found]) == (400, ["sea", "<b>land"])
+    truth = read_dataset(tmp_path).splits["all"][0].objects.boxes
+    boxes = from_corners(torch.tensor([one["polygon"] for one in found]))
+    assert box_iou(boxes, truth).diag().min() > 0.7
+    for one in found:
+        assert 0 < one["epistemic"] < one["epistemic"] + one["aleatoric"] <= 0.25
+        assert 0 < one["centre_std_px"] < 3
+        assert 0.5 < one["background_score"] <= 1
+
+    system = package.load(detector, superres=superres, background=background)
+    assert system.predict(image).scores.tolist() == pytest.approx(
+        [one["score"] for one in page["detections"]], abs=1e-5
+    )
+    assert len(system.predict(image, threshold=1.1).columns["background"]) == 0
+
+
+def test_enlarging_finds_what_is_too_small_for_the_detector(
+    bayes_rcnn, detector, superres, tmp_path
+):
+    coast(tmp_path, "far", [(60, 40), (200, 90)]).reduce(2).save(tmp_path / "images/far.png")
+    labels = "23 16.5 37 16.5 37 23.5 23 23.5 hut\n93 41.5 107 41.5 107 48.5 93 48.5 hut"
+    (tmp_path / "labelTxt/far.txt").write_text(labels)
+    without, enlarged = (
+        json.loads(bayes_rcnn("eval", detector, tmp_path, "--json", *options).out)["map"]
+        for options in ((), ("--superres", superres))
+    )
+    assert enlarged > without + 0.2
+
+
+def test_superres_beats_bicubic_and_reports_its_spread(bayes_rcnn, superres, scene):
+    scores = json.loads(bayes_rcnn("superres", "eval", superres, scene, "--json").out)
+    assert scores["model"]["psnr"] > scores["bicubic"]["psnr"] + 0.1
+    assert "spread, up to" in (superres / "report.html").read_text(encoding="utf-8")
+    assert 1 not in json.loads((superres / "metrics.json").read_text())["sigma_over_start"].values()
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_windows_and_the_whole_image_agree_to_50_db(superres, scene, precision):
+    whole = package.load_superres(superres, precision=precision)
+    windowed, image = replace(whole, window=64), Image.open(scene).crop((0, 0, 97, 70))
+    error = whole.enlarge(image).astype(float) - windowed.enlarge(image)
+    assert np.mean(error**2) < 255**2 / 10**5
+    assert np.abs(error).max() <= 1  # A seam would hide in the mean.
+    assert np.median(windowed.spread(image, 3) / whole.spread(image, 3)) == pytest.approx(1, 0.01)
+
+
+def test_run_writes_each_image_once_and_replaces_nothing(bayes_rcnn, superres, scene, tmp_path):
+    Image.open(scene).crop((0, 0, 40, 30)).save(tmp_path / "a.bmp")
+    Image.new("L", (1, 1)).save(tmp_path / "dot.TIFF")
+    (tmp_path / "broken.png").write_text("no image")
+    command = "superres", "run", superres, tmp_path, "--out", tmp_path, "--spread"
+    assert "broken.png" in bayes_rcnn(*command, status=2).err
+    (tmp_path / "broken.png").unlink()
+    assert "--overwrite" in bayes_rcnn(*command, status=2).err
+    bayes_rcnn(*command, "--overwrite")
+    made = {path.name for path in tmp_path.iterdir()} - {"a.bmp", "dot.TIFF"}
+    assert made == {"a_x2.png", "a_x2.spread.tif", "dot_x2.tif", "dot_x2.spread.tif"}
+    model = package.load_superres(superres)
+    assert np.array_equal(Image.open(tmp_path / "a_x2.png"), model.enlarge(tmp_path / "a.bmp"))
+    assert np.array_equal(
+        Image.open(tmp_path / "a_x2.spread.tif"), model.spread(tmp_path / "a.bmp")
+    )
+
+
+@pytest.mark.parametrize("scale", [3, 4])
+def test_a_plain_network_trains_on_an_image_smaller_than_a_patch(
+    bayes_rcnn, scene, tmp_path, scale
+):
+    Image.open(scene).crop((0, 0, 29, 50)).save(image := tmp_path / "small.png")
+    options = "--plain", "--scale", scale, "--steps=2", "--set=model.channels=8"
+    bayes_rcnn("superres", "train", image, "--out", tmp_path, *options)
+    assert package.load_superres(tmp_path).enlarge(image).shape == (50 * scale, 29 * scale, 3)
+    said = bayes_rcnn("superres", "run", tmp_path, image, "--out", tmp_path, "--spread", status=2)
+    assert "not Bayesian" in said.err
+
+
+def test_background_eval_matches_training_and_classes_by_name(
+    bayes_rcnn, background, root, tmp_path
+):
+    metrics = json.loads((background / "metrics.json").read_text())
+    del metrics["training"]
+    command = "background", "eval", background
+    assert (
+        json.loads(bayes_rcnn(*command, root / "grounds", "--split=val", "--json").out) == metrics
+    )
+    assert metrics["confusion"] == [[2, 0], [0, 2]]
+    assert "&lt;b&gt;land" in (background / "report.html").read_text(encoding="utf-8")
+
+    for name in ("SEA", "lake"):
+        shutil.copytree(root / "grounds/sea", tmp_path / name)
+    scores = json.loads(bayes_rcnn(*command, tmp_path, "--json").out)
+    assert list(scores["classes"]) == ["<b>land", "sea", "lake"]
+    assert scores["confusion"] == [[0, 0, 0], [0, 10, 0], [0, 10, 0]]
+    assert package.load_background(background).classify(tmp_path / "SEA/0.png")["sea"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("stage", "options"), [("superres", TINY_SUPERRES), ("background", TINY_BACKGROUND)]
+)
+def test_each_trainer_runs_without_data(bayes_rcnn, tmp_path, stage, options):
+    assert "synthetic" in bayes_rcnn(stage, "train", "--out", tmp_path, "--steps=2", *options).err
+    assert "synthetic" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_mistakes_get_one_message(
+    bayes_rcnn, detector, superres, background, root, scene, tmp_path
+):
+    shutil.copytree(root / "grounds/sea", tmp_path / "one/lake")
+    Image.new("RGB", (64, 64)).save(tmp_path / "blank.png")
+    out = "--out", tmp_path
+    predict = "predict", detector, scene, *out
+    for arguments, message in (
+        ((*predict, "--superres", background), "kind 'background'. Give one of 'superres'"),
+        ((*predict, "--background", detector), "kind 'bayes-rcnn'. Give one of 'background'"),
+        (("predict", superres, scene, *out), "kind 'superres'"),
+        ((*predict, "--surroundings", 50), "Give --background too"),
+        (("background", "train", tmp_path / "one", *out), "only the class 'lake'"),
+        (("background", "train", root / "grounds", *out, "--model", "nonesuch"), "nonesuch"),
+        (("background", "eval", background, tmp_path / "one"), "matched by name"),
+        (("superres", "eval", superres, tmp_path / "blank.png"), "blank or too small"),
+    ):
+        assert message in bayes_rcnn(*arguments, status=2).err
