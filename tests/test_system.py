@@ -133,7 +133,8 @@ def test_superres_beats_bicubic_and_reports_its_spread(bayes_rcnn, superres, sce
     scores = json.loads(bayes_rcnn("superres", "eval", superres, scene, "--json").out)
     assert scores["model"]["psnr"] > scores["bicubic"]["psnr"] + 0.1
     assert "spread, up to" in (superres / "report.html").read_text(encoding="utf-8")
-    assert 1 not in json.loads((superres / "metrics.json").read_text())["sigma_over_start"].values()
+    growth = json.loads((superres / "metrics.json").read_text())["sigma_over_start"]
+    assert growth["IEEB"] > 1.003
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -202,6 +203,17 @@ def test_background_eval_matches_training_and_classes_by_name(
 def test_each_trainer_runs_without_data(bayes_rcnn, tmp_path, stage, options):
     assert "synthetic" in bayes_rcnn(stage, "train", "--out", tmp_path, "--steps=2", *options).err
     assert "synthetic" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_whole_scenes_do_not_become_an_objects_surroundings(bayes_rcnn, tmp_path):
+    for name, colour in (("sea", SEA), ("land", LAND)):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        Image.new("RGB", (900, 800), colour).save(tmp_path / "data" / name / "scene.png")
+    bayes_rcnn(
+        "background", "train", tmp_path / "data", "--out", tmp_path, "--steps=1", *TINY_BACKGROUND
+    )
+    settings = package.load_background(tmp_path).settings
+    assert (settings.predict.surroundings, settings.data.least_crop) == (256, 0.32)
 
 
 def test_mistakes_get_one_message(

@@ -7,11 +7,13 @@ from rs_backbones import TimmClassifier, WeightsUnavailableError
 
 
 @pytest.mark.parametrize(
-    "name", ["mrenet_tiny", "test_resnet", "test_vit", "mobilenetv3_small_050"]
+    "name",
+    ["mrenet_tiny", "test_resnet", "test_vit", "mobilenetv3_small_050", "shufflenet_v2_x2_0"],
 )
 def test_any_family_takes_the_size_asked_for(name):
     classifier = TimmClassifier(name, classes=3, size=96, pretrained=False)
     assert classifier(torch.zeros(2, 3, 96, 96, dtype=torch.uint8)).shape == (2, 3)
+    assert classifier.head.in_features >= 32
 
 
 def test_a_weights_file_gives_timms_own_features(tmp_path):

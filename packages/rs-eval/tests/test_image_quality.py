@@ -5,7 +5,7 @@ import pytest
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from rs_eval import image_quality
+from rs_eval import Quality, image_quality
 
 
 @pytest.mark.parametrize("border", [0, 2, 4])
@@ -28,3 +28,10 @@ def test_equal_images_and_ones_too_small():
     assert image_quality(image, image, 2) == (math.inf, pytest.approx(1))
     with pytest.raises(ValueError, match="11 px"):
         image_quality(image, image, 3)
+
+
+def test_a_blank_part_does_not_lift_the_pooled_psnr():
+    truth = np.random.default_rng(0).integers(256, size=(40, 20, 3), dtype=np.uint8)
+    image = np.vstack([truth[:20], truth[20:] // 2])
+    parts = [image_quality(image[half], truth[half]) for half in (np.s_[:20], np.s_[20:])]
+    assert Quality.pooled(parts).psnr == pytest.approx(image_quality(image, truth).psnr)

@@ -27,7 +27,14 @@ def test_splits_case_nesting_and_litter(tmp_path):
         ("c.tif", "a city"),
     ]
     assert named(dataset.for_scoring()[1]) == [("d.jpg", "Sea")]
-    assert dataset.notes == ("Images that lie in no class's folder, and are passed over: 1.",)
+    assert dataset.notes == (
+        "Images outside the splits' and classes' folders are passed over: 1, such as Train/e.jpg.",
+    )
+
+
+def test_testing_beside_training_is_what_is_scored(tmp_path):
+    touch(tmp_path, "Training/sea/a.png", "Testing/sea/b.png")
+    assert named(read_class_folders(tmp_path).for_scoring()[1]) == [("b.png", "sea")]
 
 
 def test_a_fifth_of_each_class_is_held_out_but_never_its_last_image(tmp_path):

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
+from rasterio.transform import RPCTransformer
 
 from rs_imagery import PatchPairs, Raster, RasterStore, find_sharp_images, tiles, write_enlarged
 
@@ -50,7 +52,16 @@ def test_coarse_twins_are_paired_and_never_taken_for_the_truth(tmp_path, twins):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     wanted = {tmp_path / sharp: twin and tmp_path / twin for sharp, twin in twins.items()}
-    assert find_sharp_images([tmp_path]) == wanted
+    assert find_sharp_images([tmp_path])[0] == wanted
+    assert find_sharp_images(tmp_path.iterdir())[0] == wanted
+
+
+def test_coarse_images_without_a_twin_are_passed_over_with_a_note(tmp_path):
+    for name in ("GTmod12/a.png", "LRbicx2/a.png", "LR_bicubic/X3/ax3.png"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    sharp, (note,) = find_sharp_images([tmp_path])
+    assert (sharp, note[-3:]) == ({tmp_path / "GTmod12/a.png": None}, " 2.")
 
 
 def test_a_tiff_keeps_its_place_and_its_nodata(tmp_path):
@@ -74,6 +85,29 @@ def test_a_tiff_keeps_its_place_and_its_nodata(tmp_path):
             )
             assert np.array_equal(fine.dataset_mask()[::3, ::3], coarse.dataset_mask())
             assert np.array_equal(fine.read(1)[15::3, ::3], pixels[5:, :, 0])
+
+
+@pytest.mark.parametrize(("image", "world"), [("a.png", "a.pgw"), ("a.tif", "a.tfw")])
+def test_a_world_file_places_the_enlargement(tmp_path, image, world):
+    Image.fromarray(noise(20, 40)).save(tmp_path / image)
+    (tmp_path / world).write_text("3\n0\n0\n-3\n101.5\n198.5\n")
+    with RasterStore(memory=0, spill=True) as store:
+        raster = store.open(tmp_path / image)
+        write_enlarged(out := tmp_path / image.replace("a", "b"), raster, 3, tripled(raster))
+    with rasterio.open(out) as file:
+        assert file.bounds == (100, 140, 220, 200)
+
+
+def test_rpcs_move_with_the_pixels(tmp_path):
+    one, east, south = [1] + [0] * 19, [0, 1] + [0] * 18, [0, 0, -1] + [0] * 17
+    rpcs = RPC(0, 1, 50, 0.1, one, south, 4, 4, 10, 0.1, one, east, 3, 5)
+    rasterio.open(tmp_path / "a.tif", "w", "GTiff", 8, 8, 1, dtype="uint8", rpcs=rpcs).close()
+    with RasterStore() as store:
+        raster = store.open(tmp_path / "a.tif")
+        write_enlarged(tmp_path / "b.tif", raster, 3, tripled(raster))
+    with rasterio.open(tmp_path / "b.tif") as file:
+        fine, coarse = (RPCTransformer(r).rowcol(10.03, 50.02, op=float) for r in (file.rpcs, rpcs))
+    assert fine == pytest.approx(np.multiply(coarse, 3))
 
 
 def test_control_points_move_with_the_pixels(tmp_path):

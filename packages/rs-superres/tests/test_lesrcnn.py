@@ -86,3 +86,13 @@ def test_what_cannot_be_done_is_refused():
         LESRCNN(5)
     with pytest.raises(ValueError, match="Bayesian"):
         LESRCNN(channels=4, bayesian=False).spread(torch.zeros(1, 3, 4, 4))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_with_channels_last_gives_the_cpus_gradients():
+    images, gradients = torch.rand(2, 3, 20, 24).double(), []
+    for place in ({"device": "cpu"}, {"device": "cuda", "memory_format": torch.channels_last}):
+        network = awake(2, channels=16, bayesian=False).to(**place)
+        network(images.to(**place)).square().sum().backward()
+        gradients.append([parameter.grad.cpu() for parameter in network.parameters()])
+    assert_close(*gradients)

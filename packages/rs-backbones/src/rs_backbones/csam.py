@@ -2,6 +2,7 @@
 
 from typing import cast
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -36,9 +37,13 @@ class CSAM(nn.Module):
     def _pooled(self, x: Tensor) -> Tensor:
         if self.reach is None:
             return x.mean((2, 3), keepdim=True)
-        side = 2 * self.reach + 1
-        rows = F.avg_pool2d(x, (1, side), 1, (0, self.reach), count_include_pad=False)
-        return F.avg_pool2d(rows, (side, 1), 1, (self.reach, 0), count_include_pad=False)
+        return _box_mean(x, self.reach) / _box_mean(torch.ones_like(x[:1, :1]), self.reach)
+
+
+def _box_mean(x: Tensor, reach: int) -> Tensor:
+    """With zeros past the edges. Pooling's own padding is unsafe on CUDA with channels last."""
+    side = 2 * reach + 1
+    return F.avg_pool2d(F.avg_pool2d(F.pad(x, [reach] * 4), (1, side), 1), (side, 1), 1)
 
 
 class _AlongChannels(nn.Conv1d):

@@ -21,7 +21,9 @@ default_cfgs = generate_default_cfgs(
 
 
 def _with_feature_info(num_classes: int = 1000) -> nn.Module:
-    model = models.shufflenet_v2_x2_0(num_classes=num_classes)
+    model = models.shufflenet_v2_x2_0(num_classes=num_classes or 1)
+    if not num_classes:  # which, in timm, asks for the features
+        model.fc = nn.Identity()
     widths = {"maxpool": 24, "stage2": 244, "stage3": 488, "conv5": 2048}
     model.feature_info = [
         {"num_chs": width, "reduction": 4 << n, "module": name}

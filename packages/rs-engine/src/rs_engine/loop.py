@@ -35,6 +35,8 @@ def fit(task: Task, settings: TrainSettings, hardware: Hardware) -> History:
     """Train `task.model` in place until the budget is spent."""
     # On a CPU, a loading process would only take a core from the model.
     workers = 0 if hardware.device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
+    if workers:  # By default every waiting tensor holds a file open, and batches have hundreds.
+        torch.multiprocessing.set_sharing_strategy("file_system")
     batches = DataLoader(
         cast(Dataset[Any], task.samples),
         settings.batch,

@@ -1,6 +1,7 @@
 """PSNR and SSIM as the super-resolution literature reports them: on luma, without the border."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,12 @@ class Quality(NamedTuple):
     psnr: float  # decibels; infinite for equal images
     ssim: float
 
+    @classmethod
+    def pooled(cls, parts: Sequence["Quality"]) -> "Quality":
+        """Of an image that was scored in equal parts. Errors are averaged, not decibels."""
+        error, ssim = np.mean([(10 ** (-part.psnr / 10), part.ssim) for part in parts], 0).tolist()
+        return cls(_decibels(error), ssim)
+
 
 def image_quality(image: NDArray[np.uint8], truth: NDArray[np.uint8], border: int = 0) -> Quality:
     """Of two RGB images (H, W, 3). The custom is a `border` as wide as the scale."""
@@ -27,8 +34,11 @@ def image_quality(image: NDArray[np.uint8], truth: NDArray[np.uint8], border: in
         raise ValueError(f"the images must be of one size, {SSIM_WINDOW} px or more when shaved")
     inner = np.s_[border : height - border, border : width - border]
     x, y = (16 + pixels[inner] @ _LUMA for pixels in (image, truth))
-    error = float(np.mean((x - y) ** 2))
-    return Quality(10 * math.log10(_PEAK**2 / error) if error else math.inf, _ssim(x, y))
+    return Quality(_decibels(float(np.mean(((x - y) / _PEAK) ** 2))), _ssim(x, y))
+
+
+def _decibels(error: float) -> float:
+    return -10 * math.log10(error) if error else math.inf
 
 
 def _ssim(x: Plane, y: Plane) -> float:

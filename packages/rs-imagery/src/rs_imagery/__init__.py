@@ -9,7 +9,7 @@ from rs_imagery.dota import read_dota
 from rs_imagery.drawing import draw_boxes
 from rs_imagery.encoding import write_enlarged
 from rs_imagery.errors import DataError
-from rs_imagery.files import find_images
+from rs_imagery.files import PICTURE_SUFFIX, SPREAD_SUFFIX, find_images
 from rs_imagery.json_results import refuse_foreign_json, write_json
 from rs_imagery.layouts import read_dataset
 from rs_imagery.patch_pairs import PatchPairs
@@ -22,6 +22,8 @@ from rs_imagery.training_windows import Augmentation, GridWindows, RandomWindows
 from rs_imagery.windows import Window, grid, tiles
 
 __all__ = [
+    "PICTURE_SUFFIX",
+    "SPREAD_SUFFIX",
     "UNSPLIT",
     "AnyImage",
     "Augmentation",

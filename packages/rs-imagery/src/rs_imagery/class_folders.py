@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rs_imagery.dataset import index_classes
 from rs_imagery.errors import DataError
-from rs_imagery.files import IMAGE_SUFFIXES, find_files
+from rs_imagery.files import IMAGE_SUFFIXES, find_files, subfolders
 from rs_imagery.splits import (
     HELD_OUT_SHARE,
     SPLIT_NAMES,
@@ -59,6 +59,8 @@ def read_class_folders(root: Path) -> ClassFolders:
         raise DataError(f"{root}: no such folder. Give the one that has a folder for each class.")
     images = find_files(root, IMAGE_SUFFIXES)
     folders = split_folders(root)
+    if "train" in folders and (testing := subfolders(root).get("testing")):
+        folders.setdefault("test", testing)
     splits = {name: own for name, folder in folders.items() if (own := _within(folder, images))}
     # Beside other classes, a folder of images that is called `training` or `test` is one of them.
     if not splits and any(name.lower() not in SPLIT_NAMES for _, name in _within(root, images)):
@@ -68,9 +70,11 @@ def read_class_folders(root: Path) -> ClassFolders:
         raise DataError(f"{root} has no folders of images. Put each class's images in a folder.")
     classes, labels = index_classes(names)
     splits = {split: [(p, classes[labels[n]]) for p, n in own] for split, own in splits.items()}
-    loose = len(images) - len(names)
-    note = f"Images that lie in no class's folder, and are passed over: {loose}."
-    return ClassFolders(root, splits, (note,) if loose else ())
+    used = {path for own in splits.values() for path, _ in own}
+    if not (loose := [path for path in images if path not in used]):
+        return ClassFolders(root, splits)
+    note = f"Images outside the splits' and classes' folders are passed over: {len(loose)}"
+    return ClassFolders(root, splits, (f"{note}, such as {loose[0].relative_to(root)}.",))
 
 
 def classes_of(images: Labelled) -> tuple[str, ...]:

@@ -18,14 +18,15 @@ _DRIVERS = ["PNG", "JPEG", "BMP", "GTiff"]
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[Any]:
+def open_image(path: Path, sidecars: bool = False) -> Iterator[Any]:
+    """With `sidecars`, GDAL also reads the files beside it, such as a world file."""
     import rasterio
     from rasterio._err import CPLE_BaseError
     from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
     gdal = {
         "GDAL_CACHEMAX": 2**28,
-        "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+        "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE" if sidecars else "EMPTY_DIR",
         # Its quick path for whole PNGs takes a truncated file for a complete one.
         "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
     }

@@ -23,7 +23,7 @@ _LAYOUT = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_saf
 def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]) -> None:
     """A TIFF or PNG, `scale` times as fine as `source`. It appears whole or not at all.
 
-    It keeps the source's transparency, and a TIFF keeps its place on the map.
+    It keeps the source's transparency and its place on the map, which a PNG has in side files.
     """
     import rasterio
     import rasterio.shutil
@@ -32,10 +32,12 @@ def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]
 
     profile: dict[str, Any] = {"width": source.width * scale, "height": source.height * scale}
     if source.origin:
-        with open_image(source.origin) as original:
+        with open_image(source.origin, sidecars=True) as original:
             profile |= _georeferencing(original, scale)
+        quick = source.source if isinstance(source.source, Path) else source.origin
+        with open_image(quick) as original:
             if any(flags[0].name != "all_valid" for flags in original.mask_flag_enums):
-                parts = (_masked(part, source.origin, scale) for part in parts)
+                parts = (_masked(part, quick, scale) for part in parts)
     first = next(parts := iter(parts))
     profile |= {"count": first[1].shape[2], "dtype": first[1].dtype}
     rgb = first[1].dtype == np.uint8
@@ -45,31 +47,42 @@ def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
         rasterio.Env(GDAL_CACHEMAX=2**28),
     ):
-        tiff, whole = (
-            Path(folder, "whole.tif").absolute(),
-            Path(folder, f"whole{path.suffix}").absolute(),
-        )
+        whole = Path(folder, path.name).absolute()
+        tiff = whole.with_suffix(".tif")
         try:
             with rasterio.open(tiff, "w", "GTiff", **profile, **_LAYOUT) as file:
                 for window, values in chain([first], parts):
                     file.write(values.transpose(2, 0, 1), window=window.slices)
             if whole != tiff:
-                rasterio.shutil.copy(tiff, whole, driver="PNG")
+                rasterio.shutil.copy(tiff, whole, driver="PNG", worldfile="transform" in profile)
+                tiff.unlink()
         except CPLE_BaseError as error:
             raise OSError(f"Cannot write {path} ({error}). Check the space on its disk.") from None
-        whole.replace(path)
+        for made in sorted(Path(folder).iterdir(), key=lambda made: made.name == path.name):
+            made.replace(path.with_name(made.name))
 
 
 def _georeferencing(file: Any, scale: int) -> dict[str, Any]:
+    from rasterio import Affine
     from rasterio.control import GroundControlPoint
 
     points, crs = file.gcps
     if points:
         moved = [GroundControlPoint(p.row * scale, p.col * scale, p.x, p.y, p.z) for p in points]
         return {"crs": crs, "gcps": moved}
-    if file.transform.is_identity:
-        return {}
-    return {"crs": file.crs, "transform": file.transform * file.transform.scale(1 / scale)}
+    if not file.transform.is_identity:
+        a, b, c, d, e, f = file.transform[:6]
+        return {
+            "crs": file.crs,
+            "transform": Affine(a / scale, b / scale, c, d / scale, e / scale, f),
+        }
+    if rpcs := file.rpcs:  # These count from the middle of the first pixel.
+        rpcs.line_off, rpcs.samp_off = (
+            (n + 0.5) * scale - 0.5 for n in (rpcs.line_off, rpcs.samp_off)
+        )
+        rpcs.line_scale, rpcs.samp_scale = rpcs.line_scale * scale, rpcs.samp_scale * scale
+        return {"rpcs": rpcs}
+    return {}
 
 
 def _masked(part: Part, original: Path, scale: int) -> Part:

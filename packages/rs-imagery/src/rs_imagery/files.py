@@ -7,6 +7,7 @@ from pathlib import Path
 from rs_imagery.errors import DataError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+PICTURE_SUFFIX, SPREAD_SUFFIX = ".detections.jpg", ".spread.tif"
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
@@ -39,7 +40,7 @@ def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
 
 
 def find_images(sources: Iterable[Path], distinct_names: bool = True) -> list[Path]:
-    """The given image files, and all images in the given folders, each once."""
+    """The given image files and those in the given folders, each once, less our by-products."""
     images = []
     for source in sources:
         if not source.exists():
@@ -48,4 +49,7 @@ def find_images(sources: Iterable[Path], distinct_names: bool = True) -> list[Pa
         if not found:
             raise DataError(f"{source}: no images. Expected {', '.join(IMAGE_SUFFIXES)} files.")
         images += found
+    images = [path for path in images if not path.name.endswith((PICTURE_SUFFIX, SPREAD_SUFFIX))]
+    if not images:
+        raise DataError("These are only pictures of earlier results. Give the images themselves.")
     return list((by_stem(images) if distinct_names else {p.resolve(): p for p in images}).values())

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from rs_imagery.decoding import open_image, read_rgb
 from rs_imagery.errors import DataError
-from rs_imagery.windows import Window
+from rs_imagery.windows import Window, tiles
 
 FILL = (124, 116, 104)
 """What lies beyond an image's edge: ImageNet's mean, which a network sees as zero."""
@@ -73,9 +73,8 @@ class Raster:
         scale = min(1, longest_side / max(self.width, self.height))
         extent, step = self.extent(scale), max(1, int(2048 * scale))
         picture = Image.new("RGB", (extent.width, extent.height))
-        for y in range(0, extent.height, step):
-            for x in range(0, extent.width, step):
-                picture.paste(self.view(Window(x, y, step, step), scale), (x, y))
+        for tile in tiles(extent, step):
+            picture.paste(self.view(tile, scale), (tile.x, tile.y))
         return picture, scale
 
     def _read(self, window: Window) -> Image.Image:

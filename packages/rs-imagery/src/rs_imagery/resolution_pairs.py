@@ -1,5 +1,6 @@
 """Sharp images and their coarse twins: as benchmarks publish them, or made by bicubic shrinking."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,27 +9,24 @@ from PIL import Image
 
 from rs_imagery.files import find_images
 
-_COARSE = re.compile(r"(?<![a-z])lr(?![a-z])")
-_SHARP = re.compile(r"(?<![a-z])hr(?![a-z])")
+_COARSE = re.compile(r"(?<![a-z])lr(bicx?)?(?![a-z])")
+_SHARP = re.compile(r"(?<![a-z])(hr|gt|gtmod)(?![a-z])")
 
 
-def find_sharp_images(sources: Iterable[Path]) -> dict[Path, Path | None]:
-    """Each image and its coarse twin, whose path has the word LR where its own has HR.
+def find_sharp_images(sources: Iterable[Path]) -> tuple[dict[Path, Path | None], list[str]]:
+    """Each image and its coarse twin, whose path has the word LR where its own has HR or GT.
 
-    Beside images marked HR, one marked LR is never itself a truth.
+    Beside images marked so, one marked LR is never itself a truth, and a note says that.
     """
-    found: dict[Path, Path | None] = {}
-    for source in dict.fromkeys(sources):
-        names = {
-            str(path.relative_to(source).parent / path.stem).casefold(): path
-            for path in find_images([source], distinct_names=False)
-        }
-        marked = any(map(_SHARP.search, names))
-        for name, path in names.items():
-            if not (marked and _COARSE.search(name)):
-                twin = names.get(_SHARP.sub("lr", name))
-                found[path] = None if twin == path else twin
-    return found
+    images = find_images(sources, distinct_names=False)
+    shared = os.path.commonpath([path.absolute().parent for path in images])
+    names = {p: str(p.absolute().relative_to(shared).with_suffix("")).casefold() for p in images}
+    marked = any(_SHARP.search(name) and not _COARSE.search(name) for name in names.values())
+    coarse = {path for path in images if marked and _COARSE.search(names[path])}
+    by_name = {names[path]: path for path in sorted(coarse)}
+    sharp = {p: by_name.get(_SHARP.sub("lr", names[p])) for p in images if p not in coarse}
+    note = f"Images that are marked LR, and so are not taken as sharp: {len(coarse)}."
+    return sharp, [note] if coarse else []
 
 
 def shrunk(image: Image.Image, scale: int) -> Image.Image:

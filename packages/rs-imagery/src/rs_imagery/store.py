@@ -34,11 +34,11 @@ class RasterStore:
 
     Small images stay decoded in memory while `memory` bytes last. A large image that can only
     be decoded from its start is copied to a temporary tiled file, which goes when the store
-    is closed.
+    is closed. With `spill`, so is a small one past that memory: that suits many tiny reads.
     """
 
-    def __init__(self, memory: int = 2**30) -> None:
-        self._memory = memory
+    def __init__(self, memory: int = 2**30, spill: bool = False) -> None:
+        self._memory, self._spill = memory, spill
         self._folder = tempfile.TemporaryDirectory(prefix="rs-tiles-")
         self._copies = 0
 
@@ -58,15 +58,25 @@ class RasterStore:
                 return self.open(upright)
             if math.prod(size) <= _SMALL_IMAGE_PIXELS:
                 pixels = read_rgb(file, None)
-                if pixels.nbytes > self._memory:
+                if pixels.nbytes <= self._memory:
+                    self._memory -= pixels.nbytes
+                    return Raster(pixels, *size, path)
+                if not self._spill:
                     return Raster(path, *size, path)
-                self._memory -= pixels.nbytes
-                return Raster(pixels, *size, path)
             if file.driver == "GTiff" and max(file.block_shapes[0]) <= 1024:
                 read_through(file)
                 return Raster(path, *size, path)
-            copy = self._tiled_copy(file)
-            return Raster(copy, *size, copy)
+            return Raster(self._tiled_copy(file), *size, path)
+
+    def open_shrunk(self, path: Path, short_side: int) -> tuple[Raster, int]:
+        """The image with its shorter side at most `short_side`, and that side as it was."""
+        with RasterStore() as passing:
+            raster = passing.open(path)
+            side = min(raster.width, raster.height)
+            if side > short_side:
+                picture, _ = raster.overview(max(raster.width, raster.height) * short_side // side)
+                picture.save(path := self._temporary_file())
+        return self.open(path), side
 
     def given(self, image: AnyImage) -> Raster:
         """From a file, a Pillow image or a uint8 array."""
@@ -78,7 +88,7 @@ class RasterStore:
         """Joins the `parts` of an image that is `scale` times as fine as `source`."""
         copy = self._temporary_file()
         write_enlarged(copy, source, scale, parts)
-        return Raster(copy, source.width * scale, source.height * scale, copy)
+        return Raster(copy, source.width * scale, source.height * scale)
 
     def _tiled_copy(self, file: Any) -> Path:
         import rasterio.shutil

@@ -1,5 +1,5 @@
 """Super-resolution that says where it is unsure."""
 
-from rs_superres.lesrcnn import LESRCNN, SCALES, bicubic
+from rs_superres.lesrcnn import DRAWS, LESRCNN, SCALES, bicubic
 
-__all__ = ["LESRCNN", "SCALES", "bicubic"]
+__all__ = ["DRAWS", "LESRCNN", "SCALES", "bicubic"]

@@ -15,6 +15,7 @@ from rs_backbones import CSAM
 from rs_bayes import BayesConv2d, DrawBank, bayes_layers
 
 SCALES = (2, 3, 4)
+DRAWS = 8
 _PAIRS, _REFINEMENTS = 8, 5
 _CSAM_REACH = 4
 _MID_GREY = 128 / 255  # Less this, 8-bit pixels are exact in bfloat16.
@@ -86,7 +87,7 @@ class LESRCNN(nn.Module):
         return bicubic(images, self.scale) + self.irb(o_rb)  # Eq. 24, 22
 
     @torch.no_grad()
-    def spread(self, images: Tensor, draws: int = 8, seed: int = 0) -> Tensor:
+    def spread(self, images: Tensor, draws: int = DRAWS, seed: int = 0) -> Tensor:
         """The output's standard deviation (B, 3, sH, sW) over seeded draws of the weights."""
         if not bayes_layers(self) or draws < 2:
             raise ValueError("a spread needs a Bayesian network and at least two draws")

@@ -1,5 +1,6 @@
 """What `background train` and `eval` do."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,9 +9,14 @@ from typing import Any
 
 import torch
 
-from bayes_rcnn.background.model import LARGEST_SURROUNDINGS, BackgroundModel
-from bayes_rcnn.background.scoring import confusion_rows, measure_rows, score_images
-from bayes_rcnn.background.settings import BackgroundSettings
+from bayes_rcnn.background.model import BackgroundModel
+from bayes_rcnn.background.scoring import (
+    confusion_rows,
+    matched_classes,
+    measure_rows,
+    score_images,
+)
+from bayes_rcnn.background.settings import AUTO_CROPS, BackgroundSettings, fitted
 from bayes_rcnn.background.task import BackgroundTask
 from rs_backbones import TimmClassifier, WeightsUnavailableError
 from rs_engine.console import say, track
@@ -39,15 +45,16 @@ def train(
     images, val = dataset.splits["train"], dataset.splits["val"]
     classes, counts = classes_of(images), Counter(own for _, own in images)
     network = hardware.place_model(_classifier(settings, len(classes)))
+    matched_classes(classes, val)
+    crop = AUTO_CROPS[0] if settings.data.least_crop == "auto" else settings.data.least_crop
     with RasterStore() as store:
-        opened = [
-            (store.open(path), classes.index(own)) for path, own in track(images, "Reading images")
+        needed = math.ceil(settings.data.size / crop)
+        read = [
+            store.open_shrunk(path, needed) for path, _ in track(images + val, "Reading images")
         ]
-        for path, _ in val:
-            store.open(path)
-        if settings.predict.surroundings == "auto":
-            side = median_low(min(r.width, r.height, LARGEST_SURROUNDINGS) for r, _ in opened)
-            settings = changed(settings, {"predict.surroundings": side}, "The images' size")
+        rasters, sides = zip(*read[: len(images)], strict=True)
+        opened = list(zip(rasters, (classes.index(own) for _, own in images), strict=True))
+        settings = changed(settings, fitted(settings, median_low(sides)), "The images' size")
         listed = ", ".join(f"{own} {counts[own]:,}" for own in classes)
         notes += [*dataset.notes, f"Images to learn from: {listed}. To score on: {len(val):,}."]
         say("\n".join(notes))

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from bayes_rcnn.background.settings import BackgroundSettings
+from bayes_rcnn.background.settings import LARGEST_SURROUNDINGS, BackgroundSettings
 from rs_backbones import TimmClassifier
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
@@ -19,7 +19,6 @@ from rs_engine.model_file import checked_field, model_path, read_model, rebuilt,
 from rs_imagery import AnyImage, Raster, RasterStore
 
 KIND = "background"
-LARGEST_SURROUNDINGS = 8192
 _BATCH = 32
 
 

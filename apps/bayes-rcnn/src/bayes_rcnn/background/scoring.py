@@ -13,19 +13,26 @@ from rs_eval import MEASURES, score_classification
 from rs_imagery import RasterStore, merge_classes
 
 
+def matched_classes(
+    known: Sequence[str], images: Sequence[tuple[Path, str]]
+) -> tuple[tuple[str, ...], list[int]]:
+    """The `known` classes followed by the images' others, and each image's label among those."""
+    classes, truth = merge_classes(known, (name for _, name in images))
+    if min(truth) >= len(known):
+        raise UsageError(
+            f"The images to score have the classes {', '.join(classes[len(known) :])}, and none is "
+            f"among {', '.join(known)}. Classes are matched by name, so rename the folders."
+        )
+    return classes, truth
+
+
 def score_images(
     model: BackgroundModel, images: Sequence[tuple[Path, str]]
 ) -> tuple[dict[str, Any], list[int], list[int]]:
-    """The scores, and each image's predicted and true label. Classes are matched by name."""
-    classes, truth = merge_classes(model.classes, (name for _, name in images))
-    unknown = ", ".join(classes[len(model.classes) :])
-    if min(truth) >= len(model.classes):
-        raise UsageError(
-            f"The images have the classes {unknown}, and none is among the model's "
-            f"{', '.join(model.classes)}. Classes are matched by name, so rename the folders."
-        )
-    if unknown:
-        say(f"Never predicted, so any images of these count as wrong: {unknown}.")
+    """The scores, and each image's predicted and true label."""
+    classes, truth = matched_classes(model.classes, images)
+    if unknown := classes[len(model.classes) :]:
+        say(f"Never predicted, so any images of these count as wrong: {', '.join(unknown)}.")
 
     def middles() -> Iterator[Image.Image]:
         for path, _ in track(images, "Scoring"):

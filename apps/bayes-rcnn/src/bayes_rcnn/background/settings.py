@@ -8,10 +8,14 @@ from rs_backbones import MRENETS
 from rs_engine.optimisation import TrainSettings
 from rs_engine.settings import Changes, Section
 
+LARGEST_SURROUNDINGS = 8192
+AUTO_CROPS = (0.25, 0.6)
+_WIDEST_AUTO = 256
+
 
 class ImageSettings(Section):
     size: int = Field(default=128, ge=32, le=1024)
-    least_crop: float = Field(default=0.6, ge=0.1, le=1)
+    least_crop: Annotated[float, Field(ge=0.1, le=1)] | Literal["auto"] = "auto"
     autoaugment: bool = True
 
 
@@ -21,7 +25,7 @@ class ClassifierSettings(Section):
 
 
 class SurroundingsSettings(Section):
-    surroundings: Annotated[int, Field(ge=1, le=8192)] | Literal["auto"] = "auto"
+    surroundings: Annotated[int, Field(ge=1, le=LARGEST_SURROUNDINGS)] | Literal["auto"] = "auto"
     lengths: float = Field(default=3, ge=0, le=16)
 
 
@@ -48,6 +52,19 @@ DEFAULTS = BackgroundSettings(
     predict=SurroundingsSettings(),
     model=ClassifierSettings(),
 )
+
+
+def fitted(settings: BackgroundSettings, side: int) -> Changes:
+    """Values for what is `auto`, given the training images' usual shorter side.
+
+    Whole scenes are too wide to be one object's surroundings, so training then sees parts too.
+    """
+    surroundings, crop = settings.predict.surroundings, settings.data.least_crop
+    if surroundings == "auto":
+        surroundings = min(side, _WIDEST_AUTO)
+    if crop == "auto":
+        crop = round(min(max(surroundings / side, AUTO_CROPS[0]), AUTO_CROPS[1]), 2)
+    return {"predict.surroundings": surroundings, "data.least_crop": crop}
 
 
 def implied(settings: BackgroundSettings) -> Changes:

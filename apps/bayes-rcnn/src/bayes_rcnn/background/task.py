@@ -26,7 +26,9 @@ class BackgroundTask:
     ) -> None:
         self.classifier, self.model, self.val = classifier, classifier.network, val
         data, seed = classifier.settings.data, classifier.settings.train.seed
-        self.samples = ClassSamples(train, data.size, data.least_crop, data.autoaugment, seed)
+        self.samples = ClassSamples(
+            train, data.size, float(data.least_crop), data.autoaugment, seed
+        )
 
     def losses(self, batch: list[tuple[Tensor, int]], progress: float) -> dict[str, Tensor]:
         images, labels = zip(*batch, strict=True)

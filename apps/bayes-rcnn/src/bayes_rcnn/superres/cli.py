@@ -72,7 +72,6 @@ def run(
     spread: Annotated[
         bool, Option("--spread", help="Also write each pixel's spread over draws of the weights.")
     ] = False,
-    draws: Annotated[int, Option(min=2, max=256, help="Draws for --spread.")] = 8,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
     device: options.DeviceOption = Device.AUTO,
     precision: options.PrecisionOption = Precision.AUTO,
@@ -82,4 +81,4 @@ def run(
     from bayes_rcnn.superres import commands
 
     loaded = load_superres(model, device, precision)
-    commands.enlarge(loaded, images, out, draws if spread else 0, overwrite)
+    commands.enlarge(loaded, images, out, spread, overwrite)

@@ -1,12 +1,13 @@
 """What `superres train`, `eval` and `run` do."""
 
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
 
 import torch
 
 from bayes_rcnn.superres.model import SuperresModel, build
-from bayes_rcnn.superres.scoring import Pair, pairs_in, score_pairs, score_rows
+from bayes_rcnn.superres.scoring import Pair, pairs_in, score_images, score_rows
 from bayes_rcnn.superres.settings import SuperresSettings
 from bayes_rcnn.superres.task import SuperresTask
 from bayes_rcnn.unlabelled import open_unlabelled
@@ -17,6 +18,7 @@ from rs_engine.hardware import Hardware
 from rs_engine.printing import print_json, print_table
 from rs_engine.run import DEMO_FOLDER, DEMO_NOTE, choose_folder, print_places, run
 from rs_imagery import (
+    SPREAD_SUFFIX,
     DataError,
     Raster,
     RasterStore,
@@ -25,6 +27,7 @@ from rs_imagery import (
     write_demo_dataset,
     write_enlarged,
 )
+from rs_superres import DRAWS
 
 
 def train(
@@ -37,14 +40,14 @@ def train(
     """Without `sources`, use demo scenes."""
     scale = settings.model.scale
     folder = choose_folder(out, f"superres-x{scale}", overwrite)
-    notes = [] if sources else [DEMO_NOTE]
     if not sources:
         write_demo_dataset(folder / DEMO_FOLDER)
-    images = list(find_sharp_images(sources or [folder / DEMO_FOLDER]))
+    images, notes = find_sharp_images(sources or [folder / DEMO_FOLDER])
+    notes += [] if sources else [DEMO_NOTE]
     torch.manual_seed(settings.train.seed)
     model = SuperresModel(hardware.place_model(build(settings)), settings, hardware)
-    with RasterStore() as store:
-        rasters, held_out, note = open_unlabelled(images, store)
+    with RasterStore(spill=True) as store:
+        rasters, held_out, note = open_unlabelled(list(images), store)
         notes.append(note)
         say("\n".join(notes))
         task = SuperresTask(model, rasters, held_out)
@@ -56,15 +59,15 @@ def train(
 
 
 def evaluate(model: SuperresModel, sources: Sequence[Path], as_json: bool) -> None:
-    images = find_sharp_images(sources)
+    images, notes = find_sharp_images(sources)
+    for note in notes:
+        say(note)
 
-    def pairs() -> Iterator[Pair]:
-        for sharp, twin in track(list(images.items()), "Scoring"):
-            with RasterStore() as store:
-                coarse = store.open(twin) if twin else None
-                yield from pairs_in(store.open(sharp), coarse, model.scale)
+    def parts(sharp: Path, twin: Path | None) -> Iterator[Pair]:
+        with RasterStore() as store:
+            yield from pairs_in(store.open(sharp), store.open(twin) if twin else None, model.scale)
 
-    if not (scores := score_pairs(model, pairs())):
+    if not (scores := score_images(model, starmap(parts, track(list(images.items()), "Scoring")))):
         raise UsageError("Every image is blank or too small to score. Give larger, real ones.")
     if scores["images"] < len(images):
         say("Images that are blank, or too small for SSIM's window, are left out.")
@@ -75,9 +78,9 @@ def evaluate(model: SuperresModel, sources: Sequence[Path], as_json: bool) -> No
 
 
 def enlarge(
-    model: SuperresModel, sources: Sequence[Path], out: Path, draws: int, overwrite: bool
+    model: SuperresModel, sources: Sequence[Path], out: Path, with_spread: bool, overwrite: bool
 ) -> None:
-    """With `draws`, each image's spread is written beside it."""
+    draws = DRAWS if with_spread else 0
     if draws and not model.settings.model.bayesian:
         raise UsageError("This model is not Bayesian, so it has no spread. Leave out --spread.")
     found = find_images(sources)
@@ -107,4 +110,4 @@ def enlarge(
 def _outputs(image: Path, out: Path, scale: int) -> tuple[Path, Path]:
     """The enlargement, which is never compressed with loss, and its spread."""
     suffix = ".tif" if image.suffix.lower() in (".tif", ".tiff") else ".png"
-    return out / f"{image.stem}_x{scale}{suffix}", out / f"{image.stem}_x{scale}.spread.tif"
+    return out / f"{image.stem}_x{scale}{suffix}", out / f"{image.stem}_x{scale}{SPREAD_SUFFIX}"

@@ -16,17 +16,16 @@ from rs_engine.each_image import OnProgress
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import checked_field, model_path, read_model, rebuilt, write_model
 from rs_imagery import AnyImage, Raster, RasterStore, Window, tiles
-from rs_superres import LESRCNN
+from rs_superres import DRAWS, LESRCNN
 
 KIND = "superres"
-DRAWS = 8
 
 Parts = Iterator[tuple[Window, NDArray[Any]]]
 """Windows of the enlarged image, each with its values (H, W, bands)."""
 
 
 def build(settings: SuperresSettings) -> LESRCNN:
-    return LESRCNN(**settings.model.model_dump(exclude={"kl_weight"}))
+    return LESRCNN(**settings.model.model_dump(exclude={"temperature"}))
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """PSNR and SSIM of a model's enlargements, beside bicubic's."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from bayes_rcnn.superres.model import SuperresModel
-from rs_eval import SSIM_WINDOW, image_quality
-from rs_imagery import Raster, grid, shrunk
+from rs_eval import SSIM_WINDOW, Quality, image_quality
+from rs_imagery import Raster, Window, shrunk
 
 Pair = tuple[Image.Image, Image.Image]
 """A coarse image and its truth."""
@@ -18,27 +20,26 @@ _PART = 1024  # coarse pixels
 
 
 def pairs_in(sharp: Raster, coarse: Raster | None, scale: int) -> Iterator[Pair]:
-    """The image, or the parts of a large one. A twin that is not of this scale is not used."""
-    extent = sharp.extent()._replace(width=sharp.width // scale, height=sharp.height // scale)
+    """The image, or equal parts of a large one. A twin that is not of this scale is not used."""
+    extent = Window(0, 0, sharp.width // scale, sharp.height // scale)
     if min(extent.width, extent.height) * scale < SSIM_WINDOW + 2 * scale:
         return
-    for part in grid(extent, _PART, 0):
+    twin = coarse if coarse and coarse.extent() == extent else None
+    for (top, bottom), (left, right) in product(_spans(extent.height), _spans(extent.width)):
+        part = Window(left, top, right - left, bottom - top)
         truth = sharp.view(part.times(scale))
-        yield (
-            coarse.view(part) if coarse and coarse.extent() == extent else shrunk(truth, scale),
-            truth,
-        )
+        yield twin.view(part) if twin else shrunk(truth, scale), truth
 
 
-def score_pairs(model: SuperresModel, pairs: Iterable[Pair]) -> dict[str, Any] | None:
-    """Means over the pairs, if there are any.
+def score_images(model: SuperresModel, images: Iterable[Iterable[Pair]]) -> dict[str, Any] | None:
+    """Means over the images, each given as its parts, or None if none can be scored.
 
-    One that a method restores exactly, as blank ground, has no finite PSNR and is left out.
+    An image that a method restores exactly, as a blank one, has no finite PSNR and is left out.
     """
     scores = []
-    for coarse, truth in pairs:
-        enlarged = model.enlarge(coarse), np.asarray(bicubic(coarse, model.scale))
-        scores.append([image_quality(e, np.asarray(truth), model.scale) for e in enlarged])
+    for parts in images:
+        if qualities := [_qualities(model, *pair) for pair in parts]:
+            scores.append([Quality.pooled(method) for method in zip(*qualities, strict=True)])
     if not (finite := [both for both in scores if np.isfinite(both).all()]):
         return None
     means = zip(METHODS, np.mean(finite, 0).tolist(), strict=True)
@@ -53,3 +54,13 @@ def bicubic(coarse: Image.Image, scale: int) -> Image.Image:
 def score_rows(scores: Mapping[str, Any]) -> list[list[str]]:
     rows = [[m, f"{scores[m]['psnr']:.2f}", f"{scores[m]['ssim']:.4f}"] for m in METHODS]
     return [[f"×{scores['scale']}, {scores['images']} images", "PSNR (dB)", "SSIM"], *rows]
+
+
+def _qualities(model: SuperresModel, coarse: Image.Image, truth: Image.Image) -> list[Quality]:
+    enlarged = model.enlarge(coarse), np.asarray(bicubic(coarse, model.scale))
+    return [image_quality(image, np.asarray(truth), model.scale) for image in enlarged]
+
+
+def _spans(length: int) -> Iterator[tuple[int, int]]:
+    count = math.ceil(length / _PART)
+    return pairwise(n * length // count for n in range(count + 1))

@@ -22,7 +22,7 @@ class NetworkSettings(Section):
     csam: bool = True
     prior_scale: float = Field(default=1, gt=0)
     sigma_start: float = Field(default=0.01, gt=0)
-    kl_weight: float = Field(default=1e-10, ge=0)
+    temperature: float = Field(default=1, ge=0)
 
 
 class SuperresSettings(Section):
@@ -37,7 +37,7 @@ DEFAULTS = SuperresSettings(
         minutes=20,
         batch=8,
         optimiser="muon",
-        learning_rate=0.002,
+        learning_rate=0.003,
         sigma_rate=0.005,
         clip_norm=1,
         warmup_steps=100,

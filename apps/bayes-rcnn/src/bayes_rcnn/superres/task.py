@@ -11,13 +11,16 @@ from torch import Tensor
 
 from bayes_rcnn.sigma_section import sigma_report
 from bayes_rcnn.superres.model import SuperresModel
-from bayes_rcnn.superres.scoring import Pair, bicubic, pairs_in, score_pairs, score_rows
+from bayes_rcnn.superres.scoring import Pair, bicubic, pairs_in, score_images, score_rows
 from rs_bayes import kl_divergence, kl_weight
 from rs_engine.console import track
 from rs_engine.report import Picture, ReportSection
 from rs_engine.task import Evaluation
 from rs_imagery import PatchPairs, Raster, shrunk
 
+# The mean absolute error, over this, is a Laplace likelihood's loss for one band of one pixel.
+_TYPICAL_ERROR = 0.02
+_LEAST_VALUES = 5e7  # As in detection, the prior must not outweigh a small training set.
 _SCORED_IMAGES, _SCORED_SIDE = 32, 384
 _EXAMPLES, _EXAMPLE_SIDE, _ZOOM = 4, 96, 4
 
@@ -37,7 +40,9 @@ class SuperresTask:
         coarse, sharp = (place(torch.stack(side)) / 255 for side in zip(*batch, strict=True))
         losses = {"error": (self.model(coarse) - sharp).abs().mean()}
         if network.bayesian:
-            losses["kl"] = kl_weight(progress) * network.kl_weight * kl_divergence(self.model)
+            values = max(self.samples.epoch_size * sharp[0].numel(), _LEAST_VALUES)
+            kl = network.temperature * _TYPICAL_ERROR * kl_divergence(self.model) / values
+            losses["kl"] = kl_weight(progress) * kl
         return losses
 
     def save(self, path: Path) -> None:
@@ -46,7 +51,7 @@ class SuperresTask:
     def evaluate(self) -> Evaluation:
         rasters = self.val[:: -(-len(self.val) // _SCORED_IMAGES)]
         pairs = [pair for raster in rasters for pair in self._middle(raster)]
-        if not (scores := score_pairs(self.superres, track(pairs, "Scoring"))):
+        if not (scores := score_images(self.superres, ([p] for p in track(pairs, "Scoring")))):
             return Evaluation({}, {}, [ReportSection("Quality", "No image could be scored.")])
         headline = {
             "PSNR": scores["model"]["psnr"],

@@ -8,6 +8,7 @@ from rs_engine.choices import Format
 from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
 from rs_engine.each_image import OnProgress, for_each_image
 from rs_imagery import (
+    PICTURE_SUFFIX,
     DataError,
     Raster,
     draw_boxes,
@@ -17,7 +18,6 @@ from rs_imagery import (
     write_task1,
 )
 
-_PICTURE_SUFFIX = ".detections.jpg"
 _PICTURE_SIDE = 4096
 
 
@@ -30,7 +30,7 @@ def predict(
     pictures: bool,
 ) -> None:
     """Task1 files are for scoring, so they keep low scores unless a `threshold` is given."""
-    images = [path for path in find_images(sources) if not path.name.endswith(_PICTURE_SUFFIX)]
+    images = find_images(sources)
     if Format.JSON in formats:
         for path in images:
             refuse_foreign_json(out / f"{path.stem}.json")
@@ -42,7 +42,7 @@ def predict(
         found = model.detect(raster, on_progress)
         kept = model.describe(raster, found[found.scores >= least])
         if pictures:
-            _draw(raster, kept, model, out / f"{path.stem}{_PICTURE_SUFFIX}")
+            _draw(raster, kept, model, out / f"{path.stem}{PICTURE_SUFFIX}")
         if Format.JSON in formats:
             names = model.classes, model.column_classes
             write_json(out / f"{path.stem}.json", path.name, raster, kept, *names)
