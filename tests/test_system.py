@@ -92,18 +92,16 @@ def scene(root):
 def test_three_stages_give_position_uncertainty_and_background(
     bayes_rcnn, detector, superres, background, tmp_path
 ):
-    coast(tmp_path, "bay", [(60, 40), (330, 90)], (400, 128))
-    image, stages = (
-        tmp_path / "images/bay.png",
-        ("--superres", superres, "--background", background),
-    )
-    bayes_rcnn("predict", detector, image, "--out", tmp_path, *stages)
+    bay = coast(tmp_path, "bay", [(60, 40), (330, 90)], (400, 128))
+    bay.reduce(2).save(image := tmp_path / "bay.png")
+    stages = "--superres", superres, "--background", background
+    assert "--zoom 2" in bayes_rcnn("predict", detector, image, "--out", tmp_path, *stages).err
     page = json.loads((tmp_path / "bay.json").read_text())
     found = sorted(page["detections"], key=lambda one: one["box"][0])
-    assert (page["width"], [one["background"] for one in found]) == (400, ["sea", "<b>land"])
+    assert (page["width"], [one["background"] for one in found]) == (200, ["sea", "<b>land"])
     truth = read_dataset(tmp_path).splits["all"][0].objects.boxes
     boxes = from_corners(torch.tensor([one["polygon"] for one in found]))
-    assert box_iou(boxes, truth).diag().min() > 0.7
+    assert box_iou(boxes, truth * torch.tensor([0.5, 0.5, 0.5, 0.5, 1])).diag().min() > 0.7
     for one in found:
         assert 0 < one["epistemic"] < one["epistemic"] + one["aleatoric"] <= 0.25
         assert 0 < one["centre_std_px"] < 3
@@ -127,6 +125,15 @@ def test_enlarging_finds_what_is_too_small_for_the_detector(
         for options in ((), ("--superres", superres))
     )
     assert enlarged > without + 0.2
+
+
+def test_enlarging_does_not_hurt_images_that_are_fine_enough(bayes_rcnn, detector, superres, root):
+    command = "eval", detector, root / "huts", "--json"
+    without = json.loads(bayes_rcnn(*command).out)
+    judged, forced = (bayes_rcnn(*command, "--superres", superres, *z) for z in ((), ["--zoom=2"]))
+    assert json.loads(judged.out) == without
+    assert "not enlarged" in judged.err
+    assert json.loads(forced.out)["map"] < without["map"] - 0.2
 
 
 def test_superres_beats_bicubic_and_reports_its_spread(bayes_rcnn, superres, scene):
@@ -227,6 +234,7 @@ def test_mistakes_get_one_message(
         ((*predict, "--superres", background), "kind 'background'. Give one of 'superres'"),
         ((*predict, "--background", detector), "kind 'bayes-rcnn'. Give one of 'background'"),
         (("predict", superres, scene, *out), "kind 'superres'"),
+        ((*predict, "--zoom", 2), "--zoom goes with --superres"),
         ((*predict, "--surroundings", 50), "Give --background too"),
         (("background", "train", tmp_path / "one", *out), "only the class 'lake'"),
         (("background", "train", root / "grounds", *out, "--model", "nonesuch"), "nonesuch"),

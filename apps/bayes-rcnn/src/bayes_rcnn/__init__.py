@@ -16,7 +16,9 @@ def load(
     device: str = "auto",
     precision: str = "auto",
     draws: int | None = None,
+    *,
     superres: str | PathLike[str] | None = None,
+    zoom: float | None = None,
     background: str | PathLike[str] | None = None,
     surroundings: int | None = None,
 ) -> "System":
@@ -24,11 +26,20 @@ def load(
 
     Its detections hold their uncertainty in `.columns`, from `draws` draws of the weights: the
     model's own number unless given, and none for 0. `device` is auto, cpu or cuda; `precision` is
-    auto, float32 or bfloat16. The last three are `predict`'s options of the same names.
+    auto, float32 or bfloat16. The last four are `predict`'s options of the same names.
     """
     from bayes_rcnn.system import load_system
 
-    return load_system(path, device, precision, (), draws, superres, background, surroundings)
+    return load_system(
+        path,
+        device,
+        precision,
+        draws=draws,
+        superres=superres,
+        zoom=zoom,
+        background=background,
+        surroundings=surroundings,
+    )
 
 
 def load_superres(

@@ -18,14 +18,19 @@ if TYPE_CHECKING:
 
 
 Superres = Annotated[
-    Path | None, Option(help="A `superres` model: also look for objects in the enlarged image.")
+    Path | None, Option(help="A `superres` model, to enlarge images that are too coarse.")
+]
+Zoom = Annotated[
+    float | None,
+    Option(
+        help="With --superres: how many times coarser these are than the training images.",
+        show_default="where the detector is surest",
+    ),
 ]
 
 
-def eval_options(superres: Superres = None) -> Load:
-    from bayes_rcnn.system import load_system
-
-    return partial(load_system, draws=0, superres=superres)  # Draws change no box or score.
+def eval_options(superres: Superres = None, zoom: Zoom = None) -> Load:
+    return predict_options(0, superres, zoom)  # Draws change no box and no score.
 
 
 def predict_options(
@@ -36,6 +41,7 @@ def predict_options(
         ),
     ] = None,
     superres: Superres = None,
+    zoom: Zoom = None,
     background: Annotated[
         Path | None, Option(help="A `background` model: name what surrounds each object.")
     ] = None,
@@ -50,6 +56,7 @@ def predict_options(
         load_system,
         draws=draws,
         superres=superres,
+        zoom=zoom,
         background=background,
         surroundings=surroundings,
     )

@@ -3,52 +3,73 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
+from pathlib import Path
 
 from bayes_rcnn.app import APP
 from bayes_rcnn.background.model import BackgroundModel
 from bayes_rcnn.superres.model import SuperresModel
+from bayes_rcnn.zoom import parts_of, parts_of_files, surest_zoom
 from rs_boxes import Detections
+from rs_engine.console import say
 from rs_engine.detection.model import DetectionModel
 from rs_engine.each_image import OnProgress
 from rs_engine.errors import UsageError
 from rs_engine.settings import changed
 from rs_imagery import Raster, RasterStore
 
-_ENLARGING = 0.7  # its rough share of the time
+_ENLARGING = 0.8  # its rough share of the time
+_LARGEST_ZOOM = 8
 
 
 @dataclass(frozen=True)
 class System(DetectionModel):
-    """A detector, with either of the other two stages or both."""
+    """A detector, with either of the other two stages or both.
+
+    `zoom` is how many times coarser the images are than the detector's training images. Left as
+    None, it is judged from the images.
+    """
 
     superres: SuperresModel | None = None
+    zoom: float | None = None
     background: BackgroundModel | None = None
 
     @property
     def column_classes(self) -> Mapping[str, Sequence[str]]:
         return {"background": self.background.classes} if self.background else {}
 
+    def suited_to(self, images: Sequence[Path]) -> "System":
+        """One zoom for all, since many images show it more surely than each alone."""
+        if self.superres is None:
+            return self
+        zoom = self.zoom
+        if zoom is None:
+            zoom = surest_zoom(self, parts_of_files(images), self.superres.scale)
+            say(f"The detector is surest of these images at --zoom {zoom}, so that is used.")
+        if self.scale * zoom <= 1:
+            say("At this zoom they have every pixel that it can use, so they are not enlarged.")
+        return replace(self, zoom=zoom)
+
     def detect(self, raster: Raster, on_window: OnProgress = lambda done: None) -> Detections:
         if self.superres is None:
             return super().detect(raster, on_window)
-        scale = self.superres.scale
+        times = self.superres.scale
+        scale = self.scale * (self.zoom or surest_zoom(self, parts_of(raster), times))
+        if scale <= 1:
+            return self.at_scale(scale).detect(raster, on_window)
         with RasterStore() as store:
             parts = self.superres.enlarged_parts(raster, lambda done: on_window(done * _ENLARGING))
-            enlarged = store.enlarged(raster, scale, parts)
-            closer = super().detect(
-                enlarged, lambda d: on_window(_ENLARGING + d * (1 - _ENLARGING))
+            found = self.at_scale(scale / times).detect(
+                store.enlarged(raster, times, parts),
+                lambda done: on_window(_ENLARGING + done * (1 - _ENLARGING)),
             )
-        return Detections.cat([super().detect(raster), closer.moved(0, 0, 1 / scale)]).nms(
-            self.merge_iou
-        )
+        return found.moved(0, 0, 1 / times)
 
     def describe(self, raster: Raster, kept: Detections) -> Detections:
         if self.background is None:
             return kept
         scores, labels = self.background.around(raster, kept.boxes).max(1)
-        return replace(
-            kept, columns=kept.columns | {"background": labels, "background_score": scores}
-        )
+        columns = {"background": labels, "background_score": scores}
+        return replace(kept, columns=kept.columns | columns)
 
 
 def load_system(
@@ -56,11 +77,15 @@ def load_system(
     device: str,
     precision: str,
     assignments: Sequence[str] = (),
+    *,
     draws: int | None = None,
     superres: str | PathLike[str] | None = None,
+    zoom: float | None = None,
     background: str | PathLike[str] | None = None,
     surroundings: int | None = None,
 ) -> System:
+    if zoom is not None and (superres is None or not 1 <= zoom <= _LARGEST_ZOOM):
+        raise UsageError(f"--zoom goes with --superres, and is from 1 to {_LARGEST_ZOOM}.")
     if surroundings is not None and background is None:
         raise UsageError("--surroundings is for a background model. Give --background too.")
     drawn = [] if draws is None else [f"model.uncertainty.draws={draws}"]
@@ -68,8 +93,8 @@ def load_system(
     enlarger = None if superres is None else SuperresModel.load(superres, detector.hardware)
     classifier = None if background is None else BackgroundModel.load(background, detector.hardware)
     if classifier and surroundings is not None:
-        settings = changed(
-            classifier.settings, {"predict.surroundings": surroundings}, "--surroundings"
+        side = {"predict.surroundings": surroundings}
+        classifier = replace(
+            classifier, settings=changed(classifier.settings, side, "--surroundings")
         )
-        classifier = replace(classifier, settings=settings)
-    return System(**vars(detector), superres=enlarger, background=classifier)
+    return System(**vars(detector), superres=enlarger, zoom=zoom, background=classifier)

@@ -37,14 +37,19 @@ class DetectionModel:
         return self.settings.boxes == "upright"
 
     @property
-    def merge_iou(self) -> float:
-        chosen = self.settings.predict.merge_iou
-        return usual_nms_iou(self.upright) if chosen is None else chosen
-
-    @property
     def column_classes(self) -> Mapping[str, Sequence[str]]:
         """The names for each column of labels that `describe` adds."""
         return {}
+
+    def at_scale(self, scale: float) -> "DetectionModel":
+        """The bare detector, resizing images by `scale` instead."""
+        data = self.settings.data.model_copy(update={"scale": scale})
+        settings = self.settings.model_copy(update={"data": data})
+        return DetectionModel(self.kind, self.network, self.classes, settings, self.hardware)
+
+    def suited_to(self, images: Sequence[Path]) -> "DetectionModel":
+        """Where an app looks over all of a command's images, before any is predicted."""
+        return self
 
     def truth(self, objects: Objects) -> Objects:
         """What to score against: an upright model is asked for the boxes around the labels."""
@@ -75,7 +80,8 @@ class DetectionModel:
             found = found.to("cpu").moved(window.x, window.y)
             parts.append(found[~left_to_neighbours(found.boxes, window, xs, ys)])
             on_window(done / len(windows))
-        merged = parts[0] if len(parts) == 1 else Detections.cat(parts).nms(self.merge_iou)
+        iou = usual_nms_iou(self.upright) if options.merge_iou is None else options.merge_iou
+        merged = parts[0] if len(parts) == 1 else Detections.cat(parts).nms(iou)
         return merged.moved(0, 0, 1 / self.scale)
 
     def describe(self, raster: Raster, kept: Detections) -> Detections:

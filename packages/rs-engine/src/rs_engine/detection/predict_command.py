@@ -35,6 +35,7 @@ def predict(
         for path in images:
             refuse_foreign_json(out / f"{path.stem}.json")
     out.mkdir(parents=True, exist_ok=True)
+    model = model.suited_to(images)
     least = DEFAULT_THRESHOLD if threshold is None else threshold
     for_scoring: dict[str, Detections] = {}
 

@@ -20,6 +20,7 @@ def score_model(
     classes, scenes = _aligned(dataset, split, model.classes)
     if split is None and UNSPLIT in dataset.splits:
         say("If this folder was trained on, --split val scores only the images held out then.")
+    model = model.suited_to([scene.image for scene in scenes if scene.image])
     found = []
     for scene in track(scenes, "Scoring"):
         with RasterStore() as store:

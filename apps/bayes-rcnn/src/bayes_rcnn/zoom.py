@@ -1,0 +1,54 @@
+"""Judging how much coarser some images are than those that a detector learned from.
+
+A detector knows its objects at one size. At any other it misses some and doubts the rest, so the
+zoom at which its leading detections score highest is the one that suits the images.
+"""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+from rs_engine.detection.model import DetectionModel
+from rs_imagery import DataError, Raster, RasterStore, grid
+
+_PART = 1024
+_MOST_PARTS = 64
+_ENOUGH_OBJECTS = 100
+_SHARPNESS = 4  # A detection weighs its score to this power, so the many weak ones count little.
+_DOUBT = 0.1  # The weight of an imagined score of 0, so that finding almost nothing is not sure.
+
+
+def surest_zoom(detector: DetectionModel, parts: Iterable[Raster], most: int) -> int:
+    """Of 1, 2 and `most`. `parts` are looked at until they have shown enough objects."""
+    zooms = sorted({1, 2, most})
+    views = [detector.at_scale(detector.scale * zoom) for zoom in zooms]
+    weights, weighted = torch.full((len(zooms),), _DOUBT), torch.zeros(len(zooms))
+    for part in islice(parts, _MOST_PARTS):
+        for n, view in enumerate(views):
+            scores = view.detect(part).scores
+            weights[n] += scores.pow(_SHARPNESS).sum()
+            weighted[n] += scores.pow(_SHARPNESS + 1).sum()
+        if weights.max() >= _ENOUGH_OBJECTS:
+            break
+    return zooms[int((weighted / weights).argmax())]
+
+
+def parts_of(raster: Raster) -> Iterator[Raster]:
+    """In a fixed, shuffled order."""
+    windows = grid(raster.extent(), _PART, 0)
+    for window in random.Random(0).sample(windows, len(windows)):
+        yield Raster.of(raster.view(window))
+
+
+def parts_of_files(images: Sequence[Path]) -> Iterator[Raster]:
+    """An equal share from each. Unreadable files are left for the command to report."""
+    for path in random.Random(0).sample(images, len(images)):
+        with RasterStore() as store:
+            try:
+                raster = store.open(path)
+            except DataError:
+                continue
+            yield from islice(parts_of(raster), -(-_MOST_PARTS // len(images)))
