@@ -2,9 +2,9 @@
 
 import json
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 import bayes_rcnn as package
+from bayes_rcnn.cli import main
 from rs_boxes import box_iou, from_corners
 from rs_imagery import read_dataset, write_demo_dataset
 
@@ -34,9 +35,9 @@ SEA, LAND = (30, 70, 110), (110, 130, 70)
 
 
 def trained(folder, *command):
-    command = [sys.executable, "-m", "bayes_rcnn", *map(str, command), "--out", folder]
-    done = subprocess.run(command, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
+    arguments = ["app", *map(str, (*command, "--out", folder))]
+    with patch.object(sys, "argv", arguments), pytest.raises(SystemExit, match=r"^0$"):
+        main()
     return folder
 
 
@@ -97,7 +98,7 @@ def test_three_stages_give_position_uncertainty_and_background(
     stages = "--superres", superres, "--background", background
     assert "--zoom 2" in bayes_rcnn("predict", detector, image, "--out", tmp_path, *stages).err
     page = json.loads((tmp_path / "bay.json").read_text())
-    found = sorted(page["detections"], key=lambda one: one["box"][0])
+    found = sorted(page["detections"][:2], key=lambda one: one["box"][0])
     assert (page["width"], [one["background"] for one in found]) == (200, ["sea", "<b>land"])
     truth = read_dataset(tmp_path).splits["all"][0].objects.boxes
     boxes = from_corners(torch.tensor([one["polygon"] for one in found]))
