@@ -2,6 +2,7 @@ import os
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -27,6 +28,19 @@ def command(capsys, monkeypatch):
         printed = capsys.readouterr()
         assert stopped.value.code == status, printed.err
         return printed
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained():
+    """Runs a training command into a folder, for fixtures that many tests share."""
+
+    def run(app, folder, *command):
+        arguments = [app, *map(str, (*command, "--out", folder))]
+        with patch.object(sys, "argv", arguments), pytest.raises(SystemExit, match=r"^0$"):
+            {"fgaa": fgaa_main, "bayes-rcnn": bayes_rcnn_main}[app]()
+        return folder
 
     return run
 

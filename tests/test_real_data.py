@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from rs_boxes import box_iou
+from rs_boxes import box_iou, rotate
 from rs_imagery import GridWindows, RasterStore, read_dataset
 
 
@@ -47,3 +47,31 @@ def test_nwpu_counts(data, folder, train, val):
     splits = read_dataset(data / "nwpu-vhr10" / folder).splits
     counts = {name: (len(s), sum(len(one.objects) for one in s)) for name, s in splits.items()}
     assert counts == {"train": (520, train), "val": (130, val)}
+
+
+@pytest.mark.parametrize(
+    ("folder", "options", "layout", "images", "objects"),
+    [
+        ("dota", [], "dota", 2, 600),
+        ("dior", [], "dior-r", 60, 722),
+        ("dior", ["--labels=horizontal"], "dior", 60, 722),
+        ("hrsc2016", [], "hrsc2016", 1, 1),
+        ("rolabelimg", [], "rolabelimg", 8, 64),
+        ("yolo-obb", [], "yolo-obb", 7, 50),
+        ("geotiff", [], "voc", 1, 61),
+    ],
+)
+def test_published_samples(data, fgaa, folder, options, layout, images, objects):
+    summary = json.loads(fgaa("inspect", data / "formats" / folder, *options, "--json").out)
+    counts = [
+        sum(split[key] for split in summary["splits"].values()) for key in ("images", "objects")
+    ]
+    flat = sum("no area" in problem for problem in summary["problems"])
+    assert (summary["format"], counts[0], counts[1] + flat) == (layout, images, objects)
+
+
+def test_hrscs_header_point_lies_at_one_end_of_the_ship(data):
+    (scene,) = read_dataset(data / "formats/hrsc2016", images=False).splits["all"]
+    x, y, length, _, angle = scene.objects.boxes[0]
+    along, across = rotate(143 - x, 776 - y, -angle)
+    assert (abs(along / length), abs(across / length)) == pytest.approx((0.5, 0), abs=0.06)

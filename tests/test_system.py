@@ -2,9 +2,7 @@
 
 import json
 import shutil
-import sys
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,7 +10,6 @@ import torch
 from PIL import Image
 
 import bayes_rcnn as package
-from bayes_rcnn.cli import main
 from rs_boxes import box_iou, from_corners
 from rs_imagery import read_dataset, write_demo_dataset
 
@@ -32,13 +29,6 @@ TINY_DETECTOR = [
     )
 ]
 SEA, LAND = (30, 70, 110), (110, 130, 70)
-
-
-def trained(folder, *command):
-    arguments = ["app", *map(str, (*command, "--out", folder))]
-    with patch.object(sys, "argv", arguments), pytest.raises(SystemExit, match=r"^0$"):
-        main()
-    return folder
 
 
 def coast(folder, name, centres, size=(256, 128)):
@@ -70,19 +60,27 @@ def root(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def superres(root):
-    return trained(root / "s", "superres", "train", root / "scenes", "--steps=120", *TINY_SUPERRES)
+def superres(trained, root):
+    return trained(
+        "bayes-rcnn",
+        root / "s",
+        "superres",
+        "train",
+        root / "scenes",
+        "--steps=120",
+        *TINY_SUPERRES,
+    )
 
 
 @pytest.fixture(scope="module")
-def background(root):
+def background(trained, root):
     options = "--steps=80", "--no-autoaugment", *TINY_BACKGROUND
-    return trained(root / "b", "background", "train", root / "grounds", *options)
+    return trained("bayes-rcnn", root / "b", "background", "train", root / "grounds", *options)
 
 
 @pytest.fixture(scope="module")
-def detector(root):
-    return trained(root / "d", "train", root / "huts", "--steps=120", *TINY_DETECTOR)
+def detector(trained, root):
+    return trained("bayes-rcnn", root / "d", "train", root / "huts", "--steps=120", *TINY_DETECTOR)
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """Whole-scene prediction and sizing, with a stand-in network whose answers are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import shapely
 import torch
 
 from rs_boxes import Detections, Objects, box_iou, from_xyxy, to_corners
@@ -11,6 +14,7 @@ from rs_engine.detection.sizing import fitted
 from rs_engine.hardware import Hardware
 from rs_engine.optimisation import TrainSettings
 from rs_engine.settings import changed
+from rs_imagery import Raster
 
 
 def find_bright_patches(images):
@@ -93,3 +97,43 @@ def test_objects_as_long_as_the_labelled_ones_come_out_whole():
         pixels = np.zeros((30, 3000, 3), np.uint8)
         pixels[5:25, x : x + 400, 0] = 255
         assert model.predict(pixels).boxes.tolist() == [[x + 200, 15, 400, 20, 0]]
+
+
+def windowed(network=find_bright_patches, **data):
+    settings = DetectionSettings(
+        data=DataSettings(**data),
+        train=TrainSettings(steps=1),
+        predict=PredictSettings(window=256, overlap=64),
+        model=None,
+    )
+    return DetectionModel("test", network, ("a",), settings, Hardware.choose("cpu"))
+
+
+@pytest.mark.parametrize("length", [100, 200, 250, 700])
+def test_an_object_longer_than_the_overlap_or_the_window_comes_out_once_and_whole(length):
+    for x in range(3, 500, 37):
+        pixels = np.zeros((300, 1300, 3), np.uint8)
+        pixels[100:140, x : x + length, 0] = 255
+        (box,) = windowed().predict(pixels).boxes.tolist()
+        assert box == pytest.approx([x + length / 2, 120, length, 40, 0], abs=2 + length / 70)
+
+
+def test_blank_windows_and_those_outside_the_area_are_not_computed():
+    calls = []
+    model = windowed(lambda images: calls.append(1) or find_bright_patches(images))
+    pixels = np.zeros((256, 3000, 3), np.uint8)
+    pixels[10:20, [*range(10, 20), *range(2990, 3000)], 0] = 255
+    assert (len(model.predict(pixels)), len(calls)) == (2, 2)
+    for area, count in ((shapely.box(0, 0, 16, 99), 1), (shapely.box(0, 0, 14, 99), 0)):
+        calls.clear()
+        assert (len(model.detect(replace(Raster.of(pixels), area=area))), len(calls)) == (count, 1)
+    assert list(model.predict(pixels * 0).columns) == ["area"]
+
+
+@pytest.mark.parametrize(("gsd", "area"), [(None, 1600), (0.5, 1600), (0.25, 400), (1, 6400)])
+def test_the_network_sees_objects_at_the_models_resolution(gsd, area):
+    pixels = np.zeros((100, 100, 3), np.uint8)
+    pixels[20:60, 20:60, 0] = 255
+    found = windowed(gsd=0.5).predict(pixels, gsd=gsd)
+    assert found.columns["area"].item() == pytest.approx(area, rel=0.2)
+    assert found.boxes[0, :2].tolist() == [40, 40]

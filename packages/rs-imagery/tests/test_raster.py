@@ -39,10 +39,7 @@ def test_a_truncated_image_is_refused(tmp_path, store, suffix):
         store.open(path)
 
 
-def test_sixteen_bits_are_refused_rather_than_misread(tmp_path, store):
-    Image.fromarray(PIXELS[..., 0].astype(np.uint16)).save(tmp_path / "a.png")
-    with pytest.raises(DataError, match="uint16"):
-        store.open(tmp_path / "a.png")
+def test_an_array_that_is_not_8_bit_is_refused():
     with pytest.raises(DataError, match="float"):
         Raster.of(PIXELS / 255)
 

@@ -15,7 +15,7 @@ from rs_engine.detection.model import DetectionModel
 from rs_engine.each_image import OnProgress
 from rs_engine.errors import UsageError
 from rs_engine.settings import changed
-from rs_imagery import Raster, RasterStore
+from rs_imagery import DataError, Raster, RasterStore, read_place
 
 _ENLARGING = 0.8  # its rough share of the time
 _LARGEST_ZOOM = 8
@@ -26,7 +26,7 @@ class System(DetectionModel):
     """A detector, with either of the other two stages or both.
 
     `zoom` is how many times coarser the images are than the detector's training images. Left as
-    None, it is judged from the images.
+    None, it follows from both resolutions, or else is judged from the images.
     """
 
     superres: SuperresModel | None = None
@@ -42,8 +42,14 @@ class System(DetectionModel):
         if self.superres is None:
             return self
         zoom = self.zoom
+        if (
+            zoom is None
+            and self.settings.data.gsd
+            and (self.image_gsd or all(map(_placed, images)))
+        ):
+            return self
         if zoom is None:
-            zoom = surest_zoom(self, parts_of_files(images), self.superres.scale)
+            zoom = surest_zoom(self, parts_of_files(images, self.store), self.superres.scale)
             say(f"The detector is surest of these images at --zoom {zoom}, so that is used.")
         if self.scale * zoom <= 1:
             say("At this zoom they have every pixel that it can use, so they are not enlarged.")
@@ -53,7 +59,10 @@ class System(DetectionModel):
         if self.superres is None:
             return super().detect(raster, on_window)
         times = self.superres.scale
-        scale = self.scale * (self.zoom or surest_zoom(self, parts_of(raster), times))
+        if self.zoom is None and raster.gsd and self.settings.data.gsd:
+            scale = self.scale_for(raster)
+        else:
+            scale = self.scale * (self.zoom or surest_zoom(self, parts_of(raster), times))
         if scale <= 1:
             return self.at_scale(scale).detect(raster, on_window)
         with RasterStore() as store:
@@ -70,6 +79,13 @@ class System(DetectionModel):
         scores, labels = self.background.around(raster, kept.boxes).max(1)
         columns = {"background": labels, "background_score": scores}
         return replace(kept, columns=kept.columns | columns)
+
+
+def _placed(image: Path) -> bool:
+    try:
+        return read_place(image) is not None
+    except DataError:  # The command reports it.
+        return True
 
 
 def load_system(

@@ -5,7 +5,8 @@ zoom at which its leading detections score highest is the one that suits the ima
 """
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -43,12 +44,10 @@ def parts_of(raster: Raster) -> Iterator[Raster]:
         yield Raster.of(raster.view(window))
 
 
-def parts_of_files(images: Sequence[Path]) -> Iterator[Raster]:
+def parts_of_files(
+    images: Sequence[Path], new_store: Callable[[], RasterStore]
+) -> Iterator[Raster]:
     """An equal share from each. Unreadable files are left for the command to report."""
     for path in random.Random(0).sample(images, len(images)):
-        with RasterStore() as store:
-            try:
-                raster = store.open(path)
-            except DataError:
-                continue
-            yield from islice(parts_of(raster), -(-_MOST_PARTS // len(images)))
+        with suppress(DataError), new_store() as store:
+            yield from islice(parts_of(store.open(path)), -(-_MOST_PARTS // len(images)))

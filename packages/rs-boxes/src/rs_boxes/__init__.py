@@ -24,10 +24,11 @@ from rs_boxes.convert import (
 from rs_boxes.iou import Overlaps, box_iou, hull_iou, paired_intersection, paired_iou, sparse_iou
 from rs_boxes.masks import box_mask
 from rs_boxes.pooling import roi_align
-from rs_boxes.structures import Detections, Objects
+from rs_boxes.structures import ANY_CLASS, Detections, Objects
 from rs_boxes.suppression import nms, usual_nms_iou
 
 __all__ = [
+    "ANY_CLASS",
     "Detections",
     "Objects",
     "Overlaps",

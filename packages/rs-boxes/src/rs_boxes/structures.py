@@ -9,6 +9,9 @@ from torch import Tensor
 from rs_boxes.convert import from_corners, from_xyxy, to_corners
 from rs_boxes.suppression import nms
 
+ANY_CLASS = -1
+"""The label of a crowd region in which detections of every class are ignored."""
+
 
 @dataclass(frozen=True)
 class Objects:
@@ -41,6 +44,11 @@ class Objects:
     def crowds(self) -> Tensor:
         """`crowd`, or all false where the labels have no such thing."""
         return torch.zeros_like(self.ignore) if self.crowd is None else self.crowd
+
+    def moved(self, x: float, y: float, scale: float = 1) -> "Objects":
+        """Shifted by (x, y), then scaled about the origin."""
+        polygons = (self.polygons + self.polygons.new_tensor([x, y])) * scale
+        return replace(self, boxes=_moved(self.boxes, x, y, scale), polygons=polygons)
 
     def upright(self) -> "Objects":
         """Each object as the upright box around its polygon."""
@@ -84,10 +92,8 @@ class Detections:
 
     def moved(self, x: float, y: float, scale: float = 1) -> "Detections":
         """Shifted by (x, y), then scaled about the origin."""
-        boxes = self.boxes + self.boxes.new_tensor([x, y, 0, 0, 0])
         lengths = {n: column * scale for n, column in self.columns.items() if n.endswith("_px")}
-        boxes = boxes * boxes.new_tensor([scale] * 4 + [1])
-        return replace(self, boxes=boxes, columns=self.columns | lengths)
+        return replace(self, boxes=_moved(self.boxes, x, y, scale), columns=self.columns | lengths)
 
     def nms(self, threshold: float) -> "Detections":
         """The survivors of NMS within each class, best first."""
@@ -96,3 +102,7 @@ class Detections:
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Detections":
         columns = {name: change(column) for name, column in self.columns.items()}
         return Detections(change(self.boxes), change(self.scores), change(self.labels), columns)
+
+
+def _moved(boxes: Tensor, x: float, y: float, scale: float) -> Tensor:
+    return (boxes + boxes.new_tensor([x, y, 0, 0, 0])) * boxes.new_tensor([scale] * 4 + [1])

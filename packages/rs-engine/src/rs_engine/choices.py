@@ -18,3 +18,12 @@ class Precision(StrEnum):
 class Format(StrEnum):
     JSON = auto()
     DOTA = auto()
+    COCO = auto()
+    GEOJSON = auto()
+    GPKG = auto()
+
+
+class Layout(StrEnum):
+    DOTA = auto()
+    YOLO = auto()
+    COCO = auto()

@@ -12,6 +12,8 @@ from rs_engine import options
 from rs_engine.allocator import reduce_page_faults
 from rs_engine.choices import Device, Format, Precision
 from rs_engine.console import say
+from rs_engine.detection.label_commands import convert, inspect, score
+from rs_engine.detection.labelling import Labelling
 from rs_engine.errors import UsageError
 
 if TYPE_CHECKING:
@@ -41,10 +43,12 @@ def detection_commands(
         return load_app().load
 
     @cli.command()
+    @options.adding(Labelling)
     def train(
+        labelling: Labelling,
         data: Annotated[
             Path | None,
-            Argument(help="A DOTA or COCO dataset.", show_default="synthetic demo scenes"),
+            Argument(help="A labelled dataset.", show_default="synthetic demo scenes"),
         ] = None,
         out: options.Out = None,
         preset: Annotated[str, Option(help="small, or the paper's own recipe: paper.")] = "small",
@@ -57,7 +61,8 @@ def detection_commands(
         config: options.Config = None,
         sets: options.Sets = None,
         seed: options.Seed = None,
-        labels: options.Labels = None,
+        bands: options.Bands = None,
+        gsd: options.Gsd = None,
         overwrite: options.Overwrite = False,
         device: options.DeviceOption = Device.AUTO,
         precision: options.PrecisionOption = Precision.AUTO,
@@ -66,31 +71,40 @@ def detection_commands(
         from rs_engine.detection import train_command
         from rs_engine.hardware import Hardware
 
-        named = options.training(minutes, steps, epochs, seed) | {"data.labels": labels}
+        named = options.training(minutes, steps, epochs, seed)
+        named |= {"data.labels": labelling.labels, "data.bands": options.band_numbers(bands)}
         app = load_app()
         settings = train_command.gather_settings(
             app, preset, not data, config, sets or [], named, init
         )
-        train_command.train(app, data, out, settings, Hardware.choose(device, precision), overwrite)
+        train_command.train(
+            app, data, out, settings, Hardware.choose(device, precision), overwrite, labelling, gsd
+        )
 
     @cli.command("eval")
+    @options.adding(Labelling)
     @options.adding(eval_options or no_options)
     def evaluate(
         load: Load,
+        labelling: Labelling,
         model: options.Model,
-        data: Annotated[Path, Argument(help="A DOTA or COCO dataset.")],
+        data: options.Data,
         split: options.Split = None,
-        labels: options.Labels = None,
+        out: Annotated[
+            Path | None, Option(help="A folder for a map layer of hits, false alarms and misses.")
+        ] = None,
         as_json: options.Json = False,
+        bands: options.Bands = None,
+        gsd: options.Gsd = None,
         sets: options.Sets = None,
         device: options.DeviceOption = Device.AUTO,
         precision: options.PrecisionOption = Precision.AUTO,
     ) -> None:
-        """Score a model on labelled images."""
+        """Score a model on labelled images, and show where it fails."""
         from rs_engine.detection import scoring, tables
 
-        loaded = load(model, device, precision, sets or [])
-        tables.print_scores(scoring.score_model(loaded, data, split, labels).summary(), as_json)
+        loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
+        tables.print_scores(scoring.score_model(loaded, data, split, labelling, out), as_json)
 
     @cli.command()
     @options.adding(predict_options or no_options)
@@ -101,12 +115,23 @@ def detection_commands(
         out: Annotated[Path, Option(help="The folder to write to.")],
         formats: Annotated[
             list[Format] | None,
-            Option("--format", case_sensitive=False, help="Repeatable.", show_default="json"),
+            Option(
+                "--format",
+                case_sensitive=False,
+                help="Repeatable.",
+                show_default="json, and geojson if georeferenced",
+            ),
         ] = None,
         threshold: Annotated[
             float | None,
             Option(min=0, max=1, help="The lowest score kept.", show_default="0.5; all for dota"),
         ] = None,
+        classes: Annotated[
+            str, Option(metavar="A,B", help="Keep only these.", show_default="all")
+        ] = "",
+        aoi: Annotated[Path | None, Option(help="A map layer of the area to search.")] = None,
+        bands: options.Bands = None,
+        gsd: options.Gsd = None,
         pictures: Annotated[bool, Option(help="Draw the detections on each image.")] = True,
         sets: options.Sets = None,
         device: options.DeviceOption = Device.AUTO,
@@ -115,24 +140,13 @@ def detection_commands(
         """Find objects in images of any size."""
         from rs_engine.detection import predict_command
 
-        loaded = load(model, device, precision, sets or [])
-        predict_command.predict(loaded, images, out, formats or [Format.JSON], threshold, pictures)
+        loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
+        names = [name.strip() for name in classes.split(",") if name.strip()]
+        request = predict_command.Request(formats or (), threshold, names, aoi, pictures)
+        predict_command.predict(loaded, images, out, request)
 
-    @cli.command()
-    def score(
-        predictions: Annotated[Path, Argument(help="A folder or zip of Task1_<class>.txt files.")],
-        truth: Annotated[Path, Argument(metavar="LABELS", help="A dataset, or its label folder.")],
-        split: options.Split = None,
-        labels: options.Labels = None,
-        as_json: options.Json = False,
-    ) -> None:
-        """Score existing results as the DOTA devkit does. Needs no model and no images."""
-        from rs_engine.detection import scoring, tables
-
-        tables.print_scores(
-            scoring.score_files(predictions, truth, split, labels).summary(), as_json
-        )
-
+    for command in (score, inspect, convert):
+        cli.command()(options.adding(Labelling)(command))
     return cli
 
 

@@ -13,9 +13,9 @@ def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result, indent=2))
 
 
-def print_table(rows: Sequence[Sequence[str]], footer: bool = False) -> None:
+def print_table(rows: Sequence[Sequence[str]], footer: bool = False, tight: bool = False) -> None:
     """The first row is the heading."""
-    table = Table(box=box.SIMPLE, show_footer=footer)
+    table = Table(box=box.SIMPLE, show_footer=footer, padding=(0, 0 if tight else 1))
     for n, (title, last) in enumerate(zip(rows[0], rows[-1], strict=True)):
         table.add_column(title, last, justify="right" if n else "left", overflow="fold")
     for row in rows[1 : len(rows) - footer]:

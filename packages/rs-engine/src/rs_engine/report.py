@@ -9,6 +9,8 @@ from pathlib import Path
 import jinja2
 from PIL import Image
 
+from rs_imagery import whole
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -46,4 +48,5 @@ def write_report(
     page = environment.get_template("report.html").render(
         title=title, notes=notes, headline=headline, sections=sections
     )
-    path.write_text(page, encoding="utf-8")
+    with whole(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")

@@ -2,6 +2,7 @@
 
 from rs_eval.average_precision import ClassScores, DetectionScores, score_detections
 from rs_eval.classification import MEASURES, score_classification
+from rs_eval.failures import summarise_failures, verdicts
 from rs_eval.image_quality import SSIM_WINDOW, Quality, image_quality
 from rs_eval.matching import THRESHOLDS, Outcome, Outlines, outcomes
 
@@ -18,4 +19,6 @@ __all__ = [
     "outcomes",
     "score_classification",
     "score_detections",
+    "summarise_failures",
+    "verdicts",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from rs_boxes import Detections, Objects, to_corners
+from rs_boxes import ANY_CLASS, Detections, Objects, to_corners
 
 THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 
@@ -38,6 +38,10 @@ class Outlines:
         polygons = to_corners(found.boxes)
         return cls(images, polygons.numpy(), found.scores.numpy(), found.labels.numpy())
 
+    def rows_by_image(self, images: int) -> list[NDArray[np.intp]]:
+        ends = np.bincount(self.images, minlength=images).cumsum()
+        return np.split(np.argsort(self.images, kind="stable"), ends[:-1])
+
     def __getitem__(self, rows: NDArray[np.intp]) -> "Outlines":
         return Outlines(
             self.images[rows], self.polygons[rows], self.scores[rows], self.labels[rows]
@@ -52,14 +56,12 @@ def outcomes(found: Outlines, truth: Sequence[Objects]) -> NDArray[np.int8]:
     As in COCO, one that is no hit is ignored if that share of it lies in a crowd of its class.
     """
     result = np.full((len(found.scores), len(THRESHOLDS)), Outcome.FALSE, np.int8)
-    ends = np.bincount(found.images, minlength=len(truth)).cumsum()
-    by_image = np.split(np.argsort(found.images, kind="stable"), ends[:-1])
-    for rows, objects in zip(by_image, truth, strict=True):
+    for rows, objects in zip(found.rows_by_image(len(truth)), truth, strict=True):
         singles, crowds = objects[~objects.crowds], objects[objects.crowds]
-        detection, target, iou = _best_overlaps(found[rows], singles)
+        detection, target, iou = best_overlaps(found[rows], singles)
         detection, ignored = rows[detection], singles.ignore.numpy()[target]
         if len(crowds):
-            inside, _, share = _best_overlaps(found[rows], crowds, of_detection=True)
+            inside, _, share = best_overlaps(found[rows], crowds, of_detection=True)
             result[rows[inside]] = np.where(
                 share[:, None] > THRESHOLDS, Outcome.IGNORED, Outcome.FALSE
             )
@@ -71,7 +73,7 @@ def outcomes(found: Outlines, truth: Sequence[Objects]) -> NDArray[np.int8]:
     return result
 
 
-def _best_overlaps(
+def best_overlaps(
     found: Outlines, truth: Objects, of_detection: bool = False
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
     """Detections that touch an object of their class, best score first; that object; the IoU.
@@ -80,7 +82,8 @@ def _best_overlaps(
     """
     ours, theirs = _polygons(found.polygons), _polygons(truth.polygons.numpy())
     pairs = shapely.STRtree(theirs).query(ours)
-    i, j = pairs[:, found.labels[pairs[0]] == truth.labels.numpy()[pairs[1]]]
+    labels = truth.labels.numpy()[pairs[1]]
+    i, j = pairs[:, (found.labels[pairs[0]] == labels) | (labels == ANY_CLASS)]
     shared = shapely.area(shapely.intersection(ours[i], theirs[j]))
     outside = 0 if of_detection else shapely.area(theirs[j]) - shared
     iou = shared / np.maximum(shapely.area(ours[i]) + outside, 1e-300)

@@ -3,25 +3,36 @@
 from rs_imagery.class_folders import ClassFolders, classes_of, read_class_folders
 from rs_imagery.class_samples import ClassSamples
 from rs_imagery.coco import read_coco
-from rs_imagery.dataset import Dataset, Scene, are_upright, merge_classes
+from rs_imagery.coco_writer import CocoImage, coco_text
+from rs_imagery.converting import write_dataset
+from rs_imagery.dataset import Dataset, are_upright, merge_classes
 from rs_imagery.demo import write_demo_backgrounds, write_demo_dataset
 from rs_imagery.dota import read_dota
 from rs_imagery.drawing import draw_boxes
 from rs_imagery.encoding import write_enlarged
 from rs_imagery.errors import DataError
-from rs_imagery.files import PICTURE_SUFFIX, SPREAD_SUFFIX, find_images
-from rs_imagery.json_results import refuse_foreign_json, write_json
+from rs_imagery.excerpts import cropped, resampled, window_around
+from rs_imagery.files import PICTURE_SUFFIX, SPREAD_SUFFIX, distinct_stems, find_images
+from rs_imagery.json_results import refuse_foreign_json, result_fields, write_json
+from rs_imagery.layers import Layer, area_in_pixels, read_layers
 from rs_imagery.layouts import read_dataset
+from rs_imagery.map_results import write_geojson, write_layer
 from rs_imagery.patch_pairs import PatchPairs
+from rs_imagery.place import LON_LAT, Place, read_place
+from rs_imagery.problems import Problems
 from rs_imagery.raster import Raster
+from rs_imagery.rendering import describe_levels, pooled_levels
 from rs_imagery.resolution_pairs import find_sharp_images, shrunk
+from rs_imagery.scene import Scene
 from rs_imagery.splits import UNSPLIT
-from rs_imagery.store import AnyImage, RasterStore
+from rs_imagery.store import AnyImage, RasterStore, Reading
 from rs_imagery.task1 import read_task1, write_task1
 from rs_imagery.training_windows import Augmentation, GridWindows, RandomWindows
+from rs_imagery.whole_files import refuse_edited, whole, whole_and_signed
 from rs_imagery.windows import Window, grid, tiles
 
 __all__ = [
+    "LON_LAT",
     "PICTURE_SUFFIX",
     "SPREAD_SUFFIX",
     "UNSPLIT",
@@ -29,33 +40,55 @@ __all__ = [
     "Augmentation",
     "ClassFolders",
     "ClassSamples",
+    "CocoImage",
     "DataError",
     "Dataset",
     "GridWindows",
+    "Layer",
     "PatchPairs",
+    "Place",
+    "Problems",
     "RandomWindows",
     "Raster",
     "RasterStore",
+    "Reading",
     "Scene",
     "Window",
     "are_upright",
+    "area_in_pixels",
     "classes_of",
+    "coco_text",
+    "cropped",
+    "describe_levels",
+    "distinct_stems",
     "draw_boxes",
     "find_images",
     "find_sharp_images",
     "grid",
     "merge_classes",
+    "pooled_levels",
     "read_class_folders",
     "read_coco",
     "read_dataset",
     "read_dota",
+    "read_layers",
+    "read_place",
     "read_task1",
+    "refuse_edited",
     "refuse_foreign_json",
+    "resampled",
+    "result_fields",
     "shrunk",
     "tiles",
+    "whole",
+    "whole_and_signed",
+    "window_around",
+    "write_dataset",
     "write_demo_backgrounds",
     "write_demo_dataset",
     "write_enlarged",
+    "write_geojson",
     "write_json",
+    "write_layer",
     "write_task1",
 ]

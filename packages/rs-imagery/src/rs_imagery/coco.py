@@ -1,18 +1,17 @@
-"""A dataset of upright boxes in COCO files."""
+"""A dataset in COCO files."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
-import torch
-
-from rs_boxes import Objects
-from rs_imagery.coco_labels import Box, Entry, read_entries
+from rs_imagery.coco_labels import Entry, read_entries
 from rs_imagery.coco_layout import ImageFinder, as_path, find_json, split_of
-from rs_imagery.dataset import Dataset, Scene, index_classes
+from rs_imagery.dataset import Dataset
 from rs_imagery.errors import DataError
+from rs_imagery.problems import Problems
+from rs_imagery.sheets import Sheet, assemble
 from rs_imagery.splits import UNSPLIT
 
 _OTHER_TASK = re.compile(r"(captions|panoptic|person_keypoints|stuff)_", re.IGNORECASE)
@@ -22,32 +21,39 @@ class NotCocoError(DataError):
     """No file there has COCO's images, annotations and categories."""
 
 
-def read_coco(root: Path, labels: str | None = None, images: bool = True) -> Dataset:
+def read_coco(
+    root: Path,
+    labels: str | None = None,
+    images: bool = True,
+    outlines: bool = False,
+    problems: Problems | None = None,
+) -> Dataset:
     """Read one COCO file, or a folder with one for each split.
 
     `labels` is a part of the files' names, which chooses where a split has several. With
-    `images` off, none need exist. Crowd regions become ignored objects.
+    `images` off, none need exist. With `outlines`, boxes are fitted to those and not upright.
+    Crowd regions become ignored objects.
     """
-    files = _files_by_split(root, labels)
-    boxes = (box for _, entries in files.values() for entry in entries for box in entry.boxes)
-    classes, index = index_classes(box.name for box in boxes)
-    finder, notes, splits = ImageFinder(root), [], {}
-    for split, (file, entries) in files.items():
-        scenes, skipped = [], 0
+    problems, finder, notes = problems or Problems(), ImageFinder(root), []
+    sheets: dict[str, list[Sheet]] = {}
+    for split, (file, entries) in _files_by_split(root, labels, outlines, problems).items():
+        own = []
         for entry, name in zip(entries, _scene_names(entries, file), strict=True):
-            kept = [box for box in entry.boxes if box.xywh[2] and box.xywh[3]]
-            skipped += len(entry.boxes) - len(kept)
-            image = finder.find(entry.file_name, file, split) if images else None
-            scenes.append(Scene(name, image, _objects(kept, index), entry.size))
-        splits[split] = sorted(scenes, key=lambda scene: scene.name.casefold())
-        if skipped:
-            notes.append(f"{file}: skipped {skipped} with no area.")
-        if crowds := sum(int(scene.objects.ignore.sum()) for scene in scenes):
+            image = None
+            with nullcontext() if images else suppress(DataError):
+                image = finder.find(entry.file_name, file, split)
+            own.append(Sheet(name, image, file, entry.boxes, entry.size))
+        sheets[split] = sorted(own, key=lambda sheet: sheet.name.casefold())
+        if crowds := sum(box.crowd for entry in entries for box in entry.boxes):
             notes.append(f"{file}: {crowds} marked iscrowd, which count as regions to ignore.")
-    return Dataset(root, classes, splits, tuple(notes))
+        if bare := sum(entry.without_outline for entry in entries):
+            notes.append(f"{file}: {bare} have no outline as a polygon, so their bbox is used.")
+    return assemble(root, "coco", sheets, problems, notes)
 
 
-def _files_by_split(root: Path, wanted: str | None) -> dict[str, tuple[Path, list[Entry]]]:
+def _files_by_split(
+    root: Path, wanted: str | None, outlines: bool, problems: Problems
+) -> dict[str, tuple[Path, list[Entry]]]:
     if not root.exists():
         raise DataError(f"{root}: no such file or folder. Check the path.")
     files = find_json(root)
@@ -57,7 +63,8 @@ def _files_by_split(root: Path, wanted: str | None) -> dict[str, tuple[Path, lis
         raise DataError(f"{root}: --labels {wanted} is part of none of these names: {names}.")
     # COCO's own download keeps its other tasks' files beside the boxes.
     chosen = [file for file in chosen if not _OTHER_TASK.match(file.name)] or chosen
-    content = {file: entries for file in chosen if (entries := read_entries(file)) is not None}
+    read = {file: read_entries(file, outlines, problems) for file in chosen}
+    content = {file: entries for file, entries in read.items() if entries is not None}
     by_split: dict[str, list[Path]] = {}
     for file, entries in content.items():
         if (split := split_of(file, root)) != "test" or any(entry.boxes for entry in entries):
@@ -78,7 +85,10 @@ def _files_by_split(root: Path, wanted: str | None) -> dict[str, tuple[Path, lis
 def _refuse_left_out(unsplit: list[Path], content: dict[Path, list[Entry]]) -> None:
     """A file with no split is passed over only if it is the whole that the splits were cut from."""
     labelled = {
-        file: {(as_path(e.file_name).name, str(sorted(e.boxes))) for e in entries}
+        file: {
+            (as_path(e.file_name).name, str(sorted((box.corners, box.name) for box in e.boxes)))
+            for e in entries
+        }
         for file, entries in content.items()
     }
     in_splits = {image for file, own in labelled.items() if file not in unsplit for image in own}
@@ -98,13 +108,3 @@ def _scene_names(entries: list[Entry], file: Path) -> Iterator[str]:
         if repeats[path] > 1:
             raise DataError(f"{file} lists {path} twice. Give all its boxes one image id.")
         yield path.stem if stems[path.stem.casefold()] == 1 else str(path)
-
-
-def _objects(boxes: list[Box], index: dict[str, int]) -> Objects:
-    x, y, w, h = torch.tensor([box.xywh for box in boxes], dtype=torch.float32).view(-1, 4).T
-    objects = Objects.from_polygons(
-        torch.stack([x, y, x + w, y, x + w, y + h, x, y + h], 1).view(-1, 4, 2),
-        torch.tensor([index[box.name] for box in boxes], dtype=torch.long),
-        torch.tensor([box.crowd for box in boxes], dtype=torch.bool),
-    )
-    return replace(objects, crowd=objects.ignore)

@@ -1,43 +1,34 @@
-"""One COCO file: its images, and the upright boxes on each."""
+"""One COCO file: its images, and the boxes on each."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rs_imagery.errors import DataError
-from rs_imagery.text import MAX_MAGNITUDE, read_text
+from rs_imagery.problems import Problems
+from rs_imagery.sheets import Label, fitted_corners, upright_corners
+from rs_imagery.text import MAX_MAGNITUDE, read_json
 
 MAX_BYTES = 2**30
+ORIENTED = "oriented_boxes"
+"""A key in `info` which says that each outline is the object's box."""
 _PARTS = ("images", "annotations", "categories")
 _FLAGS = {"0": False, "false": False, "none": False, "1": True, "true": True}
 
 
-class Box(NamedTuple):
-    xywh: list[float]
-    name: str
-    crowd: bool
-
-
-@dataclass(frozen=True)
+@dataclass
 class Entry:
     file_name: str
     size: tuple[int, int] | None  # width and height, where the file gives them
-    boxes: list[Box] = field(default_factory=list)
+    boxes: list[Label] = field(default_factory=list)
+    without_outline: int = 0
 
 
-def read_entries(file: Path) -> list[Entry] | None:
+def read_entries(file: Path, outlines: bool, problems: Problems) -> list[Entry] | None:
     """None if the file is JSON of another kind, or lists images without labelling them."""
-    try:
-        page = json.loads(read_text(file, MAX_BYTES))
-    except json.JSONDecodeError as error:
-        raise DataError(f"{file}, line {error.lineno}: {error.msg}. Correct the JSON.") from None
-    except DataError:
-        raise
-    except (RecursionError, ValueError):
-        raise DataError(f"{file} is nested too deep or has a huge number. Correct it.") from None
+    page = read_json(file, MAX_BYTES)
     if not (isinstance(page, dict) and all(isinstance(page.get(part), list) for part in _PARTS)):
         return None
 
@@ -51,13 +42,20 @@ def read_entries(file: Path) -> list[Entry] | None:
             width, height = (round(_number(image.get(side) or 0)) for side in ("width", "height"))
             size = (width, height) if width > 0 and height > 0 else None
             _add(entries, image["id"], Entry(_name(image["file_name"]), size))
+    outlines = outlines or (isinstance(info := page.get("info"), dict) and ORIENTED in info)
     for number, annotation in enumerate(page["annotations"]):
-        with _blaming(file, "annotations", number):
-            name = _find(names, annotation, "category_id")
-            box = Box(_xywh(annotation), name, _flag(annotation, "iscrowd"))
-            _find(entries, annotation, "image_id").boxes.append(box)
+        with problems.noting(), _blaming(file, "annotations", number):
+            name, entry = (
+                _find(names, annotation, "category_id"),
+                _find(entries, annotation, "image_id"),
+            )
+            flags = _flag(annotation, "difficult"), _flag(annotation, "iscrowd")
+            corners = _outline(annotation) if outlines else None
+            entry.without_outline += outlines and not corners and not flags[1]
+            where = f"annotations[{number}]"
+            entry.boxes.append(Label(corners or _bbox(annotation), name, where, *flags))
 
-    boxes = [box.xywh for entry in entries.values() for box in entry.boxes]
+    boxes = [box.corners for entry in entries.values() for box in entry.boxes]
     if boxes and all(0 < max(map(abs, box)) < 1.5 for box in boxes):
         raise DataError(f"{file} holds fractions of the image's size. Give each bbox in pixels.")
     return list(entries.values())
@@ -108,7 +106,19 @@ def _flag(annotation: dict[str, Any], name: str) -> bool:
     return flag
 
 
-def _xywh(annotation: dict[str, Any]) -> list[float]:
+def _outline(annotation: dict[str, Any]) -> list[float] | None:
+    """The box around all its polygons. A run-length mask is no polygon."""
+    polygons = annotation.get("segmentation")
+    if not isinstance(polygons, list) or not any(polygons):
+        return None
+    polygons = polygons if isinstance(polygons[0], list) else [polygons]
+    if any(len(polygon) % 2 for polygon in polygons):
+        raise ValueError("its segmentation has an odd number of coordinates")
+    numbers = [_number(value) for polygon in polygons for value in polygon]
+    return fitted_corners(list(zip(numbers[::2], numbers[1::2], strict=True)))
+
+
+def _bbox(annotation: dict[str, Any]) -> list[float]:
     box = annotation["bbox"]
     if not isinstance(box, list) or len(box) != 4:
         raise ValueError(f"its bbox is {box!r}, not [left, top, width, height]")
@@ -116,4 +126,5 @@ def _xywh(annotation: dict[str, Any]) -> list[float]:
     attributes = annotation.get("attributes")
     if isinstance(attributes, dict) and _number(attributes.get("rotation") or 0) % 180:
         raise ValueError("its box is turned, and COCO boxes are upright; export as DOTA instead")
-    return [_number(value) for value in box]
+    x, y, width, height = map(_number, box)
+    return upright_corners(x, y, x + width, y + height)

@@ -1,6 +1,5 @@
 """Where COCO's publishers and the labelling tools keep the JSON files and their images."""
 
-import re
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -9,14 +8,14 @@ from urllib.parse import unquote
 
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, find_files, subfolders
-from rs_imagery.splits import SPLIT_NAMES, UNSPLIT
+from rs_imagery.splits import SPLIT_NAMES, UNSPLIT, split_named
 
 
 def find_json(root: Path) -> list[Path]:
     """JSON files in `root`, in its split folders, and in an `annotations` folder of either."""
     if root.is_file():
         return [root] if root.suffix.lower() == ".json" else []
-    folders = [root, *(path for name, path in subfolders(root).items() if _split_named(name))]
+    folders = [root, *(path for name, path in subfolders(root).items() if split_named(name))]
     folders += [own for folder in folders if (own := subfolders(folder).get("annotations"))]
     files = (path for folder in folders for path in sorted(folder.iterdir()) if path.is_file())
     return [p for p in files if p.suffix.lower() == ".json" and not p.name.startswith(".")]
@@ -27,8 +26,8 @@ def split_of(file: Path, root: Path) -> str:
     if file == root:
         by_folder = SPLIT_NAMES.get(_dataset_folder(root).name.lower())
     else:
-        by_folder = _split_named(str(file.parent.relative_to(root)))
-    return _split_named(file.stem) or by_folder or UNSPLIT
+        by_folder = split_named(str(file.parent.relative_to(root)))
+    return split_named(file.stem) or by_folder or UNSPLIT
 
 
 class _Claim(NamedTuple):
@@ -70,7 +69,7 @@ class ImageFinder:
         for borrowing in (False, True):
             for end in ends:
                 places = self._by_end.get(end, {})
-                wanted = _split_named("/".join(end[:-1])) or split
+                wanted = split_named("/".join(end[:-1])) or split
                 found = places.get(wanted) or places.get(None) or []
                 if borrowing or wanted == UNSPLIT:
                     found = [path for paths in places.values() for path in paths]
@@ -89,7 +88,7 @@ class ImageFinder:
         images: dict[tuple[str, ...], dict[str | None, list[Path]]] = defaultdict(dict)
         for path in find_files(self.folder, IMAGE_SUFFIXES):
             inside = path.relative_to(self.folder)
-            split = _split_named(str(inside.parent))
+            split = split_named(str(inside.parent))
             for end in _ends(inside.parts):
                 images[end].setdefault(split, []).append(path)
         return images
@@ -108,10 +107,3 @@ def _ends(parts: tuple[str, ...], most: int = 8) -> list[tuple[str, ...]]:
     """Longest first, and in any letter case."""
     last = tuple(part.casefold() for part in parts[-most:])
     return [last[start:] for start in range(len(last))]
-
-
-def _split_named(text: str) -> str | None:
-    named = [SPLIT_NAMES[w] for w in re.findall("[a-z]+", text.lower()) if w in SPLIT_NAMES]
-    if {"train", "val"} <= set(named):
-        return "trainval"
-    return named[-1] if named else None

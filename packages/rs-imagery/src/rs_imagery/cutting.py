@@ -13,7 +13,7 @@ from rs_boxes import Objects, paired_intersection, regularize
 from rs_imagery.raster import Raster
 from rs_imagery.windows import Window
 
-_WHOLE_ENOUGH = 0.7
+WHOLE_ENOUGH = 0.7
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Cut:
 
         square = boxes.new_tensor([half, half, self.size, self.size, 0]).expand_as(boxes)
         in_view = paired_intersection(boxes, square) / (boxes[:, 2] * boxes[:, 3])
-        ignore = objects.ignore | (in_view < _WHOLE_ENOUGH)
+        ignore = objects.ignore | (in_view < WHOLE_ENOUGH)
         moved = replace(objects, boxes=boxes, polygons=self._moved(objects.polygons), ignore=ignore)
         return moved[in_view > 1e-4]
 

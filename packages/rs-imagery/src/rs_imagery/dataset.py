@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from rs_boxes import Objects, to_xyxy, wrap_angle
+from rs_boxes import ANY_CLASS, Objects, wrap_angle
+from rs_imagery.areas import hold_out_blocks
 from rs_imagery.errors import DataError
-from rs_imagery.raster import Raster
+from rs_imagery.scene import Scene
 from rs_imagery.splits import (
     HELD_OUT_SHARE,
     held_out_note,
@@ -18,50 +19,9 @@ from rs_imagery.splits import (
     split_to_score,
     split_to_train,
 )
-from rs_imagery.store import RasterStore
 
+DONT_CARE = ("dontcare", "dont-care", "dont_care", "dont care", "don't care")
 _UPRIGHT_WITHIN = 0.01  # pixels
-
-
-@dataclass(frozen=True)
-class Scene:
-    """One image and its objects. `image` may be None where only the labels were asked for."""
-
-    name: str
-    image: Path | None
-    objects: Objects
-    size: tuple[int, int] | None = None  # the width and height that the labels were drawn at
-
-    @property
-    def labels(self) -> list[int]:
-        """Of the objects that are not ignored."""
-        return self.objects.labels[~self.objects.ignore].tolist()
-
-    @property
-    def has_objects(self) -> bool:
-        return bool(self.labels)
-
-    def open(self, store: RasterStore) -> Raster:
-        """The image, once it is clear that the labels can be its own."""
-        if self.image is None:
-            raise DataError(f"{self.name} has labels but no image. Add the image.")
-        raster = store.open(self.image)
-        if self.size not in (None, (raster.width, raster.height)):
-            raise DataError(
-                f"{self.image} is {raster.width} × {raster.height} pixels, but its labels say "
-                f"{' × '.join(map(str, self.size or ()))}. Give the image that they were drawn on."
-            )
-        if 2 * (outside := self.count_outside(raster)) > len(self.objects):
-            raise DataError(
-                f"{self.image} is {raster.width} × {raster.height} pixels, and {outside} of its "
-                f"{len(self.objects)} objects lie outside it. Give its labels in its own pixels."
-            )
-        return raster
-
-    def count_outside(self, raster: Raster) -> int:
-        left, top, right, bottom = to_xyxy(self.objects.boxes).T
-        beyond = (left >= raster.width) | (top >= raster.height)
-        return int((beyond | (right <= 0) | (bottom <= 0)).sum())
 
 
 @dataclass(frozen=True)
@@ -70,27 +30,37 @@ class Dataset:
     classes: tuple[str, ...]
     splits: dict[str, list[Scene]]
     notes: tuple[str, ...] = ()  # what was skipped or assumed, for the user to read
+    layout: str = ""
 
     def with_classes_first(self, first: Sequence[str]) -> "Dataset":
         """The same data, labelled by position in `first`, followed by any other classes here."""
-        classes, positions = merge_classes(first, self.classes)
-        relabel = torch.tensor(positions, dtype=torch.long)
-        splits = {
-            name: [
-                replace(s, objects=replace(s.objects, labels=relabel[s.objects.labels]))
-                for s in scenes
-            ]
-            for name, scenes in self.splits.items()
+        return self._relabelled(*merge_classes(first, self.classes))
+
+    def renamed(self, names: Mapping[str, str], ignored: Collection[str] = ()) -> "Dataset":
+        """Classes with one new name merge. `ignored` ones and DontCare become regions to ignore."""
+        new = {old.casefold(): name for old, name in names.items()}
+        gone = {name.casefold() for name in (*ignored, *DONT_CARE)}
+        named = {old: new.get(old.casefold(), old) for old in self.classes}
+        kept = {
+            old: n for old, n in named.items() if gone.isdisjoint((old.casefold(), n.casefold()))
         }
-        return replace(self, classes=classes, splits=splits)
+        classes, index = index_classes(kept.values())
+        positions = [index[kept[old]] if old in kept else ANY_CLASS for old in self.classes]
+        return self._relabelled(classes, positions)
+
+    def with_scenes(self, change: Callable[[Scene], Iterable[Scene]]) -> "Dataset":
+        splits = {n: [new for old in own for new in change(old)] for n, own in self.splits.items()}
+        return replace(self, splits=splits)
 
     def for_training(self) -> "Dataset":
         """The same data as the two splits `train` and `val`.
 
         Without a `val` of its own, a fifth of the images is held out, chosen by a hash of their
-        names so that the choice is the same in every run.
+        names so that the choice is the same in every run. Of a single image, blocks are.
         """
-        if self.root.is_file():  # given alone, so meant whatever its name says
+        if (
+            self.root.is_file() and len(self.splits) == 1
+        ):  # given alone, so meant whatever its name says
             (train,) = self.splits
         else:
             train = split_to_train(self.root, self.splits)
@@ -98,6 +68,15 @@ class Dataset:
         if train == "train" and "val" in self.splits:
             return replace(self, splits={"train": scenes, "val": self._with_objects("val")})
 
+        if len({scene.image or scene.name for scene in scenes}) == 1 and (
+            blocks := hold_out_blocks(scenes)
+        ):
+            rest, val, buffer = blocks
+            note = (
+                f"There is one image, so blocks of it with {sum(len(s.labels) for s in val):,} "
+                f"objects are held out as val, {buffer} px away from what is trained on."
+            )
+            return replace(self, splits={"train": rest, "val": val}, notes=(*self.notes, note))
         val = _hold_out(scenes)
         held_out = {scene.name for scene in val}
         rest = [scene for scene in scenes if scene.name not in held_out]
@@ -113,6 +92,17 @@ class Dataset:
         if split not in self.splits:
             return self.for_training().for_scoring(split)
         return split, self._with_objects(split)
+
+    def _relabelled(self, classes: tuple[str, ...], positions: list[int]) -> "Dataset":
+        table = torch.tensor([*positions, ANY_CLASS])  # which, being -1, then maps to itself
+
+        def relabel(scene: Scene) -> list[Scene]:
+            old, labels = scene.objects, table[scene.objects.labels]
+            region = labels == ANY_CLASS
+            new = replace(old, labels=labels, ignore=old.ignore | region, crowd=old.crowds | region)
+            return [replace(scene, objects=new)]
+
+        return replace(self.with_scenes(relabel), classes=classes)
 
     def _with_objects(self, split: str) -> list[Scene]:
         if not any(scene.has_objects for scene in self.splits[split]):
@@ -148,21 +138,24 @@ def index_classes(names: Iterable[str]) -> tuple[tuple[str, ...], dict[str, int]
 
 def are_upright(labelled: Sequence[Objects]) -> bool:
     """Whether there are objects, and all were drawn as upright boxes."""
-    boxes = torch.cat([objects.boxes for objects in labelled])
+    boxes = torch.cat([objects.boxes[objects.labels != ANY_CLASS] for objects in labelled])
     tilt = boxes[:, 2:4].amax(1) * wrap_angle(boxes[:, 4], math.pi / 2).abs()
     return len(boxes) > 0 and bool(tilt.max() <= _UPRIGHT_WITHIN)
 
 
 def _hold_out(scenes: list[Scene]) -> list[Scene]:
-    """A share of the scenes with objects and of those without, but never a class's last scene."""
-    shuffled = sorted(scenes, key=lambda s: name_order(s.name))
-    empty = [scene for scene in shuffled if not scene.has_objects]
-    wanted = max(1, round((len(scenes) - len(empty)) * HELD_OUT_SHARE))
-    left = Counter(label for scene in scenes for label in set(scene.labels))
-    held_out: list[Scene] = []
-    for scene in shuffled:
-        own = set(scene.labels)
-        if own and len(held_out) < wanted and all(left[label] > 1 for label in own):
-            left.subtract(own)
-            held_out.append(scene)
-    return held_out + empty[: round(len(empty) * HELD_OUT_SHARE)]
+    """A share of the images with objects and of those without, but never a class's last image."""
+    by_image: dict[object, list[Scene]] = {}
+    for scene in sorted(scenes, key=lambda scene: name_order(scene.name)):
+        by_image.setdefault(scene.image or scene.name, []).append(scene)
+    images = [(own, {label for s in own for label in s.labels}) for own in by_image.values()]
+    empty = [own for own, labels in images if not labels]
+    wanted = max(1, round((len(images) - len(empty)) * HELD_OUT_SHARE))
+    left = Counter(label for _, labels in images for label in labels)
+    held_out: list[list[Scene]] = []
+    for own, labels in images:
+        if labels and len(held_out) < wanted and all(left[label] > 1 for label in labels):
+            left.subtract(labels)
+            held_out.append(own)
+    held_out += empty[: round(len(empty) * HELD_OUT_SHARE)]
+    return [scene for own in held_out for scene in own]

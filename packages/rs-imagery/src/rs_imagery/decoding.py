@@ -1,4 +1,4 @@
-"""Image files as 8-bit RGB, through GDAL."""
+"""Opening image files through GDAL, and nothing that they might point to elsewhere."""
 
 import warnings
 from collections.abc import Iterator
@@ -6,24 +6,41 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from rs_imagery.errors import DataError
+from rs_imagery.xml_tree import read_xml
 
 MAX_SIDE = 250_000
+MAX_BANDS = 1024
+_MAX_NESTING = 4
 
 # Named, so that a file cannot pose as an image and have GDAL fetch other files or addresses.
-_DRIVERS = ["PNG", "JPEG", "BMP", "GTiff"]
+_DRIVERS = ["PNG", "JPEG", "BMP", "GTiff", "JP2OpenJPEG"]
+_BEYOND_MOSAICS = ("subclass", "openoptions", "arraysource")
+_EXIF_TURNS = {
+    "2": "FLIP_LEFT_RIGHT",
+    "3": "ROTATE_180",
+    "4": "FLIP_TOP_BOTTOM",
+    "5": "TRANSPOSE",
+    "6": "ROTATE_270",
+    "7": "TRANSVERSE",
+    "8": "ROTATE_90",
+}
+_SIDEWAYS = ("TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
 
 
 @contextmanager
-def open_image(path: Path, sidecars: bool = False) -> Iterator[Any]:
-    """With `sidecars`, GDAL also reads the files beside it, such as a world file."""
+def open_image(path: Path, sidecars: bool = False, checked: bool = False) -> Iterator[Any]:
+    """With `sidecars`, GDAL also reads the files beside it, such as a world file.
+
+    `checked` says that it was opened before, so a VRT's sources need no second look.
+    """
     import rasterio
     from rasterio._err import CPLE_BaseError
     from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
+    mosaic = path.suffix.lower() == ".vrt"
+    if mosaic and not checked:
+        _check_sources(path, set())
     gdal = {
         "GDAL_CACHEMAX": 2**28,
         "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE" if sidecars else "EMPTY_DIR",
@@ -34,12 +51,14 @@ def open_image(path: Path, sidecars: bool = False) -> Iterator[Any]:
         with (
             warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
             rasterio.Env(**gdal),
-            rasterio.DatasetReader(path.absolute(), driver=_DRIVERS) as file,
+            rasterio.DatasetReader(path.absolute(), driver=["VRT"] if mosaic else _DRIVERS) as file,
         ):
-            if set(file.dtypes) != {"uint8"}:
-                raise DataError(f"{path} holds {file.dtypes[0]} pixels. Convert it to 8 bits.")
             if max(file.shape) > MAX_SIDE:
                 raise DataError(f"{path} is over {MAX_SIDE:,} pixels a side. Cut it into parts.")
+            if not 0 < file.count <= MAX_BANDS:
+                raise DataError(f"{path} has {file.count} bands. Give it 1 to {MAX_BANDS:,}.")
+            if file.dtypes[0].startswith("complex"):
+                raise DataError(f"{path} holds complex pixels. Convert it to their amplitude.")
             yield file
     except (RasterioError, CPLE_BaseError) as error:
         cause = str(error.__cause__ or error).rstrip(".")
@@ -48,16 +67,39 @@ def open_image(path: Path, sidecars: bool = False) -> Iterator[Any]:
         ) from None
 
 
-def read_rgb(file: Any, window: tuple[tuple[int, int], ...] | None) -> NDArray[np.uint8]:
-    if file.colorinterp[0].name == "palette":
-        colours = file.colormap(1)
-        palette = np.array([colours.get(n, (0, 0, 0))[:3] for n in range(256)], np.uint8)
-        return palette[file.read(1, window=window)]
-    bands = file.read([1, 2, 3] if file.count >= 3 else [1], window=window)
-    bands *= 255 // (2 ** int(file.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8)) - 1)
-    return np.stack(list(bands) * (3 // len(bands)), -1)
+def exif_turn(file: Any) -> str | None:
+    """Pillow's name for the turn that shows a photograph as labelling tools do."""
+    return _EXIF_TURNS.get(file.tags().get("EXIF_Orientation", "1"))
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Width and height as shown, from the header alone."""
+    with open_image(path) as file:
+        return file.shape if exif_turn(file) in _SIDEWAYS else file.shape[::-1]
 
 
 def read_through(file: Any) -> None:
     for _, block in file.block_windows():
         file.read(window=block)
+
+
+def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
+    """A VRT may join image files on this machine. Its other powers reach addresses and run code."""
+    remedy = "Write it out as a GeoTIFF with gdal_translate."
+    if depth > _MAX_NESTING:
+        raise DataError(f"{mosaic} lies more than {_MAX_NESTING} VRTs deep. {remedy}")
+    for node in read_xml(mosaic).walk():
+        if node.tag in _BEYOND_MOSAICS or {"sourcefilename", *_BEYOND_MOSAICS} & {*node.attributes}:
+            raise DataError(f"{mosaic}, line {node.line}: this is no plain mosaic. {remedy}")
+        if node.tag == "sourcefilename":
+            beside = node.attributes.get("relativetovrt", "0") != "0"
+            source = mosaic.parent / node.text if beside else Path(node.text)
+            if ":" in node.text[2:] or "<" in node.text or not source.is_file():
+                raise DataError(
+                    f"{mosaic}, line {node.line}: {node.text} is no file here. Correct the path."
+                )
+            if source.resolve() not in seen:
+                if source.suffix.lower() == ".vrt":
+                    _check_sources(source, seen, depth + 1)
+                with open_image(source, checked=True):
+                    seen.add(source.resolve())

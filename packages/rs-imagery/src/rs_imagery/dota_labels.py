@@ -1,23 +1,20 @@
 """One DOTA label file: on each line 8 coordinates, a class, and perhaps a difficulty."""
 
 from pathlib import Path
-from typing import NamedTuple
 
-from rs_imagery.errors import DataError
+from rs_imagery.problems import Problems
+from rs_imagery.sheets import Label
 from rs_imagery.text import Row, is_number, read_rows
 
 
-class Label(NamedTuple):
-    corners: list[float]
-    name: str
-    difficult: bool
-    line: int
-
-
-def read_labels(file: Path) -> list[Label]:
-    labels = [_label(row) for row in read_rows(file, least_fields=9)]
+def read_labels(file: Path, problems: Problems) -> list[Label]:
+    labels = []
+    with problems.noting():
+        for row in read_rows(file, least_fields=9):
+            with problems.noting():
+                labels.append(_label(row))
     if labels and all(0 < max(map(abs, label.corners)) < 1.5 for label in labels):
-        raise DataError(f"{file} holds fractions of the image's size. Give coordinates in pixels.")
+        problems.fault(f"{file} holds fractions of the image's size. Give coordinates in pixels.")
     return labels
 
 
@@ -39,4 +36,4 @@ def _label(row: Row) -> Label:
             raise row.error(f"the difficulty is {difficulty:g}. {expected}")
     if any(map(is_number, words[1:])):
         raise row.error(f"a number follows the class. {expected} Quote a name that holds one.")
-    return Label(corners, " ".join(words), difficulty > 0, row.line)
+    return Label(corners, " ".join(words), f"line {row.line}", difficulty > 0)

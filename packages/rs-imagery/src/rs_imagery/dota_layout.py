@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rs_imagery.dota_labels import read_labels
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, by_stem, find_files, subfolders
+from rs_imagery.problems import Problems
 from rs_imagery.splits import UNSPLIT, split_folders
 
 _LABEL_FOLDER = re.compile(r"labeltxt.*|annfiles")
@@ -20,19 +21,24 @@ class SceneFiles(NamedTuple):
     labels: Path | None
 
 
-def has_labels(root: Path, wanted: str | None, need_images: bool) -> bool:
-    """Whether `root` or one of its splits has a label folder or, failing images, is one."""
+def has_labels(root: Path, wanted: str | None) -> bool:
+    """Whether `root` or one of its splits has a label folder."""
     folders = [root, *split_folders(root).values()] if root.is_dir() else []
-    if any(_label_folder(folder, wanted) for folder in folders):
-        return True
+    named = (_label_folder(folder, wanted) for folder in folders)
+    # In other layouts, `wanted` names a folder of XML files.
+    return any(own and (not wanted or find_files(own, [".txt"])) for own in named)
+
+
+def is_label_folder(root: Path) -> bool:
+    folders = [root, *split_folders(root).values()] if root.is_dir() else []
     files = (file for folder in folders for file in folder.iterdir() if file.is_file())
-    return not need_images and any(f.suffix.lower() == ".txt" and _holds_objects(f) for f in files)
+    return any(f.suffix.lower() == ".txt" and _holds_objects(f) for f in files)
 
 
 def _holds_objects(file: Path) -> bool:
     """Exports in other formats come with a README.txt."""
     try:
-        return bool(read_labels(file))
+        return bool(read_labels(file, Problems()))
     except DataError:
         return False
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from rs_boxes import ANY_CLASS
 from rs_imagery.uncertainty_marks import LEGEND, Colour, draw_uncertainty
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
@@ -50,7 +51,7 @@ def draw_boxes(
     if scores is not None and len(scores) <= _MOST_CAPTIONS:
         captions = zip((f"{score:.2f}" for score in scores.tolist()), *words, strict=True)
         _write_above(picture, polygons, [" ".join(parts) for parts in captions], colours, font)
-    counts = enumerate(labels.bincount().tolist())
+    counts = enumerate(labels[labels != ANY_CLASS].bincount().tolist())
     entries = [(f"{classes[label]} ({count})", _colour(label)) for label, count in counts if count]
     return _with_legend(picture, entries + notes, font)
 

@@ -88,7 +88,7 @@ def _georeferencing(file: Any, scale: int) -> dict[str, Any]:
 def _masked(part: Part, original: Path, scale: int) -> Part:
     """RGB gets an alpha band, and other values become NaN where the original has no data."""
     window, values = part
-    with open_image(original) as file:
+    with open_image(original, checked=True) as file:
         mask = file.dataset_mask(window=Window._make(n // scale for n in window).slices)
     alpha = mask.repeat(scale, 0).repeat(scale, 1)[..., None]
     if values.dtype == np.uint8:

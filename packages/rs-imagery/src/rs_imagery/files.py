@@ -1,12 +1,14 @@
 """Finding files and folders as people keep them: nested, in any letter case, among litter."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, count
 from pathlib import Path
 
 from rs_imagery.errors import DataError
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".jp2", ".vrt")
 PICTURE_SUFFIX, SPREAD_SUFFIX = ".detections.jpg", ".spread.tif"
 
 
@@ -37,6 +39,21 @@ def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
         if other.resolve() != path.resolve():
             raise DataError(f"{other} and {path} have the same name. Rename or move one of them.")
     return dict(sorted(named.items()))
+
+
+def distinct_stems(images: Sequence[Path]) -> dict[Path, str]:
+    """What to call each one's results: its stem or, where stems repeat, more of its path."""
+    counts = Counter(path.stem.casefold() for path in images)
+    names, taken = {}, {stem for stem, times in counts.items() if times == 1}
+    for path in images:
+        name = path.stem
+        if counts[name.casefold()] > 1:
+            wanted = f"{path.absolute().parent.name}-{path.stem}-{path.suffix[1:]}".lstrip(".")
+            options = chain([wanted], (f"{wanted}-{n}" for n in count(2)))
+            name = next(option for option in options if option.casefold() not in taken)
+            taken.add(name.casefold())
+        names[path] = name
+    return names
 
 
 def find_images(sources: Iterable[Path], distinct_names: bool = True) -> list[Path]:

@@ -1,15 +1,44 @@
-"""One image's detections as JSON."""
+"""One image's detections as JSON, and the fields that every result format shares."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from rs_boxes import Detections, to_corners
 from rs_imagery.errors import DataError
 from rs_imagery.raster import Raster
+from rs_imagery.whole_files import whole
+
+Fields = dict[str, list[Any]]
+"""By name, a value for each object."""
 
 _OUR_START = re.compile(rb'{"image": ".*", "width": \d+, "height": \d+, "detections": ')
+
+
+def result_fields(
+    found: Detections,
+    classes: Sequence[str],
+    column_classes: Mapping[str, Sequence[str]] | None = None,
+) -> Fields:
+    """The class, the score and every column. `column_classes` names the columns' own labels."""
+    fields = {"class": [classes[n] for n in found.labels.tolist()], "score": rounded(found.scores)}
+    # A sure detection's variances are tiny, and still worth ranking by.
+    fields |= {name: rounded(values, 10) for name, values in found.columns.items()}
+    for name, names in (column_classes or {}).items():
+        fields[name] = [names[label] for label in found.columns[name].tolist()]
+    return fields
+
+
+def rows_of(fields: Fields) -> list[dict[str, Any]]:
+    return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+
+
+def rounded(values: Tensor, decimals: int = 5) -> list[Any]:
+    return values.double().round(decimals=decimals).tolist()
 
 
 def write_json(
@@ -20,21 +49,12 @@ def write_json(
     classes: Sequence[str],
     column_classes: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
-    """Each detection has its class, score, box, corners and every named column.
-
-    `column_classes` gives the names for each column that holds labels.
-    """
-    numbers = {"score": found.scores, "box": found.boxes, "polygon": to_corners(found.boxes)}
-    columns = {"class": [classes[label] for label in found.labels.tolist()]} | {
-        # A sure detection's variances are tiny, and still worth ranking by.
-        name: values.double().round(decimals=5 if name in numbers else 10).tolist()
-        for name, values in (numbers | found.columns).items()
-    }
-    for name, names in (column_classes or {}).items():
-        columns[name] = [names[label] for label in found.columns[name].tolist()]
-    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    """Each detection has its `result_fields`, its box and its corners."""
+    shapes = {"box": rounded(found.boxes), "polygon": rounded(to_corners(found.boxes))}
+    rows = rows_of(result_fields(found, classes, column_classes) | shapes)
     page = {"image": image_name, "width": raster.width, "height": raster.height, "detections": rows}
-    path.write_text(json.dumps(page, ensure_ascii=False) + "\n", encoding="utf-8")
+    with whole(path) as partial:
+        partial.write_text(json.dumps(page, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def refuse_foreign_json(path: Path) -> None:

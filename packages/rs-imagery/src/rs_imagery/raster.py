@@ -1,7 +1,8 @@
 """Reading any part of an image of any size, as 8-bit RGB."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,27 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from rs_imagery.decoding import open_image, read_rgb
+from rs_imagery.decoding import open_image
 from rs_imagery.errors import DataError
+from rs_imagery.place import Place
+from rs_imagery.rendering import FILL, Rendering
 from rs_imagery.windows import Window, tiles
 
-FILL = (124, 116, 104)
-"""What lies beyond an image's edge: ImageNet's mean, which a network sees as zero."""
+_LARGEST_READ = 4096
 
 
 @dataclass(frozen=True)
 class Raster:
-    """Pixels (H, W, 3) in memory, or a file that is read a window at a time."""
+    """Pixels (H, W, 3) in memory, a file that is read a window at a time, or such a reader."""
 
-    source: NDArray[np.uint8] | Path
+    source: NDArray[np.uint8] | Path | Callable[[Window], NDArray[np.uint8]]
     width: int
     height: int
     origin: Path | None = None  # the file whose georeferencing and mask fit these pixels
+    rendering: Rendering = field(default_factory=Rendering)
+    place: Place | None = None
+    gsd: float | None = None  # metres a pixel
+    area: Any = None  # a shapely polygon in pixels, outside which no object is wanted
 
     @classmethod
     def of(cls, image: Image.Image | NDArray[Any]) -> "Raster":
@@ -34,8 +40,8 @@ class Raster:
         pixels = np.atleast_3d(np.asarray(image))
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
             raise DataError(
-                f"The image is {pixels.dtype} with shape {pixels.shape}. "
-                "Expected uint8 with shape (height, width) or (height, width, up to 4 bands)."
+                f"The image is {pixels.dtype} with shape {pixels.shape}. Expected uint8 with shape "
+                "(height, width) or (height, width, up to 4 bands). Give any other as a file."
             )
         bands = [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]
         return cls(np.ascontiguousarray(pixels[..., bands]), pixels.shape[1], pixels.shape[0])
@@ -48,17 +54,10 @@ class Raster:
         """A window of the scaled image. It may reach past the edges."""
         if scale == 1:
             return self._read(window)
-        # Shrinking averages over neighbours, so read some beyond the window.
-        margin = math.ceil(1 / scale) + 1
-        x, y = math.floor(window.x / scale) - margin, math.floor(window.y / scale) - margin
-        box = (
-            window.x / scale - x,
-            window.y / scale - y,
-            window.right / scale - x,
-            window.bottom / scale - y,
-        )
-        region = self._read(Window(x, y, math.ceil(box[2]) + margin, math.ceil(box[3]) + margin))
-        return region.resize((window.width, window.height), Image.Resampling.BILINEAR, box)
+        picture = Image.new("RGB", (window.width, window.height))
+        for tile in tiles(window, max(1, int(_LARGEST_READ * scale))):
+            picture.paste(self._resized(tile, scale), (tile.x - window.x, tile.y - window.y))
+        return picture
 
     def square(self, x: float, y: float, side: float, size: int) -> Image.Image:
         """The square around (x, y) at `size` pixels. It moves and shrinks to stay in the image."""
@@ -71,21 +70,31 @@ class Raster:
     def overview(self, longest_side: int) -> tuple[Image.Image, float]:
         """The whole image, shrunk if need be to fit `longest_side`, and its scale."""
         scale = min(1, longest_side / max(self.width, self.height))
-        extent, step = self.extent(scale), max(1, int(2048 * scale))
-        picture = Image.new("RGB", (extent.width, extent.height))
-        for tile in tiles(extent, step):
-            picture.paste(self.view(tile, scale), (tile.x, tile.y))
-        return picture, scale
+        return self.view(self.extent(scale), scale), scale
+
+    def _resized(self, window: Window, scale: float) -> Image.Image:
+        # Shrinking averages over neighbours, so read some beyond the window.
+        margin = math.ceil(1 / scale) + 1
+        x, y = math.floor(window.x / scale) - margin, math.floor(window.y / scale) - margin
+        box = (
+            window.x / scale - x,
+            window.y / scale - y,
+            window.right / scale - x,
+            window.bottom / scale - y,
+        )
+        region = self._read(Window(x, y, math.ceil(box[2]) + margin, math.ceil(box[3]) + margin))
+        return region.resize((window.width, window.height), Image.Resampling.BILINEAR, box)
 
     def _read(self, window: Window) -> Image.Image:
         picture = Image.new("RGB", (window.width, window.height), FILL)
-        left, right = max(window.x, 0), min(window.right, self.width)
-        top, bottom = max(window.y, 0), min(window.bottom, self.height)
-        if left < right and top < bottom:
+        inside = window.grown(0, self.extent())
+        if inside.width > 0 and inside.height > 0:
             if isinstance(self.source, Path):
-                with open_image(self.source) as file:
-                    pixels = read_rgb(file, ((top, bottom), (left, right)))
+                with open_image(self.source, checked=True) as file:
+                    pixels = self.rendering.read(file, inside)
             else:
-                pixels = self.source[top:bottom, left:right]
-            picture.paste(Image.fromarray(pixels), (left - window.x, top - window.y))
+                pixels = (
+                    self.source(inside) if callable(self.source) else self.source[inside.slices]
+                )
+            picture.paste(Image.fromarray(pixels), (inside.x - window.x, inside.y - window.y))
         return picture

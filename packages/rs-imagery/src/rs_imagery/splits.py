@@ -1,6 +1,7 @@
 """What people call the splits of a dataset, and how one is made where there is none."""
 
 import hashlib
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -26,6 +27,14 @@ def split_folders(folder: Path) -> dict[str, Path]:
         if name in SPLIT_NAMES and (other := splits.setdefault(SPLIT_NAMES[name], path)) != path:
             raise DataError(f"{other} and {path} name the same split. Rename or move one of them.")
     return splits
+
+
+def split_named(text: str) -> str | None:
+    """The split that the words of a file's or a folder's name give."""
+    named = [SPLIT_NAMES[w] for w in re.findall("[a-z]+", text.lower()) if w in SPLIT_NAMES]
+    if {"train", "val"} <= set(named):
+        return "trainval"
+    return named[-1] if named else None
 
 
 def split_to_train(root: Path, splits: Collection[str]) -> str:

@@ -1,8 +1,8 @@
 """Making any window of an image quick to read, in bounded memory."""
 
-import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -11,35 +11,48 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from rs_imagery.decoding import open_image, read_rgb, read_through
+from rs_imagery.decoding import exif_turn, open_image, read_through
 from rs_imagery.encoding import Part, write_enlarged
+from rs_imagery.excerpts import moved_area
+from rs_imagery.place import read_place
 from rs_imagery.raster import Raster
+from rs_imagery.rendering import Levels, Rendering
+from rs_imagery.windows import Window
 
 AnyImage = str | PathLike[str] | Image.Image | NDArray[Any]
 
 _SMALL_IMAGE_PIXELS = 2048**2
-_EXIF_TURNS = {
-    "2": "FLIP_LEFT_RIGHT",
-    "3": "ROTATE_180",
-    "4": "FLIP_TOP_BOTTOM",
-    "5": "TRANSPOSE",
-    "6": "ROTATE_270",
-    "7": "TRANSVERSE",
-    "8": "ROTATE_90",
-}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a user or a model says about how images are to be read."""
+
+    bands: Sequence[int] | None = None  # one or three, counted from 1
+    levels: Levels | None = None  # for images deeper than 8 bits
+    gsd: float | None = None  # metres a pixel, in place of what the georeferencing says
 
 
 class RasterStore:
-    """Opens images so that any window of them is quick to read, and proves that each is whole.
+    """Opens images so that any window of them is quick to read.
 
-    Small images stay decoded in memory while `memory` bytes last. A large image that can only
+    Small 8-bit images stay decoded in memory while `memory` bytes last. A large image that can only
     be decoded from its start is copied to a temporary tiled file, which goes when the store
     is closed. With `spill`, so is a small one past that memory: that suits many tiny reads.
+    With `verify`, the others are read through once, which proves that every image is whole.
     """
 
-    def __init__(self, memory: int = 2**30, spill: bool = False) -> None:
-        self._memory, self._spill = memory, spill
+    def __init__(
+        self,
+        memory: int = 2**30,
+        spill: bool = False,
+        reading: Reading | None = None,
+        verify: bool = True,
+    ) -> None:
+        self.reading = reading or Reading()
+        self._memory, self._spill, self._verify = memory, spill, verify
         self._folder = tempfile.TemporaryDirectory(prefix="rs-tiles-")
+        self._opened: dict[Path, Raster] = {}
         self._copies = 0
 
     def __enter__(self) -> Self:
@@ -50,23 +63,13 @@ class RasterStore:
 
     def open(self, path: Path) -> Raster:
         """A photograph is turned as its EXIF tag says, which is how labelling tools show it."""
-        with open_image(path) as file:
-            size = file.width, file.height
-            if turn := _EXIF_TURNS.get(file.tags().get("EXIF_Orientation", "1")):
-                upright = self._temporary_file()
-                Image.fromarray(read_rgb(file, None)).transpose(Image.Transpose[turn]).save(upright)
-                return self.open(upright)
-            if math.prod(size) <= _SMALL_IMAGE_PIXELS:
-                pixels = read_rgb(file, None)
-                if pixels.nbytes <= self._memory:
-                    self._memory -= pixels.nbytes
-                    return Raster(pixels, *size, path)
-                if not self._spill:
-                    return Raster(path, *size, path)
-            if file.driver == "GTiff" and max(file.block_shapes[0]) <= 1024:
-                read_through(file)
-                return Raster(path, *size, path)
-            return Raster(self._tiled_copy(file), *size, path)
+        if path not in self._opened:
+            raster, place = self._prepared(path, self.reading.bands), read_place(path)
+            gsd = place.gsd(raster.width / 2, raster.height / 2) if place else None
+            self._opened[path] = replace(raster, place=place, gsd=gsd)
+        raster = self._opened[path]
+        rendering = raster.rendering.with_levels(self.reading.levels)
+        return replace(raster, rendering=rendering, gsd=self.reading.gsd or raster.gsd)
 
     def open_shrunk(self, path: Path, short_side: int) -> tuple[Raster, int]:
         """The image with its shorter side at most `short_side`, and that side as it was."""
@@ -79,16 +82,39 @@ class RasterStore:
         return self.open(path), side
 
     def given(self, image: AnyImage) -> Raster:
-        """From a file, a Pillow image or a uint8 array."""
+        """From a file, a Pillow image or a uint8 array. The last two are taken as RGB."""
         if isinstance(image, Image.Image | np.ndarray):
-            return Raster.of(image)
+            return replace(Raster.of(image), gsd=self.reading.gsd)
         return self.open(Path(image))
 
     def enlarged(self, source: Raster, scale: int, parts: Iterable[Part]) -> Raster:
         """Joins the `parts` of an image that is `scale` times as fine as `source`."""
-        copy = self._temporary_file()
-        write_enlarged(copy, source, scale, parts)
-        return Raster(copy, source.width * scale, source.height * scale)
+        copy, area = self._temporary_file(), moved_area(source.area, 0, 0, scale)
+        write_enlarged(copy, replace(source, origin=None), scale, parts)
+        return Raster(copy, source.width * scale, source.height * scale, area=area)
+
+    def _prepared(self, path: Path, bands: Sequence[int] | None) -> Raster:
+        with open_image(path) as file:
+            whole = Window(0, 0, file.width, file.height)
+            if turn := exif_turn(file):
+                pixels = Rendering.of(file, path, bands).read(file, whole)
+                upright = self._temporary_file()
+                Image.fromarray(pixels).transpose(Image.Transpose[turn]).save(upright)
+                return self._prepared(upright, None)
+            if file.width * file.height <= _SMALL_IMAGE_PIXELS:
+                rendering = Rendering.of(file, path, bands)
+                pixels = rendering.read(file, whole)
+                if rendering.levels is None and pixels.nbytes <= self._memory:
+                    self._memory -= pixels.nbytes
+                    return Raster(pixels, *whole[2:], path, rendering)
+                if not self._spill:
+                    return Raster(path, *whole[2:], path, rendering)
+            tiled = file.driver == "GTiff" and max(file.block_shapes[0]) <= 1024
+            quick = path if tiled or file.driver == "VRT" else self._tiled_copy(file)
+            if quick == path and self._verify:
+                read_through(file)
+        with open_image(quick, checked=True) as file:
+            return Raster(quick, *whole[2:], path, Rendering.of(file, path, bands))
 
     def _tiled_copy(self, file: Any) -> Path:
         import rasterio.shutil

@@ -14,6 +14,7 @@ from rs_boxes import Detections, to_corners
 from rs_imagery.errors import DataError
 from rs_imagery.files import find_files
 from rs_imagery.text import Row, is_number, read_rows
+from rs_imagery.whole_files import whole
 
 _FILE_NAME = re.compile(r"task1_(.+)\.txt", re.IGNORECASE)
 _UNSAFE_IN_FILE_NAME = re.compile(r'[\\/:*?"<>|%\x00-\x1f]')
@@ -28,20 +29,24 @@ class Result(NamedTuple):
 
 
 def write_task1(folder: Path, found: Mapping[str, Detections], classes: Sequence[str]) -> None:
-    """Write a file for every class. Numbers keep all their digits, so no score changes."""
-    for label, name in enumerate(classes):
-        safe_name = _UNSAFE_IN_FILE_NAME.sub(lambda match: quote(match[0], safe=""), name)
-        with (folder / f"Task1_{safe_name}.txt").open("w", encoding="utf-8") as file:
-            for image, detections in found.items():
-                own = detections[detections.labels == label]
-                corners = to_corners(own.boxes).flatten(1).numpy()
-                field = (
-                    image
-                    if _PLAIN_FIELD.fullmatch(image)
-                    else '"{}"'.format(image.replace('"', '""'))
-                )
-                for numbers in np.column_stack([own.scores.numpy(), corners]):
-                    print(field, *numbers, file=file)
+    """Write a file for every class, and `Task1.zip` of them all, as the DOTA server takes it.
+
+    Numbers keep all their digits, so no score changes.
+    """
+    with (
+        whole(folder / "Task1.zip") as packed,
+        zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
+        for label, name in enumerate(classes):
+            safe_name = _UNSAFE_IN_FILE_NAME.sub(lambda match: quote(match[0], safe=""), name)
+            path = folder / f"Task1_{safe_name}.txt"
+            with whole(path) as partial, partial.open("w", encoding="utf-8") as file:
+                for image, detections in found.items():
+                    own = detections[detections.labels == label]
+                    corners = to_corners(own.boxes).flatten(1).numpy()
+                    for numbers in np.column_stack([own.scores.numpy(), corners]):
+                        print(_field(image), *numbers, file=file)
+            archive.write(path, path.name)
 
 
 def read_task1(source: Path) -> dict[str, Iterator[Result]]:
@@ -57,6 +62,10 @@ def read_task1(source: Path) -> dict[str, Iterator[Result]]:
     if not files:
         raise DataError(f"{source}: no Task1_<class>.txt files. Write them with --format dota.")
     return {name: map(_result, read_rows(file, least_fields=10)) for name, file in files.values()}
+
+
+def _field(image: str) -> str:
+    return image if _PLAIN_FIELD.fullmatch(image) else '"{}"'.format(image.replace('"', '""'))
 
 
 def _result(row: Row) -> Result:

@@ -1,11 +1,13 @@
 """Rows of numbers and names in text files, as people save and type them."""
 
+import json
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources.abc import Traversable
+from typing import Any
 
 from rs_imagery.errors import DataError
 
@@ -65,6 +67,16 @@ def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
             stray = stray or Row(file, number, fields)
     if in_heading and stray:
         raise stray.error("this is not a row of coordinates, and none follows. Check the format.")
+
+
+def read_json(file: Traversable, max_bytes: int) -> Any:
+    text = read_text(file, max_bytes)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise DataError(f"{file}, line {error.lineno}: {error.msg}. Correct the JSON.") from None
+    except (RecursionError, ValueError):
+        raise DataError(f"{file} is nested too deep or has a huge number. Correct it.") from None
 
 
 def read_text(file: Traversable, max_bytes: int) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rs_boxes import Objects, wrap_angle
+from rs_boxes import ANY_CLASS, Objects, wrap_angle
 from rs_imagery.cutting import Cut
 from rs_imagery.dataset import are_upright
 from rs_imagery.raster import Raster
@@ -44,7 +44,7 @@ class GridWindows:
         labelled = [objects for _, objects in scenes]
         self.round = round_classes(labelled)
         # Unless its object is round, an upright box does not say where it ends after other turns.
-        labels = {label for objects in labelled for label in objects.labels.tolist()}
+        labels = {label for objects in labelled for label in objects.labels.tolist()} - {ANY_CLASS}
         self.quarter_turns = are_upright(labelled) and labels != set(self.round)
         if self.quarter_turns:
             self.round = []
@@ -136,7 +136,8 @@ def round_classes(labelled: Sequence[Objects]) -> list[int]:
     return [
         label
         for label in labels.unique().tolist()
-        if (own := labels == label).sum() >= 20
+        if label != ANY_CLASS
+        and (own := labels == label).sum() >= 20
         and (w[own] / h[own]).median() < 1.1
         and tilt[own].median() < 15
     ]

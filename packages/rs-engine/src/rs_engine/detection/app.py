@@ -22,6 +22,11 @@ _PREDICTION_SETTINGS = (
     "model.rpn.proposals",
     "model.rpn.max_proposals",
     "data.scale",
+    "data.rename",
+    "data.ignore",
+    "data.bands",
+    "data.levels",
+    "data.gsd",
 )
 
 

@@ -1,22 +1,27 @@
 """A detector with its class names and settings: what `load` returns."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from rs_boxes import Detections, Objects, usual_nms_iou
-from rs_engine.detection.seams import left_to_neighbours
+from rs_engine.console import say
+from rs_engine.detection.scene_search import SceneSearch
 from rs_engine.detection.settings import DetectionSettings
+from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import write_model
-from rs_imagery import AnyImage, Raster, RasterStore, Window, grid
+from rs_imagery import AnyImage, DataError, Raster, RasterStore, Reading, Window
 
 DEFAULT_THRESHOLD = 0.5
+_RESAMPLING, _SAME_RESOLUTION = (1 / 64, 8), 0.02
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class DetectionModel:
     classes: tuple[str, ...]
     settings: DetectionSettings[Any]
     hardware: Hardware
+    image_gsd: float | None = field(default=None, kw_only=True)  # in place of each image's own
 
     @property
     def scale(self) -> float:
@@ -41,9 +47,29 @@ class DetectionModel:
         """The names for each column of labels that `describe` adds."""
         return {}
 
+    def scale_for(self, raster: Raster) -> float:
+        """`scale`, and more or less of it where the raster's resolution is not the model's."""
+        return self.scale * resampling(raster, self.settings.data.gsd)
+
+    def with_gsd(self, gsd: float | None) -> Self:
+        """Taking every image to have pixels of `gsd` metres."""
+        if gsd is not None and not 0 < gsd < math.inf:
+            raise UsageError("--gsd is a pixel's side in metres. Give a number above 0.")
+        if gsd and not self.settings.data.gsd:
+            raise UsageError(
+                "This model does not know its training images' resolution, so --gsd has nothing "
+                "to match. Give that too: --set data.gsd=METRES."
+            )
+        return self if gsd is None else replace(self, image_gsd=gsd)
+
+    def store(self) -> RasterStore:
+        """One that reads images as this model needs them, and only as far as it looks."""
+        data = self.settings.data
+        return RasterStore(reading=Reading(data.bands, data.levels, self.image_gsd), verify=False)
+
     def at_scale(self, scale: float) -> "DetectionModel":
-        """The bare detector, resizing images by `scale` instead."""
-        data = self.settings.data.model_copy(update={"scale": scale})
+        """The bare detector, resizing images by `scale` whatever their resolution."""
+        data = self.settings.data.model_copy(update={"scale": scale, "gsd": None})
         settings = self.settings.model_copy(update={"data": data})
         return DetectionModel(self.kind, self.network, self.classes, settings, self.hardware)
 
@@ -55,13 +81,18 @@ class DetectionModel:
         """What to score against: an upright model is asked for the boxes around the labels."""
         return objects.upright() if self.upright else objects
 
-    def predict(self, image: AnyImage, threshold: float = DEFAULT_THRESHOLD) -> Detections:
+    def predict(
+        self, image: AnyImage, threshold: float = DEFAULT_THRESHOLD, gsd: float | None = None
+    ) -> Detections:
         """Objects that score at least `threshold`, best first, in the image's own pixels.
 
-        `image` is a file of any size, a Pillow image, or a uint8 RGB array (H, W, 3).
+        `image` is a file of any size, a Pillow image, or a uint8 RGB array (H, W, 3). `gsd` is
+        its metres a pixel, in place of what its georeferencing says.
         """
-        with RasterStore() as store:
+        with self.with_gsd(gsd).store() as store:
             raster = store.given(image)
+            if raster.rendering.note:
+                say(f"{raster.origin}: {raster.rendering.note}")
             found = self.detect(raster)
             return self.describe(raster, found[found.scores >= threshold])
 
@@ -70,19 +101,10 @@ class DetectionModel:
         self, raster: Raster, on_window: Callable[[float], None] = lambda done: None
     ) -> Detections:
         """Every detection in a scene, however weak, merged from overlapping windows."""
-        options, extent = self.settings.predict, raster.extent(self.scale)
-        windows = grid(extent, int(options.window), int(options.overlap))
-        xs, ys = sorted({w.x for w in windows}), sorted({w.y for w in windows})
-        parts = []
-        for done, window in enumerate(windows, 1):
-            with self.hardware.autocast():
-                found = self.network(self._pixels(raster, window))[0]
-            found = found.to("cpu").moved(window.x, window.y)
-            parts.append(found[~left_to_neighbours(found.boxes, window, xs, ys)])
-            on_window(done / len(windows))
+        options = self.settings.predict
         iou = usual_nms_iou(self.upright) if options.merge_iou is None else options.merge_iou
-        merged = parts[0] if len(parts) == 1 else Detections.cat(parts).nms(iou)
-        return merged.moved(0, 0, 1 / self.scale)
+        sizes = self.scale_for(raster), int(options.window), int(options.overlap)
+        return SceneSearch(self._detect_in, raster, *sizes, iou).run(on_window)
 
     def describe(self, raster: Raster, kept: Detections) -> Detections:
         """Where an app adds columns that are too costly for every weak detection."""
@@ -92,13 +114,30 @@ class DetectionModel:
     def foreground(self, raster: Raster, window: Window) -> Tensor | None:
         """Foreground probabilities (H, W) in a window of the resized scene, if the neck has any."""
         with self.hardware.autocast():
-            maps = self.network.foreground(self._pixels(raster, window))
+            maps = self.network.foreground(
+                self._pixels(raster.view(window, self.scale_for(raster)))
+            )
         return None if maps is None else maps[0].cpu()
 
     def save(self, path: Path) -> None:
         settings = self.settings.model_dump(mode="json")
         write_model(path, self.network, self.kind, classes=self.classes, settings=settings)
 
-    def _pixels(self, raster: Raster, window: Window) -> Tensor:
-        pixels = np.array(raster.view(window, self.scale))
-        return self.hardware.place_images(torch.from_numpy(pixels).permute(2, 0, 1)[None])
+    def _detect_in(self, picture: Image.Image) -> Detections:
+        with self.hardware.autocast():
+            return self.network(self._pixels(picture))[0].to("cpu")
+
+    def _pixels(self, picture: Image.Image) -> Tensor:
+        pixels = torch.from_numpy(np.array(picture))
+        return self.hardware.place_images(pixels.permute(2, 0, 1)[None])
+
+
+def resampling(raster: Raster, gsd: float | None) -> float:
+    """The scale that brings the raster to `gsd`, or 1 where either resolution is unknown."""
+    scale = raster.gsd / gsd if raster.gsd and gsd else 1
+    if not _RESAMPLING[0] <= scale <= _RESAMPLING[1]:
+        raise DataError(
+            f"{raster.origin or 'The image'} has pixels of {raster.gsd:.3g} m, too far from the "
+            f"model's {gsd:.3g} m. If its georeferencing is wrong, give the true size with --gsd."
+        )
+    return 1 if abs(scale - 1) < _SAME_RESOLUTION else scale

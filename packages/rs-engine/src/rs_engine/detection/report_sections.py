@@ -1,6 +1,7 @@
 """What a detection run's report shows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from rs_boxes import Detections, to_corners
 from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
-from rs_engine.detection.tables import score_rows
+from rs_engine.detection.tables import confusion_rows, score_rows, size_rows
 from rs_engine.plots import panels, picture
 from rs_engine.report import Picture, ReportSection
 from rs_eval import DetectionScores
@@ -23,18 +24,28 @@ _CURVE_POINTS = 500
 def detection_sections(
     model: DetectionModel,
     scores: DetectionScores,
+    summary: Mapping[str, Any],
     scenes: Sequence[tuple[Scene, Raster]],
     found: Sequence[Detections],
 ) -> list[ReportSection]:
-    examples = [_example(model, *scenes[n], found[n]) for n in _varied([s for s, _ in scenes])]
+    examples = [
+        _example(model, *scenes[n], found[n])
+        for n in varied_scenes([s for s, _ in scenes], _EXAMPLES)
+    ]
     return [
         ReportSection(
             "Average precision",
             f"On {scores.images} validation images, by the DOTA devkit's rules. "
             "11-point unless the column says otherwise.",
-            table=score_rows(scores.summary()),
+            table=score_rows(summary),
         ),
         ReportSection("Precision and recall", figures=[[_curves(scores)]]),
+        ReportSection(
+            "Confusion",
+            f"Detections that score {DEFAULT_THRESHOLD} or more, at IoU 0.5.",
+            table=confusion_rows(summary),
+        ),
+        ReportSection("Recall by size", table=size_rows(summary)),
         ReportSection(
             "Examples",
             f"Validation images, chosen by their labels to show many classes. Detections score "
@@ -57,11 +68,11 @@ def _curves(scores: DetectionScores) -> Picture:
     return picture(figure)
 
 
-def _varied(scenes: Sequence[Scene]) -> Iterator[int]:
+def varied_scenes(scenes: Sequence[Scene], most: int) -> Iterator[int]:
     """Scenes that each add the most classes not yet shown, and then the most objects."""
     waiting = {n: set(s.objects.labels.tolist()) for n, s in enumerate(scenes) if s.has_objects}
     shown: set[int] = set()
-    for _ in range(min(_EXAMPLES, len(waiting))):
+    for _ in range(min(most, len(waiting))):
         best = max(waiting, key=lambda n: (len(waiting[n] - shown), len(scenes[n].objects)))
         shown |= waiting.pop(best)
         yield best

@@ -1,41 +1,82 @@
 """Scoring a model, or its result files, against a labelled folder."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
+from rs_boxes import Objects
 from rs_engine.console import say, track
-from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
+from rs_engine.detection.outcome_layer import write_outcomes
 from rs_engine.errors import UsageError
-from rs_eval import DetectionScores, Outlines, score_detections
-from rs_imagery import UNSPLIT, Dataset, RasterStore, Scene, read_dataset, read_task1
+from rs_eval import DetectionScores, Outlines, score_detections, summarise_failures
+from rs_imagery import UNSPLIT, Dataset, Scene, read_place, read_task1, refuse_edited
+
+OUTCOMES_FILE = "outcomes.geojson"
+
+
+def score_detected(
+    found: Outlines, truth: Sequence[Objects], classes: Sequence[str]
+) -> tuple[DetectionScores, dict[str, Any]]:
+    """The curves, and what `eval --json` prints."""
+    scores = score_detections(found, truth, classes)
+    failures = summarise_failures(found, truth, classes, DEFAULT_THRESHOLD)
+    return scores, scores.summary() | {"failures": failures}
 
 
 def score_model(
-    model: DetectionModel, data: Path, split: str | None = None, labels: str | None = None
-) -> DetectionScores:
-    dataset = read_dataset(data, labels)
+    model: DetectionModel, data: Path, split: str | None, labelling: Labelling, out: Path | None
+) -> dict[str, Any]:
+    """With `out`, hits, false alarms and misses are written there as a map layer."""
+    settings = model.settings.data
+    dataset = labelling.read(data).renamed(settings.new_names, settings.ignore)
     classes, scenes = _aligned(dataset, split, model.classes)
     if split is None and UNSPLIT in dataset.splits:
-        say("If this folder was trained on, --split val scores only the images held out then.")
-    model = model.suited_to([scene.image for scene in scenes if scene.image])
-    found = []
-    for scene in track(scenes, "Scoring"):
-        with RasterStore() as store:
-            found.append(model.detect(scene.open(store)))
-    return score_detections(Outlines.of(found), [model.truth(s.objects) for s in scenes], classes)
+        say("If this folder was trained on, --split val scores only what was held out then.")
+    images = list(dict.fromkeys(scene.require_image() for scene in scenes))
+    if out:
+        if unplaced := next((image for image in images if not read_place(image)), None):
+            raise UsageError(f"{unplaced} is not georeferenced, so has no map. Leave out --out.")
+        refuse_edited(out / OUTCOMES_FILE)
+    model, found, places = model.suited_to(images), [], []
+    by_image = [list(own) for _, own in groupby(scenes, lambda scene: scene.image)]
+    for own in track(by_image, "Scoring"):
+        with model.store() as store:
+            for scene in own:
+                found.append(model.detect(raster := scene.open(store)))
+                places.append(raster.place)
+            if raster.rendering.note:
+                say(f"{scene.image}: {raster.rendering.note}")
+    truth = [model.truth(scene.objects) for scene in scenes]
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        rows = zip(scenes, places, found, truth, strict=True)
+        kept = ((s.name, p, f[f.scores >= DEFAULT_THRESHOLD], t) for s, p, f, t in rows if p)
+        write_outcomes(out / OUTCOMES_FILE, kept, classes)
+        say(f"Hits, false alarms and misses: {out / OUTCOMES_FILE}")
+    elif all(places):
+        say("--out FOLDER also writes the hits, false alarms and misses as a map layer.")
+    return score_detected(Outlines.of(found), truth, classes)[1]
 
 
 def score_files(
-    predictions: Path, truth: Path, split: str | None = None, labels: str | None = None
-) -> DetectionScores:
+    predictions: Path, truth: Path, split: str | None, labelling: Labelling
+) -> dict[str, Any]:
     results = read_task1(predictions)
-    classes, scenes = _aligned(read_dataset(truth, labels, images=False), split, list(results))
-    names = {scene.name.casefold(): number for number, scene in enumerate(scenes)}
+    classes, scenes = _aligned(
+        labelling.read(truth, images=False).renamed({}), split, list(results)
+    )
+    names: dict[str, list[int]] = {}
+    for number, scene in enumerate(scenes):
+        name = scene.require_image().stem if scene.window else scene.name
+        names.setdefault(name.casefold(), []).append(number)
     # A COCO file may write an image's name as a URL.
-    known = {unquote(name).casefold(): number for name, number in names.items()} | names
+    known = {unquote(name).casefold(): numbers for name, numbers in names.items()} | names
     rows = []
     for label, of_class in enumerate(results.values()):
         for result in of_class:
@@ -44,14 +85,24 @@ def score_files(
                     f"the image {result.image!r} has no labels in {truth}. Choose the right "
                     "--split, or add an empty label file if the image has no objects."
                 )
-            rows.append([known[result.image.casefold()], label, result.score, *result.corners])
+            for number in known[result.image.casefold()]:
+                if corners := _in_scene(result.corners, scenes[number]):
+                    rows.append([number, label, result.score, *corners])
     table = np.array(rows).reshape(-1, 11)
-    (images, found_labels), numbers = (
-        table[:, :2].astype(np.int64).T,
-        table[:, 2:].astype(np.float32),
-    )
-    found = Outlines(images, numbers[:, 1:].reshape(-1, 4, 2), numbers[:, 0], found_labels)
-    return score_detections(found, [scene.objects for scene in scenes], classes)
+    (images, labels), numbers = table[:, :2].astype(np.int64).T, table[:, 2:].astype(np.float32)
+    found = Outlines(images, numbers[:, 1:].reshape(-1, 4, 2), numbers[:, 0], labels)
+    return score_detected(found, [scene.objects for scene in scenes], classes)[1]
+
+
+def _in_scene(corners: list[float], scene: Scene) -> list[float] | None:
+    """In the scene's own pixels, or None if their middle is outside its labelled area."""
+    if scene.area is None:
+        return corners
+    import shapely
+
+    points = np.reshape(corners, (4, 2))
+    inside = shapely.intersects_xy(scene.area, *points.mean(0))
+    return (points - scene.corner).flatten().tolist() if inside else None
 
 
 def _aligned(
@@ -64,11 +115,12 @@ def _aligned(
     if len(unknown) == len(dataset.classes):
         raise UsageError(
             f"{dataset.root} has the classes {', '.join(unknown)}, and none is among the predicted "
-            f"{', '.join(predicted)}. Classes are matched by name, so rename them in the labels."
+            f"{', '.join(predicted)}. Classes are matched by name, "
+            "so rename them in the labels, or with --set data.rename=[OLD=NEW]."
         )
     for note in dataset.notes:
         say(note)
     if unknown:
         say(f"Never predicted, so any objects of these count as missed: {', '.join(unknown)}.")
-    say(f"Scoring the split {name!r}: {len(scenes)} images.")
+    say(f"Scoring the split {name!r}: {len({s.image or s.name for s in scenes})} images.")
     return aligned.classes, scenes

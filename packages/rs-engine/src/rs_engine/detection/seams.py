@@ -6,12 +6,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rs_boxes import to_xyxy
+from rs_boxes import Detections, sparse_iou, to_xyxy
 from rs_imagery import Window
 
 _EDGE = 8  # a box this many pixels from a window's edge may have been cut by it
+_MOSTLY = 0.5  # of a fragment's area
+_CREDIBLE = 0.25  # of its score, or a chance box around it would erase it
+_LINKED = 0.02  # the IoU of two fragments of one object
 CLEARANCE = 3 * _EDGE
-"""An object that is this much shorter than the overlap always comes out whole."""
+"""An object that is this much shorter than the overlap lies whole in some window."""
 
 
 def left_to_neighbours(
@@ -35,3 +38,39 @@ def left_to_neighbours(
         if place + 1 < len(starts):
             cut |= (high > start + size - _EDGE) & (low > starts[place + 1] + 2 * _EDGE)
     return cut
+
+
+def at_inner_edge(boxes: Tensor, window: Window, scene: Window) -> Tensor:
+    """Which boxes reach an edge of `window` that is not also the scene's."""
+    left, top, right, bottom = to_xyxy(boxes).T
+    return (
+        ((left < window.x + _EDGE) & (window.x > scene.x))
+        | ((top < window.y + _EDGE) & (window.y > scene.y))
+        | ((right > window.right - _EDGE) & (window.right < scene.right))
+        | ((bottom > window.bottom - _EDGE) & (window.bottom < scene.bottom))
+    )
+
+
+def covers(whole: Detections, cut: Detections) -> tuple[Tensor, Tensor]:
+    """Which of `whole` hold most of a fragment of their class, and which fragments are held."""
+    i, j, iou = sparse_iou(whole.boxes, cut.boxes)
+    areas, fragments = whole.boxes[i, 2:4].prod(1), cut.boxes[j, 2:4].prod(1)
+    shared = iou * (areas + fragments) / (1 + iou)
+    held = (shared >= _MOSTLY * fragments) & (whole.labels[i] == cut.labels[j])
+    held &= whole.scores[i] >= _CREDIBLE * cut.scores[j]
+    return torch.isin(torch.arange(len(whole)), i[held]), torch.isin(
+        torch.arange(len(cut)), j[held]
+    )
+
+
+def joined_hulls(cut: Detections) -> Tensor:
+    """The upright hull (G, 4) of each chain of overlapping fragments of one class."""
+    i, j, iou = sparse_iou(cut.boxes, cut.boxes)
+    linked = (iou > _LINKED) & (cut.labels[i] == cut.labels[j])
+    i, j, chains = i[linked], j[linked], torch.arange(len(cut))
+    while not torch.equal(lowest := chains.scatter_reduce(0, i, chains[j], "amin"), chains):
+        chains = lowest
+    hulls, rows = to_xyxy(cut.boxes), chains[:, None].expand(-1, 2)
+    low = hulls[:, :2].scatter_reduce(0, rows, hulls[:, :2], "amin")
+    high = hulls[:, 2:].scatter_reduce(0, rows, hulls[:, 2:], "amax")
+    return torch.cat([low, high], 1)[chains.unique()]

@@ -2,13 +2,23 @@
 
 from typing import Annotated, Generic, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from rs_engine.optimisation import TrainSettings
 from rs_engine.settings import Section
 
 M = TypeVar("M")
 Side = Annotated[int, Field(ge=128, le=8192, multiple_of=2)]
+Band = Annotated[int, Field(ge=1)]
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("each band's low level must be under its high one")
+    return ends
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
 class _Windows(Section):
@@ -22,6 +32,11 @@ class _Windows(Section):
 
 class DataSettings(_Windows):
     labels: str | None = None
+    rename: tuple[Annotated[str, Field(pattern=r"^[^=]*[^=\s][^=]*=[^=]*[^=\s][^=]*$")], ...] = ()
+    ignore: tuple[str, ...] = ()
+    bands: tuple[Band] | tuple[Band, Band, Band] | None = None
+    levels: tuple[Range, Range, Range] | None = None
+    gsd: float | None = Field(default=None, gt=0)
     scale: Annotated[float, Field(ge=1 / 16, le=8)] | Literal["auto"] = 1.0
     window: Side | Literal["auto"] = 1024
     overlap: int = Field(default=200, ge=0)
@@ -31,6 +46,12 @@ class DataSettings(_Windows):
     rotation: float = Field(default=0, ge=0, le=1)
     scale_jitter: float = Field(default=0, ge=0, le=3)
     light_jitter: float = Field(default=0, ge=0, le=3)
+
+    @property
+    def new_names(self) -> dict[str, str]:
+        """`rename`, by old name."""
+        pairs = (pair.partition("=") for pair in self.rename)
+        return {old.strip(): new.strip() for old, _, new in pairs}
 
 
 class PredictSettings(_Windows):

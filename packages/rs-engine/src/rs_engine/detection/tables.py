@@ -1,6 +1,7 @@
 """Detection scores laid out for reading."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from rs_engine.printing import print_json, print_table
@@ -24,8 +25,34 @@ def score_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     return [["class", "objects", *_COLUMNS], *rows, means]
 
 
+def confusion_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """Columns are numbered, since many class names side by side fit no screen."""
+    confusion, missed, false = (
+        summary["failures"][k] for k in ("confusion", "missed", "false_alarms")
+    )
+    names = list(dict.fromkeys(chain(summary["classes"], false, *confusion.values())))
+    rows = [
+        [f"{n} {name}", *(confusion.get(name, {}).get(other) for other in names), missed.get(name)]
+        for n, name in enumerate(names, 1)
+    ]
+    rows.append(["false alarms", *map(false.get, names), None])
+    heading = ["true ↓  called →", *range(1, len(names) + 1), "missed"]
+    return [[str(cell or "·") for cell in row] for row in (heading, *rows)]
+
+
+def size_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    rows = [
+        [f"{own['from_px']}–{own['to_px'] or ''}", str(own["objects"]), f"{own['recall']:.3f}"]
+        for own in summary["failures"]["recall_by_size"]
+    ]
+    return [["√area, px", "objects", "recall"], *rows]
+
+
 def print_scores(summary: Mapping[str, Any], as_json: bool = False) -> None:
     if as_json:
         print_json(summary)
     else:
         print_table(score_rows(summary), footer=True)
+        print(f"Of the detections that score {summary['failures']['threshold']} or more:")
+        print_table(confusion_rows(summary), tight=True)
+        print_table(size_rows(summary))

@@ -11,10 +11,11 @@ from rs_boxes import Objects
 from rs_engine.console import track
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.report_sections import detection_sections
+from rs_engine.detection.scoring import score_detected
 from rs_engine.detection.tables import headline
 from rs_engine.detection.uncertainty_section import uncertainty_section
 from rs_engine.task import Evaluation
-from rs_eval import Outlines, score_detections
+from rs_eval import Outlines
 from rs_imagery import Augmentation, GridWindows, RandomWindows, Raster, Scene
 
 OpenScenes = Sequence[tuple[Scene, Raster]]
@@ -46,9 +47,8 @@ class DetectionTask:
     def evaluate(self) -> Evaluation:
         found = [self.detector.detect(raster) for _, raster in track(self.val, "Scoring")]
         truth = [self.detector.truth(scene.objects) for scene, _ in self.val]
-        scores = score_detections(Outlines.of(found), truth, self.detector.classes)
-        summary = scores.summary()
-        sections = detection_sections(self.detector, scores, self.val, found)
+        scores, summary = score_detected(Outlines.of(found), truth, self.detector.classes)
+        sections = detection_sections(self.detector, scores, summary, self.val, found)
         if found[0].columns:
             sections.append(uncertainty_section(found, truth))
         return Evaluation(summary, headline(summary), sections)

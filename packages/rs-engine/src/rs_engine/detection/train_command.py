@@ -1,16 +1,20 @@
 """`train`: from options and a labelled folder to a finished run."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rs_engine.console import say, track
 from rs_engine.detection.app import DetectionApp
-from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.settings import DataSettings, DetectionSettings, M
 from rs_engine.detection.sizing import fitted
 from rs_engine.detection.tables import print_scores
 from rs_engine.detection.task import OpenScenes
+from rs_engine.detection.training_images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import BACKBONE_KIND, model_path, read_model
@@ -23,7 +27,7 @@ from rs_engine.run import (
     shortened_for_demo,
 )
 from rs_engine.settings import Changes, changed, layered, read_layers
-from rs_imagery import Dataset, RasterStore, are_upright, read_dataset, write_demo_dataset
+from rs_imagery import Dataset, RasterStore, Reading, are_upright, write_demo_dataset
 
 
 def gather_settings(
@@ -56,26 +60,40 @@ def train(
     out: Path | None,
     settings: DetectionSettings[M],
     hardware: Hardware,
-    overwrite: bool = False,
+    overwrite: bool,
+    labelling: Labelling,
+    gsd: float | None,
 ) -> None:
     """Every label and image is read before the first step. Without `data`, use demo scenes."""
     name = data.resolve().name if data else "demo"
     folder = choose_folder(out, f"{app.name}-{name}", overwrite)
     notes = []
+    if gsd is not None and not 0 < gsd < math.inf:
+        raise UsageError("--gsd is a pixel's side in metres. Give a number above 0.")
     if data is None:
         data = folder / DEMO_FOLDER
         write_demo_dataset(data)
         notes.append(DEMO_NOTE)
-    dataset = read_dataset(data, settings.data.labels).for_training()
-    train_scenes, val_scenes = dataset.splits["train"], dataset.splits["val"]
-    settings = changed(settings, _from_labels(settings, dataset), "Settings fitted to the labels")
-    model = app.create(settings, dataset.classes, hardware)
-    with RasterStore() as store:
-        opened = [(s, s.open(store)) for s in track(train_scenes + val_scenes, "Reading images")]
-        notes += _describe(dataset, opened, settings)
+    labelling = replace(labelling, labels=settings.data.labels)
+    dataset = _renamed(labelling.read(data), settings.data).for_training()
+    with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
+        of_images = fit_to_images(dataset.splits["train"], store, settings.data)
+        settings = changed(settings, of_images, "Settings fitted to the images")
+        train_scenes, val_scenes = (
+            [
+                at_one_resolution(scene, store, settings.data.gsd)
+                for scene in track(own, "Reading images")
+            ]
+            for own in (dataset.splits["train"], dataset.splits["val"])
+        )
+        settings = changed(
+            settings, _from_labels(settings, train_scenes), "Settings fitted to the labels"
+        )
+        model = app.create(settings, dataset.classes, hardware)
+        notes += _describe(dataset, [*train_scenes, *val_scenes], settings)
         for note in notes:
             say(note)
-        task = app.task(model, opened[: len(train_scenes)], opened[len(train_scenes) :])
+        task = app.task(model, train_scenes, val_scenes)
         metrics = run(
             task, folder, settings, settings.train, hardware, f"{app.name}: {name}", notes
         )
@@ -83,8 +101,19 @@ def train(
     print_places(folder)
 
 
-def _from_labels(settings: DetectionSettings[Any], dataset: Dataset) -> Changes:
-    labelled = [scene.objects for scene in dataset.splits["train"]]
+def _renamed(dataset: Dataset, data: DataSettings) -> Dataset:
+    known = {name.casefold() for name in (*dataset.classes, *data.new_names.values())}
+    for name in (*data.new_names, *data.ignore):
+        if name.casefold() not in known:
+            raise UsageError(
+                f"data.rename or data.ignore names {name!r}, which is no class of {dataset.root}. "
+                f"Choose from: {', '.join(dataset.classes)}."
+            )
+    return dataset.renamed(data.new_names, data.ignore)
+
+
+def _from_labels(settings: DetectionSettings[Any], train: OpenScenes) -> Changes:
+    labelled = [scene.objects for scene, _ in train]
     changes: dict[str, Any] = dict(fitted(settings, labelled))
     if settings.boxes == "auto":
         changes["model.boxes"] = "upright" if are_upright(labelled) else "oriented"
@@ -102,6 +131,8 @@ def _describe(
     counts = Counter(label for scene in train for label in scene.labels)
     classes = ", ".join(f"{name} {counts[label]:,}" for label, name in enumerate(dataset.classes))
     yield f"{len(train)} training and {len(val)} validation images. Objects to learn: {classes}."
+    yield from describe_images(data)
+    yield from {raster.rendering.note for _, raster in opened} - {""}
     yield f"Images are scaled by {data.scale:g} and cut into windows of {data.window} px."
     yield f"The model predicts {settings.boxes} boxes."
     backbone = getattr(settings.model, "backbone", None)

@@ -1,0 +1,87 @@
+"""Time and memory on large synthetic inputs. docs/benchmarks.md has the figures."""
+
+import argparse
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import rasterio
+import torch
+
+from rs_boxes import Detections
+from rs_engine.detection.scene_search import SceneSearch
+from rs_imagery import Raster, Window, tiles
+from rs_imagery.demo import demo_scene
+
+_OBJECT = (
+    "<object><name>ship</name><difficult>0</difficult><bndbox><xmin>{0}</xmin><ymin>{0}</ymin>"
+    "<xmax>{1}</xmax><ymax>{1}</ymax></bndbox></object>\n"
+)
+
+
+def measured(name: str, *arguments: object) -> None:
+    """Runs an `fgaa` command. A small parent starts it, as a child's peak includes its parent's."""
+    command = [sys.executable, "-m", "fgaa", *map(str, arguments)]
+    parent = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    started = time.monotonic()
+    kilobytes = int(subprocess.check_output([sys.executable, "-c", parent, *command]))
+    print(
+        f"{name}: {time.monotonic() - started:.1f} s, {kilobytes * 1024 / 1e9:.2f} GB", flush=True
+    )
+
+
+def scenes(folder: Path, model: Path) -> None:
+    tile = np.asarray(demo_scene(np.random.default_rng(0))[0]).transpose(2, 0, 1)
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.5, 0, 5e5, 0, -0.5, 6e6)}
+    for side in (6325, 20_000):
+        path, layout = folder / f"{side}.tif", {"dtype": "uint8", "tiled": True}
+        with rasterio.open(path, "w", "GTiff", side, side, 3, **place, **layout) as file:
+            for part in tiles(Window(0, 0, side, side), tile.shape[1]):
+                file.write(tile[:, : part.height, : part.width], window=part.slices)
+        measured(f"predict, {side:,} px a side", "predict", model, path, "--out", folder / "out")
+
+
+def merging() -> None:
+    """A stand-in network gives 1,000 detections in each of 200 windows."""
+    torch.manual_seed(0)
+
+    def detect(_: object) -> Detections:
+        boxes = torch.rand(1000, 5) * torch.tensor([1024, 1024, 30, 10, 3])
+        return Detections(
+            boxes + torch.tensor([0, 0, 15, 5, 0]), torch.rand(1000), torch.randint(3, (1000,))
+        )
+
+    def noise(window: Window) -> np.ndarray:
+        return np.resize(np.arange(7, dtype=np.uint8), (window.height, window.width, 3))
+
+    raster = Raster(noise, 824 * 20 + 200, 824 * 10 + 200)
+    started = time.monotonic()
+    found = SceneSearch(detect, raster, 1, 1024, 200, 0.1).run(lambda done: None)
+    print(f"merge 200,000 detections into {len(found):,}: {time.monotonic() - started:.1f} s")
+
+
+def labels(folder: Path) -> None:
+    objects = "".join(_OBJECT.format(10 * n, 10 * n + 30) for n in range(8))
+    size = "<size><width>800</width><height>800</height></size>"
+    for number in range(25_000):
+        (folder / f"{number}.xml").write_text(f"<annotation>{size}\n{objects}</annotation>")
+    measured(
+        "inspect, 25,000 XML files of 8 objects", "inspect", folder, "--out", folder / "a.html"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="an fgaa model")
+    model = parser.parse_args().model
+    merging()
+    with TemporaryDirectory() as first, TemporaryDirectory() as second:
+        labels(Path(first))
+        scenes(Path(second), model)

@@ -1,0 +1,137 @@
+"""`inspect`: what was read from a dataset, and what looks wrong."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rs_engine.console import say, track
+from rs_engine.detection.contact_sheet import contact_sheet
+from rs_engine.detection.labelling import Labelling
+from rs_engine.printing import print_json, print_table
+from rs_engine.report import ReportSection, write_report
+from rs_imagery import Dataset, Problems, RasterStore, Reading, Scene
+
+_PERCENTILES = (5, 50, 95)
+_PRINTED_PROBLEMS = 30
+_PAST_THE_EDGE = 0.5  # pixels, which allows for rounding
+
+
+def inspect(
+    data: Path, labelling: Labelling, bands: Sequence[int] | None, out: Path | None, as_json: bool
+) -> None:
+    """Without `out`, the page goes under `runs`, and with `as_json` too there is none."""
+    if out and out.suffix.lower() != ".html":
+        out /= "inspect.html"
+    problems, reading = Problems(gather=True), Reading(bands)
+    dataset = labelling.read(data, images=False, problems=problems)
+    readable = _check_images(dataset, reading, problems)
+    summary: dict[str, Any] = {
+        "format": dataset.layout,
+        "splits": {name: _counts(own, dataset.classes) for name, own in dataset.splits.items()},
+        "sizes": _sizes(dataset),
+        "problems": [*dict.fromkeys(problems.faults), *problems.doubts],
+        "faults": len(set(problems.faults)),
+        "notes": [*dataset.notes],
+    }
+    verdict = (
+        f"Format: {dataset.layout}. Problems: {len(summary['problems'])}, of which "
+        f"{summary['faults']} would stop training."
+    )
+    if as_json:
+        print_json(summary)
+    else:
+        print_table(_count_rows(summary))
+        print(verdict, *summary["problems"][:_PRINTED_PROBLEMS], *dataset.notes, sep="\n")
+    if out or not as_json:
+        out = out or Path("runs", f"inspect-{data.resolve().stem}.html")
+        out.parent.mkdir(parents=True, exist_ok=True)
+        text = "Length is a box's longer side in pixels: the 5th, 50th and 95th percentiles."
+        sections = [
+            ReportSection("Objects", text, table=_count_rows(summary)),
+            contact_sheet(readable, dataset.classes, reading),
+            ReportSection("Problems", "\n".join(summary["problems"]) or "None."),
+        ]
+        write_report(
+            out, f"Dataset: {data.resolve().name}", [verdict, *dataset.notes], {}, sections
+        )
+        say(f"The contact sheet, and every problem: {out}")
+
+
+def _check_images(dataset: Dataset, reading: Reading, problems: Problems) -> list[Scene]:
+    """Reads every image through, and returns the scenes that could be trained on."""
+    by_image: dict[object, list[Scene]] = {}
+    for split, scenes in dataset.splits.items():
+        for scene in scenes:
+            by_image.setdefault(scene.image or (split, scene.name), []).append(scene)
+    readable = []
+    for scenes in track(list(by_image.values()), "Checking images"):
+        size = scenes[0].size
+        with problems.noting():
+            scenes[0].require_image()
+            with RasterStore(reading=reading) as store:
+                rasters = [scene.open(store) for scene in scenes]
+            size = rasters[0].width, rasters[0].height
+            readable += scenes
+        if size and not scenes[0].window:
+            problems.doubts += _past_the_edge(scenes[0], size)
+    return readable
+
+
+def _past_the_edge(scene: Scene, size: tuple[int, int]) -> Iterator[str]:
+    corners = scene.objects.polygons.numpy()
+    beyond = np.maximum(-corners, corners - size).max((1, 2))
+    for n in np.flatnonzero(beyond > _PAST_THE_EDGE):
+        yield f"{scene.places[n]}: a corner lies {beyond[n]:.1f} px past the edge, and is kept."
+
+
+def _counts(scenes: Sequence[Scene], classes: Sequence[str]) -> dict[str, Any]:
+    counts = Counter(label for scene in scenes for label in scene.objects.labels.tolist())
+    return {
+        "images": len({scene.image or scene.name for scene in scenes}),
+        "objects": counts.total(),
+        "ignored": sum(int(scene.objects.ignore.sum()) for scene in scenes),
+        "classes": {classes[label]: count for label, count in sorted(counts.items())},
+    }
+
+
+def _sizes(dataset: Dataset) -> dict[str, dict[str, list[float]]]:
+    objects = [scene.objects for own in dataset.splits.values() for scene in own]
+    if not objects:
+        return {}
+    sides = torch.cat([own.boxes[:, 2:4] for own in objects]).double().numpy()
+    labels = torch.cat([own.labels for own in objects]).numpy()
+    return {
+        dataset.classes[label]: dict(
+            zip(
+                ("length_px", "width_px"),
+                np.percentile(sides[labels == label], _PERCENTILES, 0).T.round(1).tolist(),
+                strict=True,
+            )
+        )
+        for label in np.unique(labels)
+    }
+
+
+def _count_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    splits = summary["splits"].values()
+    rows = [
+        [
+            name,
+            *(f"{split['classes'].get(name, 0):,}" for split in splits),
+            *(" / ".join(f"{n:.0f}" for n in side) for side in sizes.values()),
+        ]
+        for name, sizes in summary["sizes"].items()
+    ]
+    totals = [
+        [title, *(f"{split[key]:,}" for split in splits), "", ""]
+        for title, key in (
+            ("all objects", "objects"),
+            ("difficult or crowd", "ignored"),
+            ("images", "images"),
+        )
+    ]
+    return [["class", *summary["splits"], "length, px", "width, px"], *rows, *totals]

@@ -1,0 +1,56 @@
+"""The commands that need labels but no model. Each loads torch only once it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rs_engine import options
+from rs_engine.choices import Layout
+from rs_engine.console import say
+from rs_engine.detection.labelling import Labelling
+
+
+def score(
+    labelling: Labelling,
+    predictions: Annotated[Path, Argument(help="A folder or zip of Task1_<class>.txt files.")],
+    truth: Annotated[Path, Argument(metavar="LABELS", help="A dataset, or its label folder.")],
+    split: options.Split = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score existing results as the DOTA devkit does. Needs no model and no images."""
+    from rs_engine.detection import scoring, tables
+
+    tables.print_scores(scoring.score_files(predictions, truth, split, labelling), as_json)
+
+
+def inspect(
+    labelling: Labelling,
+    data: options.Data,
+    out: Annotated[
+        Path | None, Option(help="The HTML page to write.", show_default="one under runs")
+    ] = None,
+    as_json: options.Json = False,
+    bands: options.Bands = None,
+) -> None:
+    """Show what a dataset holds, and every problem in it."""
+    from rs_engine.detection import inspect_command
+
+    inspect_command.inspect(data, labelling, options.band_numbers(bands), out, as_json)
+
+
+def convert(
+    labelling: Labelling,
+    data: options.Data,
+    out: Annotated[Path, Argument(help="A new folder.")],
+    layout: Annotated[Layout, Option("--format", case_sensitive=False, help="What to write.")],
+) -> None:
+    """Write a dataset in another format, with copies of its images."""
+    from rs_imagery import write_dataset
+
+    dataset = labelling.read(data, images=False)
+    for note in (*dataset.notes, *write_dataset(dataset, out, layout)):
+        say(note)
+    scenes = [scene for own in dataset.splits.values() for scene in own]
+    objects = sum(len(scene.objects) for scene in scenes)
+    print(f"Images: {len(scenes)}. Objects: {objects}. Written to {out}")

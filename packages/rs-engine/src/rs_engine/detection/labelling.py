@@ -1,0 +1,36 @@
+"""A user's choices about which labels to read, and how."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from rs_imagery import Dataset, Problems
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """Each field is also an option of every command that reads labels."""
+
+    labels: Annotated[
+        str | None,
+        Option(help="Where there are several sets: part of the folder's, file's or layer's name."),
+    ] = None
+    areas: Annotated[
+        Path | None, Option(help="A map layer of the areas that were labelled. Only those count.")
+    ] = None
+    class_field: Annotated[
+        str | None, Option(help="A map layer's field of class names.", show_default="class")
+    ] = None
+    outlines: Annotated[
+        bool, Option("--outlines", help="Fit oriented boxes to COCO's outlines.")
+    ] = False
+
+    def read(
+        self, root: Path, images: bool = True, problems: "Problems | None" = None
+    ) -> "Dataset":
+        from rs_imagery import read_dataset
+
+        return read_dataset(root, images=images, problems=problems, **vars(self))

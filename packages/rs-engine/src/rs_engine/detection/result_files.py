@@ -1,0 +1,93 @@
+"""The files that one `predict` writes."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from rs_boxes import Detections, to_corners
+from rs_engine.choices import Format
+from rs_engine.detection.model import DetectionModel
+from rs_imagery import (
+    PICTURE_SUFFIX,
+    CocoImage,
+    Raster,
+    coco_text,
+    distinct_stems,
+    draw_boxes,
+    refuse_edited,
+    refuse_foreign_json,
+    result_fields,
+    whole,
+    whole_and_signed,
+    write_json,
+    write_layer,
+    write_task1,
+)
+
+_PICTURE_SIDE = 4096
+_COCO_FILE = "detections.coco.json"
+
+
+class ResultFiles:
+    """Refuses at once, before any work, to replace a file that is someone else's."""
+
+    def __init__(
+        self, out: Path, formats: Mapping[Path, Collection[Format]], model: DetectionModel
+    ) -> None:
+        self.out, self.formats, self.model = out, formats, model
+        self.stems = distinct_stems(list(formats))
+        self._scored: dict[str, Detections] = {}
+        self._coco: list[CocoImage] = []
+        for image, own in formats.items():
+            if Format.JSON in own:
+                refuse_foreign_json(self._path(image, ".json"))
+            for layer in self._layers(image):
+                refuse_edited(layer)
+        if any(Format.COCO in own for own in formats.values()):
+            refuse_edited(out / _COCO_FILE)
+        out.mkdir(parents=True, exist_ok=True)
+
+    def write(self, image: Path, raster: Raster, kept: Detections, scored: Detections) -> None:
+        """`scored` is for the Task1 files, and `kept` for all others."""
+        formats, names = self.formats[image], (self.model.classes, self.model.column_classes)
+        fields = result_fields(kept, *names)
+        if Format.JSON in formats:
+            write_json(self._path(image, ".json"), image.name, raster, kept, *names)
+        if raster.place:
+            for layer in self._layers(image):
+                write_layer(layer, kept.boxes, raster.place, fields)
+        if Format.COCO in formats:
+            del fields["class"]
+            name = image.name if self.stems[image] == image.stem else image.as_posix()
+            size, corners = (raster.width, raster.height), to_corners(kept.boxes)
+            self._coco.append(CocoImage(name, size, corners, kept.labels, fields))
+        if Format.DOTA in formats:
+            self._scored[self.stems[image]] = scored
+
+    def draw(self, image: Path, raster: Raster, kept: Detections) -> None:
+        picture, scale = raster.overview(_PICTURE_SIDE)
+        kept = kept.moved(0, 0, scale)
+        with whole(self._path(image, PICTURE_SUFFIX)) as partial:
+            draw_boxes(
+                picture,
+                to_corners(kept.boxes),
+                kept.labels,
+                self.model.classes,
+                kept.scores,
+                columns=kept.columns,
+                column_classes=self.model.column_classes,
+            ).save(partial, quality=90)
+
+    def finish(self) -> None:
+        """Writes the formats that hold all images together."""
+        if self._scored:
+            write_task1(self.out, self._scored, self.model.classes)
+        if self._coco:
+            with whole_and_signed(self.out / _COCO_FILE) as partial:
+                partial.write_text(coco_text(self._coco, self.model.classes), encoding="utf-8")
+
+    def _layers(self, image: Path) -> list[Path]:
+        maps = (Format.GEOJSON, Format.GPKG)
+        return [self._path(image, f".{one}") for one in maps if one in self.formats[image]]
+
+    def _path(self, image: Path, suffix: str) -> Path:
+        return self.out / f"{self.stems[image]}{suffix}"

@@ -1,0 +1,132 @@
+"""Reading map layers, GeoJSON or GeoPackage, as geometries with their fields."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rs_imagery.errors import DataError
+from rs_imagery.place import LON_LAT, Place
+from rs_imagery.problems import Problems
+from rs_imagery.text import read_json
+
+LAYER_SUFFIXES = (".geojson", ".gpkg")
+MAX_BYTES = 2**30
+_EPSG = re.compile(r"EPSG[:/]+(?:[\d.]+[:/])?(\d+)$", re.IGNORECASE)
+
+
+class Feature(NamedTuple):
+    geometry: Any
+    fields: dict[str, Any]  # by lower-case name
+    where: str
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    file: Path
+    name: str
+    crs: str
+    features: list[Feature]
+
+    def in_pixels(self, place: Place) -> Any:
+        """An array of its geometries, in the pixels of the image that lies at `place`."""
+        import shapely
+
+        geometries = np.array([feature.geometry for feature in self.features], object)
+        try:
+            return shapely.transform(geometries, lambda points: place.to_pixels(points, self.crs))
+        except DataError as error:
+            raise DataError(f"{self.file}: {error}. Save it again with the right CRS.") from None
+
+
+def read_layers(file: Path, problems: Problems) -> list[Layer]:
+    """The file's layers of polygons. Any other feature is a fault."""
+    if not file.is_file():
+        raise DataError(f"{file}: no such file. Give a GeoJSON or GeoPackage file.")
+    layers = list(_geopackage(file)) if file.suffix.lower() == ".gpkg" else [_geojson(file)]
+    for layer in layers:
+        layer.features[:] = [one for one in layer.features if _is_polygon(one, file, problems)]
+    return layers
+
+
+def area_in_pixels(layers: list[Layer], place: Place) -> Any:
+    """All their polygons as one geometry."""
+    import shapely
+
+    parts = [shapely.make_valid(part) for layer in layers for part in layer.in_pixels(place)]
+    return shapely.union_all(parts)
+
+
+def _is_polygon(feature: Feature, file: Path, problems: Problems) -> bool:
+    import shapely
+
+    geometry = feature.geometry
+    if geometry is None or geometry.is_empty:
+        problems.fault(f"{file}, {feature.where} has no geometry. Draw or delete it.")
+    elif geometry.geom_type not in ("Polygon", "MultiPolygon"):
+        problems.fault(f"{file}, {feature.where} is a {geometry.geom_type}. Draw it as a polygon.")
+    elif not np.isfinite(shapely.get_coordinates(geometry)).all():
+        problems.fault(f"{file}, {feature.where} has a coordinate that is no number. Correct it.")
+    else:
+        return True
+    return False
+
+
+def _geojson(file: Path) -> Layer:
+    """Not through GDAL, which would fetch a CRS that the file gives as a link."""
+    from shapely.errors import ShapelyError
+    from shapely.geometry import shape
+
+    page, features, where = read_json(file, MAX_BYTES), [], "its top"
+    try:
+        single = page if "geometry" in page else {"geometry": page}
+        name = page["crs"]["properties"]["name"] if page.get("crs") else LON_LAT
+        for number, one in enumerate(page.get("features", [single])):
+            where = f"features[{number}]"
+            fields = {key.lower(): value for key, value in (one.get("properties") or {}).items()}
+            features.append(Feature(one["geometry"] and shape(one["geometry"]), fields, where))
+        code = _EPSG.search(name)
+    except (
+        AttributeError,
+        IndexError,
+        KeyError,
+        RecursionError,
+        ShapelyError,
+        TypeError,
+        ValueError,
+    ):
+        raise DataError(f"{file}, {where} is not GeoJSON. Save the layer again.") from None
+    if not code and not name.upper().endswith("CRS84"):
+        raise DataError(f"{file} names the unknown CRS {name[:80]!r}. Save it as a GeoPackage.")
+    return Layer(file, file.stem, f"EPSG:{code[1]}" if code else LON_LAT, features)
+
+
+def _geopackage(file: Path) -> Iterator[Layer]:
+    import pyogrio
+    import shapely
+
+    with file.open("rb") as stream:
+        if stream.read(15) != b"SQLite format 3":  # or another of GDAL's drivers would take it
+            raise DataError(f"{file} is not a GeoPackage. Save the layer again.")
+    try:
+        for name, kind in pyogrio.list_layers(file.absolute()).tolist():
+            if kind:  # QGIS keeps styles in a table without geometry.
+                about, numbers, shapes, columns = pyogrio.raw.read(
+                    file.absolute(), layer=name, force_2d=True, return_fids=True
+                )
+                if not about["crs"]:
+                    raise DataError(f"{file}: the layer {name} has no CRS. Assign it one.")
+                keys = [key.lower() for key in about["fields"]]
+                rows = zip(
+                    numbers, shapely.from_wkb(shapes), *(c.tolist() for c in columns), strict=True
+                )
+                features = [
+                    Feature(shape, dict(zip(keys, values, strict=True)), f"{name}, fid {number}")
+                    for number, shape, *values in rows
+                ]
+                yield Layer(file, name, about["crs"], features)
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        raise DataError(f"{file} cannot be read ({error}). Save the layer again.") from None

@@ -1,0 +1,101 @@
+"""Objects as a map layer: GeoJSON in longitude and latitude, or a GeoPackage in the image's CRS."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rs_boxes import rotate, to_corners
+from rs_imagery.json_results import Fields, rows_of
+from rs_imagery.place import LON_LAT, Place
+from rs_imagery.whole_files import whole_and_signed
+
+_TEXT_FIELDS = ("class", "background", "outcome", "image", "mistaken_for")
+
+
+def ground_fields(boxes: Tensor, place: Place, fields: Fields) -> Fields:
+    """`fields` with each box's size and bearing on the ground, and with pixels turned to metres.
+
+    The bearing is that of the longer side, in degrees clockwise from true north, under 180.
+    """
+    boxes = boxes.double()
+    centres, zero = boxes[:, :2].numpy(), 0 * boxes[:, 2]
+    halves = rotate(boxes[:, 2] / 2, zero, boxes[:, 4]), rotate(zero, boxes[:, 3] / 2, boxes[:, 4])
+    reach = np.array([[part.numpy() for part in half] for half in halves]).transpose(0, 2, 1)
+    sides = place.ground_steps(centres - reach, centres + reach)  # (2, N, 2)
+    lengths = np.linalg.norm(sides, axis=2)
+    east, north = np.where((lengths[0] >= lengths[1])[:, None], sides[0], sides[1]).T
+    gsd = np.sqrt(lengths.prod(0) / boxes[:, 2:4].prod(1).clamp(min=1e-12).numpy())
+    measures = {
+        "length_m": lengths.max(0).round(3),
+        "width_m": lengths.min(0).round(3),
+        "bearing": np.degrees(np.arctan2(east, north)).round(2) % 180,
+    }
+    for name, values in fields.items():
+        if name.endswith("_px"):
+            measures[f"{name.removesuffix('_px')}_m"] = (gsd * values).round(6)
+    kept = {name: values for name, values in fields.items() if not name.endswith("_px")}
+    return kept | {name: values.tolist() for name, values in measures.items()}
+
+
+def write_layer(path: Path, boxes: Tensor, place: Place, fields: Fields) -> None:
+    """The format follows the suffix, `.geojson` or `.gpkg`."""
+    corners, fields = to_corners(boxes.double()).numpy(), ground_fields(boxes, place, fields)
+    if path.suffix == ".gpkg":
+        _write_geopackage(path, place.to_map(corners), place.crs, fields)
+    else:
+        write_geojson(path, place.to_map(corners, LON_LAT), fields)
+
+
+def write_geojson(path: Path, corners: NDArray[np.float64], fields: Fields) -> None:
+    """As RFC 7946 asks: rings run counter-clockwise, and are cut at the antimeridian."""
+    features = [
+        {"type": "Feature", "properties": row, "geometry": _geometry(ring)}
+        for row, ring in zip(rows_of(fields), _rings(_unwrapped(corners)), strict=True)
+    ]
+    lines = ",\n".join(json.dumps(feature, ensure_ascii=False) for feature in features)
+    with whole_and_signed(path) as partial:
+        partial.write_text(f'{{"type": "FeatureCollection", "features": [\n{lines}\n]}}\n', "utf-8")
+
+
+def _write_geopackage(path: Path, corners: NDArray[np.float64], crs: str, fields: Fields) -> None:
+    import pyogrio
+    import shapely
+
+    shapes = (
+        shapely.to_wkb(shapely.polygons(_rings(corners))) if len(corners) else np.array([], object)
+    )
+    columns = [np.array(v, object if n in _TEXT_FIELDS else float) for n, v in fields.items()]
+    options = {"layer": "detections", "driver": "GPKG", "geometry_type": "Polygon", "crs": crs}
+    with whole_and_signed(path) as partial:
+        try:
+            # GDAL before 3.7 warns of any later version.
+            pyogrio.raw.write(partial, shapes, columns, list(fields), **options, VERSION="1.2")
+        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+            raise OSError(f"Cannot write {path} ({error}). Check the space on its disk.") from None
+
+
+def _unwrapped(corners: NDArray[np.float64]) -> NDArray[np.float64]:
+    """With each box's longitudes continuous, so past ±180 where it crosses."""
+    longitudes = np.unwrap((corners[..., 0] + 180) % 360 - 180, period=360, axis=1)
+    return np.stack([longitudes, corners[..., 1]], -1)
+
+
+def _rings(corners: NDArray[np.float64]) -> NDArray[np.float64]:
+    (ax, ay), (bx, by) = (corners[:, 2] - corners[:, 0]).T, (corners[:, 3] - corners[:, 1]).T
+    ordered = np.where((ax * by < ay * bx)[:, None, None], corners[:, ::-1], corners)
+    return ordered[:, [0, 1, 2, 3, 0]]
+
+
+def _geometry(ring: NDArray[np.float64]) -> dict[str, object]:
+    if np.abs(ring[:, 0]).max() <= 180:
+        return {"type": "Polygon", "coordinates": [ring.round(9).tolist()]}
+    import shapely
+    from shapely.geometry.polygon import orient
+
+    shifted = (shapely.Polygon(ring + np.array([turn, 0])) for turn in (-360, 0, 360))
+    parts = (part.intersection(shapely.box(-180, -90, 180, 90)) for part in shifted)
+    rings = [np.round(orient(part).exterior.coords, 9).tolist() for part in parts if part.area]
+    return {"type": "MultiPolygon", "coordinates": [[own] for own in rings]}

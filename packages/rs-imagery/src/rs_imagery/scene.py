@@ -1,0 +1,75 @@
+"""One image, or one labelled area of it, and its objects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rs_boxes import Objects, to_xyxy
+from rs_imagery.errors import DataError
+from rs_imagery.excerpts import cropped
+from rs_imagery.raster import Raster
+from rs_imagery.store import RasterStore
+from rs_imagery.windows import Window
+
+
+@dataclass(frozen=True)
+class Scene:
+    """`image` may be None where only the labels were asked for.
+
+    A labelled `area` is a polygon in the image's pixels. The scene is then only the `window` around
+    it, blank outside the area, and its objects are in that window's pixels.
+    """
+
+    name: str
+    image: Path | None
+    objects: Objects
+    size: tuple[int, int] | None = None  # the width and height that the labels were drawn at
+    window: Window | None = None
+    area: Any = None
+    file: Path | None = None  # of its labels
+    places: Sequence[str] = ()  # each object's file and line, until objects are added or dropped
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        """Where its pixels start in the image."""
+        return self.window[:2] if self.window else (0, 0)
+
+    @property
+    def labels(self) -> list[int]:
+        """Of the objects that are not ignored."""
+        return self.objects.labels[~self.objects.ignore].tolist()
+
+    @property
+    def has_objects(self) -> bool:
+        return bool(self.labels)
+
+    def require_image(self) -> Path:
+        if self.image is None:
+            raise DataError(f"{self.file or self.name} has labels but no image. Add the image.")
+        return self.image
+
+    def check_size(self, size: tuple[int, int]) -> None:
+        if self.size not in (None, size):
+            raise DataError(
+                f"{self.image} is {size[0]} × {size[1]} pixels, but its labels say "
+                f"{' × '.join(map(str, self.size or ()))}. Give the image that they were drawn on."
+            )
+
+    def open(self, store: RasterStore) -> Raster:
+        """The image, once it is clear that the labels can be its own."""
+        raster = store.open(self.require_image())
+        self.check_size((raster.width, raster.height))
+        if self.window:
+            return cropped(raster, self.window, self.area, blank_outside=True)
+        if 2 * (outside := self.count_outside(raster)) > len(self.objects):
+            raise DataError(
+                f"{self.image} is {raster.width} × {raster.height} pixels, and {outside} of its "
+                f"{len(self.objects)} objects lie outside it. Give its labels in its own pixels."
+            )
+        return raster
+
+    def count_outside(self, raster: Raster) -> int:
+        left, top, right, bottom = to_xyxy(self.objects.boxes).T
+        beyond = (left >= raster.width) | (top >= raster.height)
+        return int((beyond | (right <= 0) | (bottom <= 0)).sum())

@@ -1,0 +1,50 @@
+"""Writing files so that each appears whole or not at all, and none that a user edited is lost."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rs_imagery.errors import DataError
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """Yields where to write. The file or folder takes its name once the block ends well."""
+    with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        yield (partial := Path(folder, path.name).absolute())
+        partial.replace(path)
+
+
+@contextmanager
+def whole_and_signed(path: Path) -> Iterator[Path]:
+    """As `whole`, for files that people go on to edit. A hidden file keeps their checksum."""
+    refuse_edited(path)
+    with whole(path) as partial:
+        yield partial
+        checksum = _checksum(partial)
+    _signature(path).write_text(checksum)
+
+
+def refuse_edited(path: Path) -> None:
+    signature = _signature(path)
+    # While QGIS has a GeoPackage open, its edits are in a file beside it.
+    if path.exists() and (
+        not signature.exists()
+        or signature.read_text() != _checksum(path)
+        or path.with_name(f"{path.name}-wal").exists()
+    ):
+        raise DataError(
+            f"{path} was edited, is open, or is not from this command, so it is not replaced. "
+            "Move it, or choose another --out."
+        )
+
+
+def _signature(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
