@@ -43,9 +43,7 @@ def main() -> None:
             scores = score_detections(
                 found, list(map(model.truth, truth)), dataset.classes
             ).summary()
-            print(
-                f"{name}: map50_area {scores['map50_area']:.3f}, map75_area {scores['map75_area']:.3f}"
-            )
+            print(f"{name}: map50_area {scores['map50_area']:.3f}")
 
 
 if __name__ == "__main__":

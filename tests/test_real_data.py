@@ -70,6 +70,16 @@ def test_published_samples(data, fgaa, folder, options, layout, images, objects)
     assert (summary["format"], counts[0], counts[1] + flat) == (layout, images, objects)
 
 
+def test_rolabelimgs_classes(data, fgaa):
+    summary = json.loads(fgaa("inspect", data / "formats/rolabelimg", "--json").out)
+    assert summary["splits"]["all"]["classes"] == {
+        "Bicycle": 32,
+        "Car": 10,
+        "DontCare": 1,
+        "Person": 21,
+    }
+
+
 def test_hrscs_header_point_lies_at_one_end_of_the_ship(data):
     (scene,) = read_dataset(data / "formats/hrsc2016", images=False).splits["all"]
     x, y, length, _, angle = scene.objects.boxes[0]

@@ -135,6 +135,12 @@ def test_enlarging_does_not_hurt_images_that_are_fine_enough(bayes_rcnn, detecto
     assert json.loads(forced.out)["map"] < without["map"] - 0.2
 
 
+def test_known_resolutions_give_the_zoom(bayes_rcnn, detector, superres, root):
+    command = "eval", detector, root / "huts", "--json", "--superres", superres
+    by_gsd = bayes_rcnn(*command, "--set=data.gsd=0.5", "--gsd=1")
+    assert by_gsd.out == bayes_rcnn(*command, "--zoom=2").out
+
+
 def test_superres_beats_bicubic_and_reports_its_spread(bayes_rcnn, superres, scene):
     scores = json.loads(bayes_rcnn("superres", "eval", superres, scene, "--json").out)
     assert scores["model"]["psnr"] > scores["bicubic"]["psnr"] + 0.1

@@ -139,11 +139,44 @@ def test_an_outline_in_another_crs_becomes_its_rectangle(tmp_path):
         ({"crs": None}, "CRS"),
         ({"crs": {"type": "link", "properties": {"href": "crs.wkt"}}}, "not GeoJSON"),
         ({"features": [feature, feature | {"properties": {}}]}, r"features\[1\] has no label"),
-        ({"features": [{"geometry": {"type": "Point", "coordinates": [1, 2]}}]}, "is a Point"),
+        (
+            {"features": [feature, {"geometry": {"type": "Point", "coordinates": [1, 2]}}]},
+            "is a Point",
+        ),
     ):
         (tmp_path / "mine.GeoJSON").write_text(json.dumps(page | change))
         with pytest.raises(DataError, match=message):
             read_dataset(tmp_path)
+
+
+def test_a_length_in_pixels_becomes_metres(tmp_path):
+    write_layer(
+        path := tmp_path / "a.geojson", BOXES, image(tmp_path / "a.tif", *GRIDS["north"]), FIELDS
+    )
+    first = json.loads(path.read_text())["features"][0]["properties"]
+    assert first["centre_std_m"] == pytest.approx(1, abs=0.001)
+
+
+def test_overlapping_images_do_not_share_objects_and_a_sliver_is_ignored(tmp_path):
+    crs, transform = GRIDS["north"]
+    place = image(tmp_path / "a.tif", crs, transform)
+    image(tmp_path / "b.tif", crs, transform @ Affine.translation(300, 0), side=300)
+    image(tmp_path / "twin.tif", crs, transform)
+    drawn(tmp_path / "huts.gpkg", place, [(350, 50, 20), (392, 99, 20), (500, 50, 20)])
+    a, b = read_dataset(tmp_path).splits["all"]
+    assert (a.objects.ignore.tolist(), b.objects.crowds.tolist()) == ([False] * 2, [True, False])
+    assert (a.window, b.window) == (None, (100, 0, 200, 300))
+
+
+def test_predictions_beside_labels_are_not_merged_with_them(tmp_path):
+    place = image(tmp_path / "study_area.tif", *GRIDS["north"])
+    for name in ("study_area.geojson", "mine.gpkg"):
+        write_layer(tmp_path / name, BOXES, place, FIELDS)
+    (tmp_path / "about.json").write_text("{}")
+    (tmp_path / "about.xml").write_bytes("<a>é</a>".encode("latin-1"))
+    with pytest.raises(DataError, match="both label"):
+        read_dataset(tmp_path)
+    assert len(read_dataset(tmp_path, "study").splits["all"][0].objects) == 2
 
 
 def test_only_labelled_areas_are_seen(tmp_path):

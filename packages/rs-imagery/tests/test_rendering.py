@@ -66,6 +66,22 @@ def test_nodata_is_neutral_and_does_not_bend_the_stretch(tmp_path, hole, nodata)
     assert pixels[0, 30] == pytest.approx(np.linspace(0, 255, 400), abs=2.5)
 
 
+def test_a_picture_in_a_wider_type_is_not_blackened_by_a_models_levels(tmp_path):
+    path = saved(tmp_path / "a.tif", PICTURE.astype(np.uint16))
+    assert np.array_equal(shown(path, levels=((300, 1600),) * 3)[0], PICTURE)
+
+
+@pytest.mark.parametrize("internal", [True, False])
+def test_a_mask_hides(tmp_path, internal):
+    with (
+        rasterio.Env(GDAL_TIFF_INTERNAL_MASK=internal),
+        rasterio.open(saved(tmp_path / "a.tif", PICTURE), "r+") as file,
+    ):
+        file.write_mask(PICTURE[0] > 99)
+    wanted = np.where(PICTURE[0] > 99, PICTURE, np.reshape(FILL, (3, 1, 1)))
+    assert np.array_equal(shown(tmp_path / "a.tif")[0], wanted)
+
+
 def test_white_stays_white_where_255_is_called_nodata(tmp_path):
     assert (shown(saved(tmp_path / "a.tif", PICTURE | 255, nodata=255))[0] == 255).all()
 

@@ -132,7 +132,7 @@ def test_every_problem_is_gathered_with_its_line_and_the_first_stops_training(tm
             '<!DOCTYPE a [<!ENTITY b "bb"><!ENTITY c "&b;&b;">]><annotation>&c;</annotation>',
             "entities",
         ),
-        ("<a>" * 99, "nested over 32"),
+        ("<annotation>" * 99, "nested over 32"),
         (voc(("a", UPRIGHT))[:-5], "line 4"),
     ],
 )

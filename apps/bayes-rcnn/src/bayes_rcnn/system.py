@@ -32,6 +32,7 @@ class System(DetectionModel):
     superres: SuperresModel | None = None
     zoom: float | None = None
     background: BackgroundModel | None = None
+    judged_zoom: float | None = None
 
     @property
     def column_classes(self) -> Mapping[str, Sequence[str]]:
@@ -41,19 +42,18 @@ class System(DetectionModel):
         """One zoom for all, since many images show it more surely than each alone."""
         if self.superres is None:
             return self
+        known = bool(self.settings.data.gsd)
+        unknown = [image for image in images if not (known and (self.image_gsd or _placed(image)))]
         zoom = self.zoom
-        if (
-            zoom is None
-            and self.settings.data.gsd
-            and (self.image_gsd or all(map(_placed, images)))
-        ):
-            return self
-        if zoom is None:
-            zoom = surest_zoom(self, parts_of_files(images, self.store), self.superres.scale)
-            say(f"The detector is surest of these images at --zoom {zoom}, so that is used.")
-        if self.scale * zoom <= 1:
+        if zoom is None and unknown:
+            zoom, sure = surest_zoom(self, parts_of_files(unknown, self.store), self.superres.scale)
+            doubt = (
+                "" if sure else " It found too little to be sure, so give --zoom if you know it."
+            )
+            say(f"The detector does best on these images at --zoom {zoom}.{doubt}")
+        if zoom and self.scale * zoom <= 1:
             say("At this zoom they have every pixel that it can use, so they are not enlarged.")
-        return replace(self, zoom=zoom)
+        return replace(self, judged_zoom=zoom)
 
     def detect(self, raster: Raster, on_window: OnProgress = lambda done: None) -> Detections:
         if self.superres is None:
@@ -62,7 +62,8 @@ class System(DetectionModel):
         if self.zoom is None and raster.gsd and self.settings.data.gsd:
             scale = self.scale_for(raster)
         else:
-            scale = self.scale * (self.zoom or surest_zoom(self, parts_of(raster), times))
+            zoom = self.zoom or self.judged_zoom or surest_zoom(self, parts_of(raster), times)[0]
+            scale = self.scale * zoom
         if scale <= 1:
             return self.at_scale(scale).detect(raster, on_window)
         with RasterStore() as store:

@@ -13,17 +13,17 @@ from pathlib import Path
 import torch
 
 from rs_engine.detection.model import DetectionModel
-from rs_imagery import DataError, Raster, RasterStore, grid
+from rs_imagery import DataError, Raster, RasterStore, grid, is_blank
 
 _PART = 1024
 _MOST_PARTS = 64
-_ENOUGH_OBJECTS = 100
+_FEW_OBJECTS, _ENOUGH_OBJECTS = 15, 100
 _SHARPNESS = 4  # A detection weighs its score to this power, so the many weak ones count little.
 _DOUBT = 0.1  # The weight of an imagined score of 0, so that finding almost nothing is not sure.
 
 
-def surest_zoom(detector: DetectionModel, parts: Iterable[Raster], most: int) -> int:
-    """Of 1, 2 and `most`. `parts` are looked at until they have shown enough objects."""
+def surest_zoom(detector: DetectionModel, parts: Iterable[Raster], most: int) -> tuple[int, bool]:
+    """Of 1, 2 and `most`, and whether the `parts` showed enough objects to trust that."""
     zooms = sorted({1, 2, most})
     views = [detector.at_scale(detector.scale * zoom) for zoom in zooms]
     weights, weighted = torch.full((len(zooms),), _DOUBT), torch.zeros(len(zooms))
@@ -34,14 +34,15 @@ def surest_zoom(detector: DetectionModel, parts: Iterable[Raster], most: int) ->
             weighted[n] += scores.pow(_SHARPNESS + 1).sum()
         if weights.max() >= _ENOUGH_OBJECTS:
             break
-    return zooms[int((weighted / weights).argmax())]
+    return zooms[int((weighted / weights).argmax())], bool(weights.max() >= _FEW_OBJECTS)
 
 
 def parts_of(raster: Raster) -> Iterator[Raster]:
-    """In a fixed, shuffled order."""
+    """In a fixed, shuffled order, and without blank ones."""
     windows = grid(raster.extent(), _PART, 0)
     for window in random.Random(0).sample(windows, len(windows)):
-        yield Raster.of(raster.view(window))
+        if not is_blank(picture := raster.view(window)):
+            yield Raster.of(picture)
 
 
 def parts_of_files(

@@ -72,13 +72,13 @@ def detection_commands(
         from rs_engine.hardware import Hardware
 
         named = options.training(minutes, steps, epochs, seed)
-        named |= {"data.labels": labelling.labels, "data.bands": options.band_numbers(bands)}
+        named |= labelling.as_settings() | {"data.bands": options.band_numbers(bands)}
         app = load_app()
         settings = train_command.gather_settings(
             app, preset, not data, config, sets or [], named, init
         )
         train_command.train(
-            app, data, out, settings, Hardware.choose(device, precision), overwrite, labelling, gsd
+            app, data, out, settings, Hardware.choose(device, precision), overwrite, gsd
         )
 
     @cli.command("eval")

@@ -14,13 +14,13 @@ from rs_imagery.errors import DataError
 from rs_imagery.excerpts import cropped, resampled, window_around
 from rs_imagery.files import PICTURE_SUFFIX, SPREAD_SUFFIX, distinct_stems, find_images
 from rs_imagery.json_results import refuse_foreign_json, result_fields, write_json
-from rs_imagery.layers import Layer, area_in_pixels, read_layers
+from rs_imagery.layers import Layer, area_in_pixels, read_areas
 from rs_imagery.layouts import read_dataset
 from rs_imagery.map_results import write_geojson, write_layer
 from rs_imagery.patch_pairs import PatchPairs
 from rs_imagery.place import LON_LAT, Place, read_place
 from rs_imagery.problems import Problems
-from rs_imagery.raster import Raster
+from rs_imagery.raster import Raster, is_blank
 from rs_imagery.rendering import describe_levels, pooled_levels
 from rs_imagery.resolution_pairs import find_sharp_images, shrunk
 from rs_imagery.scene import Scene
@@ -65,13 +65,14 @@ __all__ = [
     "find_images",
     "find_sharp_images",
     "grid",
+    "is_blank",
     "merge_classes",
     "pooled_levels",
+    "read_areas",
     "read_class_folders",
     "read_coco",
     "read_dataset",
     "read_dota",
-    "read_layers",
     "read_place",
     "read_task1",
     "refuse_edited",

@@ -28,15 +28,22 @@ def scenes_within(scene: Scene, area: Any, size: tuple[int, int]) -> list[Scene]
     objects = scene.objects.moved(*scene.corner)
     outlines = shapely.convex_hull(shapely.multipoints(objects.polygons.numpy()))
     tree, scenes = shapely.STRtree(outlines), []
-    parts = shapely.get_parts(area.intersection(shapely.box(*whole)))
-    for number, part in enumerate(parts[shapely.area(parts) >= 1], 1):
+    parts = shapely.get_parts(area.intersection(scene.area or shapely.box(*whole)))
+    for number, part in enumerate(parts := parts[shapely.area(parts) >= 1], 1):
         near = np.sort(tree.query(part, "intersects"))
         inside = shapely.area(shapely.intersection(outlines[near], part))
-        share = torch.from_numpy(inside / shapely.area(outlines[near]))
-        own, window = objects[torch.from_numpy(near)], window_around(part, 0, whole)
-        own = replace(own, ignore=own.ignore | (share < WHOLE_ENOUGH))[share > 0]
-        own = own.moved(-window.x, -window.y)
-        scenes.append(Scene(f"{scene.name}-{number}", scene.image, own, scene.size, window, part))
+        near, share = near[inside > 0], (inside / shapely.area(outlines[near]))[inside > 0]
+        own, cut = objects[torch.from_numpy(near)], torch.from_numpy(share < WHOLE_ENOUGH)
+        # As a crowd, it is not learned even where difficult objects are.
+        own = replace(own, ignore=own.ignore | cut, crowd=own.crowds | cut)
+        name = scene.name if len(parts) == 1 else f"{scene.name}-{number}"
+        new = replace(
+            scene, name=name, objects=own, places=[scene.places[n] for n in near if scene.places]
+        )
+        if part.area < whole.width * whole.height:
+            window = window_around(part, 0, whole)
+            new = replace(new, objects=own.moved(-window.x, -window.y), window=window, area=part)
+        scenes.append(new)
     return scenes
 
 
@@ -66,9 +73,7 @@ def hold_out_blocks(scenes: Sequence[Scene]) -> tuple[list[Scene], list[Scene], 
         [
             part
             for scene in scenes
-            for part in scenes_within(
-                replace(scene, name=f"{scene.name}-{name}"), area & (scene.area or labelled), size
-            )
+            for part in scenes_within(replace(scene, name=f"{scene.name}-{name}"), area, size)
         ]
         for name, area in (("train", kept), ("val", blocks))
     )

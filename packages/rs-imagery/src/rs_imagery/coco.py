@@ -58,7 +58,7 @@ def _files_by_split(
         raise DataError(f"{root}: no such file or folder. Check the path.")
     files = find_json(root)
     chosen = [file for file in files if (wanted or "").lower() in file.name.lower()]
-    if files and not chosen:
+    if not chosen and any(read_entries(f, False, Problems(gather=True)) is not None for f in files):
         names = ", ".join(file.name for file in files[:8])
         raise DataError(f"{root}: --labels {wanted} is part of none of these names: {names}.")
     # COCO's own download keeps its other tasks' files beside the boxes.

@@ -11,7 +11,7 @@ import yaml
 
 from rs_imagery.coco_writer import CocoImage, coco_text
 from rs_imagery.dataset import Dataset, are_upright
-from rs_imagery.decoding import image_size
+from rs_imagery.decoding import image_size, open_image
 from rs_imagery.encoding import write_enlarged
 from rs_imagery.errors import DataError
 from rs_imagery.scene import Scene
@@ -54,14 +54,18 @@ def write_dataset(dataset: Dataset, out: Path, layout: str) -> list[str]:
     scenes = [scene for own in dataset.splits.values() for scene in own]
     if missing := sum(scene.image is None for scene in scenes):
         notes.append(f"Label files without an image, which is still to be added: {missing}.")
-    if any(scene.window for scene in scenes):
-        notes.append("Each labelled area is an 8-bit picture of its own, with no place on the map.")
+    if any(map(_is_drawn, scenes)):
+        notes.append("VRTs and labelled areas became 8-bit pictures, the latter not georeferenced.")
     return notes
 
 
+def _is_drawn(scene: Scene) -> bool:
+    """A VRT or a labelled area is no file that could be copied."""
+    return bool(scene.image and (scene.window or scene.image.suffix.lower() == ".vrt"))
+
+
 def _copy(scene: Scene, root: Path, split: Path, store: RasterStore) -> _Copied:
-    """A VRT or a labelled area is no file that could be copied, so it is drawn."""
-    drawn = scene.image and (scene.window or scene.image.suffix.lower() == ".vrt")
+    drawn = _is_drawn(scene)
     suffix = ".tif" if drawn else scene.image.suffix if scene.image else ".jpg"
     name = re.sub(r"^\.|[\\/:]", "_", scene.name)
     image = split / "images" / f"{name}{suffix}"
@@ -75,6 +79,11 @@ def _copy(scene: Scene, root: Path, split: Path, store: RasterStore) -> _Copied:
     elif scene.image:
         scene.check_size(image_size(scene.image))
         shutil.copyfile(scene.image, root / image)
+        with open_image(scene.image) as file:
+            beside = {*map(Path, file.files[1:]), scene.image.with_suffix(".prj")}
+        for own in filter(Path.exists, beside):  # such as a world file
+            ending = own.name[len(scene.image.stem) :]
+            shutil.copyfile(own, root / image.with_name(f"{name}{ending}"))
     return _Copied(scene, image, image_size(root / image) if scene.image else scene.size)
 
 

@@ -29,21 +29,23 @@ _SIDEWAYS = ("TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
 
 
 @contextmanager
-def open_image(path: Path, sidecars: bool = False, checked: bool = False) -> Iterator[Any]:
-    """With `sidecars`, GDAL also reads the files beside it, such as a world file.
+def open_image(path: Path, checked: bool = False) -> Iterator[Any]:
+    """With the files beside it, such as a world file or a mask.
 
-    `checked` says that it was opened before, so a VRT's sources need no second look.
+    `checked` says that it was opened before, so what it points to needs no second look.
     """
     import rasterio
     from rasterio._err import CPLE_BaseError
     from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
     mosaic = path.suffix.lower() == ".vrt"
-    if mosaic and not checked:
-        _check_sources(path, set())
+    if not checked:
+        _check_companions(path)
+        if mosaic:
+            _check_sources(path, set())
     gdal = {
         "GDAL_CACHEMAX": 2**28,
-        "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE" if sidecars else "EMPTY_DIR",
+        "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
         # Its quick path for whole PNGs takes a truncated file for a complete one.
         "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
     }
@@ -83,6 +85,14 @@ def read_through(file: Any) -> None:
         file.read(window=block)
 
 
+def _check_companions(image: Path) -> None:
+    """GDAL opens an image's mask and overviews with any of its drivers, so they must be images."""
+    for suffix in (".msk", ".ovr", ".MSK", ".OVR"):
+        if (companion := Path(f"{image}{suffix}")).exists():
+            with open_image(companion):
+                pass
+
+
 def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
     """A VRT may join image files on this machine. Its other powers reach addresses and run code."""
     remedy = "Write it out as a GeoTIFF with gdal_translate."
@@ -101,5 +111,6 @@ def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
             if source.resolve() not in seen:
                 if source.suffix.lower() == ".vrt":
                     _check_sources(source, seen, depth + 1)
+                _check_companions(source)
                 with open_image(source, checked=True):
                     seen.add(source.resolve())

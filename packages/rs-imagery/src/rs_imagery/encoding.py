@@ -32,7 +32,7 @@ def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]
 
     profile: dict[str, Any] = {"width": source.width * scale, "height": source.height * scale}
     if source.origin:
-        with open_image(source.origin, sidecars=True) as original:
+        with open_image(source.origin) as original:
             profile |= _georeferencing(original, scale)
         quick = source.source if isinstance(source.source, Path) else source.origin
         with open_image(quick) as original:

@@ -1,8 +1,8 @@
 """Reading map layers, GeoJSON or GeoPackage, as geometries with their fields."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,18 @@ class Layer:
     crs: str
     features: list[Feature]
 
+    def __str__(self) -> str:
+        return str(self.file) if self.name == self.file.stem else f"{self.file} ({self.name})"
+
+    @property
+    def has_polygons(self) -> bool:
+        return any(one.geometry and "Polygon" in one.geometry.geom_type for one in self.features)
+
+    def polygons(self, problems: Problems) -> "Layer":
+        """Any other feature is a fault."""
+        kept = [one for one in self.features if _is_polygon(one, self.file, problems)]
+        return replace(self, features=kept)
+
     def in_pixels(self, place: Place) -> Any:
         """An array of its geometries, in the pixels of the image that lies at `place`."""
         import shapely
@@ -42,17 +54,20 @@ class Layer:
             raise DataError(f"{self.file}: {error}. Save it again with the right CRS.") from None
 
 
-def read_layers(file: Path, problems: Problems) -> list[Layer]:
-    """The file's layers of polygons. Any other feature is a fault."""
+def read_layers(file: Path) -> list[Layer]:
     if not file.is_file():
         raise DataError(f"{file}: no such file. Give a GeoJSON or GeoPackage file.")
-    layers = list(_geopackage(file)) if file.suffix.lower() == ".gpkg" else [_geojson(file)]
-    for layer in layers:
-        layer.features[:] = [one for one in layer.features if _is_polygon(one, file, problems)]
+    return list(_geopackage(file)) if file.suffix.lower() == ".gpkg" else [_geojson(file)]
+
+
+def read_areas(file: Path) -> list[Layer]:
+    """The file's layers of polygons."""
+    if not (layers := [one.polygons(Problems()) for one in read_layers(file) if one.has_polygons]):
+        raise DataError(f"{file} has no polygons. Draw the areas as polygons.")
     return layers
 
 
-def area_in_pixels(layers: list[Layer], place: Place) -> Any:
+def area_in_pixels(layers: Sequence[Layer], place: Place) -> Any:
     """All their polygons as one geometry."""
     import shapely
 

@@ -7,7 +7,7 @@ from rs_imagery.dataset import Dataset
 from rs_imagery.dota import read_dota
 from rs_imagery.dota_layout import has_labels, is_label_folder
 from rs_imagery.errors import DataError
-from rs_imagery.layers import read_layers
+from rs_imagery.layers import read_areas
 from rs_imagery.map_dataset import read_map_dataset, within_areas
 from rs_imagery.problems import Problems, ReadOptions
 from rs_imagery.xml_dataset import read_xml_dataset
@@ -29,15 +29,14 @@ def read_dataset(
     dataset = _read(root, options)
     if not any(dataset.splits.values()) and not options.problems.faults:
         raise DataError(" ".join([f"{root}: no labelled image is in a split.", *dataset.notes]))
-    return within_areas(dataset, read_layers(areas, options.problems)) if areas else dataset
+    return within_areas(dataset, read_areas(areas)) if areas else dataset
 
 
 def _read(root: Path, options: ReadOptions) -> Dataset:
     if not root.exists():
         raise DataError(f"{root}: no such folder. Give the folder that holds the dataset.")
-    dota = root, options.labels, options.images, options.problems
-    if has_labels(root, options.labels):
-        return read_dota(*dota)
+    if has_labels(root, options.labels) or (not options.images and is_label_folder(root)):
+        return read_dota(root, options.labels, options.images, options.problems)
     refusal = None
     try:
         return read_coco(root, options.labels, options.images, options.outlines, options.problems)
@@ -46,8 +45,6 @@ def _read(root: Path, options: ReadOptions) -> Dataset:
     for reader in (read_yolo, read_xml_dataset, read_map_dataset):
         if dataset := reader(root, options):
             return dataset
-    if not options.images and is_label_folder(root):
-        return read_dota(*dota)
     raise refusal or DataError(
         f"{root}: no labels. Expected images beside labelTxt (DOTA), COCO files, a YAML file of "
         "class names (YOLO), XML files, or a GeoJSON or GeoPackage layer."

@@ -54,7 +54,7 @@ class Place:
 
 def read_place(path: Path) -> Place | None:
     """From the file or those beside it. It takes both a transform and a CRS on Earth."""
-    with open_image(path, sidecars=True) as file:
+    with open_image(path) as file:
         crs, transform = file.crs, file.transform
         if not crs or transform.is_identity or transform.is_degenerate or exif_turn(file):
             return None

@@ -98,3 +98,8 @@ class Raster:
                 )
             picture.paste(Image.fromarray(pixels), (inside.x - window.x, inside.y - window.y))
         return picture
+
+
+def is_blank(picture: Image.Image) -> bool:
+    """Whether it has one colour, as ground without data has."""
+    return picture.getcolors(1) is not None

@@ -20,7 +20,8 @@ Levels = tuple[tuple[float, float], ...]
 _PERCENTILES = (0.5, 99.5)
 _SAMPLES, _SAMPLE_SIDE = 256, 128
 _PICTURE_UNITS = (1 / 255, 1, 257)  # how 8-bit pictures are kept in wider types
-_ALIKE_WITHIN = 8  # times the range; further off, an image is in other units
+_MOSTLY, _NEARLY_ALL = 0.5, 0.75  # of an image's range, inside a model's
+_DARKEST = 1 / 8  # of the top level; below it, an image is in other units
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,22 @@ class Rendering:
         """With a model's levels in place of its own, unless it is plainly in other units."""
         if self.levels is None or fitted is None:
             return self
-        if 1 / _ALIKE_WITHIN <= _top(self.levels) / _top(fitted) <= _ALIKE_WITHIN:
-            return replace(self, levels=fitted, note="")
-        return replace(self, note=f"Its values are unlike the training images'. {self.note}")
+        (lows, highs), (floors, ceilings) = np.transpose(self.levels), np.transpose(fitted)
+        inside = (np.minimum(highs, ceilings) - np.maximum(lows, floors)).clip(0)
+        share = inside.sum() / (highs - lows).sum()
+        if share < _MOSTLY or _top(self.levels) < _DARKEST * _top(fitted) or self.is_picture:
+            unlike = (
+                ""
+                if self.levels == fitted
+                else f"Its values are unlike the training images'. {self.note}"
+            )
+            return replace(self, note=unlike)
+        note = f"{1 - share:.0%} of its range lies beyond the training images', and is clipped."
+        return replace(self, levels=fitted, note=note if share < _NEARLY_ALL else "")
+
+    @property
+    def is_picture(self) -> bool:
+        return any(self.levels == ((0, 255 * unit),) * 3 for unit in _PICTURE_UNITS)
 
     def read(self, file: Any, window: Window) -> NDArray[np.uint8]:
         """RGB pixels (H, W, 3) of a window that lies inside the file."""
@@ -100,9 +114,8 @@ class Rendering:
         values = np.hstack(samples).astype(float) if any(s.size for s in samples) else np.eye(3)
         for unit in _PICTURE_UNITS:
             steps = values / unit
-            if 0 <= steps.min() <= steps.max() <= 255.01 and np.allclose(
-                steps, steps.round(), 0, 0.01
-            ):
+            whole = np.allclose(steps, steps.round(), 0, 0.01)
+            if whole and steps.min() >= 0 and _DARKEST * 255 <= steps.max() < 256:
                 note = f"It is an 8-bit picture kept as {file.dtypes[0]}, and is read as that."
                 return replace(self, levels=((0, 255 * unit),) * 3, note=note)
         lows, highs = np.percentile(values, _PERCENTILES, 1).tolist()

@@ -28,7 +28,8 @@ class Scene:
     window: Window | None = None
     area: Any = None
     file: Path | None = None  # of its labels
-    places: Sequence[str] = ()  # each object's file and line, until objects are added or dropped
+    places: Sequence[str] = ()  # each object's file and line
+    size_slack: float = 0  # the share by which `size` may be wrong
 
     @property
     def corner(self) -> tuple[int, int]:
@@ -50,7 +51,8 @@ class Scene:
         return self.image
 
     def check_size(self, size: tuple[int, int]) -> None:
-        if self.size not in (None, size):
+        pairs = zip(self.size or size, size, strict=True)
+        if any(abs(said - real) > self.size_slack * real for said, real in pairs):
             raise DataError(
                 f"{self.image} is {size[0]} × {size[1]} pixels, but its labels say "
                 f"{' × '.join(map(str, self.size or ()))}. Give the image that they were drawn on."

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rs_imagery.coco_layout import as_path
@@ -18,6 +19,8 @@ from rs_imagery.xml_labels import Annotation, read_annotation
 
 # DIOR has both kinds of box, and HRSC2016 repeats its full set as Train and Test.
 _PREFERRED = ("oriented bounding boxes", "fulldataset")
+_SIZE_SLACK = 0.05  # DIOR's two sets of labels differ on some images' sizes.
+_OUR_ROOT = re.compile(rb"<(annotation|hrsc_image|!entity)[\s>]", re.IGNORECASE)
 _MASK_FOLDER = re.compile(r"segmentation.*|.*masks?", re.IGNORECASE)
 
 
@@ -25,6 +28,8 @@ def read_xml_dataset(root: Path, options: ReadOptions) -> Dataset | None:
     """None if `root` has no such files."""
     files = [root] if root.is_file() else find_files(root, [".xml"])
     files = [f for f in files if f.suffix.lower() == ".xml" and not f.match("*.aux.xml")]
+    if not any(map(_starts_as_labels, files)):
+        return None
     folder = root.parent if root.is_file() else root
     files, notes = _chosen(files, folder, options.labels)
     problems, content, faults = options.problems, {}, len(options.problems.faults)
@@ -55,12 +60,21 @@ def read_xml_dataset(root: Path, options: ReadOptions) -> Dataset | None:
     layout = next((name for name, _ in layouts.most_common() if name != "voc"), "voc")
     if layout == "voc" and any("horizontal bounding boxes" in str(f).lower() for f in content):
         layout = "dior"
-    return assemble(root, layout, sheets, problems, notes)
+    dataset = assemble(root, layout, sheets, problems, notes)
+    return dataset.with_scenes(lambda scene: [replace(scene, size_slack=_SIZE_SLACK)])
+
+
+def _starts_as_labels(file: Path) -> bool:
+    """Imagery comes with XML of its own, whose faults are none of our business."""
+    with file.open("rb") as stream:
+        return bool(_OUR_ROOT.search(stream.read(2**16).replace(b"\0", b"")))
 
 
 def _chosen(files: list[Path], root: Path, wanted: str | None) -> tuple[list[Path], list[str]]:
     def within(word: str) -> list[Path]:
-        return [file for file in files if word in str(file.parent)[len(str(root)) :].lower()]
+        return [
+            file for file in files if word in "/".join(file.parts[len(root.parts) : -1]).lower()
+        ]
 
     if wanted and files:
         if not (chosen := within(wanted.lower())):

@@ -86,7 +86,10 @@ def _undescribed(root: Path, lists: list[Path]) -> Description | None:
     if any(other != first for other in others):
         raise DataError(f"{root} has lists of classes that differ, such as {lists[0]}. Keep one.")
     names = dict(enumerate(filter(None, map(str.strip, first))))
-    return Description(names, splits) if (splits := _by_folder(root)) else None
+    listings = (f for f in sorted(root.glob("*.txt")) if f.stem.lower() in SPLIT_NAMES)
+    splits = {SPLIT_NAMES[f.stem.lower()]: _entry_files(root, f.name, None) for f in listings}
+    splits = {split: files for split, files in splits.items() if files[1]} or _by_folder(root)
+    return Description(names, splits) if splits else None
 
 
 def _by_folder(root: Path) -> dict[str, Files]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rs_engine.detection.report_sections import varied_scenes
 from rs_engine.report import Picture, ReportSection
-from rs_imagery import RasterStore, Reading, Scene, Window, draw_boxes
+from rs_imagery import Raster, RasterStore, Reading, Scene, Window, draw_boxes
 
 _PICTURES, _IN_A_ROW, _SIDE = 12, 3, 512
 _OBJECT_LENGTH = 32  # pixels that a usual object keeps, however large its image is
@@ -15,23 +15,23 @@ _OBJECT_LENGTH = 32  # pixels that a usual object keeps, however large its image
 def contact_sheet(
     scenes: Sequence[Scene], classes: Sequence[str], reading: Reading
 ) -> ReportSection:
-    pictures = [_picture(scenes[n], classes, reading) for n in varied_scenes(scenes, _PICTURES)]
+    with RasterStore(reading=reading, verify=False) as store:
+        chosen = (scenes[n] for n in varied_scenes(scenes, _PICTURES))
+        pictures = [_picture(scene, scene.open(store), classes) for scene in chosen]
     text = "Images chosen to show many classes. Grey labels are neither hits nor misses."
     rows = [pictures[n : n + _IN_A_ROW] for n in range(0, len(pictures), _IN_A_ROW)]
     return ReportSection("Contact sheet", text if rows else "No image can be shown.", figures=rows)
 
 
-def _picture(scene: Scene, classes: Sequence[str], reading: Reading) -> Picture:
+def _picture(scene: Scene, raster: Raster, classes: Sequence[str]) -> Picture:
     boxes = scene.objects.boxes
-    with RasterStore(reading=reading, verify=False) as store:
-        raster = scene.open(store)
-        closest = min(1, _OBJECT_LENGTH / float(boxes[:, 2].median()))
-        scale = max(_SIDE / max(raster.width, raster.height), closest)
-        extent, centres = raster.extent(scale), boxes[:, :2] * scale
-        middle = centres[(centres - centres.median(0).values).norm(dim=1).argmin()].numpy()
-        size = np.minimum(extent[2:], _SIDE)
-        x, y = np.clip(middle - size / 2, 0, extent[2:] - size).astype(int).tolist()
-        image = raster.view(Window(x, y, *size.tolist()), scale)
+    closest = min(1, _OBJECT_LENGTH / float(boxes[:, 2].median()))
+    scale = max(_SIDE / max(raster.width, raster.height), closest)
+    extent, centres = raster.extent(scale), boxes[:, :2] * scale
+    middle = centres[(centres - centres.median(0).values).norm(dim=1).argmin()].numpy()
+    size = np.minimum(extent[2:], _SIDE)
+    x, y = np.clip(middle - size / 2, 0, extent[2:] - size).astype(int).tolist()
+    image = raster.view(Window(x, y, *size.tolist()), scale)
     objects = scene.objects.moved(-x / scale, -y / scale, scale)
     corners = objects.polygons
     objects = objects[((corners.amax(1) > 0) & (corners.amin(1) < corners.new_tensor(size))).all(1)]

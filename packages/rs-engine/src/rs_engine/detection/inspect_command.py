@@ -84,7 +84,7 @@ def _check_images(dataset: Dataset, reading: Reading, problems: Problems) -> lis
 def _past_the_edge(scene: Scene, size: tuple[int, int]) -> Iterator[str]:
     corners = scene.objects.polygons.numpy()
     beyond = np.maximum(-corners, corners - size).max((1, 2))
-    for n in np.flatnonzero(beyond > _PAST_THE_EDGE):
+    for n in np.flatnonzero(beyond > _PAST_THE_EDGE).tolist():
         yield f"{scene.places[n]}: a corner lies {beyond[n]:.1f} px past the edge, and is kept."
 
 

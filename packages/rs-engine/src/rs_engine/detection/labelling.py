@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 if TYPE_CHECKING:
+    from rs_engine.detection.settings import DataSettings
     from rs_imagery import Dataset, Problems
 
 
@@ -27,6 +28,16 @@ class Labelling:
     outlines: Annotated[
         bool, Option("--outlines", help="Fit oriented boxes to COCO's outlines.")
     ] = False
+
+    @classmethod
+    def of(cls, data: "DataSettings") -> "Labelling":
+        areas = Path(data.areas) if data.areas else None
+        return cls(data.labels, areas, data.class_field, data.outlines)
+
+    def as_settings(self) -> dict[str, Any]:
+        """Those that were given."""
+        given = vars(self) | {"areas": self.areas and self.areas.as_posix()}
+        return {f"data.{name}": value for name, value in given.items() if value}
 
     def read(
         self, root: Path, images: bool = True, problems: "Problems | None" = None

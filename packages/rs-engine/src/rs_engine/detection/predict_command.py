@@ -17,12 +17,11 @@ from rs_engine.errors import UsageError
 from rs_imagery import (
     DataError,
     Layer,
-    Problems,
     Raster,
     area_in_pixels,
     cropped,
     find_images,
-    read_layers,
+    read_areas,
     read_place,
     window_around,
 )
@@ -44,7 +43,7 @@ class Request:
 def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: Request) -> None:
     """Task1 files are for scoring, so they keep low scores unless a threshold is given."""
     images, wanted = find_images(sources, distinct_names=False), _labels(model, request.classes)
-    aoi = read_layers(request.aoi, Problems()) if request.aoi else None
+    aoi = read_areas(request.aoi) if request.aoi else None
     files = ResultFiles(out, {path: _formats(path, request) for path in images}, model)
     model = model.suited_to(images)
     least = DEFAULT_THRESHOLD if request.threshold is None else request.threshold

@@ -9,7 +9,7 @@ from PIL import Image
 
 from rs_boxes import Detections
 from rs_engine.detection.seams import at_inner_edge, covers, joined_hulls, left_to_neighbours
-from rs_imagery import Raster, Window, grid
+from rs_imagery import Raster, Window, grid, is_blank
 
 _WORTH_A_SECOND_LOOK = 0.3  # a fragment's score
 _ROOM = 1.2  # a second look's window, over what it is to show
@@ -36,7 +36,7 @@ class SceneSearch:
         for done, (window, picture) in enumerate(
             zip(wanted, self._read_ahead(wanted), strict=True)
         ):
-            if any(low != high for low, high in picture.getextrema()):  # type: ignore[misc]
+            if not is_blank(picture):
                 found = self.detect(picture).moved(window.x, window.y)
                 found = found[~left_to_neighbours(found.boxes, window, xs, ys)]
                 at_edge = at_inner_edge(found.boxes, window, extent)

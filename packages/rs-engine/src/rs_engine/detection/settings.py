@@ -32,6 +32,9 @@ class _Windows(Section):
 
 class DataSettings(_Windows):
     labels: str | None = None
+    areas: str | None = None
+    class_field: str | None = None
+    outlines: bool = False
     rename: tuple[Annotated[str, Field(pattern=r"^[^=]*[^=\s][^=]*=[^=]*[^=\s][^=]*$")], ...] = ()
     ignore: tuple[str, ...] = ()
     bands: tuple[Band] | tuple[Band, Band, Band] | None = None

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +60,6 @@ def train(
     settings: DetectionSettings[M],
     hardware: Hardware,
     overwrite: bool,
-    labelling: Labelling,
     gsd: float | None,
 ) -> None:
     """Every label and image is read before the first step. Without `data`, use demo scenes."""
@@ -74,8 +72,7 @@ def train(
         data = folder / DEMO_FOLDER
         write_demo_dataset(data)
         notes.append(DEMO_NOTE)
-    labelling = replace(labelling, labels=settings.data.labels)
-    dataset = _renamed(labelling.read(data), settings.data).for_training()
+    dataset = _renamed(Labelling.of(settings.data).read(data), settings.data).for_training()
     with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
         of_images = fit_to_images(dataset.splits["train"], store, settings.data)
         settings = changed(settings, of_images, "Settings fitted to the images")
