@@ -34,7 +34,7 @@ TINY = [
 ]
 JITTER = np.random.default_rng(0).integers(-12, 13, (100, 2))
 HUTS = torch.tensor([[40 + 80 * x, 40 + 80 * y, 28, 14, 0.0] for x, y in np.ndindex(10, 10)])
-HUTS[:, :2] += JITTER
+HUTS[:, :2] += torch.from_numpy(JITTER)
 LABELLED = 560  # pixels from the left
 
 
