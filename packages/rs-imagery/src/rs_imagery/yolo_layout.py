@@ -78,14 +78,16 @@ def _described(file: Path, page: dict[str, Any]) -> Description:
         splits.get("train") == splits.get("val") and "train" in splits
     ):  # the usual way to say "none"
         del splits["val"]
-    return Description({int(number): name.strip() for number, name in pairs}, splits, notes)
+    return Description(
+        {int(number): " ".join(name.split()) for number, name in pairs}, splits, notes
+    )
 
 
 def _undescribed(root: Path, lists: list[Path]) -> Description | None:
     first, *others = (read_text(file, MAX_YAML_BYTES).strip().splitlines() for file in lists)
     if any(other != first for other in others):
         raise DataError(f"{root} has lists of classes that differ, such as {lists[0]}. Keep one.")
-    names = dict(enumerate(filter(None, map(str.strip, first))))
+    names = dict(enumerate(" ".join(line.split()) for line in first if line.strip()))
     listings = (f for f in sorted(root.glob("*.txt")) if f.stem.lower() in SPLIT_NAMES)
     splits = {SPLIT_NAMES[f.stem.lower()]: _entry_files(root, f.name, None) for f in listings}
     splits = {split: files for split, files in splits.items() if files[1]} or _by_folder(root)

@@ -45,7 +45,17 @@ def inspect(
         print_json(summary)
     else:
         print_table(_count_rows(summary))
-        print(verdict, *summary["problems"][:_PRINTED_PROBLEMS], *dataset.notes, sep="\n")
+        first, more = (
+            summary["problems"][:_PRINTED_PROBLEMS],
+            summary["problems"][_PRINTED_PROBLEMS:],
+        )
+        print(
+            verdict,
+            *first,
+            *[f"... and {len(more):,} more."] * bool(more),
+            *dataset.notes,
+            sep="\n",
+        )
     if out or not as_json:
         out = out or Path("runs", f"inspect-{data.resolve().stem}.html")
         out.parent.mkdir(parents=True, exist_ok=True)
