@@ -7,6 +7,7 @@ import numpy as np
 import pyogrio
 import pytest
 import rasterio
+import rasterio.shutil
 import shapely
 import torch
 from pyproj import Geod, Transformer
@@ -169,7 +170,7 @@ def test_overlapping_images_do_not_share_objects_and_a_sliver_is_ignored(tmp_pat
 
 
 def test_predictions_beside_labels_are_not_merged_with_them(tmp_path):
-    place = image(tmp_path / "study_area.tif", *GRIDS["north"])
+    place = image(tmp_path / "a.tif", *GRIDS["north"])
     for name in ("study_area.geojson", "mine.gpkg"):
         write_layer(tmp_path / name, BOXES, place, FIELDS)
     (tmp_path / "about.json").write_text("{}")
@@ -177,6 +178,24 @@ def test_predictions_beside_labels_are_not_merged_with_them(tmp_path):
     with pytest.raises(DataError, match="both label"):
         read_dataset(tmp_path)
     assert len(read_dataset(tmp_path, "study").splits["all"][0].objects) == 2
+
+
+def test_a_corrected_layer_labels_its_own_mosaic_and_nothing_else(tmp_path):
+    crs, transform = GRIDS["north"]
+    place = image(tmp_path / "old.tif", crs, transform)
+    image(tmp_path / "browse.tif", crs, transform @ Affine.scale(4), side=100)
+    image(tmp_path / "tile.tif", crs, transform)
+    rasterio.shutil.copy(tmp_path / "tile.tif", tmp_path / "new.vrt", "VRT")
+    for name, count in (("labels.gpkg", 2), ("new.gpkg", 1), ("outcomes.geojson", 2)):
+        write_layer(
+            tmp_path / name, BOXES[:count], place, {n: v[:count] for n, v in FIELDS.items()}
+        )
+    drawn(tmp_path / "study_area.gpkg", place, [(200, 200, 500)])
+    (tmp_path / "detections.coco.json").write_text(
+        '{"images": [], "annotations": [], "categories": []}'
+    )
+    scenes = read_dataset(tmp_path).splits["all"]
+    assert [(scene.name, len(scene.objects)) for scene in scenes] == [("new", 1), ("old", 2)]
 
 
 def test_only_labelled_areas_are_seen(tmp_path):

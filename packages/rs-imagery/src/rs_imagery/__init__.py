@@ -12,7 +12,14 @@ from rs_imagery.drawing import draw_boxes
 from rs_imagery.encoding import write_enlarged
 from rs_imagery.errors import DataError
 from rs_imagery.excerpts import cropped, resampled, window_around
-from rs_imagery.files import PICTURE_SUFFIX, SPREAD_SUFFIX, distinct_stems, find_images
+from rs_imagery.files import (
+    COCO_RESULTS,
+    OUTCOMES_FILE,
+    PICTURE_SUFFIX,
+    SPREAD_SUFFIX,
+    distinct_stems,
+    find_images,
+)
 from rs_imagery.json_results import refuse_foreign_json, result_fields, write_json
 from rs_imagery.layers import Layer, area_in_pixels, read_areas
 from rs_imagery.layouts import read_dataset
@@ -32,7 +39,9 @@ from rs_imagery.whole_files import refuse_edited, whole, whole_and_signed
 from rs_imagery.windows import Window, grid, tiles
 
 __all__ = [
+    "COCO_RESULTS",
     "LON_LAT",
+    "OUTCOMES_FILE",
     "PICTURE_SUFFIX",
     "SPREAD_SUFFIX",
     "UNSPLIT",

@@ -8,14 +8,13 @@ from typing import Any
 
 from rs_imagery.errors import DataError
 from rs_imagery.problems import Problems
-from rs_imagery.sheets import Label, fitted_corners, upright_corners
+from rs_imagery.sheets import FLAGS, Label, fitted_corners, upright_corners
 from rs_imagery.text import MAX_MAGNITUDE, read_json
 
 MAX_BYTES = 2**30
 ORIENTED = "oriented_boxes"
 """A key in `info` which says that each outline is the object's box."""
 _PARTS = ("images", "annotations", "categories")
-_FLAGS = {"0": False, "false": False, "none": False, "1": True, "true": True}
 
 
 @dataclass
@@ -101,7 +100,7 @@ def _number(value: Any) -> float:
 
 
 def _flag(annotation: dict[str, Any], name: str) -> bool:
-    if (flag := _FLAGS.get(_key(annotation.get(name)).lower())) is None:
+    if (flag := FLAGS.get(_key(annotation.get(name)).lower())) is None:
         raise ValueError(f"{name} is {annotation[name]!r}, not 0 or 1")
     return flag
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from rs_imagery.errors import DataError
-from rs_imagery.files import IMAGE_SUFFIXES, find_files, subfolders
+from rs_imagery.files import COCO_RESULTS, IMAGE_SUFFIXES, find_files, subfolders
 from rs_imagery.splits import SPLIT_NAMES, UNSPLIT, split_named
 
 
@@ -18,6 +18,7 @@ def find_json(root: Path) -> list[Path]:
     folders = [root, *(path for name, path in subfolders(root).items() if split_named(name))]
     folders += [own for folder in folders if (own := subfolders(folder).get("annotations"))]
     files = (path for folder in folders for path in sorted(folder.iterdir()) if path.is_file())
+    files = (path for path in files if path.name != COCO_RESULTS)
     return [p for p in files if p.suffix.lower() == ".json" and not p.name.startswith(".")]
 
 

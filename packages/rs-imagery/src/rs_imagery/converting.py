@@ -10,13 +10,13 @@ import numpy as np
 import yaml
 
 from rs_imagery.coco_writer import CocoImage, coco_text
-from rs_imagery.dataset import Dataset, are_upright
+from rs_imagery.dataset import DONT_CARE, Dataset, are_upright
 from rs_imagery.decoding import image_size, open_image
 from rs_imagery.encoding import write_enlarged
 from rs_imagery.errors import DataError
 from rs_imagery.scene import Scene
 from rs_imagery.splits import UNSPLIT
-from rs_imagery.store import RasterStore
+from rs_imagery.store import RasterStore, Reading
 from rs_imagery.text import is_number
 from rs_imagery.whole_files import whole
 from rs_imagery.windows import tiles
@@ -33,8 +33,13 @@ class _Copied(NamedTuple):
 Splits = dict[str, list[_Copied]]
 
 
-def write_dataset(dataset: Dataset, out: Path, layout: str) -> list[str]:
-    """`out` must be new or empty. Returns a note on each thing that the format cannot hold."""
+def write_dataset(
+    dataset: Dataset, out: Path, layout: str, bands: Sequence[int] | None = None
+) -> list[str]:
+    """`out` must be new or empty. Returns a note on each thing that the format cannot hold.
+
+    `bands` is for images that must be drawn anew.
+    """
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise DataError(f"{out} is not empty. Choose a new folder.")
     writers: dict[str, Callable[[Dataset, Splits, Path], Iterator[str]]] = {
@@ -43,7 +48,7 @@ def write_dataset(dataset: Dataset, out: Path, layout: str) -> list[str]:
         "coco": _coco,
     }
     out.parent.mkdir(parents=True, exist_ok=True)
-    with whole(out.resolve()) as root, RasterStore(memory=0) as store:
+    with whole(out.resolve()) as root, RasterStore(0, reading=Reading(bands)) as store:
         splits = {
             split: [
                 _copy(scene, root, Path("" if split == UNSPLIT else split), store) for scene in own
@@ -54,8 +59,13 @@ def write_dataset(dataset: Dataset, out: Path, layout: str) -> list[str]:
     scenes = [scene for own in dataset.splits.values() for scene in own]
     if missing := sum(scene.image is None for scene in scenes):
         notes.append(f"Label files without an image, which is still to be added: {missing}.")
+    if any(name.casefold() in DONT_CARE for name in dataset.classes):
+        notes.append("DontCare stays a class, which other tools may learn as any other.")
     if any(map(_is_drawn, scenes)):
-        notes.append("VRTs and labelled areas became 8-bit pictures, the latter not georeferenced.")
+        notes.append(
+            "VRTs and labelled areas became 8-bit pictures of three bands, which --bands chooses. "
+            "The areas are not georeferenced."
+        )
     return notes
 
 

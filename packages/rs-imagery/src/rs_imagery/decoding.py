@@ -1,13 +1,13 @@
 """Opening image files through GDAL, and nothing that they might point to elsewhere."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from rs_imagery.errors import DataError
-from rs_imagery.xml_tree import read_xml
+from rs_imagery.xml_tree import Node, read_xml
 
 MAX_SIDE = 250_000
 MAX_BANDS = 1024
@@ -85,6 +85,21 @@ def read_through(file: Any) -> None:
         file.read(window=block)
 
 
+def without_tiles(images: Sequence[Path]) -> list[Path]:
+    """Less those that a VRT among them joins, whose ground would otherwise count twice."""
+    tiles = set[Path]()
+    for mosaic in (path for path in images if path.suffix.lower() == ".vrt"):
+        with suppress(DataError):  # It is reported when it is opened.
+            nodes = (node for node in read_xml(mosaic).walk() if node.tag == "sourcefilename")
+            tiles |= {_source(mosaic, node).resolve() for node in nodes} - {mosaic.resolve()}
+    return [path for path in images if not tiles or path.resolve() not in tiles]
+
+
+def _source(mosaic: Path, node: Node) -> Path:
+    beside = node.attributes.get("relativetovrt", "0") != "0"
+    return mosaic.parent / node.text if beside else Path(node.text)
+
+
 def _check_companions(image: Path) -> None:
     """GDAL opens an image's mask and overviews with any of its drivers, so they must be images."""
     for suffix in (".msk", ".ovr", ".MSK", ".OVR"):
@@ -102,8 +117,7 @@ def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
         if node.tag in _BEYOND_MOSAICS or {"sourcefilename", *_BEYOND_MOSAICS} & {*node.attributes}:
             raise DataError(f"{mosaic}, line {node.line}: this is no plain mosaic. {remedy}")
         if node.tag == "sourcefilename":
-            beside = node.attributes.get("relativetovrt", "0") != "0"
-            source = mosaic.parent / node.text if beside else Path(node.text)
+            source = _source(mosaic, node)
             if ":" in node.text[2:] or "<" in node.text or not source.is_file():
                 raise DataError(
                     f"{mosaic}, line {node.line}: {node.text} is no file here. Correct the path."

@@ -6,10 +6,13 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, count
 from pathlib import Path
 
+from rs_imagery.decoding import without_tiles
 from rs_imagery.errors import DataError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".jp2", ".vrt")
 PICTURE_SUFFIX, SPREAD_SUFFIX = ".detections.jpg", ".spread.tif"
+COCO_RESULTS, OUTCOMES_FILE = "detections.coco.json", "outcomes.geojson"
+"""Our own results, which are read as labels only when given by name."""
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
@@ -62,7 +65,7 @@ def find_images(sources: Iterable[Path], distinct_names: bool = True) -> list[Pa
     for source in sources:
         if not source.exists():
             raise DataError(f"{source}: no such file or folder. Check the path.")
-        found = find_files(source, IMAGE_SUFFIXES) if source.is_dir() else [source]
+        found = without_tiles(find_files(source, IMAGE_SUFFIXES)) if source.is_dir() else [source]
         if not found:
             raise DataError(f"{source}: no images. Expected {', '.join(IMAGE_SUFFIXES)} files.")
         images += found

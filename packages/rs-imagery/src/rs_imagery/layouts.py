@@ -7,6 +7,7 @@ from rs_imagery.dataset import Dataset
 from rs_imagery.dota import read_dota
 from rs_imagery.dota_layout import has_labels, is_label_folder
 from rs_imagery.errors import DataError
+from rs_imagery.files import find_files
 from rs_imagery.layers import read_areas
 from rs_imagery.map_dataset import read_map_dataset, within_areas
 from rs_imagery.problems import Problems, ReadOptions
@@ -45,7 +46,9 @@ def _read(root: Path, options: ReadOptions) -> Dataset:
     for reader in (read_yolo, read_xml_dataset, read_map_dataset):
         if dataset := reader(root, options):
             return dataset
+    if shapefiles := find_files(root, [".shp"]) or [root] * (root.suffix.lower() == ".shp"):
+        raise DataError(f"{shapefiles[0]} is a Shapefile. Save it as a GeoPackage.")
     raise refusal or DataError(
         f"{root}: no labels. Expected images beside labelTxt (DOTA), COCO files, a YAML file of "
-        "class names (YOLO), XML files, or a GeoJSON or GeoPackage layer."
+        "class names (YOLO), XML files, or a .geojson or .gpkg layer."
     )

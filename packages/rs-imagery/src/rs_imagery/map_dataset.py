@@ -9,7 +9,7 @@ from rs_imagery.areas import scenes_within
 from rs_imagery.dataset import Dataset
 from rs_imagery.decoding import image_size
 from rs_imagery.errors import DataError
-from rs_imagery.files import find_files
+from rs_imagery.files import OUTCOMES_FILE, find_files
 from rs_imagery.layers import LAYER_SUFFIXES, Layer, area_in_pixels, read_layers
 from rs_imagery.map_sheets import lay_on_images
 from rs_imagery.place import read_place
@@ -18,13 +18,17 @@ from rs_imagery.scene import Scene
 from rs_imagery.sheets import assemble
 from rs_imagery.splits import UNSPLIT, split_folders
 
-_AREAS = re.compile(r"((labell?ed|training)[ _-]|.*\.)?(areas?|aoi)", re.IGNORECASE)
+_AREAS = re.compile(r"(.*[ ._-])?(areas?|aoi)", re.IGNORECASE)
 
 
 def read_map_dataset(root: Path, options: ReadOptions) -> Dataset | None:
     """None if `root` neither is nor has a GeoJSON or GeoPackage file."""
     top = root.parent if root.is_file() else root
-    files = find_files(root, LAYER_SUFFIXES) if root.is_dir() else [root]
+    files = (
+        [root]
+        if root.is_file()
+        else [f for f in find_files(root, LAYER_SUFFIXES) if f.name != OUTCOMES_FILE]
+    )
     if not files or files[0].suffix.lower() not in LAYER_SUFFIXES:
         return None
     if root.is_file():
@@ -80,9 +84,12 @@ def _sorted_layers(
     drawn, areas, wanted = [], [], (options.labels or "").casefold()
     given = options.areas and options.areas.resolve()
     for layer in (one for file in files if file.resolve() != given for one in read_layers(file)):
-        if _AREAS.fullmatch(layer.name) or _names_areas(layer.file):
+        if _holds_areas(layer):
             areas.append(layer.polygons(options.problems))
-        elif wanted in f"{layer.file.name} {layer.name}".casefold():
+        elif (
+            root in (layer.file, *layer.file.parents)
+            and wanted in f"{layer.file.name} {layer.name}".casefold()
+        ):
             if layer.has_polygons or not layer.features:
                 drawn.append(layer.polygons(options.problems))
             else:
@@ -91,6 +98,13 @@ def _sorted_layers(
         named = wanted and f" named {wanted}"
         raise DataError(f"{root} has no layer of labels{named}. Draw them as polygons.")
     return drawn, areas
+
+
+def _holds_areas(layer: Layer) -> bool:
+    """`study_area` does, and `parking_areas` does not if it has classes."""
+    named = _AREAS.fullmatch(layer.name) or _AREAS.fullmatch(layer.file.stem)
+    classed = any(one.fields.get("class") or one.fields.get("label") for one in layer.features)
+    return bool(named and not (named[1] and classed))
 
 
 def _names_areas(file: Path) -> bool:

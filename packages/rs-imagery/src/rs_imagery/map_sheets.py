@@ -1,5 +1,6 @@
 """Laying map layers of labels on the images beneath them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from rs_imagery.decoding import image_size
+from rs_imagery.decoding import image_size, without_tiles
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, by_stem, find_files
 from rs_imagery.layers import Feature, Layer
 from rs_imagery.place import Place, read_place
 from rs_imagery.problems import Problems, ReadOptions
-from rs_imagery.sheets import Label, Sheet, fitted_corners
+from rs_imagery.sheets import FLAGS, Label, Sheet, fitted_corners
 
 _CLASS_FIELDS = ("class", "class_name", "classname", "label", "category", "type", "name")
 
@@ -28,7 +29,7 @@ def lay_on_images(
     image with no labels is background only if labelled areas say so, which `bounded` tells.
     """
     places = {}
-    for path in find_files(folder, IMAGE_SUFFIXES):
+    for path in without_tiles(find_files(folder, IMAGE_SUFFIXES)):
         with options.problems.noting():
             if place := read_place(path):
                 places[path] = place
@@ -40,7 +41,7 @@ def lay_on_images(
     for stem, image in images.items():
         size, mine = (
             image_size(image),
-            [f for f in finders if f.owner == stem or f.owner not in owned],
+            [f for f in finders if (f.owner == stem if stem in owned else f.owner not in owned)],
         )
         found = {finder.layer: finder.on(places[image], size) for finder in mine}
         _refuse_rivals(found, image)
@@ -49,7 +50,9 @@ def lay_on_images(
             grounds.get(image, _box(size)),
         )
         if ground.is_empty:
-            notes.append(f"{image} shows ground that another image has, and is passed over.")
+            notes.append(
+                f"{image} shows ground that an image with more pixels has, and is passed over."
+            )
         elif found and (labels or bounded or stem in owned):
             file = max(found, key=lambda layer: len(found[layer])).file
             laid.append((Sheet(image.stem, image, file, labels), ground))
@@ -62,7 +65,7 @@ def lay_on_images(
 
 
 def _own_grounds(places: dict[Path, Place]) -> Iterator[tuple[Path, Any]]:
-    """Where images overlap, the widest has the ground. Shared, it could be in train and in val."""
+    """Where images overlap, the one with most pixels has the ground, or val could repeat train."""
     import shapely
 
     if not places:
@@ -72,12 +75,12 @@ def _own_grounds(places: dict[Path, Place]) -> Iterator[tuple[Path, Any]]:
         path: shapely.transform(_box(image_size(path)), partial(place.to_map, crs=crs))
         for path, place in places.items()
     }
-    paths = sorted(outlines, key=lambda path: -outlines[path].area)
+    paths = sorted(outlines, key=lambda path: -math.prod(image_size(path)))
     tree = shapely.STRtree([outlines[path] for path in paths])
     for rank, path in enumerate(paths):
-        wider = [outlines[paths[n]] for n in tree.query(outlines[path]) if n < rank]
+        larger = [outlines[paths[n]] for n in tree.query(outlines[path]) if n < rank]
         taken = shapely.transform(
-            shapely.union_all(wider), partial(places[path].to_pixels, crs=crs)
+            shapely.union_all(larger), partial(places[path].to_pixels, crs=crs)
         )
         # Tiles that only touch overlap by a rounding error, and twins differ by one.
         box = _box(image_size(path))
@@ -151,5 +154,8 @@ def _label(feature: Feature, field: str | None, layer: Layer, problems: Problems
     if value is None or name in ("", "nan"):
         problems.fault(f"{layer.file}, {feature.where} has no {field}. Fill it in.")
         return None
-    difficult = str(feature.fields.get("difficult")).lower() in ("1", "1.0", "true")
+    flag = str(feature.fields.get("difficult")).strip().lower().removesuffix(".0")
+    if (difficult := FLAGS.get(flag)) is None:
+        problems.fault(f"{layer.file}, {feature.where}: difficult is {flag[:40]!r}. Write 0 or 1.")
+        return None
     return Label((), name.encode(errors="replace").decode(), feature.where, difficult)

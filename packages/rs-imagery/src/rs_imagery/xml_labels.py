@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rs_imagery.problems import Problems
-from rs_imagery.sheets import Label, upright_corners
+from rs_imagery.sheets import FLAGS, Label, upright_corners
 from rs_imagery.text import Row
 from rs_imagery.xml_tree import Node, read_xml
 
@@ -21,7 +21,6 @@ _DIOR_R = tuple(
 _NUMBERED = [
     tuple(f"{axis}{n}" for n in range(first, first + 4) for axis in "xy") for first in (0, 1)
 ]
-_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
 @dataclass
@@ -60,7 +59,7 @@ def _label(file: Path, node: Node) -> tuple[str | None, Label]:
     name = "ship" if node.tag == "hrsc_object" else " ".join(_text(own, "name").split())
     if not name:
         raise row.error("this object has no <name>. Add its class.")
-    difficult = _FLAGS.get(_text(own, "difficult").lower())
+    difficult = FLAGS.get(_text(own, "difficult").lower())
     if difficult is None:
         raise row.error(f"<difficult> is {_text(own, 'difficult')[:40]!r}. Write 0 or 1.")
     holder = next((own[tag] for tag in ("robndbox", "polygon", "bndbox") if tag in own), node)

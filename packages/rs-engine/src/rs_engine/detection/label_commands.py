@@ -44,12 +44,13 @@ def convert(
     data: options.Data,
     out: Annotated[Path, Argument(help="A new folder.")],
     layout: Annotated[Layout, Option("--format", case_sensitive=False, help="What to write.")],
+    bands: options.Bands = None,
 ) -> None:
     """Write a dataset in another format, with copies of its images."""
     from rs_imagery import write_dataset
 
     dataset = labelling.read(data, images=False)
-    for note in (*dataset.notes, *write_dataset(dataset, out, layout)):
+    for note in (*dataset.notes, *write_dataset(dataset, out, layout, options.band_numbers(bands))):
         say(note)
     scenes = [scene for own in dataset.splits.values() for scene in own]
     objects = sum(len(scene.objects) for scene in scenes)

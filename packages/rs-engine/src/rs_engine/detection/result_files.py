@@ -7,6 +7,7 @@ from rs_boxes import Detections, to_corners
 from rs_engine.choices import Format
 from rs_engine.detection.model import DetectionModel
 from rs_imagery import (
+    COCO_RESULTS,
     PICTURE_SUFFIX,
     CocoImage,
     Raster,
@@ -24,7 +25,6 @@ from rs_imagery import (
 )
 
 _PICTURE_SIDE = 4096
-_COCO_FILE = "detections.coco.json"
 
 
 class ResultFiles:
@@ -43,7 +43,7 @@ class ResultFiles:
             for layer in self._layers(image):
                 refuse_edited(layer)
         if any(Format.COCO in own for own in formats.values()):
-            refuse_edited(out / _COCO_FILE)
+            refuse_edited(out / COCO_RESULTS)
         out.mkdir(parents=True, exist_ok=True)
 
     def write(self, image: Path, raster: Raster, kept: Detections, scored: Detections) -> None:
@@ -82,7 +82,7 @@ class ResultFiles:
         if self._scored:
             write_task1(self.out, self._scored, self.model.classes)
         if self._coco:
-            with whole_and_signed(self.out / _COCO_FILE) as partial:
+            with whole_and_signed(self.out / COCO_RESULTS) as partial:
                 partial.write_text(coco_text(self._coco, self.model.classes), encoding="utf-8")
 
     def _layers(self, image: Path) -> list[Path]:

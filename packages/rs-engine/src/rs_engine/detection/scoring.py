@@ -15,9 +15,7 @@ from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
 from rs_engine.detection.outcome_layer import write_outcomes
 from rs_engine.errors import UsageError
 from rs_eval import DetectionScores, Outlines, score_detections, summarise_failures
-from rs_imagery import UNSPLIT, Dataset, Scene, read_place, read_task1, refuse_edited
-
-OUTCOMES_FILE = "outcomes.geojson"
+from rs_imagery import OUTCOMES_FILE, UNSPLIT, Dataset, Scene, read_place, read_task1, refuse_edited
 
 
 def score_detected(
