@@ -72,9 +72,12 @@ def labels(folder: Path) -> None:
     size = "<size><width>800</width><height>800</height></size>"
     for number in range(25_000):
         (folder / f"{number}.xml").write_text(f"<annotation>{size}\n{objects}</annotation>")
-    measured(
-        "inspect, 25,000 XML files of 8 objects", "inspect", folder, "--out", folder / "a.html"
-    )
+    measured("inspect, 25,000 XML files of 8 objects", "inspect", folder, "--json")
+
+    demo_scene(np.random.default_rng(0))[0].resize((800, 800)).save(folder / "0.jpg")
+    for number in range(1, 25_000):
+        (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
+    measured("the same with their 800 px images", "inspect", folder, "--json")
 
 
 if __name__ == "__main__":

@@ -29,22 +29,27 @@ def write_labels(root, count, extent):
     boxes = torch.rand(count, 5) * torch.tensor([extent, extent, 12, 4, 3])
     corners = to_corners(boxes + torch.tensor([0, 0, 12, 6, 0])).flatten(1).tolist()
     for folder in ("images", "labelTxt"):
-        (root / folder).mkdir()
+        (root / folder).mkdir(parents=True)
     lines = (" ".join(map(str, row)) + " car 0\n" for row in corners)
     (root / "labelTxt/scene.txt").write_text("".join(lines))
 
 
+def write_noise(root, count, side):
+    """As both splits, or blocks of the one window would be held out."""
+    for split in ("train", "val"):
+        write_labels(root / split, count, side)
+        Image.effect_noise((side, side), 60).save(root / split / "images/scene.png")
+
+
 @pytest.mark.parametrize("precision", ["auto", "float32"])
 def test_the_paper_preset_steps_in_5_gb_with_5000_objects(tmp_path, precision):
-    write_labels(tmp_path, 5000, 1024)
-    Image.effect_noise((1024, 1024), 60).save(tmp_path / "images/scene.png")
+    write_noise(tmp_path, 5000, 1024)
     options = "--preset", "paper", "--steps", 2, "--precision", precision
     assert peak_gigabytes("train", tmp_path, "--out", tmp_path / "run", *options) < 5
 
 
 def test_bayes_rcnns_paper_preset_steps_at_800_px(tmp_path):
-    write_labels(tmp_path, 50, 800)
-    Image.effect_noise((800, 800), 60).save(tmp_path / "images/scene.png")
+    write_noise(tmp_path, 50, 800)
     options = "--out", tmp_path / "run", "--preset", "paper", "--steps", 2
     assert peak_gigabytes("train", tmp_path, *options, app="bayes_rcnn") < 12
     assert json.loads((tmp_path / "run/metrics.json").read_text())["training"]["steps"] == 2
@@ -57,7 +62,10 @@ def test_memory_does_not_follow_the_size_of_a_scene(tmp_path):
     layout = {"width": side, "height": side, "count": 3, "dtype": "uint8", "compress": "deflate"}
     with rasterio.open(tmp_path / "images/scene.tif", "w", **layout) as file:
         for row in range(0, side, 500):
-            file.write(np.full((3, 500, side), 90, np.uint8), window=((row, row + 500), (0, side)))
+            file.write(
+                np.full((3, 500, side), row // 500, np.uint8), window=((row, row + 500), (0, side))
+            )
     options = "--steps", 5, "--set", "data.scale=0.125"
     assert peak_gigabytes("train", tmp_path, "--out", tmp_path / "run", *options) < 2.7
-    assert json.loads((tmp_path / "run/metrics.json").read_text())["images"] == 1
+    held_out = json.loads((tmp_path / "run/metrics.json").read_text())["classes"]["car"]["objects"]
+    assert 9_000 < held_out < 13_000

@@ -53,12 +53,16 @@ class Place:
 
 
 def read_place(path: Path) -> Place | None:
-    """From the file or those beside it. It takes both a transform and a CRS on Earth."""
     with open_image(path) as file:
-        crs, transform = file.crs, file.transform
-        if not crs or transform.is_identity or transform.is_degenerate or exif_turn(file):
-            return None
-        place, middle = Place(tuple(transform[:6]), crs.to_wkt()), (file.width / 2, file.height / 2)
+        return place_of(file)
+
+
+def place_of(file: Any) -> Place | None:
+    """From the open file or those beside it. It takes both a transform and a CRS on Earth."""
+    crs, transform = file.crs, file.transform
+    if not crs or transform.is_identity or transform.is_degenerate or exif_turn(file):
+        return None
+    place, middle = Place(tuple(transform[:6]), crs.to_wkt()), (file.width / 2, file.height / 2)
     try:
         return place if 0 < place.gsd(*middle) < np.inf else None
     except DataError:

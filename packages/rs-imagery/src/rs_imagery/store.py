@@ -14,7 +14,7 @@ from PIL import Image
 from rs_imagery.decoding import exif_turn, open_image, read_through
 from rs_imagery.encoding import Part, write_enlarged
 from rs_imagery.excerpts import moved_area
-from rs_imagery.place import read_place
+from rs_imagery.place import place_of
 from rs_imagery.raster import Raster
 from rs_imagery.rendering import Levels, Rendering
 from rs_imagery.windows import Window
@@ -51,7 +51,7 @@ class RasterStore:
     ) -> None:
         self.reading = reading or Reading()
         self._memory, self._spill, self._verify = memory, spill, verify
-        self._folder = tempfile.TemporaryDirectory(prefix="rs-tiles-")
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._opened: dict[Path, Raster] = {}
         self._copies = 0
 
@@ -59,12 +59,14 @@ class RasterStore:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._folder.cleanup()
+        if self._folder:
+            self._folder.cleanup()
 
     def open(self, path: Path) -> Raster:
         """A photograph is turned as its EXIF tag says, which is how labelling tools show it."""
         if path not in self._opened:
-            raster, place = self._prepared(path, self.reading.bands), read_place(path)
+            with open_image(path) as file:
+                raster, place = self._prepared(file, path, self.reading.bands), place_of(file)
             gsd = place.gsd(raster.width / 2, raster.height / 2) if place else None
             self._opened[path] = replace(raster, place=place, gsd=gsd)
         raster = self._opened[path]
@@ -93,28 +95,30 @@ class RasterStore:
         write_enlarged(copy, replace(source, origin=None), scale, parts)
         return Raster(copy, source.width * scale, source.height * scale, area=area)
 
-    def _prepared(self, path: Path, bands: Sequence[int] | None) -> Raster:
-        with open_image(path) as file:
-            whole = Window(0, 0, file.width, file.height)
-            if turn := exif_turn(file):
-                pixels = Rendering.of(file, path, bands).read(file, whole)
-                upright = self._temporary_file()
-                Image.fromarray(pixels).transpose(Image.Transpose[turn]).save(upright)
-                return self._prepared(upright, None)
-            if file.width * file.height <= _SMALL_IMAGE_PIXELS:
-                rendering = Rendering.of(file, path, bands)
-                pixels = rendering.read(file, whole)
-                if rendering.levels is None and pixels.nbytes <= self._memory:
-                    self._memory -= pixels.nbytes
-                    return Raster(pixels, *whole[2:], path, rendering)
-                if not self._spill:
-                    return Raster(path, *whole[2:], path, rendering)
-            tiled = file.driver == "GTiff" and max(file.block_shapes[0]) <= 1024
-            quick = path if tiled or file.driver == "VRT" else self._tiled_copy(file)
-            if quick == path and self._verify:
+    def _prepared(self, file: Any, path: Path, bands: Sequence[int] | None) -> Raster:
+        whole = Window(0, 0, file.width, file.height)
+        if turn := exif_turn(file):
+            pixels, upright = (
+                Rendering.of(file, path, bands).read(file, whole),
+                self._temporary_file(),
+            )
+            Image.fromarray(pixels).transpose(Image.Transpose[turn]).save(upright)
+            with open_image(upright) as turned:
+                return self._prepared(turned, upright, None)
+        if file.width * file.height <= _SMALL_IMAGE_PIXELS:
+            rendering = Rendering.of(file, path, bands)
+            pixels = rendering.read(file, whole)
+            if rendering.levels is None and pixels.nbytes <= self._memory:
+                self._memory -= pixels.nbytes
+                return Raster(pixels, *whole[2:], path, rendering)
+            if not self._spill:
+                return Raster(path, *whole[2:], path, rendering)
+        if file.driver == "VRT" or (file.driver == "GTiff" and max(file.block_shapes[0]) <= 1024):
+            if self._verify:
                 read_through(file)
-        with open_image(quick, checked=True) as file:
-            return Raster(quick, *whole[2:], path, Rendering.of(file, path, bands))
+            return Raster(path, *whole[2:], path, Rendering.of(file, path, bands))
+        with open_image(copy := self._tiled_copy(file), checked=True) as tiled:
+            return Raster(copy, *whole[2:], path, Rendering.of(tiled, path, bands))
 
     def _tiled_copy(self, file: Any) -> Path:
         import rasterio.shutil
@@ -133,5 +137,6 @@ class RasterStore:
         return copy
 
     def _temporary_file(self) -> Path:
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="rs-tiles-")
         self._copies += 1
         return Path(self._folder.name, f"{self._copies}.tif")
