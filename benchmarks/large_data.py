@@ -58,10 +58,8 @@ def merging() -> None:
             boxes + torch.tensor([0, 0, 15, 5, 0]), torch.rand(1000), torch.randint(3, (1000,))
         )
 
-    def noise(window: Window) -> np.ndarray:
-        return np.resize(np.arange(7, dtype=np.uint8), (window.height, window.width, 3))
-
-    raster = Raster(noise, 824 * 20 + 200, 824 * 10 + 200)
+    noise = np.random.default_rng(0).integers(256, size=(1024, 1024, 3), dtype=np.uint8)
+    raster = Raster(lambda window: noise, 824 * 20 + 200, 824 * 10 + 200)
     started = time.monotonic()
     found = SceneSearch(detect, raster, 1, 1024, 200, 0.1).run(lambda done: None)
     print(f"merge 200,000 detections into {len(found):,}: {time.monotonic() - started:.1f} s")
@@ -78,6 +76,7 @@ def labels(folder: Path) -> None:
     for number in range(1, 25_000):
         (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
     measured("the same with their 800 px images", "inspect", folder, "--json")
+    measured("the same with --no-images", "inspect", folder, "--json", "--no-images")
 
 
 if __name__ == "__main__":

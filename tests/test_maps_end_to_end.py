@@ -160,6 +160,9 @@ def test_inspect_lists_every_problem_without_stopping(fgaa, tmp_path):
         "a.txt, line 4",
     ]
     assert "<script>" not in (tmp_path / "a.html").read_text(encoding="utf-8")
+    (tmp_path / "images/a.png").write_bytes(b"")
+    for options, faults in (([], 4), (["--no-images"], 3)):
+        assert json.loads(fgaa("inspect", tmp_path, "--json", *options).out)["faults"] == faults
 
 
 def test_mistakes_get_one_message(fgaa, run, survey, tmp_path):

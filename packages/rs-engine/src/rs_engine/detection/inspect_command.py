@@ -21,14 +21,19 @@ _PAST_THE_EDGE = 0.5  # pixels, which allows for rounding
 
 
 def inspect(
-    data: Path, labelling: Labelling, bands: Sequence[int] | None, out: Path | None, as_json: bool
+    data: Path,
+    labelling: Labelling,
+    bands: Sequence[int] | None,
+    out: Path | None,
+    as_json: bool,
+    images: bool,
 ) -> None:
     """Without `out`, the page goes under `runs`, and with `as_json` too there is none."""
     if out and out.suffix.lower() != ".html":
         out /= "inspect.html"
     problems, reading = Problems(gather=True), Reading(bands)
     dataset = labelling.read(data, images=False, problems=problems)
-    readable = _check_images(dataset, reading, problems)
+    readable = _check_images(dataset, reading, problems, images)
     summary: dict[str, Any] = {
         "format": dataset.layout,
         "splits": {name: _counts(own, dataset.classes) for name, own in dataset.splits.items()},
@@ -71,8 +76,10 @@ def inspect(
         say(f"The contact sheet, and every problem: {out}")
 
 
-def _check_images(dataset: Dataset, reading: Reading, problems: Problems) -> list[Scene]:
-    """Reads every image through, and returns the scenes that could be trained on."""
+def _check_images(
+    dataset: Dataset, reading: Reading, problems: Problems, read: bool
+) -> list[Scene]:
+    """Returns the scenes whose images were `read` through without a fault."""
     by_image: dict[object, list[Scene]] = {}
     for split, scenes in dataset.splits.items():
         for scene in scenes:
@@ -82,10 +89,11 @@ def _check_images(dataset: Dataset, reading: Reading, problems: Problems) -> lis
         size = scenes[0].size
         with problems.noting():
             scenes[0].require_image()
-            with RasterStore(reading=reading) as store:
-                rasters = [scene.open(store) for scene in scenes]
-            size = rasters[0].width, rasters[0].height
-            readable += scenes
+            if read:
+                with RasterStore(reading=reading) as store:
+                    rasters = [scene.open(store) for scene in scenes]
+                size = rasters[0].width, rasters[0].height
+                readable += scenes
         if size and not scenes[0].window:
             problems.doubts += _past_the_edge(scenes[0], size)
     return readable

@@ -32,11 +32,12 @@ def inspect(
     ] = None,
     as_json: options.Json = False,
     bands: options.Bands = None,
+    images: Annotated[bool, Option(help="Read every image through, and draw some.")] = True,
 ) -> None:
     """Show what a dataset holds, and every problem in it."""
     from rs_engine.detection import inspect_command
 
-    inspect_command.inspect(data, labelling, options.band_numbers(bands), out, as_json)
+    inspect_command.inspect(data, labelling, options.band_numbers(bands), out, as_json, images)
 
 
 def convert(
