@@ -222,6 +222,17 @@ def test_yolo_rows_that_are_refused(tmp_path, row, message):
         read_dataset(tmp_path)
 
 
+def test_an_image_called_test_keeps_its_labels(tmp_path):
+    files = {
+        "classes.txt": "x",
+        "README.txt": "v1.0",
+        "test.png": None,
+        "test.txt": "0 .5 .5 .1 .1",
+    }
+    (scene,) = read_dataset(write(tmp_path, files)).splits["all"]
+    assert len(scene.objects) == 1
+
+
 def test_coco_outlines_become_oriented_boxes_on_request(tmp_path):
     diamond = [[20, 10, 35, 25, 50, 40, 40, 50, 10, 20]]
     one = {"image_id": 1, "category_id": 1, "bbox": [10, 10, 40, 40], "segmentation": diamond}

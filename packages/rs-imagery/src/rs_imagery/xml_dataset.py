@@ -51,10 +51,8 @@ def read_xml_dataset(root: Path, options: ReadOptions) -> Dataset | None:
         sheets.setdefault(split, []).append(Sheet(name, image, file, own.labels, own.size))
     for own_sheets in sheets.values():
         _refuse_repeats(own_sheets)
-    if (
-        root.is_dir()
-        and (unused := images.count - sum(1 for s in sheets.values() for one in s if one.image)) > 0
-    ):
+    unused = images.count - len({one.image for own in sheets.values() for one in own} - {None})
+    if unused and root.is_dir():
         notes.append(f"Images with no XML file are passed over: {unused}.")
     layouts = Counter(own.layout for own in content.values())
     layout = next((name for name, _ in layouts.most_common() if name != "voc"), "voc")
@@ -97,7 +95,7 @@ def _splits(root: Path, files: Sequence[Path], notes: list[str]) -> dict[Path, s
     if {"train", "val"} <= lists.keys():
         lists.pop("trainval", None)
     elif "trainval" in lists:
-        lists.pop("train", None), lists.pop("val", None)
+        lists = {name: file for name, file in lists.items() if name not in ("train", "val")}
     if not lists:
         by_folder = {p: split_named(str(p.relative_to(root))) for p in {f.parent for f in files}}
         splits = {file: by_folder[file.parent] for file in files}

@@ -1,5 +1,6 @@
 """Where a YOLO dataset keeps its class names, its images and its label files."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ from rs_imagery.text import MAX_BYTES, read_text
 
 MAX_YAML_BYTES = 2**20
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
+_ROW = re.compile(rb"\d([ \t,;|]+-?\d*\.\d+){2}")
 
 Files = tuple[list[Path], list[Path]]
 """Images, and label files."""
@@ -74,9 +76,7 @@ def _described(file: Path, page: dict[str, Any]) -> Description:
                 notes.append(f"{file}: the split {key} has no label files, and is passed over.")
     if not splits:
         splits = _by_folder(file.parent)
-    elif (
-        splits.get("train") == splits.get("val") and "train" in splits
-    ):  # the usual way to say "none"
+    elif "val" in splits and splits["val"] == splits.get("train"):  # the usual way to say "none"
         del splits["val"]
     return Description(
         {int(number): " ".join(name.split()) for number, name in pairs}, splits, notes
@@ -88,7 +88,9 @@ def _undescribed(root: Path, lists: list[Path]) -> Description | None:
     if any(other != first for other in others):
         raise DataError(f"{root} has lists of classes that differ, such as {lists[0]}. Keep one.")
     names = dict(enumerate(" ".join(line.split()) for line in first if line.strip()))
-    listings = (f for f in sorted(root.glob("*.txt")) if f.stem.lower() in SPLIT_NAMES)
+    listings = (
+        f for f in sorted(root.glob("*.txt")) if f.stem.lower() in SPLIT_NAMES and _is_other_text(f)
+    )
     splits = {SPLIT_NAMES[f.stem.lower()]: _entry_files(root, f.name, None) for f in listings}
     splits = {split: files for split, files in splits.items() if files[1]} or _by_folder(root)
     return Description(names, splits) if splits else None
@@ -161,10 +163,13 @@ def _label_folder(images: Path) -> Path:
 
 
 def _label_files(folder: Path) -> list[Path]:
-    return [
-        file
-        for file in find_files(folder, [".txt"])
-        if file.name.lower() not in _NAME_LISTS
-        and file.stem.lower() not in SPLIT_NAMES
-        and not file.name.lower().startswith(("readme", "license"))
-    ]
+    return [file for file in find_files(folder, [".txt"]) if not _is_other_text(file)]
+
+
+def _is_other_text(file: Path) -> bool:
+    """By name, unless it holds rows: an image may well be called `test` or `train`."""
+    name = file.name.lower()
+    if name in _NAME_LISTS or name[:-4] in SPLIT_NAMES or name.startswith(("readme", "license")):
+        with file.open("rb") as stream:
+            return not _ROW.search(stream.read(256))
+    return False

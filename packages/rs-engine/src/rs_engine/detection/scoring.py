@@ -36,13 +36,11 @@ def score_model(
     classes, scenes = _aligned(dataset, split, model.classes)
     if split is None and UNSPLIT in dataset.splits:
         say("If this folder was trained on, --split val scores only what was held out then.")
-    if forgotten := Labelling.of(settings).as_settings().keys() - labelling.as_settings().keys():
-        options = ", ".join(sorted(f"--{name[5:].replace('_', '-')}" for name in forgotten))
-        if split and split.lower() not in dataset.splits:
-            raise UsageError(
-                f"Training had {options}, which decides what it held out. Give that too."
-            )
-        say(f"Training had {options}. Give that too if these labels need it.")
+    if settings.areas and not labelling.areas and split and split.lower() not in dataset.splits:
+        raise UsageError("Training had --areas, which decides what it held out. Give that too.")
+    for name, value in vars(Labelling.of(settings)).items():
+        if value and not getattr(labelling, name):
+            say(f"Training had --{name.replace('_', '-')}. Give it too if these labels need it.")
     images = list(dict.fromkeys(scene.require_image() for scene in scenes))
     if out:
         if unplaced := next((image for image in images if not read_place(image)), None):
