@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bayes_rcnn.task import BayesTask
-from rs_backbones import MRENETS
+from rs_backbones import starts_from_nothing
 from rs_detectors import (
     BackboneSettings,
     BayesSettings,
@@ -55,9 +55,9 @@ SMALL = Settings(
 
 
 def _implied(settings: Settings) -> Changes:
-    """MRENet has no published weights, and a backbone without any has nothing to protect."""
+    """A backbone without weights has nothing to protect."""
     backbone = settings.model.backbone
-    if backbone.pretrained is False or (backbone.pretrained is True and backbone.name in MRENETS):
+    if starts_from_nothing(backbone.name, backbone.pretrained):
         return {
             "model.backbone.pretrained": False,
             "model.backbone.frozen_stages": 0,

@@ -9,7 +9,6 @@ from typer import Argument, Option
 from bayes_rcnn.background import cli as background_cli
 from bayes_rcnn.superres import cli as superres_cli
 from rs_engine import options
-from rs_engine.choices import Device, Precision
 from rs_engine.cli import Load, detection_commands, run_commands
 
 if TYPE_CHECKING:
@@ -62,34 +61,24 @@ def predict_options(
     )
 
 
+@options.adding(options.Training)
 def distil(
+    training: options.Training,
     images: Annotated[list[Path], Argument(help="Images, or folders of them. No labels.")],
-    out: options.Out = None,
     student: Annotated[
         str | None, Option(help="mrenet_tiny or mrenet.", show_default="mrenet_tiny")
     ] = None,
     teacher: Annotated[
         str | None, Option(help="A pretrained timm model.", show_default="convnext_atto.d2_in1k")
     ] = None,
-    minutes: options.Minutes = None,
-    steps: options.Steps = None,
-    epochs: options.Epochs = None,
-    config: options.Config = None,
-    sets: options.Sets = None,
-    seed: options.Seed = None,
-    overwrite: options.Overwrite = False,
-    device: options.DeviceOption = Device.AUTO,
-    precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Teach MRENet a pretrained backbone's features on your own images, for `train --init`."""
     from bayes_rcnn import distil_command
-    from rs_engine.hardware import Hardware
-    from rs_engine.settings import layered, read_layers
+    from rs_engine.settings import layered
 
-    named = options.training(minutes, steps, epochs, seed)
-    named |= {"model.student": student, "model.teacher": teacher}
-    settings = layered(distil_command.DEFAULTS, read_layers(config, sets or [], named))
-    distil_command.distil(images, out, settings, Hardware.choose(device, precision), overwrite)
+    named = {"model.student": student, "model.teacher": teacher}
+    settings = layered(distil_command.DEFAULTS, training.layers(named))
+    distil_command.distil(images, training.out, settings, training.hardware(), training.overwrite)
 
 
 def _load_app() -> "DetectionApp[BayesSettings]":

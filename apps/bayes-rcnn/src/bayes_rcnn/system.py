@@ -15,7 +15,7 @@ from rs_engine.detection.model import DetectionModel
 from rs_engine.each_image import OnProgress
 from rs_engine.errors import UsageError
 from rs_engine.settings import changed
-from rs_imagery import DataError, Raster, RasterStore, read_place
+from rs_imagery import Raster, RasterStore, lacks_place
 
 _ENLARGING = 0.8  # its rough share of the time
 _LARGEST_ZOOM = 8
@@ -43,7 +43,9 @@ class System(DetectionModel):
         if self.superres is None:
             return self
         known = bool(self.settings.data.gsd)
-        unknown = [image for image in images if not (known and (self.image_gsd or _placed(image)))]
+        unknown = [
+            image for image in images if not (known and (self.image_gsd or not lacks_place(image)))
+        ]
         zoom = self.zoom
         if zoom is None and unknown:
             zoom, sure = surest_zoom(self, parts_of_files(unknown, self.store), self.superres.scale)
@@ -80,13 +82,6 @@ class System(DetectionModel):
         scores, labels = self.background.around(raster, kept.boxes).max(1)
         columns = {"background": labels, "background_score": scores}
         return replace(kept, columns=kept.columns | columns)
-
-
-def _placed(image: Path) -> bool:
-    try:
-        return read_place(image) is not None
-    except DataError:  # The command reports it.
-        return True
 
 
 def load_system(

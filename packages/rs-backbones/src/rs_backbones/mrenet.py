@@ -18,6 +18,11 @@ MRENETS = ("mrenet", "mrenet_tiny")
 _KERNELS = (1, 3, 5, 7)
 
 
+def starts_from_nothing(name: str, pretrained: bool | str) -> bool:
+    """MRENet has no published weights, so only a file can give it any."""
+    return pretrained is False or (pretrained is True and name in MRENETS)
+
+
 class MultiKernelBlock(nn.Module):
     """Figure 5: an attention branch, four kernel sizes side by side, and an MLP, in a residual."""
 

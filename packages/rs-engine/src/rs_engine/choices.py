@@ -23,6 +23,9 @@ class Format(StrEnum):
     GPKG = auto()
 
 
+MAP_FORMATS = (Format.GEOJSON, Format.GPKG)
+
+
 class Layout(StrEnum):
     DOTA = auto()
     YOLO = auto()

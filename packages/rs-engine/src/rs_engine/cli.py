@@ -44,41 +44,33 @@ def detection_commands(
 
     @cli.command()
     @options.adding(Labelling)
+    @options.adding(options.Training)
     def train(
+        training: options.Training,
         labelling: Labelling,
         data: Annotated[
             Path | None,
             Argument(help="A labelled dataset.", show_default="synthetic demo scenes"),
         ] = None,
-        out: options.Out = None,
         preset: Annotated[str, Option(help="small, or the paper's own recipe: paper.")] = "small",
-        minutes: options.Minutes = None,
-        steps: options.Steps = None,
-        epochs: options.Epochs = None,
         init: Annotated[
             Path | None, Option(help="Start from the backbone that `bayes-rcnn distil` made.")
         ] = None,
-        config: options.Config = None,
-        sets: options.Sets = None,
-        seed: options.Seed = None,
         bands: options.Bands = None,
         gsd: options.Gsd = None,
-        overwrite: options.Overwrite = False,
-        device: options.DeviceOption = Device.AUTO,
-        precision: options.PrecisionOption = Precision.AUTO,
     ) -> None:
         """Train a detector, score it, and write a report."""
         from rs_engine.detection import train_command
-        from rs_engine.hardware import Hardware
 
-        named = options.training(minutes, steps, epochs, seed)
-        named |= labelling.as_settings() | {"data.bands": options.band_numbers(bands)}
+        named = (
+            training.named | labelling.as_settings() | {"data.bands": options.band_numbers(bands)}
+        )
         app = load_app()
         settings = train_command.gather_settings(
-            app, preset, not data, config, sets or [], named, init
+            app, preset, not data, training.config, training.sets or [], named, init
         )
         train_command.train(
-            app, data, out, settings, Hardware.choose(device, precision), overwrite, gsd
+            app, data, training.out, settings, training.hardware(), training.overwrite, gsd
         )
 
     @cli.command("eval")

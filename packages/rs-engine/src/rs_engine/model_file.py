@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from rs_engine.errors import UsageError
 from rs_engine.settings import first_problem
+from rs_imagery import whole
 
 T = TypeVar("T")
 Module = TypeVar("Module", bound=nn.Module)
@@ -27,11 +28,9 @@ def write_model(path: Path, model: nn.Module, kind: str, **fields: Any) -> None:
     """Each of `fields` is stored as JSON. An older file stays whole until the new one is."""
     weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
     metadata = {name: json.dumps(value) for name, value in fields.items()}
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(
-        save(weights, metadata | {"format_version": str(FORMAT_VERSION), "kind": kind})
-    )
-    partial.replace(path)
+    metadata |= {"format_version": str(FORMAT_VERSION), "kind": kind}
+    with whole(path) as partial:
+        partial.write_bytes(save(weights, metadata))
 
 
 def model_path(path: str | PathLike[str]) -> Path:

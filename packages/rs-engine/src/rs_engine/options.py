@@ -2,24 +2,22 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from rs_engine.choices import Device, Precision
 from rs_engine.errors import UsageError
 
+if TYPE_CHECKING:
+    from rs_engine.hardware import Hardware
+    from rs_engine.settings import Layer
+
 Model = Annotated[Path, Argument(help="A model file, or the run folder that holds it.")]
-Out = Annotated[Path | None, Option(help="The run folder.", show_default="a new one under runs")]
-Minutes = Annotated[float | None, Option(help="Fit the schedule into this time.")]
-Steps = Annotated[int | None, Option(help="Train for this many steps.")]
-Epochs = Annotated[float | None, Option(help="Train for this many epochs.")]
-Seed = Annotated[int | None, Option(help="Seeds the weights and the data order.")]
-Config = Annotated[Path | None, Option(help="A YAML file of settings.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run's model.")]
 Sets = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
 ]
@@ -40,16 +38,40 @@ PrecisionOption = Annotated[
 Command = Callable[..., None]
 
 
-def training(
-    minutes: float | None, steps: int | None, epochs: float | None, seed: int | None
-) -> dict[str, Any]:
-    """The settings that these options name."""
-    return {
-        "train.minutes": minutes,
-        "train.steps": steps,
-        "train.epochs": epochs,
-        "train.seed": seed,
-    }
+@dataclass(frozen=True)
+class Training:
+    """Each field is an option of every command that trains."""
+
+    out: Annotated[
+        Path | None, Option(help="The run folder.", show_default="a new one under runs")
+    ] = None
+    minutes: Annotated[float | None, Option(help="Fit the schedule into this time.")] = None
+    steps: Annotated[int | None, Option(help="Train for this many steps.")] = None
+    epochs: Annotated[float | None, Option(help="Train for this many epochs.")] = None
+    config: Annotated[Path | None, Option(help="A YAML file of settings.")] = None
+    sets: Sets = None
+    seed: Annotated[int | None, Option(help="Seeds the weights and the data order.")] = None
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run's model.")] = False
+    device: DeviceOption = Device.AUTO
+    precision: PrecisionOption = Precision.AUTO
+
+    @property
+    def named(self) -> dict[str, Any]:
+        """The settings that these options name."""
+        return {
+            f"train.{name}": vars(self)[name] for name in ("minutes", "steps", "epochs", "seed")
+        }
+
+    def layers(self, own: Mapping[str, Any]) -> "list[Layer]":
+        """The user's choices, with the settings that a command's `own` options name."""
+        from rs_engine.settings import read_layers
+
+        return read_layers(self.config, self.sets or [], {**self.named, **own})
+
+    def hardware(self) -> "Hardware":
+        from rs_engine.hardware import Hardware
+
+        return Hardware.choose(self.device, self.precision)
 
 
 def band_numbers(bands: str | None) -> list[int] | None:

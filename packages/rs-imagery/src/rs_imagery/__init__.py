@@ -25,12 +25,12 @@ from rs_imagery.layers import Layer, area_in_pixels, read_areas
 from rs_imagery.layouts import read_dataset
 from rs_imagery.map_results import write_geojson, write_layer
 from rs_imagery.patch_pairs import PatchPairs
-from rs_imagery.place import LON_LAT, Place, read_place
+from rs_imagery.place import LON_LAT, Place, lacks_place, read_place
 from rs_imagery.problems import Problems
 from rs_imagery.raster import Raster, is_blank
 from rs_imagery.rendering import describe_levels, pooled_levels
 from rs_imagery.resolution_pairs import find_sharp_images, shrunk
-from rs_imagery.scene import Scene
+from rs_imagery.scene import Scene, count_images
 from rs_imagery.splits import UNSPLIT
 from rs_imagery.store import AnyImage, RasterStore, Reading
 from rs_imagery.task1 import read_task1, write_task1
@@ -67,6 +67,7 @@ __all__ = [
     "area_in_pixels",
     "classes_of",
     "coco_text",
+    "count_images",
     "cropped",
     "describe_levels",
     "distinct_stems",
@@ -75,6 +76,7 @@ __all__ = [
     "find_sharp_images",
     "grid",
     "is_blank",
+    "lacks_place",
     "merge_classes",
     "pooled_levels",
     "read_areas",

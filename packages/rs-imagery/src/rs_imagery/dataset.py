@@ -11,7 +11,7 @@ import torch
 from rs_boxes import ANY_CLASS, Objects, wrap_angle
 from rs_imagery.areas import hold_out_blocks
 from rs_imagery.errors import DataError
-from rs_imagery.scene import Scene
+from rs_imagery.scene import Scene, count_images
 from rs_imagery.splits import (
     HELD_OUT_SHARE,
     held_out_note,
@@ -58,9 +58,8 @@ class Dataset:
         Without a `val` of its own, a fifth of the images is held out, chosen by a hash of their
         names so that the choice is the same in every run. Of a single image, blocks are.
         """
-        if (
-            self.root.is_file() and len(self.splits) == 1
-        ):  # given alone, so meant whatever its name says
+        # A file that is given alone is meant, whatever its name says.
+        if self.root.is_file() and len(self.splits) == 1:
             (train,) = self.splits
         else:
             train = split_to_train(self.root, self.splits)
@@ -68,9 +67,7 @@ class Dataset:
         if train == "train" and "val" in self.splits:
             return replace(self, splits={"train": scenes, "val": self._with_objects("val")})
 
-        if len({scene.image or scene.name for scene in scenes}) == 1 and (
-            blocks := hold_out_blocks(scenes)
-        ):
+        if count_images(scenes) == 1 and (blocks := hold_out_blocks(scenes)):
             rest, val, buffer = blocks
             note = (
                 f"There is one image, so blocks of it with {sum(len(s.labels) for s in val):,} "

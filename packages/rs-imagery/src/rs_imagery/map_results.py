@@ -12,7 +12,7 @@ from rs_imagery.json_results import Fields, rows_of
 from rs_imagery.place import LON_LAT, Place
 from rs_imagery.whole_files import whole_and_signed
 
-_TEXT_FIELDS = ("class", "background", "outcome", "image", "mistaken_for")
+_TEXT_FIELDS = ("class", "background")
 
 
 def ground_fields(boxes: Tensor, place: Place, fields: Fields) -> Fields:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rs_imagery.decoding import image_size, without_tiles
+from rs_imagery.decoding import open_image, without_tiles
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, by_stem, find_files
 from rs_imagery.layers import Feature, Layer
-from rs_imagery.place import Place, read_place
+from rs_imagery.place import Place, place_of
 from rs_imagery.problems import Problems, ReadOptions
 from rs_imagery.sheets import FLAGS, Label, Sheet, fitted_corners
 
@@ -28,27 +28,23 @@ def lay_on_images(
     A layer belongs to the image of its file's name, or else to every image that it lies on. An
     image with no labels is background only if labelled areas say so, which `bounded` tells.
     """
-    places = {}
+    places, sizes = {}, {}
     for path in without_tiles(find_files(folder, IMAGE_SUFFIXES)):
-        with options.problems.noting():
-            if place := read_place(path):
-                places[path] = place
+        with options.problems.noting(), open_image(path) as opened:
+            if place := place_of(opened):
+                places[path], sizes[path] = place, (opened.width, opened.height)
     images, laid = by_stem(places), []
     finders = [_LabelFinder(layer, options, notes) for layer in layers]
     owned = {finder.owner for finder in finders} & images.keys()
     shared = {path: places[path] for stem, path in images.items() if stem not in owned}
-    grounds = dict(_own_grounds(shared))
+    grounds = dict(_own_grounds(shared, sizes))
     for stem, image in images.items():
-        size, mine = (
-            image_size(image),
-            [f for f in finders if (f.owner == stem if stem in owned else f.owner not in owned)],
-        )
+        size = sizes[image]
+        mine = [f for f in finders if (f.owner == stem if stem in owned else f.owner not in owned)]
         found = {finder.layer: finder.on(places[image], size) for finder in mine}
         _refuse_rivals(found, image)
-        labels, ground = (
-            [one for own in found.values() for one in own],
-            grounds.get(image, _box(size)),
-        )
+        labels = [one for own in found.values() for one in own]
+        ground = grounds.get(image, _box(size))
         if ground.is_empty:
             notes.append(
                 f"{image} shows ground that an image with more pixels has, and is passed over."
@@ -64,7 +60,9 @@ def lay_on_images(
     return laid
 
 
-def _own_grounds(places: dict[Path, Place]) -> Iterator[tuple[Path, Any]]:
+def _own_grounds(
+    places: dict[Path, Place], sizes: dict[Path, tuple[int, int]]
+) -> Iterator[tuple[Path, Any]]:
     """Where images overlap, the one with most pixels has the ground, or val could repeat train."""
     import shapely
 
@@ -72,10 +70,10 @@ def _own_grounds(places: dict[Path, Place]) -> Iterator[tuple[Path, Any]]:
         return
     crs = next(iter(places.values())).crs
     outlines = {
-        path: shapely.transform(_box(image_size(path)), partial(place.to_map, crs=crs))
+        path: shapely.transform(_box(sizes[path]), partial(place.to_map, crs=crs))
         for path, place in places.items()
     }
-    paths = sorted(outlines, key=lambda path: -math.prod(image_size(path)))
+    paths = sorted(outlines, key=lambda path: -math.prod(sizes[path]))
     tree = shapely.STRtree([outlines[path] for path in paths])
     for rank, path in enumerate(paths):
         larger = [outlines[paths[n]] for n in tree.query(outlines[path]) if n < rank]
@@ -83,7 +81,7 @@ def _own_grounds(places: dict[Path, Place]) -> Iterator[tuple[Path, Any]]:
             shapely.union_all(larger), partial(places[path].to_pixels, crs=crs)
         )
         # Tiles that only touch overlap by a rounding error, and twins differ by one.
-        box = _box(image_size(path))
+        box = _box(sizes[path])
         overlaps = not box.intersection(taken).buffer(-1).is_empty
         yield path, box.difference(taken.buffer(0.01, join_style="mitre")) if overlaps else box
 

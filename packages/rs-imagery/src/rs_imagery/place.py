@@ -57,6 +57,14 @@ def read_place(path: Path) -> Place | None:
         return place_of(file)
 
 
+def lacks_place(path: Path) -> bool:
+    """False for an unreadable file too, which is left to be reported when it is opened."""
+    try:
+        return read_place(path) is None
+    except DataError:
+        return False
+
+
 def place_of(file: Any) -> Place | None:
     """From the open file or those beside it. It takes both a transform and a CRS on Earth."""
     crs, transform = file.crs, file.transform

@@ -1,6 +1,6 @@
 """One image, or one labelled area of it, and its objects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,3 +75,8 @@ class Scene:
         left, top, right, bottom = to_xyxy(self.objects.boxes).T
         beyond = (left >= raster.width) | (top >= raster.height)
         return int((beyond | (right <= 0) | (bottom <= 0)).sum())
+
+
+def count_images(scenes: Iterable[Scene]) -> int:
+    """An image's labelled areas are scenes of their own, and count once."""
+    return len({scene.image or scene.name for scene in scenes})

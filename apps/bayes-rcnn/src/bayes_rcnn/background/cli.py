@@ -15,9 +15,10 @@ _DATA = "A folder of images for each class, perhaps inside train and val."
 
 
 @cli.command()
+@options.adding(options.Training)
 def train(
+    training: options.Training,
     data: Annotated[Path | None, Argument(help=_DATA, show_default="synthetic demo scenes")] = None,
-    out: options.Out = None,
     model: Annotated[
         str | None,
         Option(help="mrenet_tiny, mrenet or any timm model.", show_default="convnext_atto.d2_in1k"),
@@ -25,28 +26,17 @@ def train(
     autoaugment: Annotated[
         bool | None, Option(help="Augment by ImageNet's AutoAugment policy.", show_default="on")
     ] = None,
-    minutes: options.Minutes = None,
-    steps: options.Steps = None,
-    epochs: options.Epochs = None,
-    config: options.Config = None,
-    sets: options.Sets = None,
-    seed: options.Seed = None,
-    overwrite: options.Overwrite = False,
-    device: options.DeviceOption = Device.AUTO,
-    precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Train a classifier, score it, and write a report."""
     from bayes_rcnn.background import commands
     from bayes_rcnn.background.settings import DEFAULTS, implied
-    from rs_engine.hardware import Hardware
     from rs_engine.run import shortened_for_demo
-    from rs_engine.settings import layered, read_layers
+    from rs_engine.settings import layered
 
-    named = options.training(minutes, steps, epochs, seed)
-    named |= {"model.name": model, "data.autoaugment": autoaugment}
+    named = {"model.name": model, "data.autoaugment": autoaugment}
     defaults = DEFAULTS if data else shortened_for_demo(DEFAULTS)
-    settings = layered(defaults, read_layers(config, sets or [], named), implied)
-    commands.train(data, out, settings, Hardware.choose(device, precision), overwrite)
+    settings = layered(defaults, training.layers(named), implied)
+    commands.train(data, training.out, settings, training.hardware(), training.overwrite)
 
 
 @cli.command("eval")

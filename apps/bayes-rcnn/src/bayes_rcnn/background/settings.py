@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rs_backbones import MRENETS
+from rs_backbones import starts_from_nothing
 from rs_engine.optimisation import TrainSettings
 from rs_engine.settings import Changes, Section
 
@@ -68,8 +68,8 @@ def fitted(settings: BackgroundSettings, side: int) -> Changes:
 
 
 def implied(settings: BackgroundSettings) -> Changes:
-    """MRENet has no published weights, and a backbone without any has nothing to protect."""
+    """A backbone without weights has nothing to protect."""
     model = settings.model
-    if model.pretrained is False or (model.pretrained is True and model.name in MRENETS):
+    if starts_from_nothing(model.name, model.pretrained):
         return {"model.pretrained": False, "train.backbone_rate": 1}
     return {}

@@ -13,40 +13,31 @@ cli = command_group("Enlarge images with Bayesian LESRCNN.")
 
 
 @cli.command()
+@options.adding(options.Training)
 def train(
+    training: options.Training,
     images: Annotated[
         list[Path] | None,
         Argument(help="Sharp images, or folders of them.", show_default="synthetic demo scenes"),
     ] = None,
-    out: options.Out = None,
     scale: Annotated[
         int | None, Option(min=2, max=4, help="How many times to enlarge.", show_default="2")
     ] = None,
     plain: Annotated[
         bool, Option("--plain", help="The original LESRCNN: no CSAM and no Bayesian layers.")
     ] = False,
-    minutes: options.Minutes = None,
-    steps: options.Steps = None,
-    epochs: options.Epochs = None,
-    config: options.Config = None,
-    sets: options.Sets = None,
-    seed: options.Seed = None,
-    overwrite: options.Overwrite = False,
-    device: options.DeviceOption = Device.AUTO,
-    precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Learn to enlarge from any images, score the model, and write a report."""
     from bayes_rcnn.superres import commands
     from bayes_rcnn.superres.settings import DEFAULTS
-    from rs_engine.hardware import Hardware
     from rs_engine.run import shortened_for_demo
-    from rs_engine.settings import layered, read_layers
+    from rs_engine.settings import layered
 
-    named = options.training(minutes, steps, epochs, seed) | {"model.scale": scale}
+    named: dict[str, object] = {"model.scale": scale}
     named |= {"model.bayesian": False, "model.csam": False} if plain else {}
     defaults = DEFAULTS if images else shortened_for_demo(DEFAULTS)
-    settings = layered(defaults, read_layers(config, sets or [], named))
-    commands.train(images or [], out, settings, Hardware.choose(device, precision), overwrite)
+    settings = layered(defaults, training.layers(named))
+    commands.train(images or [], training.out, settings, training.hardware(), training.overwrite)
 
 
 @cli.command("eval")

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from rs_engine.detection.report_sections import varied_scenes
+from rs_engine.detection.report_sections import draw_labels, middlemost_window, varied_scenes
 from rs_engine.report import Picture, ReportSection
-from rs_imagery import Raster, RasterStore, Reading, Scene, Window, draw_boxes
+from rs_imagery import Raster, RasterStore, Reading, Scene
 
 _PICTURES, _IN_A_ROW, _SIDE = 12, 3, 512
 _OBJECT_LENGTH = 32  # pixels that a usual object keeps, however large its image is
@@ -27,13 +25,6 @@ def _picture(scene: Scene, raster: Raster, classes: Sequence[str]) -> Picture:
     boxes = scene.objects.boxes
     closest = min(1, _OBJECT_LENGTH / float(boxes[:, 2].median()))
     scale = max(_SIDE / max(raster.width, raster.height), closest)
-    extent, centres = raster.extent(scale), boxes[:, :2] * scale
-    middle = centres[(centres - centres.median(0).values).norm(dim=1).argmin()].numpy()
-    size = np.minimum(extent[2:], _SIDE)
-    x, y = np.clip(middle - size / 2, 0, extent[2:] - size).astype(int).tolist()
-    image = raster.view(Window(x, y, *size.tolist()), scale)
-    objects = scene.objects.moved(-x / scale, -y / scale, scale)
-    corners = objects.polygons
-    objects = objects[((corners.amax(1) > 0) & (corners.amin(1) < corners.new_tensor(size))).all(1)]
-    drawn = draw_boxes(image, objects.polygons, objects.labels, classes, ignore=objects.ignore)
+    window = middlemost_window(scene, raster, scale, _SIDE)
+    drawn = draw_labels(raster.view(window, scale), scene, window, scale, classes)
     return Picture.photo(scene.name, drawn)

@@ -13,7 +13,7 @@ from rs_engine.detection.contact_sheet import contact_sheet
 from rs_engine.detection.labelling import Labelling
 from rs_engine.printing import print_json, print_table
 from rs_engine.report import ReportSection, write_report
-from rs_imagery import Dataset, Problems, RasterStore, Reading, Scene
+from rs_imagery import Dataset, Problems, RasterStore, Reading, Scene, count_images
 
 _PERCENTILES = (5, 50, 95)
 _PRINTED_PROBLEMS = 30
@@ -50,17 +50,10 @@ def inspect(
         print_json(summary)
     else:
         print_table(_count_rows(summary))
-        first, more = (
-            summary["problems"][:_PRINTED_PROBLEMS],
-            summary["problems"][_PRINTED_PROBLEMS:],
-        )
-        print(
-            verdict,
-            *first,
-            *[f"... and {len(more):,} more."] * bool(more),
-            *dataset.notes,
-            sep="\n",
-        )
+        shown = summary["problems"][:_PRINTED_PROBLEMS]
+        if more := len(summary["problems"]) - len(shown):
+            shown.append(f"... and {more:,} more.")
+        print(verdict, *shown, *dataset.notes, sep="\n")
     if out or not as_json:
         out = out or Path("runs", f"inspect-{data.resolve().stem}.html")
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -109,7 +102,7 @@ def _past_the_edge(scene: Scene, size: tuple[int, int]) -> Iterator[str]:
 def _counts(scenes: Sequence[Scene], classes: Sequence[str]) -> dict[str, Any]:
     counts = Counter(label for scene in scenes for label in scene.objects.labels.tolist())
     return {
-        "images": len({scene.image or scene.name for scene in scenes}),
+        "images": count_images(scenes),
         "objects": counts.total(),
         "ignored": sum(int(scene.objects.ignore.sum()) for scene in scenes),
         "classes": {classes[label]: count for label, count in sorted(counts.items())},

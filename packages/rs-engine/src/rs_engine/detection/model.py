@@ -53,8 +53,7 @@ class DetectionModel:
 
     def with_gsd(self, gsd: float | None) -> Self:
         """Taking every image to have pixels of `gsd` metres."""
-        if gsd is not None and not 0 < gsd < math.inf:
-            raise UsageError("--gsd is a pixel's side in metres. Give a number above 0.")
+        check_gsd(gsd)
         if gsd and not self.settings.data.gsd:
             raise UsageError(
                 "This model does not know its training images' resolution, so --gsd has nothing "
@@ -130,6 +129,11 @@ class DetectionModel:
     def _pixels(self, picture: Image.Image) -> Tensor:
         pixels = torch.from_numpy(np.array(picture))
         return self.hardware.place_images(pixels.permute(2, 0, 1)[None])
+
+
+def check_gsd(gsd: float | None) -> None:
+    if gsd is not None and not 0 < gsd < math.inf:
+        raise UsageError("--gsd is a pixel's side in metres. Give a number above 0.")
 
 
 def resampling(raster: Raster, gsd: float | None) -> float:

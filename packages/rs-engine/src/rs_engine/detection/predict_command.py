@@ -1,14 +1,13 @@
 """`predict`: from images to files of detections."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 from rs_boxes import Detections
-from rs_engine.choices import Format
+from rs_engine.choices import MAP_FORMATS, Format
 from rs_engine.console import say
 from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
 from rs_engine.detection.result_files import ResultFiles
@@ -21,12 +20,10 @@ from rs_imagery import (
     area_in_pixels,
     cropped,
     find_images,
+    lacks_place,
     read_areas,
-    read_place,
     window_around,
 )
-
-_MAPS = {Format.GEOJSON, Format.GPKG}
 
 
 @dataclass(frozen=True)
@@ -80,10 +77,8 @@ def _labels(model: DetectionModel, names: Sequence[str]) -> torch.Tensor:
 
 
 def _formats(image: Path, request: Request) -> Collection[Format]:
-    placed = True
-    with suppress(DataError):  # It is named with the other unreadable images, at the end.
-        placed = read_place(image) is not None
-    if not placed and (request.aoi or _MAPS & set(request.formats)):
+    placed = not lacks_place(image)
+    if not placed and (request.aoi or set(MAP_FORMATS) & set(request.formats)):
         raise UsageError(
             f"{image} is not georeferenced: it needs a CRS and a transform. Give it both, or leave "
             f"out {'--aoi' if request.aoi else 'the map formats'}."

@@ -78,30 +78,40 @@ def varied_scenes(scenes: Sequence[Scene], most: int) -> Iterator[int]:
         yield best
 
 
+def middlemost_window(scene: Scene, raster: Raster, scale: float, side: int) -> Window:
+    """Of the scaled scene, around its middlemost object."""
+    extent, centres = raster.extent(scale), scene.objects.boxes[:, :2] * scale
+    x, y = centres[(centres - centres.median(0).values).norm(dim=1).argmin()].tolist()
+    width, height = min(side, extent.width), min(side, extent.height)
+    left = int(np.clip(x - width / 2, 0, extent.width - width))
+    top = int(np.clip(y - height / 2, 0, extent.height - height))
+    return Window(left, top, width, height)
+
+
+def draw_labels(
+    image: Image.Image, scene: Scene, window: Window, scale: float, classes: Sequence[str]
+) -> Image.Image:
+    """`image` is that window of the scaled scene."""
+    polygons, seen = _in_view(scene.objects.polygons, window, scale)
+    truth = scene.objects[seen]
+    return draw_boxes(image, polygons, truth.labels, classes, ignore=truth.ignore)
+
+
+def _in_view(polygons: Tensor, window: Window, scale: float) -> tuple[Tensor, Tensor]:
+    polygons = polygons * scale - polygons.new_tensor(window[:2])
+    seen = ((polygons.amax(1) > 0) & (polygons.amin(1) < polygons.new_tensor(window[2:]))).all(1)
+    return polygons[seen], seen
+
+
 def _example(
     model: DetectionModel, scene: Scene, raster: Raster, found: Detections
 ) -> list[Picture]:
     """The truth, the detections and the foreground map, around the scene's middlemost object."""
-    extent, centres = raster.extent(model.scale), scene.objects.boxes[:, :2] * model.scale
-    x, y = centres[(centres - centres.median(0).values).norm(dim=1).argmin()].tolist()
-    width, height = min(_EXAMPLE_SIDE, extent.width), min(_EXAMPLE_SIDE, extent.height)
-    left = int(np.clip(x - width / 2, 0, extent.width - width))
-    top = int(np.clip(y - height / 2, 0, extent.height - height))
-    window = Window(left, top, width, height)
+    window = middlemost_window(scene, raster, model.scale, _EXAMPLE_SIDE)
     image = raster.view(window, model.scale)
-
-    def in_view(polygons: Tensor) -> tuple[Tensor, Tensor]:
-        polygons = polygons * model.scale - polygons.new_tensor([left, top])
-        seen = ((polygons.amax(1) > 0) & (polygons.amin(1) < polygons.new_tensor(image.size))).all(
-            1
-        )
-        return polygons[seen], seen
-
-    polygons, seen = in_view(scene.objects.polygons)
-    truth = scene.objects[seen]
-    labelled = draw_boxes(image, polygons, truth.labels, model.classes, ignore=truth.ignore)
+    labelled = draw_labels(image, scene, window, model.scale, model.classes)
     found = found[found.scores >= DEFAULT_THRESHOLD]
-    polygons, seen = in_view(to_corners(found.boxes))
+    polygons, seen = _in_view(to_corners(found.boxes), window, model.scale)
     found = found[seen].moved(0, 0, model.scale)
     detected = draw_boxes(
         image, polygons, found.labels, model.classes, found.scores, columns=found.columns

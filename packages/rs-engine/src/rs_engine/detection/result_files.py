@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from rs_boxes import Detections, to_corners
-from rs_engine.choices import Format
+from rs_engine.choices import MAP_FORMATS, Format
 from rs_engine.detection.model import DetectionModel
 from rs_imagery import (
     COCO_RESULTS,
@@ -86,8 +86,7 @@ class ResultFiles:
                 partial.write_text(coco_text(self._coco, self.model.classes), encoding="utf-8")
 
     def _layers(self, image: Path) -> list[Path]:
-        maps = (Format.GEOJSON, Format.GPKG)
-        return [self._path(image, f".{one}") for one in maps if one in self.formats[image]]
+        return [self._path(image, f".{one}") for one in MAP_FORMATS if one in self.formats[image]]
 
     def _path(self, image: Path, suffix: str) -> Path:
         return self.out / f"{self.stems[image]}{suffix}"

@@ -15,7 +15,16 @@ from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
 from rs_engine.detection.outcome_layer import write_outcomes
 from rs_engine.errors import UsageError
 from rs_eval import DetectionScores, Outlines, score_detections, summarise_failures
-from rs_imagery import OUTCOMES_FILE, UNSPLIT, Dataset, Scene, read_place, read_task1, refuse_edited
+from rs_imagery import (
+    OUTCOMES_FILE,
+    UNSPLIT,
+    Dataset,
+    Scene,
+    count_images,
+    read_place,
+    read_task1,
+    refuse_edited,
+)
 
 
 def score_detected(
@@ -125,5 +134,5 @@ def _aligned(
         say(note)
     if unknown:
         say(f"Never predicted, so any objects of these count as missed: {', '.join(unknown)}.")
-    say(f"Scoring the split {name!r}: {len({s.image or s.name for s in scenes})} images.")
+    say(f"Scoring the split {name!r}: {count_images(scenes)} images.")
     return aligned.classes, scenes

@@ -1,6 +1,5 @@
 """`train`: from options and a labelled folder to a finished run."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from rs_engine.console import say, track
 from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.model import check_gsd
 from rs_engine.detection.settings import DataSettings, DetectionSettings, M
 from rs_engine.detection.sizing import fitted
 from rs_engine.detection.tables import print_scores
@@ -66,8 +66,7 @@ def train(
     name = data.resolve().name if data else "demo"
     folder = choose_folder(out, f"{app.name}-{name}", overwrite)
     notes = []
-    if gsd is not None and not 0 < gsd < math.inf:
-        raise UsageError("--gsd is a pixel's side in metres. Give a number above 0.")
+    check_gsd(gsd)
     if data is None:
         data = folder / DEMO_FOLDER
         write_demo_dataset(data)
