@@ -134,6 +134,7 @@ def test_every_problem_is_gathered_with_its_line_and_the_first_stops_training(tm
         ),
         ("<annotation>" * 99, "nested over 32"),
         (voc(("a", UPRIGHT))[:-5], "line 4"),
+        (voc(("a", f"{UPRIGHT}<difficult>nan</difficult>")), "Write 0 or 1"),
     ],
 )
 def test_xml_that_is_refused(tmp_path, text, message):

@@ -86,7 +86,10 @@ def _refuse_left_out(unsplit: list[Path], content: dict[Path, list[Entry]]) -> N
     """A file with no split is passed over only if it is the whole that the splits were cut from."""
     labelled = {
         file: {
-            (as_path(e.file_name).name, str(sorted((box.corners, box.name) for box in e.boxes)))
+            (
+                as_path(e.file_name).name,
+                str(sorted((box.corners, box.name, box.crowd) for box in e.boxes)),
+            )
             for e in entries
         }
         for file, entries in content.items()

@@ -153,7 +153,8 @@ def _label(feature: Feature, field: str | None, layer: Layer, problems: Problems
         problems.fault(f"{layer.file}, {feature.where} has no {field}. Fill it in.")
         return None
     flag = str(feature.fields.get("difficult")).strip().lower().removesuffix(".0")
-    if (difficult := FLAGS.get(flag)) is None:
+    # In a GeoPackage, an empty number is NaN.
+    if (difficult := FLAGS.get("" if flag == "nan" else flag)) is None:
         problems.fault(f"{layer.file}, {feature.where}: difficult is {flag[:40]!r}. Write 0 or 1.")
         return None
     return Label((), name.encode(errors="replace").decode(), feature.where, difficult)

@@ -13,7 +13,7 @@ from rs_imagery.dataset import Dataset, index_classes
 from rs_imagery.problems import Problems
 from rs_imagery.scene import Scene
 
-FLAGS = dict.fromkeys(("", "0", "false", "no", "none", "nan", "unspecified"), False)
+FLAGS = dict.fromkeys(("", "0", "false", "no", "none", "unspecified"), False)
 FLAGS |= dict.fromkeys(("1", "true", "yes"), True)
 _MIN_SIDE = 1e-3
 _CHUNK = 2**16
