@@ -1,24 +1,43 @@
 """The parts that `bayes-rcnn` chooses: its two presets. docs/bayes-rcnn.md gives the reasons."""
 
 from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Discriminator, Tag
 
 from bayes_rcnn.task import BayesTask
 from rs_backbones import starts_from_nothing
 from rs_detectors import (
     BackboneSettings,
+    BayesHeadsSettings,
     BayesSettings,
     BFPNSettings,
+    NeckSettings,
     OutputSettings,
     build_detector,
+    shaped_like,
+    transfer_weights,
 )
-from rs_detectors.small_parts import SMALL_BACKBONE, SMALL_HEAD, SMALL_RPN
+from rs_detectors.small_parts import SMALL_BACKBONE, SMALL_FGAA, SMALL_HEAD, SMALL_RPN
 from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
 from rs_engine.detection.small_recipe import SMALL_DATA, SMALL_PREDICT, SMALL_TRAIN
+from rs_engine.detection.start import Transfer
 from rs_engine.optimisation import TrainSettings
 from rs_engine.settings import Changes
 
-Settings = DetectionSettings[BayesSettings]
+
+def _neck_of(model: Any) -> str:
+    neck = model.get("neck") if isinstance(model, dict) else None
+    is_fgaa = isinstance(model, BayesHeadsSettings) or (isinstance(neck, dict) and "alpha" in neck)
+    return "an FGAA-FPN" if is_fgaa else "a BFPN"
+
+
+Model = Annotated[
+    Annotated[BayesSettings, Tag("a BFPN")] | Annotated[BayesHeadsSettings, Tag("an FGAA-FPN")],
+    Discriminator(_neck_of),
+]
+Settings = DetectionSettings[Model]
 
 PAPER = Settings(
     data=DataSettings(window=800, overlap=200, flips=True),
@@ -67,6 +86,19 @@ def _implied(settings: Settings) -> Changes:
     return {}
 
 
-APP = DetectionApp(
-    "bayes-rcnn", {"small": SMALL, "paper": PAPER}, build_detector, BayesTask, _implied
+def _shaped_like(recipe: Model, trained: Model) -> Model:
+    """A model of `fgaa` keeps its neck, and gets Bayesian heads."""
+    if isinstance(trained, BayesHeadsSettings):
+        neck = SMALL_FGAA if recipe == SMALL.model else NeckSettings()
+        recipe = BayesHeadsSettings(**vars(recipe) | {"neck": neck})
+    return shaped_like(recipe, trained)
+
+
+APP = DetectionApp[Model](
+    "bayes-rcnn",
+    {"small": SMALL, "paper": PAPER},
+    build_detector,
+    BayesTask,
+    _implied,
+    Transfer(("bayes-rcnn", "fgaa"), _shaped_like, transfer_weights),
 )

@@ -12,7 +12,7 @@ from rs_engine import options
 from rs_engine.cli import Load, detection_commands, run_commands
 
 if TYPE_CHECKING:
-    from rs_detectors import BayesSettings
+    from bayes_rcnn.app import Model
     from rs_engine.detection.app import DetectionApp
 
 
@@ -81,7 +81,7 @@ def distil(
     distil_command.distil(images, training.out, settings, training.hardware(), training.overwrite)
 
 
-def _load_app() -> "DetectionApp[BayesSettings]":
+def _load_app() -> "DetectionApp[Model]":
     from bayes_rcnn.app import APP
 
     return APP

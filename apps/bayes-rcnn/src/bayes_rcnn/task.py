@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from bayes_rcnn.sigma_section import sigma_report
-from rs_bayes import kl_divergence, kl_weight
+from rs_bayes import bayes_layers, kl_divergence, kl_weight
 from rs_engine.detection.task import DetectionTask
 from rs_engine.task import Evaluation
 
@@ -25,7 +25,8 @@ class BayesTask(DetectionTask):
 
     def evaluate(self) -> Evaluation:
         evaluation = super().evaluate()
-        medians, section = sigma_report({part: getattr(self.model, part) for part in _PARTS})
+        parts = {name: getattr(self.model, name) for name in _PARTS}
+        medians, section = sigma_report({n: part for n, part in parts.items() if bayes_layers(part)})
         return replace(
             evaluation,
             metrics=evaluation.metrics | {"sigma_over_start": medians},

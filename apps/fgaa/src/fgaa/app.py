@@ -2,14 +2,16 @@
 
 from rs_detectors import (
     DetectorSettings,
-    NeckSettings,
     OutputSettings,
     build_detector,
+    shaped_like,
+    transfer_weights,
 )
-from rs_detectors.small_parts import SMALL_BACKBONE, SMALL_HEAD, SMALL_RPN
+from rs_detectors.small_parts import SMALL_BACKBONE, SMALL_FGAA, SMALL_HEAD, SMALL_RPN
 from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
 from rs_engine.detection.small_recipe import SMALL_DATA, SMALL_PREDICT, SMALL_TRAIN
+from rs_engine.detection.start import Transfer
 from rs_engine.optimisation import TrainSettings
 
 Settings = DetectionSettings[DetectorSettings]
@@ -38,7 +40,7 @@ SMALL = Settings(
     predict=SMALL_PREDICT,
     model=DetectorSettings(
         SMALL_BACKBONE,
-        NeckSettings(channels=64, foreground_channels=16, generator_channels=32, dropout=0),
+        SMALL_FGAA,
         SMALL_RPN,
         SMALL_HEAD,
         OutputSettings(passes=3, min_score=0.02, max_detections=20_000),
@@ -46,4 +48,4 @@ SMALL = Settings(
     ),
 )
 
-APP = DetectionApp("fgaa", {"small": SMALL, "paper": PAPER}, build_detector)
+APP = DetectionApp("fgaa", {"small": SMALL, "paper": PAPER}, build_detector, transfer=Transfer(("fgaa",), shaped_like, transfer_weights))

@@ -5,6 +5,7 @@ from rs_detectors.detector import Detector
 from rs_detectors.posterior import PosteriorSampler
 from rs_detectors.settings import (
     BackboneSettings,
+    BayesHeadsSettings,
     BayesSettings,
     BFPNSettings,
     DetectorSettings,
@@ -15,10 +16,12 @@ from rs_detectors.settings import (
     RPNSettings,
     UncertaintySettings,
 )
+from rs_detectors.transfer import shaped_like, transfer_weights
 
 __all__ = [
     "BFPNSettings",
     "BackboneSettings",
+    "BayesHeadsSettings",
     "BayesSettings",
     "Detector",
     "DetectorSettings",
@@ -30,4 +33,6 @@ __all__ = [
     "RPNSettings",
     "UncertaintySettings",
     "build_detector",
+    "shaped_like",
+    "transfer_weights",
 ]

@@ -12,7 +12,13 @@ from rs_bayes import BayesConv2d, BayesLinear
 from rs_boxes import hull_iou, sparse_iou, usual_nms_iou
 from rs_detectors.detector import Detector
 from rs_detectors.posterior import PosteriorSampler
-from rs_detectors.settings import BayesSettings, DetectorSettings, HeadSettings, RPNSettings
+from rs_detectors.settings import (
+    BayesHeadsSettings,
+    BayesSettings,
+    DetectorSettings,
+    HeadSettings,
+    RPNSettings,
+)
 from rs_heads import (
     RPN,
     AnchorGrid,
@@ -43,10 +49,11 @@ def build_detector(
     conv: LayerClass = nn.Conv2d
     linear: LayerClass = nn.Linear
     neck: FPN
-    if isinstance(settings, BayesSettings):
+    if isinstance(settings, BayesSettings | BayesHeadsSettings):
         prior_scale, sigma_start = settings.posterior.prior_scale, settings.posterior.sigma_start
         conv = partial(BayesConv2d, prior_scale=prior_scale, sigma_start=sigma_start)
         linear = partial(BayesLinear, prior_scale=prior_scale, sigma_start=sigma_start)
+    if isinstance(settings, BayesSettings):
         neck = BFPN(backbone.channels, **neck_options, conv=conv, linear=linear)
     else:
         neck = FGAAFPN(backbone.channels, **neck_options)
@@ -55,7 +62,7 @@ def build_detector(
     rpn = _rpn(settings.rpn, neck.channels, neck.strides, upright, conv)
     head = _head(settings.head, neck.channels, backbone.strides, classes, upright, linear)
     sampler = None
-    if isinstance(settings, BayesSettings) and settings.uncertainty.draws:
+    if isinstance(settings, BayesSettings | BayesHeadsSettings) and settings.uncertainty.draws:
         sampler = PosteriorSampler(neck, head, **asdict(settings.uncertainty))
     if output.nms_iou is None:
         output = replace(output, nms_iou=usual_nms_iou(upright))
@@ -78,6 +85,7 @@ def _rpn(
         hidden_channels=settings.hidden_channels,
         nms_iou=settings.nms_iou,
         border_anchors=settings.border_anchors,
+        level_proposals=settings.level_proposals,
         conv=conv,
     )
 

@@ -4,7 +4,7 @@ Each field's metadata holds its bounds, under the names that pydantic reads, so 
 is checked against them without this package needing pydantic.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
 BoxKind = Literal["oriented", "upright", "auto"]
@@ -27,7 +27,7 @@ def _weight(default: float) -> Any:
     return _within(default, 0, 1000)
 
 
-def _boxes(default: int) -> Any:
+def _boxes(default: int | None) -> Any:
     return _within(default, 1, 100_000)
 
 
@@ -92,6 +92,7 @@ class RPNSettings:
     training_proposals: int = _boxes(2000)
     proposals: int = _boxes(2000)
     max_proposals: int = _boxes(2000)
+    level_proposals: int | None = _boxes(None)
 
     def __post_init__(self) -> None:
         if not self.anchor_ratios or min(self.anchor_ratios) <= 0:
@@ -168,3 +169,21 @@ class BayesSettings:
     posterior: PosteriorSettings = PosteriorSettings()
     uncertainty: UncertaintySettings = UncertaintySettings()
     boxes: BoxKind = "upright"
+
+
+@dataclass(frozen=True)
+class BayesHeadsSettings(DetectorSettings):
+    """FGAA-FPN as it is, under the Bayesian RPN and RoI head of Bayes R-CNN."""
+
+    posterior: PosteriorSettings = PosteriorSettings()
+    uncertainty: UncertaintySettings = UncertaintySettings()
+
+
+def check_bounds(settings: Any) -> None:
+    """For settings that come from a file, where pydantic is not at hand."""
+    for own in fields(settings):
+        value, bounds = getattr(settings, own.name), own.metadata
+        if is_dataclass(value):
+            check_bounds(value)
+        elif "le" in bounds and value is not None and not bounds["ge"] <= value <= bounds["le"]:
+            raise ValueError(f"{own.name} is {value}, outside {bounds['ge']} to {bounds['le']}")

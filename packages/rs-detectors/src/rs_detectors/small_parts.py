@@ -1,8 +1,9 @@
 """The parts that both apps' `small` presets share. docs/fgaa-fpn.md gives the reasons."""
 
-from rs_detectors.settings import BackboneSettings, HeadSettings, RPNSettings
+from rs_detectors.settings import BackboneSettings, HeadSettings, NeckSettings, RPNSettings
 
 SMALL_BACKBONE = BackboneSettings("convnext_atto.d2_in1k")
+SMALL_FGAA = NeckSettings(channels=64, foreground_channels=16, generator_channels=32, dropout=0)
 SMALL_RPN = RPNSettings(
     anchor_scale=4,
     border_anchors=True,

@@ -54,7 +54,7 @@ def detection_commands(
         ] = None,
         preset: Annotated[str, Option(help="small, or the paper's own recipe: paper.")] = "small",
         init: Annotated[
-            Path | None, Option(help="Start from the backbone that `bayes-rcnn distil` made.")
+            Path | None, Option(help="Start from this model: trained, imported, or a distilled backbone.")
         ] = None,
         bands: options.Bands = None,
         gsd: options.Gsd = None,
@@ -66,11 +66,11 @@ def detection_commands(
             training.named | labelling.as_settings() | {"data.bands": options.band_numbers(bands)}
         )
         app = load_app()
-        settings = train_command.gather_settings(
+        settings, start = train_command.gather_settings(
             app, preset, not data, training.config, training.sets or [], named, init
         )
         train_command.train(
-            app, data, training.out, settings, training.hardware(), training.overwrite, gsd
+            app, data, training.out, settings, training.hardware(), training.overwrite, gsd, start
         )
 
     @cli.command("eval")
@@ -133,7 +133,7 @@ def detection_commands(
         from rs_engine.detection import predict_command
 
         loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
-        names = [name.strip() for name in classes.split(",") if name.strip()]
+        names = options.listed(classes)
         request = predict_command.Request(formats or (), threshold, names, aoi, pictures)
         predict_command.predict(loaded, images, out, request)
 

@@ -1,7 +1,8 @@
 """The model file: weights and their description in one `.safetensors` file, with no code."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,26 +39,40 @@ def model_path(path: str | PathLike[str]) -> Path:
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
 
 
-def read_model(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The weights and the fields of a model of this `kind`."""
+def read_model(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The weights and the fields of a model of one of these `kinds`."""
+    with _opened(path, kinds) as (file, metadata):
+        fields = {name: json.loads(value) for name, value in metadata.items() if name != "kind"}
+        return {name: file.get_tensor(name) for name in file.keys()}, fields  # noqa: SIM118
+
+
+def model_kind(path: Path, *kinds: str) -> str:
+    """Which of these `kinds` a model is."""
+    with _opened(path, kinds) as (_, metadata):
+        return metadata["kind"]
+
+
+@contextmanager
+def _opened(path: Path, kinds: tuple[str, ...]) -> Iterator[tuple[Any, dict[str, str]]]:
     if not path.is_file():
         raise UsageError(f"{path}: no such model file. Give a run's model.safetensors.")
     try:
         with safe_open(path, "pt") as file:
             metadata = dict(file.metadata() or {})
-            version, found = int(metadata.pop("format_version")), metadata.pop("kind")
+            version, found = int(metadata.pop("format_version")), metadata["kind"]
             if version > FORMAT_VERSION:
                 raise UsageError(f"{path} has the newer format {version}. Upgrade to open it.")
-            if found != kind:
-                raise UsageError(f"{path} holds a model of kind {found!r}. Give one of {kind!r}.")
-            fields = {name: json.loads(value) for name, value in metadata.items()}
-            return {name: file.get_tensor(name) for name in file.keys()}, fields  # noqa: SIM118
+            if found not in kinds:
+                wanted = " or ".join(map(repr, kinds))
+                raise UsageError(f"{path} holds a model of kind {found!r}. Give one of {wanted}.")
+            yield file, metadata
     except UsageError:
         raise
     except (SafetensorError, KeyError, ValueError, RecursionError):
-        raise UsageError(
-            f"{path} is damaged, or is not one of our model files. Give a run's model.safetensors."
-        ) from None
+        remedy = "Give a run's model.safetensors."
+        if path.suffix.lower() == ".pth":
+            remedy = "If it is mmrotate's, `fgaa import` makes one from it."
+        raise UsageError(f"{path} is damaged, or is not one of our model files. {remedy}") from None
 
 
 def checked_field(path: Path, field: Any, kind: type[T]) -> T:

@@ -81,6 +81,10 @@ def band_numbers(bands: str | None) -> list[int] | None:
     return [int(word[:9]) for word in words] or None
 
 
+def listed(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
+
+
 def with_bands(sets: list[str] | None, bands: str | None) -> list[str]:
     return [*(sets or []), *([f"data.bands={band_numbers(bands)}"] if bands else [])]
 

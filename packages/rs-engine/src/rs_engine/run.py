@@ -17,6 +17,7 @@ from rs_engine.plots import loss_curves
 from rs_engine.report import ReportSection, write_report
 from rs_engine.settings import S, Section, changed, to_yaml
 from rs_engine.task import Task
+from rs_imagery import whole
 
 SETTINGS_FILE, METRICS_FILE, REPORT_FILE = "settings.yaml", "metrics.json", "report.html"
 DEMO_FOLDER = "demo-scenes"
@@ -67,7 +68,8 @@ def run(
     metrics = evaluation.metrics | {
         "training": {"steps": history.steps, "seconds": history.seconds, "hardware": str(hardware)}
     }
-    (folder / METRICS_FILE).write_text(json.dumps(metrics, indent=2), encoding="utf-8")
+    with whole(folder / METRICS_FILE) as partial:
+        partial.write_text(json.dumps(metrics, indent=2), encoding="utf-8")
     sections = [
         *evaluation.sections,
         ReportSection("Loss", "Each term, smoothed.", figures=[[loss_curves(history.losses)]]),

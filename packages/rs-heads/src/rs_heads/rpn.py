@@ -21,7 +21,8 @@ from rs_heads.matching import Matcher, Sampler
 class RPN(nn.Module):
     """Scores and refines every anchor with one 3×3 and two 1×1 convolutions, shared by levels.
 
-    Anchors that cross the image's border are trained on only with `border_anchors`.
+    Anchors that cross the image's border are trained on only with `border_anchors`. Each level
+    brings its best `level_proposals` to NMS, or else as many as are wanted in all.
     """
 
     def __init__(
@@ -36,11 +37,13 @@ class RPN(nn.Module):
         hidden_channels: int | None = None,
         nms_iou: float = 0.8,
         border_anchors: bool = False,
+        level_proposals: int | None = None,
         conv: LayerClass = nn.Conv2d,
     ) -> None:
         super().__init__()
         self.anchors, self.coder, self.matcher, self.sampler = anchors, coder, matcher, sampler
         self.box_loss, self.nms_iou, self.border_anchors = box_loss, nms_iou, border_anchors
+        self.level_proposals = level_proposals
         hidden, per_cell = hidden_channels or channels, len(anchors.ratios)
         self.hidden = initialised(conv(channels, hidden, 3), std=0.01)
         self.objectness = initialised(conv(hidden, per_cell, 1), std=0.01)
@@ -62,7 +65,7 @@ class RPN(nn.Module):
         scores: list[list[Tensor]] = [[] for _ in levels[0]]
         for level, anchors in zip(levels, self.anchors(levels), strict=True):
             logits, offsets = self(F.pad(level, (1, 1, 1, 1)))
-            logits, best = logits.topk(min(count, len(anchors)))
+            logits, best = logits.topk(min(self.level_proposals or count, len(anchors)))
             offsets = offsets.take_along_dim(best[..., None], 1)
             decoded = self.coder.decode(anchors[best.flatten()], offsets.flatten(0, 1))
             for n, found in enumerate(decoded.unflatten(0, best.shape)):

@@ -16,6 +16,7 @@ from rs_imagery.splits import (
     HELD_OUT_SHARE,
     held_out_note,
     name_order,
+    split_called,
     split_to_score,
     split_to_train,
 )
@@ -52,12 +53,14 @@ class Dataset:
         splits = {n: [new for old in own for new in change(old)] for n, own in self.splits.items()}
         return replace(self, splits=splits)
 
-    def for_training(self) -> "Dataset":
-        """The same data as the two splits `train` and `val`.
+    def for_training(self, train_on: Sequence[str] = (), score_on: str | None = None) -> "Dataset":
+        """The same data as the two splits `train` and `val`, made of the named splits if any are.
 
         Without a `val` of its own, a fifth of the images is held out, chosen by a hash of their
         names so that the choice is the same in every run. Of a single image, blocks are.
         """
+        if train_on or score_on:
+            return self._regrouped(train_on, score_on).for_training()
         # A file that is given alone is meant, whatever its name says.
         if self.root.is_file() and len(self.splits) == 1:
             (train,) = self.splits
@@ -89,6 +92,19 @@ class Dataset:
         if split not in self.splits:
             return self.for_training().for_scoring(split)
         return split, self._with_objects(split)
+
+    def _regrouped(self, train_on: Sequence[str], score_on: str | None) -> "Dataset":
+        def named(wanted: str) -> str:
+            return split_called(self.root, self.splits, wanted)
+
+        train = dict.fromkeys(map(named, train_on or [split_to_train(self.root, self.splits)]))
+        val = named(score_on) if score_on else "val"
+        if score_on and val in train:
+            raise DataError(f"The split {val!r} cannot be both trained and scored on. Choose one.")
+        splits = {"train": [scene for name in train for scene in self.splits[name]]}
+        if val in self.splits and val not in train:
+            splits["val"] = self.splits[val]
+        return replace(self, splits=splits)
 
     def _relabelled(self, classes: tuple[str, ...], positions: list[int]) -> "Dataset":
         table = torch.tensor([*positions, ANY_CLASS])  # which, being -1, then maps to itself

@@ -48,8 +48,12 @@ def split_to_score(root: Path, splits: Collection[str], wanted: str | None) -> s
     """By default `val`, `test` or the only one. `val` may be one that is still to be held out."""
     if wanted is None:
         return next(name for name in ("val", "test", *splits) if name in splits)
+    return "val" if SPLIT_NAMES.get(wanted.lower()) == "val" else split_called(root, splits, wanted)
+
+
+def split_called(root: Path, splits: Collection[str], wanted: str) -> str:
     name = SPLIT_NAMES.get(wanted.lower(), wanted.lower())
-    if name not in ("val", *splits):
+    if name not in splits:
         known = ", ".join(splits)
         raise DataError(f"{root} has no labelled split {wanted!r}. Choose from: {known}.")
     return name

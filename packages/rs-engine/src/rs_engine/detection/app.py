@@ -9,6 +9,7 @@ import torch
 
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.detection.start import Transfer
 from rs_engine.detection.task import DetectionTask
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
@@ -36,7 +37,7 @@ class DetectionApp(Generic[M]):
 
     That is a module with `forward(images)`, `losses(images, targets)` and `foreground(images)`,
     as `rs_detectors.Detector` has. `task` may add to the losses and the report. `implied` gives
-    the defaults that follow from a user's other choices.
+    the defaults that follow from a user's other choices. `transfer` serves `train --init`.
     """
 
     name: str
@@ -44,14 +45,15 @@ class DetectionApp(Generic[M]):
     build: Callable[[M, int, bool], torch.nn.Module]
     task: type[DetectionTask] = DetectionTask
     implied: Callable[[DetectionSettings[M]], Changes] = lambda settings: {}
+    transfer: Transfer[M] | None = None
 
     def create(
-        self, settings: DetectionSettings[M], classes: tuple[str, ...], hardware: Hardware
+        self, settings: DetectionSettings[M], classes: tuple[str, ...], hardware: Hardware, fetch_weights: bool = True
     ) -> DetectionModel:
         """An untrained model."""
         torch.manual_seed(settings.train.seed)
         try:
-            network = self.build(settings.model, len(classes), True)
+            network = self.build(settings.model, len(classes), fetch_weights)
         except ValueError as error:
             raise UsageError(f"These settings make no model: {error}.") from None
         except OSError as error:

@@ -39,9 +39,19 @@ def score_detected(
 def score_model(
     model: DetectionModel, data: Path, split: str | None, labelling: Labelling, out: Path | None
 ) -> dict[str, Any]:
-    """With `out`, hits, false alarms and misses are written there as a map layer."""
+    return score_detected(*detect_labelled(model, data, split, labelling, out))[1]
+
+
+def detect_labelled(
+    model: DetectionModel, data: Path, split: str | None, labelling: Labelling, out: Path | None = None
+) -> tuple[Outlines, list[Objects], tuple[str, ...]]:
+    """What is found in a split, what each of its scenes holds, and the classes of both.
+
+    With `out`, hits, false alarms and misses are written there as a map layer.
+    """
     settings = model.settings.data
     dataset = labelling.read(data).renamed(settings.new_names, settings.ignore)
+    split = split or (settings.val_split if settings.val_split in dataset.splits else None)
     classes, scenes = _aligned(dataset, split, model.classes)
     if split is None and UNSPLIT in dataset.splits:
         say("If this folder was trained on, --split val scores only what was held out then.")
@@ -73,7 +83,7 @@ def score_model(
         say(f"Hits, false alarms and misses: {out / OUTCOMES_FILE}")
     elif all(places):
         say("--out FOLDER also writes the hits, false alarms and misses as a map layer.")
-    return score_detected(Outlines.of(found), truth, classes)[1]
+    return Outlines.of(found), truth, classes
 
 
 def score_files(

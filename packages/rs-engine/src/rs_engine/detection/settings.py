@@ -35,6 +35,8 @@ class DataSettings(_Windows):
     areas: str | None = None
     class_field: str | None = None
     outlines: bool = False
+    train_splits: tuple[str, ...] = ()
+    val_split: str | None = None
     rename: tuple[Annotated[str, Field(pattern=r"^[^=]*[^=\s][^=]*=[^=]*[^=\s][^=]*$")], ...] = ()
     ignore: tuple[str, ...] = ()
     bands: tuple[Band] | tuple[Band, Band, Band] | None = None

@@ -11,12 +11,13 @@ from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.model import check_gsd
 from rs_engine.detection.settings import DataSettings, DetectionSettings, M
 from rs_engine.detection.sizing import fitted
+from rs_engine.detection.start import Start
 from rs_engine.detection.tables import print_scores
 from rs_engine.detection.task import OpenScenes
 from rs_engine.detection.training_images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import BACKBONE_KIND, model_path, read_model
+from rs_engine.model_file import BACKBONE_KIND, model_kind, model_path, read_model
 from rs_engine.run import (
     DEMO_FOLDER,
     DEMO_NOTE,
@@ -37,20 +38,23 @@ def gather_settings(
     assignments: Iterable[str],
     options: Changes,
     init: Path | None = None,
-) -> DetectionSettings[M]:
-    """The preset, then what the user's choices imply, then those choices themselves."""
+) -> tuple[DetectionSettings[M], Start[M] | None]:
+    """The preset, then what `init` and the user's choices imply, then those choices themselves."""
     settings = app.presets.get(preset.lower())
     if settings is None:
         raise UsageError(f"There is no preset {preset!r}. Choose {' or '.join(app.presets)}.")
     if demo and settings.train.minutes:
         settings = shortened_for_demo(settings)
-    if init:
-        path = model_path(init)
+    start, path = None, model_path(init or "")
+    if init and app.transfer and model_kind(path, *app.transfer.kinds, BACKBONE_KIND) != BACKBONE_KIND:
+        start = Start.read(path, app.transfer, settings)
+        settings = start.preset
+    elif init:
         name = read_model(path, BACKBONE_KIND)[1].get("name")
         options = {**options, "model.backbone.name": name, "model.backbone.pretrained": str(path)}
         # Distilled features are a rougher start than published ones, so all of them keep learning.
         settings = changed(settings, {"model.backbone.frozen_stages": 0}, "--init")
-    return layered(settings, read_layers(config, assignments, options), app.implied)
+    return layered(settings, read_layers(config, assignments, options), app.implied), start
 
 
 def train(
@@ -60,7 +64,8 @@ def train(
     settings: DetectionSettings[M],
     hardware: Hardware,
     overwrite: bool,
-    gsd: float | None,
+    gsd: float | None = None,
+    start: Start[M] | None = None,
 ) -> None:
     """Every label and image is read before the first step. Without `data`, use demo scenes."""
     name = data.resolve().name if data else "demo"
@@ -71,7 +76,8 @@ def train(
         data = folder / DEMO_FOLDER
         write_demo_dataset(data)
         notes.append(DEMO_NOTE)
-    dataset = _renamed(Labelling.of(settings.data).read(data), settings.data).for_training()
+    dataset = _renamed(Labelling.of(settings.data).read(data), settings.data)
+    dataset = dataset.for_training(settings.data.train_splits, settings.data.val_split)
     with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
         of_images = fit_to_images(dataset.splits["train"], store, settings.data)
         settings = changed(settings, of_images, "Settings fitted to the images")
@@ -85,8 +91,13 @@ def train(
         settings = changed(
             settings, _from_labels(settings, train_scenes), "Settings fitted to the labels"
         )
-        model = app.create(settings, dataset.classes, hardware)
+        model = app.create(settings, dataset.classes, hardware, fetch_weights=not start)
         notes += _describe(dataset, [*train_scenes, *val_scenes], settings)
+        backbone = getattr(settings.model, "backbone", None)
+        if start:
+            notes.append(start.fill(model.network, dataset.classes))
+        elif backbone and not backbone.pretrained:
+            notes.append(f"The backbone, {backbone.name}, starts from nothing, so it needs far more training.")
         for note in notes:
             say(note)
         task = app.task(model, train_scenes, val_scenes)
@@ -131,6 +142,3 @@ def _describe(
     yield from {raster.rendering.note for _, raster in opened} - {""}
     yield f"Images are scaled by {data.scale:g} and cut into windows of {data.window} px."
     yield f"The model predicts {settings.boxes} boxes."
-    backbone = getattr(settings.model, "backbone", None)
-    if backbone and not backbone.pretrained:
-        yield f"The backbone, {backbone.name}, starts from nothing, so it needs far more training."

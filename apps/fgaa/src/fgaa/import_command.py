@@ -1,0 +1,52 @@
+"""`import`: from an mmrotate checkpoint to a model file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fgaa.app import APP, PAPER
+from rs_detectors.mmrotate import CheckpointError, import_checkpoint
+from rs_detectors.mmrotate.config import MAX_CHARACTERS
+from rs_engine.console import say
+from rs_engine.detection.model import DetectionModel
+from rs_engine.errors import UsageError
+from rs_engine.hardware import Hardware
+from rs_engine.model_file import MODEL_FILE
+from rs_engine.settings import changed
+
+_WINDOWS = (128, 8192)
+
+
+def import_model(
+    checkpoint: Path, out: Path, config: Path | None, classes: Sequence[str], overwrite: bool
+) -> None:
+    path = out if out.suffix and not out.is_dir() else out / MODEL_FILE
+    if path.exists() and path.samefile(checkpoint):
+        raise UsageError(f"{path} is the checkpoint itself. Choose another --out.")
+    if path.exists() and not overwrite:
+        raise UsageError(f"{path} exists. Choose another --out, or add --overwrite.")
+    try:
+        imported = import_checkpoint(checkpoint, config and _read(config), classes)
+    except CheckpointError as error:
+        raise UsageError(str(error)) from None
+
+    size = imported.image_size or int(PAPER.predict.window)
+    window = min(max(size + size % 2, _WINDOWS[0]), _WINDOWS[1])
+    overlap = min(int(PAPER.predict.overlap), window // 4)
+    sizes = {"window": window, "overlap": overlap}
+    changes = {f"{part}.{name}": n for part in ("data", "predict") for name, n in sizes.items()}
+    settings = changed(PAPER.model_copy(update={"model": imported.settings}), changes, str(checkpoint))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    hardware = Hardware.choose("cpu")
+    DetectionModel(APP.name, imported.detector, imported.classes, settings, hardware).save(path)
+    say(f"Oriented R-CNN on {imported.settings.backbone.name.partition('.')[0]}.")
+    say(f"Classes: {', '.join(imported.classes)}.")
+    say(
+        f"Images are searched at their own size, in windows of {window} px. If mmrotate resized "
+        "yours to fit that, give the same factor with --set data.scale=FACTOR."
+    )
+    print(f"Model: {path}")
+
+
+def _read(config: Path) -> str:
+    with config.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(MAX_CHARACTERS + 1)

@@ -1,0 +1,1 @@
+"""Measuring the two detectors: cost, accuracy, speed, and agreement with mmrotate."""

@@ -1,0 +1,121 @@
+"""The `rs-bench` command. Each subcommand loads torch only once it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rs_engine import options
+from rs_engine.choices import Device, Precision
+from rs_engine.cli import command_group, run_commands
+from rs_engine.detection.labelling import Labelling
+
+Out = Annotated[Path, Option(help="The folder for the report.")]
+Data = Annotated[
+    Path | None, Argument(help="A labelled dataset.", show_default="synthetic demo scenes")
+]
+Baseline = Annotated[
+    Path | None, Option(help="An earlier report's JSON. Exit with 1 if this one is worse.")
+]
+Peer = Annotated[Path, Option(help="mmrotate's environment: see install_mmrotate.sh.")]
+_PEER = Path(".peers/mmrotate")
+
+cli = command_group("Measure the two detectors. Each command writes JSON and a Markdown report.")
+
+
+@cli.command()
+def necks(
+    out: Out = Path("runs/bench-necks"), baseline: Baseline = None, as_json: options.Json = False
+) -> None:
+    """Count the parameters and multiply-adds of every neck."""
+    from rs_bench import necks
+    from rs_bench.baseline import read_baseline
+
+    necks.report(read_baseline(baseline, "necks")).publish(out, as_json)
+
+
+@cli.command()
+@options.adding(Labelling)
+def accuracy(
+    labelling: Labelling,
+    data: Data = None,
+    tables: Annotated[
+        list[str] | None,
+        Option(
+            "--table",
+            help="fgaa-3, -4 or -5; bayes-2, -3, -4, -5 or -neck. Repeatable.",
+            show_default="fgaa-3",
+        ),
+    ] = None,
+    rows: Annotated[
+        str, Option(metavar="A,B", help="Train only these rows.", show_default="all")
+    ] = "",
+    preset: Annotated[str, Option(help="small, or the papers' own recipes: paper.")] = "small",
+    steps: Annotated[
+        int | None, Option(min=1, help="For each run.", show_default="600; the paper's 12 epochs")
+    ] = None,
+    seeds: Annotated[int, Option(min=1, max=100, help="Runs of each row.")] = 2,
+    sets: options.Sets = None,
+    out: Annotated[
+        Path | None,
+        Option(help="The folder for the runs and the report.", show_default="one under runs"),
+    ] = None,
+    baseline: Baseline = None,
+    as_json: options.Json = False,
+    device: options.DeviceOption = Device.AUTO,
+    precision: options.PrecisionOption = Precision.AUTO,
+) -> None:
+    """Train and score the rows of the papers' tables. Run it again to go on where it stopped."""
+    from rs_bench import accuracy
+    from rs_bench.baseline import read_baseline
+    from rs_bench.study import Study
+    from rs_bench.tables import choose_tables
+    from rs_engine.hardware import Hardware
+
+    earlier, preset = read_baseline(baseline, "accuracy"), preset.lower()
+    chosen = choose_tables(tables or ["fgaa-3"], options.listed(rows), preset)
+    out = out or Path("runs", f"bench-accuracy-{data.resolve().name if data else 'demo'}")
+    hardware = Hardware.choose(device, precision)
+    study = Study.open(out, data, labelling, preset, steps, sets or [], hardware)
+    accuracy.report(study, chosen, seeds, earlier).publish(out, as_json)
+
+
+@cli.command()
+def speed(
+    checkpoint: Annotated[
+        Path | None,
+        Option(help="A trained Oriented R-CNN of mmrotate 1.x.", show_default="random weights"),
+    ] = None,
+    image: Annotated[
+        Path | None, Option(help="Repeated to fill the window.", show_default="a synthetic scene")
+    ] = None,
+    size: Annotated[int, Option(min=128, max=4096, help="The window's side.")] = 1024,
+    rounds: Annotated[int, Option(min=1, help="Timed turns, after one to warm up.")] = 3,
+    peer: Peer = _PEER,
+    out: Out = Path("runs/bench-speed"),
+    as_json: options.Json = False,
+    device: options.DeviceOption = Device.AUTO,
+) -> None:
+    """Time us and mmrotate in turn, on the same inputs and weights."""
+    from rs_bench import speed
+
+    speed.report(peer, checkpoint, image, size, rounds, device).publish(out, as_json)
+
+
+@cli.command()
+def parity(
+    data: Data = None,
+    peer: Peer = _PEER,
+    depth: Annotated[int, Option(help="The ResNet's: 18, 34, 50, 101 or 152.")] = 18,
+    steps: Annotated[int, Option(min=1, help="Of training in mmrotate.")] = 40,
+    out: Out = Path("runs/bench-parity"),
+    as_json: options.Json = False,
+) -> None:
+    """Train in mmrotate 0.3 or 1.x, import the checkpoint, and compare the detections."""
+    from rs_bench import parity
+
+    parity.report(data, peer, depth, steps, out).publish(out, as_json)
+
+
+def main() -> None:
+    run_commands(cli)

@@ -1,0 +1,74 @@
+"""mmrotate 1.x's side of `rs-bench speed`: `timing.py INPUTS`.
+
+Each line of standard input names a piece of work. The answer is a line with the seconds that it
+took, and its result is left beside INPUTS.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmcv.ops import box_iou_rotated, nms_rotated
+from mmdet.structures import DetDataSample
+from mmengine import Config
+from mmengine.optim import build_optim_wrapper
+from mmengine.structures import InstanceData
+from mmrotate.registry import MODELS
+from mmrotate.structures import RotatedBoxes
+from mmrotate.utils import register_all_modules
+from torch import Tensor
+
+
+def works(inputs: dict[str, Any]) -> dict[str, Callable[[], Tensor]]:
+    register_all_modules()
+    config = Config.fromfile(inputs["config"])
+    config.merge_from_dict(inputs["changes"])
+    model = MODELS.build(config.model).to(inputs["device"])
+    model.load_state_dict(inputs["weights"])
+    config.optim_wrapper.optimizer.lr = 0  # Every round then starts from the same weights.
+    optimiser = build_optim_wrapper(model, config.optim_wrapper)
+
+    def batch() -> dict[str, Any]:
+        size = tuple(inputs["image"].shape[1:])
+        about = {"img_shape": size, "ori_shape": size, "scale_factor": (1, 1)}
+        truth = InstanceData(bboxes=RotatedBoxes(inputs["truth"]), labels=inputs["labels"])
+        sample = DetDataSample(metainfo=about, gt_instances=truth)
+        return {"inputs": [inputs["image"].flip(0)], "data_samples": [sample]}  # blue first
+
+    @torch.no_grad()
+    def predict() -> Tensor:
+        found = model.eval().test_step(batch())[0].pred_instances
+        return torch.column_stack([found.bboxes, found.scores, found.labels])
+
+    def roi_align() -> Tensor:
+        levels = [level.detach().requires_grad_() for level in inputs["levels"]]
+        rois = torch.nn.functional.pad(inputs["boxes"][:2000], (1, 0))
+        model.roi_head.bbox_roi_extractor(levels, rois).backward(inputs["gradient"])
+        return levels[0].grad
+
+    boxes, scores = inputs["boxes"], inputs["scores"]
+    return {
+        "iou": lambda: box_iou_rotated(boxes[:2000], boxes[2000:4000]),
+        "nms-0.1": lambda: nms_rotated(boxes, scores, 0.1)[1],
+        "nms-0.5": lambda: nms_rotated(boxes, scores, 0.5)[1],
+        "roi-align": roi_align,
+        "predict": predict,
+        "train": lambda: model.train().train_step(batch(), optimiser)["loss"],
+    }
+
+
+if __name__ == "__main__":
+    answers, sys.stdout = sys.stdout, sys.stderr
+    path = Path(sys.argv[1])
+    inputs = torch.load(path, weights_only=True)
+    offered = works(inputs)
+    for line in sys.stdin:
+        started = time.perf_counter()
+        result = offered[line.strip()]()
+        torch.get_device_module(inputs["device"]).synchronize()
+        seconds = time.perf_counter() - started
+        torch.save(result.detach().cpu(), path.with_name("result.pt"))
+        print("seconds", seconds, file=answers, flush=True)

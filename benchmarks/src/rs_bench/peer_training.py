@@ -1,0 +1,85 @@
+"""Training briefly in mmrotate, with its own tool, on tiles cut for it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from rs_bench.peer import Peer
+from rs_boxes import to_corners
+from rs_imagery import Augmentation, RandomWindows, RasterStore, Scene
+
+TILE = 256
+
+
+def write_tiles(
+    scenes: Sequence[Scene], folder: Path, count: int, size: int = TILE
+) -> list[Path]:
+    """Tiles with objects, as mmrotate's DOTA reader wants them. Class n is called `cn`."""
+    for part in ("images", "labels"):
+        (folder / part).mkdir(parents=True)
+    with RasterStore() as store:
+        opened = [(scene.open(store), scene.objects) for scene in scenes]
+        windows = RandomWindows(opened, size, 0, 1, Augmentation(rotation=0.75))
+        tiles = (windows[index] for index in range(100 * count))
+        filled = ((pixels, o[~o.ignore]) for pixels, o in tiles if not o.ignore.all())
+        for n, (pixels, objects) in zip(range(count), filled, strict=False):
+            Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(folder / f"images/{n}.png")
+            rows = zip(to_corners(objects.boxes).flatten(1).tolist(), objects.labels, strict=True)
+            lines = [f"{' '.join(map(str, corners))} c{label} 0\n" for corners, label in rows]
+            (folder / f"labels/{n}.txt").write_text("".join(lines))
+    return sorted((folder / "images").iterdir())
+
+
+def train_in_mmrotate(
+    peer: Peer, base: Path, changes: dict[str, Any], tiles: Path, classes: int, steps: int
+) -> Path:
+    """Trains the config `base`, with `changes` by dotted name, as `--cfg-options` takes them.
+
+    Returns the folder of the checkpoint `iter_N.pth` and of the whole config, `run.py`.
+    """
+    folder, names = tiles.parent, tuple(f"c{n}" for n in range(classes))
+    recipe = (_old_recipe if peer.is_old else _recipe)(tiles.absolute(), names, steps)
+    values = {"_base_": [str(base)], "work_dir": str(folder / "work"), **recipe}
+    resize = "data.train.pipeline.2.img_scale" if peer.is_old else _RESIZE
+    options = {resize: (TILE, TILE), **changes}
+    (folder / "run.py").write_text("".join(f"{name} = {v!r}\n" for name, v in values.items()))
+    tool, extra = peer.package / ".mim/tools/train.py", ["--no-validate", "--seed=0"] * peer.is_old
+    extra += ["--cfg-options", *(f"{name}={value}" for name, value in options.items())]
+    peer.run(folder / "train.log", tool, folder / "run.py", *extra)
+    return folder / "work"
+
+
+_RESIZE = "train_dataloader.dataset.pipeline.3.scale"
+_OPTIMISER = {"_delete_": True, "type": "AdamW", "lr": 1e-4, "weight_decay": 0}
+
+
+def _recipe(tiles: Path, classes: tuple[str, ...], steps: int) -> dict[str, Any]:
+    dataset = {
+        "data_root": str(tiles),
+        "ann_file": "labels",
+        "data_prefix": {"img_path": "images"},
+        "metainfo": {"classes": classes},
+    }
+    return {
+        "train_dataloader": {"num_workers": 0, "persistent_workers": False, "dataset": dataset},
+        "train_cfg": {"_delete_": True, "type": "IterBasedTrainLoop", "max_iters": steps},
+        "default_hooks": {"checkpoint": {"by_epoch": False, "interval": steps}},
+        "log_processor": {"by_epoch": False},
+        "optim_wrapper": {"optimizer": _OPTIMISER},
+        "param_scheduler": [{"type": "CosineAnnealingLR", "by_epoch": False, "T_max": steps}],
+        "randomness": {"seed": 0},
+        **dict.fromkeys(["val_cfg", "val_dataloader", "val_evaluator"]),
+    }
+
+
+def _old_recipe(tiles: Path, classes: tuple[str, ...], steps: int) -> dict[str, Any]:
+    dataset = {"ann_file": f"{tiles}/labels", "img_prefix": f"{tiles}/images", "classes": classes}
+    return {
+        "data": {"workers_per_gpu": 0, "train": dataset},
+        "runner": {"_delete_": True, "type": "IterBasedRunner", "max_iters": steps},
+        "checkpoint_config": {"by_epoch": False, "interval": steps},
+        "optimizer": _OPTIMISER,
+        "lr_config": {"_delete_": True, "policy": "CosineAnnealing", "min_lr": 0, "by_epoch": False},
+    }

@@ -1,0 +1,143 @@
+"""A folder of runs that differ only in their row and seed, filled one run at a time."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors.numpy import load_file, save_file
+
+from bayes_rcnn.app import APP as BAYES_RCNN
+from fgaa.app import APP as FGAA
+from rs_bench.tables import Row
+from rs_engine.console import say
+from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.scoring import detect_labelled
+from rs_engine.detection.settings import DetectionSettings
+from rs_engine.detection.train_command import gather_settings, train
+from rs_engine.errors import UsageError
+from rs_engine.hardware import Hardware
+from rs_engine.run import DEMO_FOLDER, METRICS_FILE
+from rs_engine.settings import BUDGETS, parse_assignments
+from rs_eval import Ranking
+from rs_imagery import Dataset, whole, write_demo_dataset
+
+_APPS: dict[str, DetectionApp[Any]] = {app.name: app for app in (FGAA, BAYES_RCNN)}
+_PLAN_FILE, _RANKING_FILE = "plan.json", "ranking.safetensors"
+_SHORT_RUN = 600
+
+
+@dataclass(frozen=True)
+class Run:
+    metrics: dict[str, Any]
+    ranking: Ranking
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    data: Path
+    synthetic: bool
+    labelling: Labelling
+    preset: str
+    steps: int | None
+    sets: Sequence[str]
+    hardware: Hardware
+
+    @classmethod
+    def open(
+        cls,
+        folder: Path,
+        data: Path | None,
+        labelling: Labelling,
+        preset: str,
+        steps: int | None,
+        sets: Sequence[str],
+        hardware: Hardware,
+    ) -> "Study":
+        """A new study, or the one in `folder` if it was started with the same choices."""
+        given = parse_assignments(sets)
+        if fixed := given.keys() & {f"train.{name}" for name in (*BUDGETS, "seed")}:
+            raise UsageError(f"--set {min(fixed)}: give --steps and --seeds instead.")
+        source = data or folder / DEMO_FOLDER
+        if data is None:
+            write_demo_dataset(source)
+        dataset = labelling.read(source)
+        if given.keys().isdisjoint(["data.train_splits", "data.val_split"]):
+            sets = [*_papers_protocol(dataset), *sets]
+        steps = steps or (None if preset == "paper" else _SHORT_RUN)
+        study = cls(folder, source, data is None, labelling, preset, steps, sets, hardware)
+        study._keep_to(study.conditions | {"labels": _fingerprint(dataset)})
+        return study
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """What two reports must share to be compared."""
+        data = "the synthetic demo scenes" if self.synthetic else self.data.resolve().name
+        sets = json.loads(json.dumps(parse_assignments(self.sets), default=str))
+        return {"data": data, "preset": self.preset, "steps": self.steps, "settings": sets}
+
+    def settings(self, app: str, row: Row, seed: int) -> DetectionSettings[Any]:
+        if shared := row.changes.keys() & parse_assignments(self.sets).keys():
+            raise UsageError(f"--set {min(shared)}: that is what the rows vary. Leave it out.")
+        own = {"train.steps": self.steps, "train.seed": seed, **self.labelling.as_settings()}
+        own |= row.changes
+        return gather_settings(_APPS[app], self.preset, False, None, self.sets, own)[0]
+
+    def run(self, app: str, row: Row, seed: int) -> Run:
+        """Trains and scores only if that is still to do."""
+        folder = self.folder / app / row.name / f"seed-{seed}"
+        metrics, ranking = folder / METRICS_FILE, folder / _RANKING_FILE
+        if not metrics.exists():
+            say(f"Training {app}, row {row.name}, seed {seed}.")
+            ranking.unlink(missing_ok=True)
+            with redirect_stdout(sys.stderr):
+                settings = self.settings(app, row, seed)
+                train(_APPS[app], self.data, folder, settings, self.hardware, overwrite=True)
+        if not ranking.exists():
+            precision = "bfloat16" if self.hardware.bfloat16 else "float32"
+            model = _APPS[app].load(folder, self.hardware.device.type, precision)
+            split = model.settings.data.val_split or "val"
+            found, truth, classes = detect_labelled(model, self.data, split, self.labelling)
+            with whole(ranking) as partial:
+                save_file(vars(Ranking.of(found, truth, len(classes))), partial)
+        return Run(json.loads(metrics.read_bytes()), Ranking(**load_file(ranking)))
+
+    def _keep_to(self, plan: dict[str, Any]) -> None:
+        plan = plan | {"bfloat16": self.hardware.bfloat16}
+        del plan["data"]  # A dataset may be renamed, and its labels say which it is.
+        file = self.folder / _PLAN_FILE
+        if any(self.folder.glob(f"*/*/seed-*/{METRICS_FILE}")):
+            earlier = json.loads(file.read_bytes()) if file.exists() else {}
+            if changed := [name for name in plan if earlier.get(name) != plan[name]]:
+                raise UsageError(
+                    f"The runs in {self.folder} had other {' and '.join(changed)}, so new ones "
+                    f"would not compare with them. See {file}, or choose another --out."
+                )
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with whole(file) as partial:
+            partial.write_text(json.dumps(plan, indent=2), encoding="utf-8")
+
+
+def _papers_protocol(dataset: Dataset) -> list[str]:
+    """Where the test split has labels, as in DIOR and HRSC2016, papers train on all the rest."""
+    if not any(scene.has_objects for scene in dataset.splits.get("test", ())):
+        return []
+    rest = [name for name in ("train", "val") if name in dataset.splits]
+    rest = ["trainval"] if "trainval" in dataset.splits else rest
+    return [f"data.train_splits={rest}", "data.val_split=test"] if rest else []
+
+
+def _fingerprint(dataset: Dataset) -> str:
+    digest = hashlib.sha256(repr(dataset.classes).encode())
+    for split, scenes in sorted(dataset.splits.items()):
+        for scene in scenes:
+            own = scene.objects
+            columns = own.polygons.round().tolist(), own.labels.tolist(), own.ignore.tolist()
+            digest.update(repr((split, scene.name, columns)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,107 @@
+"""Starting a detector from a trained one: other classes, more neck modules, Bayesian heads."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from rs_detectors.detector import Detector
+from rs_detectors.settings import BayesSettings, DetectorSettings, NeckSettings
+from rs_necks import FGAAFPN
+
+Settings = TypeVar("Settings", bound=DetectorSettings | BayesSettings)
+
+# The settings that trained weights depend on. The rest are the recipe's to choose.
+_PYRAMID = ("channels", "extra_levels", "extra_by")
+_FGFM = ("fgfm_strides", "foreground_channels", "generator_channels", "alpha")
+_AAMHA = ("aamha_strides", "attention_channels", "heads", "gamma", "beta")
+_RPN = ("hidden_channels", "anchor_scale", "anchor_ratios")
+_HEAD = ("pooled_size", "context_along", "context_across", "finest_size", "width", "layer_norm")
+
+_MAY_BE_NEW = re.compile(r"neck\.(fgfm|aamha|bdlam)\.|(rpn|head)\.offsets\.|.*\.rho_")
+
+
+def shaped_like(recipe: Settings, trained: DetectorSettings | BayesSettings) -> Settings:
+    """`recipe`, with the layers of `trained`. It keeps the neck modules that `trained` lacks."""
+    neck: Any = trained.neck
+    if isinstance(recipe.neck, NeckSettings) and isinstance(neck, NeckSettings):
+        own = _PYRAMID + _FGFM * bool(neck.fgfm_strides) + _AAMHA * bool(neck.aamha_strides)
+        neck = _taking(recipe.neck, neck, own)
+    return replace(
+        recipe,
+        backbone=trained.backbone,
+        neck=neck,
+        rpn=_taking(recipe.rpn, trained.rpn, _RPN),
+        head=_taking(recipe.head, trained.head, _HEAD),
+    )
+
+
+@torch.no_grad()
+def transfer_weights(
+    detector: Detector,
+    classes: Sequence[str],
+    weights: Mapping[str, Tensor],
+    trained_classes: Sequence[str],
+) -> list[str]:
+    """Copy a trained detector's state dict into `detector`. Returns what starts anew, in words.
+
+    Plain weights become a Bayesian layer's means. A class keeps its weights if its name is among
+    `trained_classes`. Raises `ValueError` if the two detectors' other layers differ.
+    """
+    trained = {_plain(name): value for name, value in weights.items()}
+    known = {_folded(name): row for row, name in enumerate(trained_classes)}
+    rows = {n: known[_folded(name)] for n, name in enumerate(classes) if _folded(name) in known}
+    rows[len(classes)] = len(trained_classes)  # the background
+    new = set()
+    for name, own in detector.state_dict().items():
+        value = trained.get(_plain(name))
+        if value is not None and name.startswith("head.logits."):
+            if value.shape != (len(trained_classes) + 1, *own.shape[1:]):
+                raise ValueError(f"its {name} does not fit its classes")
+            own[list(rows)] = value[list(rows.values())].to(own)
+        elif value is not None and value.shape == own.shape:
+            own.copy_(value)
+        elif not _MAY_BE_NEW.match(name):
+            raise ValueError(f"it has no {name} of shape {tuple(own.shape)}")
+        elif ".rho_" not in name:
+            new.add(name)
+
+    if isinstance(detector.neck, FGAAFPN):
+        _ease_in(detector.neck, new)
+    parts = {"neck.fgfm": "FGFM", "neck.aamha": "AAMHA", "neck.bdlam": "BDLAM"}
+    parts["head.offsets"] = "the box layers"
+    return [
+        *(f"the class {name}" for row, name in enumerate(classes) if row not in rows),
+        *(words for part, words in parts.items() if any(name.startswith(part) for name in new)),
+    ]
+
+
+def _ease_in(neck: FGAAFPN, new: set[str]) -> None:
+    """Have new modules start by changing the trained pyramid as little as they can."""
+    laterals: dict[int, Any] = dict(zip(neck.strides, neck.lateral, strict=False))
+    for stride, fgfm in neck.fgfm.items():
+        if f"neck.fgfm.{stride}.generator.0.weight" in new:
+            # Eq. 11 then scales the map by exactly 1 + α/2, which its lateral can take back.
+            for parameter in fgfm.generator[-1].parameters():
+                parameter.zero_()
+            for parameter in laterals[int(stride)].parameters() if int(stride) in laterals else ():
+                parameter /= 1 + fgfm.alpha / 2
+    if "neck.aamha.output.weight" in new:
+        for parameter in neck.aamha.output.parameters():
+            parameter.zero_()
+
+
+def _taking(section: Any, other: Any, names: Sequence[str]) -> Any:
+    return replace(section, **{name: getattr(other, name) for name in names})
+
+
+def _plain(name: str) -> str:
+    return name.replace(".mu_kernel", ".weight").replace(".mu_", ".")
+
+
+def _folded(name: str) -> str:
+    """`Storage tank` and `storage-tank` are one class."""
+    return re.sub(r"[\s_-]+", " ", name.casefold())

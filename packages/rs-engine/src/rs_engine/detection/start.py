@@ -1,0 +1,58 @@
+"""`train --init`: starting from a trained detector."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic
+
+from torch import Tensor
+
+from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.errors import UsageError
+from rs_engine.model_file import checked_field, read_model
+from rs_engine.settings import changed
+
+_FINE_TUNING_RATE = 0.2  # of the preset's, which is meant for heads that know nothing
+
+
+@dataclass(frozen=True)
+class Transfer(Generic[M]):
+    """How an app takes over a stored model of one of these `kinds`.
+
+    `settings(preset's model, stored model)` gives the model to build. `weights(network, classes,
+    stored weights, stored classes)` fills it, and names the parts that start anew.
+    """
+
+    kinds: tuple[str, ...]
+    settings: Callable[[M, M], M]
+    weights: Callable[[Any, Sequence[str], Mapping[str, Tensor], Sequence[str]], Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Start(Generic[M]):
+    path: Path
+    transfer: Transfer[M]
+    preset: DetectionSettings[M]  # with the stored model's layers
+    classes: tuple[str, ...]
+    weights: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, path: Path, transfer: Transfer[M], preset: DetectionSettings[M]) -> "Start[M]":
+        weights, fields = read_model(path, *transfer.kinds)
+        stored = checked_field(path, fields.get("settings"), type(preset))
+        classes = checked_field(path, fields.get("classes"), tuple[str, ...])
+        preset = preset.model_copy(update={"model": transfer.settings(preset.model, stored.model)})
+        rate = preset.train.learning_rate * _FINE_TUNING_RATE
+        preset = changed(preset, {"train.learning_rate": rate}, str(path))
+        return cls(path, transfer, preset, classes, weights)
+
+    def fill(self, network: Any, classes: Sequence[str]) -> str:
+        """Returns a note for the user."""
+        try:
+            new = self.transfer.weights(network, classes, self.weights, self.classes)
+        except ValueError as error:
+            raise UsageError(
+                f"{self.path} does not fit these settings: {error}. With --init, leave the "
+                "backbone and the layers' sizes as they are."
+            ) from None
+        return f"Starting from {self.path.name}." + (f" New: {', '.join(new)}." if new else "")

@@ -1,0 +1,83 @@
+"""How much of a difference in mAP is chance: a paired bootstrap over images and seeds.
+
+Shapes: N detections, I images, K classes, T thresholds, R resamples.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rs_boxes import Objects
+from rs_eval.average_precision import Curve
+from rs_eval.matching import THRESHOLDS, Outcome, Outlines, outcomes
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """All that AP needs to know of one model's detections, which are in order of score."""
+
+    images: NDArray[np.int64]  # (N,)
+    labels: NDArray[np.int64]  # (N,)
+    outcomes: NDArray[np.int8]  # (N, T)
+    objects: NDArray[np.int64]  # (I, K) how many there are to find
+
+    @classmethod
+    def of(cls, found: Outlines, truth: Sequence[Objects], classes: int) -> "Ranking":
+        order = np.argsort(-found.scores, kind="stable")
+        counts = [np.bincount(own.labels[~own.ignore].numpy(), minlength=classes) for own in truth]
+        ranked = found.images[order], found.labels[order], outcomes(found, truth)[order]
+        return cls(*ranked, np.stack(counts))
+
+    def map_area(self, copies: NDArray[np.int64], iou: float = 0.5) -> NDArray[np.float64]:
+        """All-point mAP (R,) of datasets that hold `copies` (R, I) of each image."""
+        outcome, objects = self.outcomes[:, THRESHOLDS.index(iou)], copies @ self.objects
+        areas = np.zeros(objects.shape)
+        for label in range(objects.shape[1]):
+            own = (self.labels == label) & (outcome != Outcome.IGNORED)
+            images, ranked = self.images[own], outcome[own]
+            for n in np.flatnonzero(objects[:, label]):
+                areas[n, label] = Curve.of(ranked.repeat(copies[n, images]), objects[n, label]).area
+        return areas.sum(1) / (objects > 0).sum(1).clip(min=1)
+
+
+class Estimate(NamedTuple):
+    """A mean over seeds, its 95 % interval, and each seed's own value."""
+
+    value: float
+    low: float
+    high: float
+    by_seed: list[float]
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """One recipe's mAP, as measured for each seed and as it might have come out."""
+
+    by_seed: NDArray[np.float64]
+    resamples: NDArray[np.float64]
+
+    def __sub__(self, other: "Resampled") -> "Resampled":
+        return Resampled(self.by_seed - other.by_seed, self.resamples - other.resamples)
+
+    def estimate(self) -> Estimate:
+        low, high = np.quantile(self.resamples, [0.025, 0.975]).tolist()
+        return Estimate(float(self.by_seed.mean()), low, high, self.by_seed.tolist())
+
+
+def resample_map(runs: Sequence[Ranking], iou: float = 0.5, resamples: int = 2000) -> Resampled:
+    """Draws images and seeds with replacement, for one recipe's `runs`, one for each seed.
+
+    The draws are the same in every call, so the difference of two results is paired.
+    """
+    random = np.random.default_rng(0)
+    images, seeds = (
+        random.multinomial(n, np.full(n, 1 / n), resamples)
+        for n in (len(runs[0].objects), len(runs))
+    )
+    copies = np.vstack([np.ones_like(images[0]), images])
+    scores = np.stack([run.map_area(copies, iou) for run in runs], 1)
+    has_objects = images @ runs[0].objects.sum(1) > 0
+    return Resampled(scores[0], (scores[1:] * seeds).mean(1)[has_objects])

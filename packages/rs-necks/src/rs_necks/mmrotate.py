@@ -1,0 +1,89 @@
+"""FGAA-FPN as a neck of mmrotate 1.x. Two lines of a config turn any detector's FPN into it:
+
+    custom_imports = dict(imports=["rs_necks.mmrotate"])
+    model = dict(neck=dict(type="FGAAFPN"))
+
+mmrotate's necks see no labels and return no loss. So a detector that is given this neck also has
+its `loss` extended by `loss_foreground`: there is no second change for a config to forget.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from mmdet.models import BaseDetector
+from mmdet.structures.bbox import get_box_tensor
+from mmrotate.registry import MODELS
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
+
+from rs_boxes import from_corners, from_xyxy
+from rs_necks.fgaa import FGAAFPN
+from rs_necks.fpn import Pyramid
+
+
+class Neck(nn.Module):
+    """Takes the arguments of mmdet's `FPN`, then any of `rs_necks.FGAAFPN`'s.
+
+    Unless placed, FGFM goes on the three finest levels and AAMHA on the three coarsest.
+    `in_strides` are those of all the backbone's maps: 4, 8, 16, ... unless given.
+    """
+
+    def __init__(
+        self,
+        in_channels: Sequence[int],
+        out_channels: int,
+        num_outs: int,
+        start_level: int = 0,
+        add_extra_convs: bool | str = False,
+        in_strides: Sequence[int] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if add_extra_convs not in (False, True, "on_input"):
+            raise ValueError(f"add_extra_convs can be False or 'on_input', not {add_extra_convs!r}")
+        used = list(in_strides or (4 << level for level in range(len(in_channels))))[start_level:]
+        if (extra := num_outs - len(used)) < 0:
+            raise ValueError(f"num_outs is {num_outs}, but {len(used)} maps come in")
+        strides = [*used, *(used[-1] << (n + 1) for n in range(extra))]
+        options = {"fgfm_strides": strides[:3], "aamha_strides": strides[-3:]} | options
+        self.start_level = start_level
+        self.fgaa = FGAAFPN(
+            in_channels[start_level:],
+            out_channels,
+            used,
+            extra,
+            "conv" if add_extra_convs else "subsample",
+            **options,
+        )
+
+    def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(self.fgaa(features[self.start_level :]).levels)
+
+
+def _loss_with_foreground(
+    detector: Any, neck: FGAAFPN, batch_inputs: Tensor, batch_data_samples: Sequence[Any]
+) -> dict[str, Any]:
+    boxes = [_rotated(get_box_tensor(own.gt_instances.bboxes)) for own in batch_data_samples]
+    pyramids: list[Pyramid] = []
+    with neck.register_forward_hook(lambda _, __, pyramid: pyramids.append(pyramid)):
+        losses = type(detector).loss(detector, batch_inputs, batch_data_samples)
+    return losses | {f"loss_{name}": loss for name, loss in neck.losses(pyramids[0], boxes).items()}
+
+
+def _rotated(boxes: Tensor) -> Tensor:
+    """From quadrilaterals, as Gliding Vertex has, upright boxes, or rotated ones in any form."""
+    if boxes.shape[1] == 8:
+        return from_corners(boxes.unflatten(1, (4, 2)))
+    return from_xyxy(boxes) if boxes.shape[1] == 4 else boxes
+
+
+def _extend_loss(parent: Any, name: str, child: nn.Module | None) -> None:
+    if isinstance(parent, BaseDetector) and child is not None:
+        for module in child.modules():
+            if isinstance(module, Neck):
+                parent.loss = partial(_loss_with_foreground, parent, module.fgaa)
+
+
+MODELS.register_module("FGAAFPN", module=Neck)
+register_module_module_registration_hook(_extend_loss)
