@@ -1,14 +1,16 @@
-"""Checks that our plain-FPN detector computes what mmrotate's Oriented R-CNN does.
+"""Checks each part of our detector against mmrotate 1.x's, on the same weights and inputs.
 
-Both get the same seeded weights and the same input. Run it with mmrotate's own Python:
+Run it with mmrotate's own Python, whose torch is also the oldest that we support:
 
     benchmarks/install_mmrotate.sh
     .peers/mmrotate/bin/python benchmarks/mmrotate_parity.py
 """
 
-import re
+import math
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 sys.path += [str(source) for source in Path(__file__).parents[1].glob("packages/*/src")]
@@ -17,111 +19,158 @@ import mmrotate
 import torch
 from mmdet.structures import DetDataSample
 from mmengine import Config
+from mmengine.structures import InstanceData
 from mmrotate.registry import MODELS
+from mmrotate.structures import RotatedBoxes
 from mmrotate.utils import register_all_modules
 from torch import Tensor, nn
 
-from rs_boxes import to_corners
-from rs_detectors import Detector, DetectorSettings, NeckSettings, build_detector
+from rs_boxes import Objects, paired_iou, regularize, roi_align, to_corners, to_xyxy
+from rs_detectors import Detector
+from rs_detectors.mmrotate import import_checkpoint
+from rs_heads import Sampler
 
 CONFIG = ".mim/configs/oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
-SIZE = (512, 640)
-OUR_NAMES = {
-    r"backbone\.": "backbone.body.",
-    r"neck\.lateral_convs\.(\d)\.conv": r"neck.lateral.\1",
-    r"neck\.fpn_convs\.(\d)\.conv": r"neck.output.\1",
-    r"rpn_head\.rpn_conv": "rpn.hidden",
-    r"rpn_head\.rpn_cls": "rpn.objectness",
-    r"rpn_head\.rpn_reg": "rpn.offsets",
-    r"roi_head\.bbox_head\.shared_fcs\.0": "head.first",
-    r"roi_head\.bbox_head\.shared_fcs\.1": "head.second",
-    r"roi_head\.bbox_head\.fc_cls": "head.logits",
-    r"roi_head\.bbox_head\.fc_reg": "head.offsets",
-}
+SIZE = (320, 384)
+EVERY = 1_000_000  # Samplers that take every candidate make the losses deterministic.
+
+Check = tuple[str, Any, float]
+"""What was compared, the error, and its limit."""
 
 
-def their_detector(pixels: Tensor) -> Any:
+def detectors(pixels: Tensor) -> tuple[Any, Detector]:
     """Random weights, scaled so that scores and boxes vary as a trained model's do."""
     register_all_modules()
-    model = MODELS.build(Config.fromfile(Path(mmrotate.__file__).parent / CONFIG).model)
-    for module in model.modules():
+    config = Config.fromfile(Path(mmrotate.__file__).parent / CONFIG)
+    config.model.train_cfg.rpn.sampler.num = config.model.train_cfg.rcnn.sampler.num = EVERY
+    theirs = MODELS.build(config.model)
+    for module in theirs.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1
             nn.init.uniform_(module.weight, 0.1, 0.5)
             nn.init.normal_(module.bias, std=0.1)
-    model.backbone(pixels)  # Still in training mode, so this sets BatchNorm's statistics.
-    nn.init.normal_(model.roi_head.bbox_head.fc_cls.weight, std=0.5)
-    nn.init.normal_(model.roi_head.bbox_head.fc_reg.weight, std=0.05)
-    return model.eval()
+    with torch.no_grad():
+        theirs.backbone(pixels)  # Still in training mode, so this sets BatchNorm's statistics.
+    nn.init.normal_(theirs.roi_head.bbox_head.fc_cls.weight, std=0.5)
+    nn.init.normal_(theirs.roi_head.bbox_head.fc_reg.weight, std=0.05)
+    with TemporaryDirectory() as folder:
+        torch.save(theirs.state_dict(), path := Path(folder, "weights.pth"))
+        ours = import_checkpoint(path, config.pretty_text, list("abcdefghijklmno")).detector
+    ours.rpn.sampler = ours.head.sampler = Sampler(EVERY, 0.5)
+    return theirs.eval(), ours
 
 
-def our_detector(theirs: nn.Module) -> Detector:
-    plain = DetectorSettings(neck=NeckSettings(fgfm_strides=(), aamha_strides=()))
-    ours = build_detector(plain, classes=15, fetch_weights=False)
-    weights = {"mean": ours.mean, "std": ours.std}
-    for name, value in theirs.state_dict().items():
-        for pattern, replacement in OUR_NAMES.items():
-            name = re.sub(f"^{pattern}", replacement, name)
-        weights[name] = value
-    # They flatten a pooled box as (C, 7, 7), and we as (7, 7, C).
-    first = weights["head.first.weight"]
-    weights["head.first.weight"] = first.unflatten(1, (-1, 7, 7)).movedim(1, -1).flatten(1)
-    ours.load_state_dict(weights)
-    return ours.eval()
+def random_boxes(count: int, longest: float = 150) -> Tensor:
+    spans = torch.tensor([*SIZE[::-1], longest, longest, math.pi])
+    return regularize(torch.rand(count, 5) * spans + torch.tensor([0, 0, 8, 8, 0]))
+
+
+def relative(ours: Tensor, theirs: Tensor) -> Tensor:
+    return (ours - theirs).abs().max() / theirs.abs().max()
+
+
+def corner_gaps(a: Tensor, b: Tensor) -> Tensor:
+    """The largest error in any corner, however the two number theirs."""
+    a, b = to_corners(a), to_corners(b)
+    return torch.stack([(a.roll(n, -2) - b).abs().amax((-2, -1)) for n in range(4)]).amin(0)
 
 
 def unmatched(ours: Tensor, theirs: Tensor) -> float:
     """The share of boxes, on the worse side, with no twin whose corners are all within 0.05 px."""
-    a, b = (to_corners(boxes).double() for boxes in (ours, theirs))
-    gaps = [torch.cdist(a.roll(n, 1).flatten(1), b.flatten(1), p=torch.inf) for n in range(4)]
-    far = torch.stack(gaps).amin(0) > 0.05
+    far = corner_gaps(ours[:, None], theirs) > 0.05
     return max(float(far.all(side).float().mean()) for side in (0, 1))
 
 
-@torch.no_grad()
-def main() -> int:
-    torch.manual_seed(0)
-    image = nn.functional.interpolate(torch.rand(1, 3, 32, 40), SIZE, mode="bicubic") * 200
-    image = (image + 55 * torch.rand_like(image)).clamp(0, 255).to(torch.uint8)
-    theirs = their_detector(image / 64 - 2)
-    ours = our_detector(theirs)
+def coders(theirs: Any, ours: Detector) -> Iterator[Check]:
+    boxes, references = random_boxes(20_000), random_boxes(20_000)
+    boxes[:1000, 4] = 0
+    anchors = references * torch.tensor([1, 1, 1, 1, 0])
+    for name, coder, own, given, start in (
+        ("midpoint", theirs.rpn_head.bbox_coder, ours.rpn.coder, to_xyxy(anchors), anchors),
+        ("rotated", theirs.roi_head.bbox_head.bbox_coder, ours.head.coder, references, references),
+    ):
+        expected = coder.encode(given, RotatedBoxes(boxes))
+        # Where its tolerance holds for one vertex only, its target decodes to a line. Ours is right.
+        sound = paired_iou(coder.decode(given, expected).tensor, boxes) > 0.5
+        errors = (own.encode(start, boxes) - expected).abs()[sound]
+        yield f"{name} encoder, {int(sound.sum()):,} of {len(boxes):,} boxes", errors.max(), 1e-3
+        yield f"{name} encoder, share left out", 1 - sound.float().mean(), 0.005
+        offsets = torch.randn_like(expected) * 0.5
+        gaps = corner_gaps(own.decode(start, offsets), coder.decode(given, offsets).tensor)
+        yield f"{name} decoder, px", gaps.max(), 0.01
 
+
+def pooling(theirs: Any) -> Iterator[Check]:
+    strides, boxes = (4, 8, 16, 32), random_boxes(100, longest=700)
+    levels = [torch.randn(1, 256, *(n // s for n in SIZE), requires_grad=True) for s in strides]
+    pooled = roi_align(levels, [boxes], strides)
+    expected = theirs.roi_head.bbox_roi_extractor(levels, nn.functional.pad(boxes, (1, 0)))
+    yield "RoIAlign", relative(pooled, expected), 1e-4
+    weights = torch.randn_like(expected)
+    gradients = (torch.autograd.grad(result, levels, weights) for result in (pooled, expected))
+    yield "RoIAlign's gradient", max(map(relative, *gradients)), 1e-4
+
+
+def losses(theirs: Any, ours: Detector, levels: list[Tensor]) -> Iterator[Check]:
+    boxes, labels = random_boxes(12), torch.randint(15, (12,))
+    objects = Objects(boxes, labels, to_corners(boxes), torch.zeros(12, dtype=torch.bool))
+    near = regularize(boxes.repeat(10, 1) + torch.randn(120, 5) * torch.tensor([6, 6, 1, 1, 0.2]))
+    proposals = torch.cat([near, random_boxes(80)])
+
+    def samples(labels: Tensor) -> list[Any]:
+        truth = InstanceData(bboxes=RotatedBoxes(boxes), labels=labels)
+        return [DetDataSample(metainfo={"img_shape": SIZE, "pad_shape": SIZE}, gt_instances=truth)]
+
+    first = theirs.rpn_head.loss(levels, samples(labels * 0))
+    found = [InstanceData(bboxes=RotatedBoxes(proposals))]
+    second = theirs.roi_head.loss(levels, found, samples(labels))
+    expected = {
+        "rpn_class": sum(first["loss_rpn_cls"]),
+        "rpn_box": sum(first["loss_rpn_bbox"]),
+        "class": second["loss_cls"],
+        "box": second["loss_bbox"],
+    }
+    own = ours.rpn.losses(levels, [objects], SIZE) | ours.head.losses(
+        levels, [proposals], [objects]
+    )
+    for name, value in expected.items():
+        yield f"{name} loss, {float(value):.3g}", relative(own[name], value), 1e-4
+
+
+@torch.no_grad()
+def stages(theirs: Any, ours: Detector, image: Tensor) -> Iterator[Check]:
     sample = DetDataSample(metainfo={"img_shape": SIZE, "ori_shape": SIZE, "scale_factor": (1, 1)})
     blue_first = {"inputs": [image[0].flip(0)], "data_samples": [sample]}
     their_levels = theirs.extract_feat(theirs.data_preprocessor(blue_first)["inputs"])
-    found = theirs.rpn_head.predict(their_levels, [sample])
-    their_proposals = found[0].bboxes.tensor
-    rois = nn.functional.pad(their_proposals, (1, 0))
-    their_scores = theirs.roi_head._bbox_forward(their_levels, rois)["cls_score"].softmax(1)
-    their_result = theirs.roi_head.predict(their_levels, found, [sample])[0]
-
     levels = ours.pyramid(image).levels
-    proposals = ours.rpn.propose(levels, ours.proposals)[0]
-    scores = ours.head(levels, [their_proposals])[0].softmax(1)
-    result = ours(image)[0]
+    yield "features", max(map(relative, levels, their_levels)), 1e-4
 
-    pairs = zip(levels, their_levels, strict=True)
-    checks = [
-        (
-            "features, largest error over largest value",
-            max((a - b).abs().max() / b.abs().max() for a, b in pairs),
-            1e-4,
-        ),
-        (
-            f"{len(proposals)} proposals, share unmatched",
-            unmatched(proposals, their_proposals),
-            0.005,
-        ),
-        ("class scores, largest error", (scores - their_scores).abs().max(), 1e-3),
-        (
-            f"{len(result)} detections, share unmatched",
-            unmatched(result.boxes, their_result.bboxes),
-            0.01,
-        ),
-    ]
-    for name, value, limit in checks:
-        print(f"{'ok' if value <= limit else 'FAILED':7}{name}: {value:.1e} (limit {limit:.0e})")
-    return int(not all(value <= limit for _, value, limit in checks))
+    found = theirs.rpn_head.predict(their_levels, [sample])
+    expected, proposals = found[0].bboxes.tensor, ours.rpn.propose(levels, ours.proposals)[0]
+    yield f"{len(proposals)} proposals, share unmatched", unmatched(proposals, expected), 0.005
+
+    logits = theirs.roi_head._bbox_forward(their_levels, nn.functional.pad(expected, (1, 0)))
+    scores = ours.head(levels, [expected])[0].softmax(1)
+    yield "class scores", (scores - logits["cls_score"].softmax(1)).abs().max(), 1e-3
+
+    result, expected = ours(image)[0], theirs.roi_head.predict(their_levels, found, [sample])[0]
+    yield (
+        f"{len(result)} detections, share unmatched",
+        unmatched(result.boxes, expected.bboxes),
+        0.01,
+    )
+    yield from losses(theirs, ours, list(their_levels))
+
+
+def main() -> int:
+    torch.manual_seed(0)
+    image = nn.functional.interpolate(torch.rand(1, 3, 20, 24), SIZE, mode="bicubic") * 200
+    image = (image + 55 * torch.rand_like(image)).clamp(0, 255).to(torch.uint8)
+    theirs, ours = detectors(image / 64 - 2)
+    checks = [*coders(theirs, ours), *pooling(theirs), *stages(theirs, ours, image)]
+    for name, error, limit in checks:
+        print(f"{'ok' if error <= limit else 'FAILED':7}{name}: {error:.1e} (limit {limit:.0e})")
+    return int(not all(error <= limit for _, error, limit in checks))
 
 
 if __name__ == "__main__":

@@ -90,7 +90,10 @@ def speed(
         Path | None, Option(help="Repeated to fill the window.", show_default="a synthetic scene")
     ] = None,
     size: Annotated[int, Option(min=128, max=4096, help="The window's side.")] = 1024,
-    rounds: Annotated[int, Option(min=1, help="Timed turns, after one to warm up.")] = 3,
+    rounds: Annotated[int, Option(min=1, help="Timed turns, after warming up.")] = 3,
+    only: Annotated[
+        str, Option(metavar="A,B", help="Of iou, nms-0.1, nms-0.5, roi-align, train and predict.")
+    ] = "",
     peer: Peer = _PEER,
     out: Out = Path("runs/bench-speed"),
     as_json: options.Json = False,
@@ -99,7 +102,8 @@ def speed(
     """Time us and mmrotate in turn, on the same inputs and weights."""
     from rs_bench import speed
 
-    speed.report(peer, checkpoint, image, size, rounds, device).publish(out, as_json)
+    works = speed.choose_works(options.listed(only))
+    speed.report(peer, works, checkpoint, image, size, rounds, device).publish(out, as_json)
 
 
 @cli.command()

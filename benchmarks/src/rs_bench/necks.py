@@ -66,7 +66,8 @@ def count(neck: nn.Module, features: list[Tensor]) -> tuple[Cost, Cost]:
     if isinstance(neck, BFPN):  # BDLAM's 1×1 convolutions are written as linear layers.
         layers += [torch.ops.aten.mm, torch.ops.aten.addmm]
     of_layers = sum(flops["Global"].get(layer, 0) for layer in layers)
-    of_uncounted = sum(sum(flops.get(f"{root}.{name}", {}).values()) for name in uncounted)
+    inside = [flops.get(f"{root}.{name}", {}) for name in uncounted]
+    of_uncounted = sum(own.get(layer, 0) for own in inside for layer in layers)
     return (
         Cost(sum(sizes[name] for name in counted), (of_layers - of_uncounted) // 2),
         Cost(sum(sizes.values()), counter.get_total_flops() // 2 + sum(taps)),

@@ -24,6 +24,7 @@ from rs_imagery import read_dataset, write_demo_dataset
 CORNERS_WITHIN, SCORE_WITHIN = 0.05, 1e-3
 _LEAST_DETECTIONS, _LEAST_SHARE = 200, 0.99
 _TEST_TILES, _TEST_SIZE = 12, 500  # a size that both sides have to pad
+_TEST_RESIZE = "test_dataloader.dataset.pipeline.1.scale"
 
 
 class Agreement(NamedTuple):
@@ -54,6 +55,15 @@ def as_detections(rows: Any) -> Detections:
     return Detections(values[:, :5], values[:, 5], values[:, 6].long())
 
 
+def detect_in_mmrotate(
+    peer: Peer, work: Path, checkpoint: Path, images: Sequence[Path]
+) -> list[Detections]:
+    """`work` is the folder that `train_in_mmrotate` returned."""
+    found = work / "found.json"
+    peer.run(work / "log", SCRIPTS / "detect.py", work / "run.py", checkpoint, found, *images)
+    return [as_detections(rows) for rows in json.loads(found.read_bytes())]
+
+
 def report(data: Path | None, environment: Path, depth: int, steps: int, out: Path) -> Report:
     """Leaves mmrotate's checkpoint in `out`."""
     peer = Peer.at(environment)
@@ -72,11 +82,11 @@ def report(data: Path | None, environment: Path, depth: int, steps: int, out: Pa
         say(f"Training for {steps} steps in mmrotate {peer.version}.")
         classes = len(dataset.classes)
         changes = _changes(peer, depth, classes, scratch)
-        work = train_in_mmrotate(peer, peer.oriented_rcnn, changes, scratch / "train", classes, steps)
+        work = train_in_mmrotate(
+            peer, peer.oriented_rcnn, changes, scratch / "train", classes, steps
+        )
         checkpoint.write_bytes((work / f"iter_{steps}.pth").read_bytes())
-        found = scratch / "found.json"
-        peer.run(work / "log", SCRIPTS / "detect.py", work / "run.py", checkpoint, found, *images)
-        theirs = [as_detections(rows) for rows in json.loads(found.read_bytes())]
+        theirs = detect_in_mmrotate(peer, work, checkpoint, images)
 
         with redirect_stdout(sys.stderr):
             import_model(checkpoint, scratch / "model", None, (), overwrite=False)
@@ -94,7 +104,9 @@ def report(data: Path | None, environment: Path, depth: int, steps: int, out: Pa
         f"Oriented R-CNN on ResNet-{depth}, trained there for {steps} steps on {escaped(source)}, "
         f"then imported. Both ran in float32 on {len(images)} validation tiles. Twins share a "
         f"class, their corners to {CORNERS_WITHIN} px and their score to {SCORE_WITHIN}.",
-        table(["mmrotate's", "Ours", "Twins", "Share"], [[*map(str, result), f"{result.share:.2%}"]]),
+        table(
+            ["mmrotate's", "Ours", "Twins", "Share"], [[*map(str, result), f"{result.share:.2%}"]]
+        ),
     ]
     results = {"mmrotate": peer.version, "data": source, "depth": depth, "steps": steps}
     results |= result._asdict() | {"share": result.share, "checkpoint": checkpoint.name}
@@ -116,6 +128,3 @@ def _changes(peer: Peer, depth: int, classes: int, scratch: Path) -> dict[str, A
         "model.train_cfg.rcnn.sampler.num": 64,
         size: (_TEST_SIZE, _TEST_SIZE),
     }
-
-
-_TEST_RESIZE = "test_dataloader.dataset.pipeline.1.scale"

@@ -13,9 +13,7 @@ from rs_imagery import Augmentation, RandomWindows, RasterStore, Scene
 TILE = 256
 
 
-def write_tiles(
-    scenes: Sequence[Scene], folder: Path, count: int, size: int = TILE
-) -> list[Path]:
+def write_tiles(scenes: Sequence[Scene], folder: Path, count: int, size: int = TILE) -> list[Path]:
     """Tiles with objects, as mmrotate's DOTA reader wants them. Class n is called `cn`."""
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True)
@@ -81,5 +79,10 @@ def _old_recipe(tiles: Path, classes: tuple[str, ...], steps: int) -> dict[str, 
         "runner": {"_delete_": True, "type": "IterBasedRunner", "max_iters": steps},
         "checkpoint_config": {"by_epoch": False, "interval": steps},
         "optimizer": _OPTIMISER,
-        "lr_config": {"_delete_": True, "policy": "CosineAnnealing", "min_lr": 0, "by_epoch": False},
+        "lr_config": {
+            "_delete_": True,
+            "policy": "CosineAnnealing",
+            "min_lr": 0,
+            "by_epoch": False,
+        },
     }

@@ -26,7 +26,9 @@ class BayesTask(DetectionTask):
     def evaluate(self) -> Evaluation:
         evaluation = super().evaluate()
         parts = {name: getattr(self.model, name) for name in _PARTS}
-        medians, section = sigma_report({n: part for n, part in parts.items() if bayes_layers(part)})
+        medians, section = sigma_report(
+            {n: part for n, part in parts.items() if bayes_layers(part)}
+        )
         return replace(
             evaluation,
             metrics=evaluation.metrics | {"sigma_over_start": medians},

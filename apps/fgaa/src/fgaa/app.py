@@ -48,4 +48,9 @@ SMALL = Settings(
     ),
 )
 
-APP = DetectionApp("fgaa", {"small": SMALL, "paper": PAPER}, build_detector, transfer=Transfer(("fgaa",), shaped_like, transfer_weights))
+APP = DetectionApp(
+    "fgaa",
+    {"small": SMALL, "paper": PAPER},
+    build_detector,
+    transfer=Transfer(("fgaa",), shaped_like, transfer_weights),
+)

@@ -34,7 +34,9 @@ def import_model(
     overlap = min(int(PAPER.predict.overlap), window // 4)
     sizes = {"window": window, "overlap": overlap}
     changes = {f"{part}.{name}": n for part in ("data", "predict") for name, n in sizes.items()}
-    settings = changed(PAPER.model_copy(update={"model": imported.settings}), changes, str(checkpoint))
+    settings = changed(
+        PAPER.model_copy(update={"model": imported.settings}), changes, str(checkpoint)
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     hardware = Hardware.choose("cpu")
     DetectionModel(APP.name, imported.detector, imported.classes, settings, hardware).save(path)

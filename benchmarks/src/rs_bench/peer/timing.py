@@ -1,7 +1,7 @@
 """mmrotate 1.x's side of `rs-bench speed`: `timing.py INPUTS`.
 
 Each line of standard input names a piece of work. The answer is a line with the seconds that it
-took, and its result is left beside INPUTS.
+took, and its result is left beside INPUTS. So is a checkpoint of the detector that is timed.
 """
 
 import sys
@@ -26,8 +26,17 @@ def works(inputs: dict[str, Any]) -> dict[str, Callable[[], Tensor]]:
     register_all_modules()
     config = Config.fromfile(inputs["config"])
     config.merge_from_dict(inputs["changes"])
-    model = MODELS.build(config.model).to(inputs["device"])
-    model.load_state_dict(inputs["weights"])
+    torch.manual_seed(0)
+    model = MODELS.build(config.model)
+    if inputs["weights"]:
+        model.load_state_dict(inputs["weights"])
+    else:
+        model.init_weights()
+        # Without the background's usual lead, every proposal would be an object of every class.
+        torch.nn.init.constant_(model.roi_head.bbox_head.fc_cls.bias[-1:], 8)
+    content = {"meta": {"cfg": config.pretty_text}, "state_dict": model.state_dict()}
+    torch.save(content, inputs["checkpoint"])
+    model.to(inputs["device"])
     config.optim_wrapper.optimizer.lr = 0  # Every round then starts from the same weights.
     optimiser = build_optim_wrapper(model, config.optim_wrapper)
 
@@ -44,10 +53,10 @@ def works(inputs: dict[str, Any]) -> dict[str, Callable[[], Tensor]]:
         return torch.column_stack([found.bboxes, found.scores, found.labels])
 
     def roi_align() -> Tensor:
-        levels = [level.detach().requires_grad_() for level in inputs["levels"]]
+        levels = [inputs[f"level{n}"].detach().requires_grad_() for n in (4, 8, 16, 32)]
         rois = torch.nn.functional.pad(inputs["boxes"][:2000], (1, 0))
-        model.roi_head.bbox_roi_extractor(levels, rois).backward(inputs["gradient"])
-        return levels[0].grad
+        pooled = model.roi_head.bbox_roi_extractor(levels, rois)
+        return torch.autograd.grad(pooled, levels, inputs["gradient"])[0]
 
     boxes, scores = inputs["boxes"], inputs["scores"]
     return {
@@ -65,6 +74,7 @@ if __name__ == "__main__":
     path = Path(sys.argv[1])
     inputs = torch.load(path, weights_only=True)
     offered = works(inputs)
+    print("seconds", 0, file=answers, flush=True)
     for line in sys.stdin:
         started = time.perf_counter()
         result = offered[line.strip()]()

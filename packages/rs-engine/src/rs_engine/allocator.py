@@ -1,4 +1,7 @@
-"""Sparing tensors that come and go the page faults that otherwise slow a CPU step by a fifth."""
+"""Sparing tensors that come and go the page faults that otherwise slow a CPU by a fifth or more.
+
+These change the whole process, so commands call them and library functions do not.
+"""
 
 import ctypes
 import os
@@ -9,14 +12,19 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for two options of `m
 
 
 def reduce_page_faults() -> None:
-    """Keep freed memory for reuse, and ask for huge pages. Call it before torch is imported.
-
-    This changes the whole process, so commands call it and library functions do not.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_TRIM_THRESHOLD, 2**30)
-        # Keeping larger blocks too fragments the heap, by gigabytes at 1,024 px.
-        libc.mallopt(_MMAP_THRESHOLD, 2**25)
+    """Keep freed memory for reuse, and ask for huge pages. Call it before torch is imported."""
+    _keep(blocks=2**25, total=2**30)
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def keep_large_blocks() -> None:
+    """For prediction only: in training this fragments the heap, by gigabytes at 1,024 px."""
+    _keep(blocks=2**27, total=2**31 - 1)
+
+
+def _keep(blocks: int, total: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_TRIM_THRESHOLD, total)
+        libc.mallopt(_MMAP_THRESHOLD, blocks)

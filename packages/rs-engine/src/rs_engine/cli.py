@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from rs_engine import options
-from rs_engine.allocator import reduce_page_faults
+from rs_engine.allocator import keep_large_blocks, reduce_page_faults
 from rs_engine.choices import Device, Format, Precision
 from rs_engine.console import say
 from rs_engine.detection.label_commands import convert, inspect, score
@@ -54,7 +54,8 @@ def detection_commands(
         ] = None,
         preset: Annotated[str, Option(help="small, or the paper's own recipe: paper.")] = "small",
         init: Annotated[
-            Path | None, Option(help="Start from this model: trained, imported, or a distilled backbone.")
+            Path | None,
+            Option(help="Start from this model: trained, imported, or a distilled backbone."),
         ] = None,
         bands: options.Bands = None,
         gsd: options.Gsd = None,
@@ -95,6 +96,7 @@ def detection_commands(
         """Score a model on labelled images, and show where it fails."""
         from rs_engine.detection import scoring, tables
 
+        keep_large_blocks()
         loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
         tables.print_scores(scoring.score_model(loaded, data, split, labelling, out), as_json)
 
@@ -132,6 +134,7 @@ def detection_commands(
         """Find objects in images of any size."""
         from rs_engine.detection import predict_command
 
+        keep_large_blocks()
         loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
         names = options.listed(classes)
         request = predict_command.Request(formats or (), threshold, names, aoi, pictures)

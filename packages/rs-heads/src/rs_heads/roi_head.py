@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rs_boxes import Objects, roi_align
 from rs_heads.coders import Coder
-from rs_heads.layers import LayerClass, initialised
+from rs_heads.layers import LayerClass, WideLinear, initialised
 from rs_heads.losses import BoxLoss, FocalLoss
 from rs_heads.matching import Matcher, Sampler
 
@@ -64,7 +64,7 @@ class RoIHead(nn.Module):
         self.class_loss, self.box_loss = class_loss, box_loss
         self.background, self.truth_copies = classes, truth_copies
         norm = nn.LayerNorm if layer_norm else nn.Identity
-        self.first = initialised(nn.Linear(channels * pooler.size**2, width))
+        self.first = initialised(WideLinear(channels * pooler.size**2, width))
         self.first_norm = norm(width)
         self.second = initialised(linear(width, width))
         self.second_norm = norm(width)

@@ -4,6 +4,7 @@ Shapes: B images, C channels, A anchors a cell, D offsets a box, K sampled ancho
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,8 @@ from rs_heads.coders import Coder
 from rs_heads.layers import LayerClass, initialised
 from rs_heads.losses import BoxLoss
 from rs_heads.matching import Matcher, Sampler
+
+_SHORTLIST = 2  # times the proposals wanted
 
 
 class RPN(nn.Module):
@@ -51,7 +54,10 @@ class RPN(nn.Module):
 
     def forward(self, padded: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (B, H·W·A) and offsets (B, H·W·A, D) from a map (B, C, H + 2, W + 2)."""
-        hidden = self.hidden(padded).relu_()
+        return self._outputs(self.hidden(padded))
+
+    def _outputs(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = hidden.relu_()
         logits, offsets = (
             layer(hidden).permute(0, 2, 3, 1).flatten(1).float()
             for layer in (self.objectness, self.offsets)
@@ -61,21 +67,35 @@ class RPN(nn.Module):
     @torch.no_grad()
     def propose(self, levels: Sequence[Tensor], count: int) -> list[Tensor]:
         """Each image's best boxes, at most (count, 5), after upright NMS within each level."""
-        boxes: list[list[Tensor]] = [[] for _ in levels[0]]
-        scores: list[list[Tensor]] = [[] for _ in levels[0]]
+        weight, bias = cast(Tensor, self.hidden.weight), cast(Tensor, self.hidden.bias)
+        boxes, scores = [], []
         for level, anchors in zip(levels, self.anchors(levels), strict=True):
-            logits, offsets = self(F.pad(level, (1, 1, 1, 1)))
+            # Padding the level for `forward` would copy it.
+            logits, offsets = self._outputs(F.conv2d(level, weight, bias, padding=1))
             logits, best = logits.topk(min(self.level_proposals or count, len(anchors)))
             offsets = offsets.take_along_dim(best[..., None], 1)
             decoded = self.coder.decode(anchors[best.flatten()], offsets.flatten(0, 1))
-            for n, found in enumerate(decoded.unflatten(0, best.shape)):
-                kept = nms(to_xyxy(found), logits[n], self.nms_iou)
-                kept = kept[(found[kept, 2:4] > 0).all(1)]
-                boxes[n].append(found[kept])
-                scores[n].append(logits[n, kept])
-        return [
-            torch.cat(found)[torch.cat(score).argsort(descending=True, stable=True)[:count]]
-            for found, score in zip(boxes, scores, strict=True)
+            boxes.append(decoded.unflatten(0, best.shape))
+            scores.append(logits)
+        by_image = zip(zip(*boxes, strict=True), zip(*scores, strict=True), strict=True)
+        return [self._best(*own, count) for own in by_image]
+
+    def _best(self, boxes: Sequence[Tensor], scores: Sequence[Tensor], count: int) -> Tensor:
+        """From each level's boxes of one image, which come best first."""
+        ranked = torch.cat(list(scores)).sort(descending=True).values
+        # NMS takes quadratic time and never drops a box for a worse one, so try without the worst.
+        for floor in [*ranked[_SHORTLIST * count :][:1], -torch.inf]:
+            found, found_scores = [], []
+            for own, score in zip(boxes, scores, strict=True):
+                good = len(score) - int((score < floor).sum())
+                kept = nms(to_xyxy(own[:good]), score[:good], self.nms_iou)
+                kept = kept[(own[kept, 2:4] > 0).all(1)]
+                found.append(own[kept])
+                found_scores.append(score[kept])
+            if sum(map(len, found)) >= count:
+                break
+        return torch.cat(found)[
+            torch.cat(found_scores).argsort(descending=True, stable=True)[:count]
         ]
 
     def losses(

@@ -8,17 +8,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from rs_necks.attention import attention
 from rs_necks.norm import GroupNorm
 
-_TRAINING_BAND_PAIRS = 2**22
+_BAND_PAIRS = 2**20  # of a query and a key, over the batch
+_KEPT_PAIRS = 2**25
 
 
 class AAMHA(nn.Module):
     """Self-attention over a map (B, C, H, W), biased by direction (γ) and by foreground (β).
 
     Queries attend a band at a time. At inference a band is one row, so no N×N tensor exists.
-    In training, bands are as large as is cheap, and recomputed for the gradient if there are
-    several. `embed_channels` is the paper's D, and C unless given.
+    In training, bands are as large as is cheap, and those of a large map are recomputed for the
+    gradient. `embed_channels` is the paper's D, and C unless given.
     """
 
     def __init__(
@@ -46,43 +48,45 @@ class AAMHA(nn.Module):
         """`foreground` holds probabilities (B, 1, h, w), at any resolution."""
         height, width = x.shape[-2:]
         q, k, v = (self._tokens(project(x)) for project in (self.query, self.key, self.value))
+        q = q * q.shape[3] ** -0.5  # Eq. 14
         m = None
         if foreground is not None and self.beta:
             m = F.interpolate(foreground, (height, width), mode="bilinear").flatten(2).to(q.dtype)
-        directions = _directions(height, width, q)
+        by_offset = self._orientation_bias(height, width).to(q.dtype)
 
-        def attend(rows: slice) -> Tensor:
+        def attend(rows: range) -> Tensor:
+            seen = [by_offset[:, :, height - 1 - y : 2 * height - 1 - y].flatten(2) for y in rows]
+            bias = (torch.cat(seen, 1) if len(seen) > 1 else seen[0])[None]
             band = slice(rows.start * width, rows.stop * width)
-            u = directions[:, rows].flip(4, 3).reshape(2, -1)
-            bias = self.gamma * self.orientation @ u  # Eq. 16–17
-            bias = bias.view(1, self.heads, -1, height * width)
             if m is not None:
-                bias = bias + self.beta * m[..., band, None] * (2 * m[:, :, None] - 1)  # Eq. 18–19
-            dropout = self.dropout if self.training else 0.0
-            # Eq. 14, 20–21
-            return F.scaled_dot_product_attention(q[:, :, band], k, v, bias, dropout)
+                bias = bias.addcmul(
+                    self.beta * m[..., band, None], 2 * m[:, :, None] - 1
+                )  # Eq. 18–19
+            return attention(q[:, :, band], k, v, bias, self.dropout * self.training)  # Eq. 20–21
 
-        step = max(1, _TRAINING_BAND_PAIRS // (height * width * width)) if self.training else 1
-        bands = [slice(row, row + step) for row in range(0, height, step)]
-        if len(bands) > 1 and torch.is_grad_enabled():
+        pairs = len(x) * (height * width) ** 2
+        step = max(1, height * _BAND_PAIRS // pairs) if self.training else 1
+        bands = [range(height)[row : row + step] for row in range(0, height, step)]
+        if pairs > _KEPT_PAIRS and torch.is_grad_enabled():
             parts = [checkpoint(attend, rows, use_reentrant=False) for rows in bands]
         else:
             parts = [attend(rows) for rows in bands]
         attended = torch.cat(parts, 2).transpose(1, 2).reshape(len(x), height, width, -1)
         return self.norm(x + self.output(attended.permute(0, 3, 1, 2)))  # Eq. 22–23
 
+    def _orientation_bias(self, height: int, width: int) -> Tensor:
+        """Eq. 15–17, which depend only on the offset from a key to its query.
+
+        The result (A, W, 2H − 1, W) is indexed by the query's column, how far the key lies below
+        the query plus H − 1, and the key's column. So a row of queries sees a slice of it.
+        """
+        device = self.orientation.device
+        dx, dy = (torch.arange(side - 1.0, -side, -1, device=device) for side in (width, height))
+        offsets = torch.stack(torch.meshgrid(dx, dy, indexing="xy"))
+        u = offsets / (offsets.norm(dim=0) + 1e-6)
+        table = self.gamma * (self.orientation[..., None, None] * u).sum(1)
+        return table.unfold(2, width, 1).transpose(1, 2).flip(1).contiguous()
+
     def _tokens(self, projected: Tensor) -> Tensor:
         """Eq. 12–13: (B, D, H, W) to (B, A, N, d)."""
         return projected.flatten(2).unflatten(1, (self.heads, -1)).transpose(2, 3).contiguous()
-
-
-def _directions(height: int, width: int, like: Tensor) -> Tensor:
-    """Eq. 15 as a view (2, H, W, H, W) of a small table, since u depends only on the offset.
-
-    Entry [:, y, x, i, j] is for the query at (x, y) and the key at (W − 1 − j, H − 1 − i):
-    a view cannot step backwards, so the keys come reversed.
-    """
-    dx, dy = (torch.arange(1.0 - side, side, device=like.device) for side in (width, height))
-    offsets = torch.stack(torch.meshgrid(dx, dy, indexing="xy"))
-    table = offsets / (offsets.norm(dim=0) + 1e-6)
-    return table.to(like.dtype).unfold(1, height, 1).unfold(2, width, 1)

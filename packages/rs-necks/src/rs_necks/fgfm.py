@@ -1,8 +1,10 @@
 """Foreground-guided feature modulation: FGAA-FPN §3.2, Eq. 1–11."""
 
 import math
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rs_necks.norm import GroupNorm
@@ -30,6 +32,25 @@ class Calibration(nn.Module):
         return m + strength * (torch.sigmoid(k * (m - (0.5 + b))) - m)
 
 
+class WeightGenerator(nn.ModuleList):
+    """Eq. 7–9: weights (B, C, H, W) from features and their foreground map (B, 1, H, W)."""
+
+    def __init__(self, channels: int, hidden: int) -> None:
+        first, last = nn.Conv2d(channels + 1, hidden, 3, padding=1), nn.Conv2d(hidden, channels, 1)
+        super().__init__([first, GroupNorm(hidden), nn.ReLU(inplace=True), last])
+
+    def forward(self, features: Tensor, m: Tensor) -> Tensor:
+        first: Any
+        first, norm, relu, last = self
+        # Joining the two maps would copy all of them, to a width that convolves slowly. And one
+        # channel has no layout, so m's nine shifts go through a matrix product.
+        of_features, of_m = first.weight.split([features.shape[1], 1], 1)
+        shifts = F.unfold(m, 3, padding=1).mT.unflatten(1, m.shape[2:])
+        hidden = F.conv2d(features, of_features, first.bias, padding=1)
+        hidden += F.linear(shifts, of_m.flatten(1)).movedim(3, 1)
+        return last(relu(norm(hidden))).sigmoid_()
+
+
 class FGFM(nn.Module):
     """Maps features (B, C, H, W) to modulated features and foreground logits (B, 1, H, W).
 
@@ -45,7 +66,6 @@ class FGFM(nn.Module):
         alpha: float = 0.8,
     ) -> None:
         super().__init__()
-        hidden = generator_channels or channels
         self.alpha = alpha
         self.head = nn.Sequential(
             nn.Conv2d(channels, head_channels, 3, padding=1),
@@ -53,23 +73,10 @@ class FGFM(nn.Module):
             nn.Conv2d(head_channels, 1, 3, padding=1),
         )
         self.calibration = Calibration()
-        self.generator = nn.Sequential(
-            nn.Conv2d(channels + 1, hidden, 3, padding=1),
-            GroupNorm(hidden),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(hidden, channels, 1),
-        )
+        self.generator = WeightGenerator(channels, generator_channels or channels)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.head(features.detach()).float()  # Eq. 2–3
         calibrated = self.calibration(logits.detach().sigmoid())  # Eq. 4, 6
-        joined = _append_channel(features, calibrated.to(features.dtype))  # Eq. 7
-        weights = self.generator(joined).sigmoid()  # Eq. 8–9
+        weights = self.generator(features, calibrated)
         return torch.addcmul(features, features, weights, value=self.alpha), logits  # Eq. 11
-
-
-def _append_channel(features: Tensor, channel: Tensor) -> Tensor:
-    """`cat` along channels. A one-channel map has no layout, and would undo channels-last."""
-    if features.is_contiguous():
-        return torch.cat([features, channel], 1)
-    return torch.cat([features.movedim(1, -1), channel.movedim(1, -1)], -1).movedim(-1, 1)

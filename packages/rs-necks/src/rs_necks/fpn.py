@@ -68,7 +68,7 @@ class FPN(nn.Module):
         """Every output level, from the lateral maps."""
         fused = [laterals[-1]]
         for lateral in reversed(laterals[:-1]):
-            fused.insert(0, lateral + F.interpolate(fused[0], size=lateral.shape[-2:]))
+            fused.insert(0, F.interpolate(fused[0], size=lateral.shape[-2:]).add_(lateral))
         levels = [conv(level) for conv, level in zip(self.output, fused, strict=True)]
         source = last_input if self.extra_by == "conv" else levels[-1]
         for shrink in self.extra:

@@ -137,7 +137,8 @@ class _Model:
         self.seen: set[str] = set()
         for key, value in config.items():
             first, *path = key.split(".")
-            if first == "model" and path and value is not None:
+            # Building a detector copies its `test_cfg` into its heads' configs.
+            if first == "model" and path and value is not None and "test_cfg" not in path[1:]:
                 self.values[".".join(_SYNONYMS.get(step, step) for step in path)] = value
 
     def require(self, key: str, *accepted: Any) -> None:

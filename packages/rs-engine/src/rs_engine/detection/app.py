@@ -48,7 +48,11 @@ class DetectionApp(Generic[M]):
     transfer: Transfer[M] | None = None
 
     def create(
-        self, settings: DetectionSettings[M], classes: tuple[str, ...], hardware: Hardware, fetch_weights: bool = True
+        self,
+        settings: DetectionSettings[M],
+        classes: tuple[str, ...],
+        hardware: Hardware,
+        fetch_weights: bool = True,
     ) -> DetectionModel:
         """An untrained model."""
         torch.manual_seed(settings.train.seed)

@@ -43,7 +43,11 @@ def score_model(
 
 
 def detect_labelled(
-    model: DetectionModel, data: Path, split: str | None, labelling: Labelling, out: Path | None = None
+    model: DetectionModel,
+    data: Path,
+    split: str | None,
+    labelling: Labelling,
+    out: Path | None = None,
 ) -> tuple[Outlines, list[Objects], tuple[str, ...]]:
     """What is found in a split, what each of its scenes holds, and the classes of both.
 

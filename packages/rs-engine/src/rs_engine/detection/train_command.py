@@ -46,7 +46,11 @@ def gather_settings(
     if demo and settings.train.minutes:
         settings = shortened_for_demo(settings)
     start, path = None, model_path(init or "")
-    if init and app.transfer and model_kind(path, *app.transfer.kinds, BACKBONE_KIND) != BACKBONE_KIND:
+    if (
+        init
+        and app.transfer
+        and model_kind(path, *app.transfer.kinds, BACKBONE_KIND) != BACKBONE_KIND
+    ):
         start = Start.read(path, app.transfer, settings)
         settings = start.preset
     elif init:
@@ -97,7 +101,9 @@ def train(
         if start:
             notes.append(start.fill(model.network, dataset.classes))
         elif backbone and not backbone.pretrained:
-            notes.append(f"The backbone, {backbone.name}, starts from nothing, so it needs far more training.")
+            notes.append(
+                f"The backbone, {backbone.name}, starts from nothing, so it needs far more training."
+            )
         for note in notes:
             say(note)
         task = app.task(model, train_scenes, val_scenes)

@@ -1,0 +1,214 @@
+"""`rs-bench speed`: us and mmrotate in turn, on the same inputs and the same weights."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from rs_bench.parity import agreement, as_detections
+from rs_bench.peer import Peer
+from rs_bench.peer_clock import peer_clock
+from rs_bench.report import Plot, Report, escaped, table
+from rs_bench.speed_works import Contender, Work, convolution, make_inputs, operators
+from rs_detectors.mmrotate import CheckpointError, import_checkpoint, read_checkpoint
+from rs_engine.allocator import keep_large_blocks
+from rs_engine.console import say
+from rs_engine.errors import UsageError
+from rs_engine.hardware import Hardware
+
+_OPERATORS = {
+    "iou": "Rotated IoU, 2,000 × 2,000",
+    "nms-0.1": "Rotated NMS at 0.1, 10,000 boxes",
+    "nms-0.5": "Rotated NMS at 0.5, 10,000 boxes",
+    "roi-align": "RoIAlign and its gradient, 2,000 boxes",
+}
+_DETECTOR = {"train": "training step", "predict": "prediction"}
+_DOTA_CLASSES = 15
+
+
+@dataclass
+class Timing:
+    """Each list has the seconds of each round."""
+
+    title: str
+    ours: list[float] = field(default_factory=list)
+    theirs: list[float] = field(default_factory=list)
+    floor: float | None = None
+    check: str = ""
+
+    @property
+    def times_faster(self) -> float:
+        return median(self.theirs) / median(self.ours)
+
+
+def choose_works(names: Sequence[str]) -> list[str]:
+    known, wanted = [*_OPERATORS, *_DETECTOR], {name.lower() for name in names}
+    if unknown := wanted - set(known):
+        raise UsageError(f"There is no work {min(unknown)!r}. Choose from: {', '.join(known)}.")
+    return [name for name in known if name in wanted or not wanted]
+
+
+def report(
+    environment: Path,
+    works: Sequence[str],
+    checkpoint: Path | None,
+    image: Path | None,
+    size: int,
+    rounds: int,
+    device: str,
+) -> Report:
+    peer, default = Peer.at(environment), Hardware.choose(device)
+    if peer.is_old:
+        raise UsageError(f"{environment} has mmrotate {peer.version}. Give a --peer with 1.x.")
+    precisions = list(dict.fromkeys([default, Hardware.choose(device, "float32")]))
+    weights, classes = _trained(checkpoint) if checkpoint else ({}, _DOTA_CLASSES)
+    inputs = {name: x.to(default.device) for name, x in make_inputs(image, size, classes).items()}
+    clock = _Clock(default.device, rounds)
+    with TemporaryDirectory() as name:
+        shared = Path(name, "shared.pth")
+        changes = {"model.backbone.init_cfg": None, "model.roi_head.bbox_head.num_classes": classes}
+        about = {"config": str(peer.oriented_rcnn), "changes": changes, "weights": weights}
+        about |= {"checkpoint": str(shared), "device": default.device.type}
+        with peer_clock(peer, inputs | about, Path(name)) as theirs:
+            timings = [
+                timing
+                for work, ours in operators(inputs).items()
+                if work in works
+                for timing in clock.race(theirs, work, {_OPERATORS[work]: ours})
+            ]
+            imported = import_checkpoint(shared, classes=[f"c{n}" for n in range(classes)])
+            contenders = [Contender(imported, False, hardware) for hardware in precisions]
+            contenders.append(Contender(imported, True, default))
+            rates = {hardware: clock.rate(*convolution(hardware)) for hardware in precisions}
+            timings += _detector_timings(clock, theirs, works, contenders, inputs, rates)
+
+    source = f"the weights of {escaped(checkpoint.name)}" if checkpoint else "random weights"
+    speeds = " and ".join(f"{rate / 1e9:,.0f} GFLOP/s on {own}" for own, rate in rates.items())
+    blocks: list[str | Plot] = [
+        f"# Speed against mmrotate {escaped(peer.version)}",
+        f"Medians of {rounds} turns each, after warming up. Oriented R-CNN has ResNet-50 and "
+        f"{source}, and sees one {size} px window, with 50 objects in training. mmrotate always "
+        "runs its plain FPN in float32. FGAA-FPN's two modules are untrained.",
+        table(
+            ["Work", "mmrotate, s", "Ours, s", "Times faster", "Floor, s", "Results"],
+            [_cells(timing) for timing in timings],
+        ),
+        "The floor is the time that our convolutions and matrix products would take at the "
+        f"measured rate of a 3×3 convolution: {escaped(speeds)}.",
+        _plot(timings),
+    ]
+    results = {
+        "mmrotate": peer.version,
+        "weights": checkpoint and checkpoint.name,
+        "size": size,
+        "flops_per_second": {str(own): rate for own, rate in rates.items()},
+        "rows": [asdict(timing) | {"times_faster": timing.times_faster} for timing in timings],
+    }
+    return Report("speed", results, blocks)
+
+
+@dataclass(frozen=True)
+class _Clock:
+    device: torch.device
+    rounds: int
+
+    def time(self, work: Work) -> tuple[float, Tensor]:
+        started = time.perf_counter()
+        result = work()
+        torch.get_device_module(self.device).synchronize()
+        return time.perf_counter() - started, result.cpu()
+
+    def rate(self, work: Work, operations: int) -> float:
+        return operations / min(self.time(work)[0] for _ in range(20))
+
+    def race(
+        self, theirs: Callable[[str], tuple[float, Tensor]], work: str, ours: dict[str, Work]
+    ) -> list[Timing]:
+        timings = [Timing(title) for title in ours]
+        say(f"Timing {work}.")
+        warm_up = 2 if work in _DETECTOR else 1  # A detector's heap settles in its second turn.
+        for turn in range(-warm_up, self.rounds):
+            their_seconds, expected = theirs(work)
+            for timing in timings:
+                seconds, result = self.time(ours[timing.title])
+                timing.check = _compared(work, expected, result)
+                if turn >= 0:
+                    timing.theirs.append(their_seconds)
+                    timing.ours.append(seconds)
+        return timings
+
+
+def _detector_timings(
+    clock: _Clock,
+    theirs: Callable[[str], tuple[float, Tensor]],
+    works: Sequence[str],
+    contenders: list[Contender],
+    inputs: dict[str, Tensor],
+    rates: dict[Hardware, float],
+) -> Iterator[Timing]:
+    offered = [contender.works(inputs) for contender in contenders]
+    for work in filter(_DETECTOR.__contains__, works):
+        if work == "predict":
+            keep_large_blocks()  # as the `predict` command does
+        titles = [
+            f"{'FGAA-FPN' if own.full else 'Plain FPN'}, {_DETECTOR[work]}, "
+            f"{'bfloat16' if own.hardware.bfloat16 else 'float32'}"
+            for own in contenders
+        ]
+        ours = {title: own[work] for title, own in zip(titles, offered, strict=True)}
+        for own, timing in zip(contenders, clock.race(theirs, work, ours), strict=True):
+            with FlopCounterMode(display=False) as counter:
+                ours[timing.title]()
+            timing.floor = counter.get_total_flops() / rates[own.hardware]
+            yield timing
+
+
+def _trained(checkpoint: Path) -> tuple[dict[str, Any], int]:
+    """Its weights and its number of classes. mmrotate's own loader would run its code."""
+    try:
+        weights = read_checkpoint(checkpoint).weights
+    except CheckpointError as error:
+        raise UsageError(f"{checkpoint} cannot be used: {error}.") from None
+    if not {"backbone.layer4.2.conv3.weight", "roi_head.bbox_head.fc_cls.bias"} <= weights.keys():
+        raise UsageError(f"{checkpoint} is no Oriented R-CNN on ResNet-50. Give one that is.")
+    return weights, len(weights["roi_head.bbox_head.fc_cls.bias"]) - 1
+
+
+def _compared(work: str, theirs: Tensor, ours: Tensor) -> str:
+    """Evidence that both sides did the same job."""
+    if work == "train":
+        return f"loss {float(ours):.2f}, theirs {float(theirs):.2f}"
+    if work == "predict":
+        found = agreement([as_detections(theirs)], [as_detections(ours)])
+        return f"{found.ours} boxes, theirs {found.theirs}, {found.matched} twins"
+    if work.startswith("nms"):
+        return (
+            f"{len(ours):,} kept, {int(torch.isin(ours, theirs).sum()):,} of their {len(theirs):,}"
+        )
+    return f"within {float((ours - theirs).abs().max()):.0e}"
+
+
+def _cells(timing: Timing) -> list[str]:
+    seconds = (f"{median(own):.3g}" for own in (timing.theirs, timing.ours))
+    floor = "–" if timing.floor is None else f"{timing.floor:.3g}"
+    return [timing.title, *seconds, f"{timing.times_faster:.1f}", floor, timing.check]
+
+
+def _plot(timings: list[Timing]) -> Plot:
+    plot, places = Plot("speed", [own.title for own in timings], ["seconds"]), range(len(timings))
+    plot.figure.set_figwidth(9)
+    (panel,) = plot.panels
+    theirs, ours = [median(own.theirs) for own in timings], [median(own.ours) for own in timings]
+    panel.hlines(places, ours, theirs, color="#bbbbbb")
+    panel.plot([own.floor or torch.nan for own in timings], places, "k|", label="floor")
+    panel.plot(ours, places, "o", color="#2f6ba8", label="ours")
+    panel.plot(theirs, places, "o", color="#e0782c", label="mmrotate")
+    panel.set_xscale("log")
+    return plot
