@@ -51,7 +51,10 @@ def detectors(pixels: Tensor) -> tuple[Any, Detector]:
             nn.init.normal_(module.bias, std=0.1)
     with torch.no_grad():
         theirs.backbone(pixels)  # Still in training mode, so this sets BatchNorm's statistics.
-    nn.init.normal_(theirs.roi_head.bbox_head.fc_cls.weight, std=0.5)
+    # Equal scores go through NMS in any order. So none may round to 1, and a box that pools only
+    # zeros must be background.
+    nn.init.normal_(theirs.roi_head.bbox_head.fc_cls.weight, std=0.1)
+    nn.init.constant_(theirs.roi_head.bbox_head.fc_cls.bias[-1:], 2)
     nn.init.normal_(theirs.roi_head.bbox_head.fc_reg.weight, std=0.05)
     with TemporaryDirectory() as folder:
         torch.save(theirs.state_dict(), path := Path(folder, "weights.pth"))
@@ -87,7 +90,13 @@ def coders(theirs: Any, ours: Detector) -> Iterator[Check]:
     anchors = references * torch.tensor([1, 1, 1, 1, 0])
     for name, coder, own, given, start in (
         ("midpoint", theirs.rpn_head.bbox_coder, ours.rpn.coder, to_xyxy(anchors), anchors),
-        ("rotated", theirs.roi_head.bbox_head.bbox_coder, ours.head.coder, references, references),
+        (
+            "rotated",
+            theirs.roi_head.bbox_head.bbox_coder,
+            ours.head.coder,
+            RotatedBoxes(references),
+            references,
+        ),
     ):
         expected = coder.encode(given, RotatedBoxes(boxes))
         # Where its tolerance holds for one vertex only, its target decodes to a line. Ours is right.

@@ -46,6 +46,8 @@ def test_the_foreground_head_learns(detector, peer, tmp_path):
         "default_hooks.logger.interval": 1,
         "test_dataloader.dataset.pipeline.1.scale": (TILE, TILE),
     }
+    resize = 2 if detector == "gliding-vertex" else 3  # Its pipeline converts no boxes.
+    changes[f"train_dataloader.dataset.pipeline.{resize}.scale"] = (TILE, TILE)
     config = ROOT / f"packages/rs-necks/configs/{detector}.py"
     work = train_in_mmrotate(peer, config, changes, tmp_path / "tiles", 15, 2)
 
@@ -66,4 +68,4 @@ def test_the_foreground_head_learns(detector, peer, tmp_path):
         result = agreement(theirs, [ours])
         print(result, file=sys.stderr)
         assert result.theirs >= 100
-        assert result.share >= 0.95
+        assert result.share >= 0.99

@@ -14,7 +14,7 @@ import fgaa
 from fgaa.import_command import import_model
 from rs_backbones import TimmPyramid
 from rs_bench.peer import SCRIPTS, Peer
-from rs_bench.peer_training import train_in_mmrotate, write_tiles
+from rs_bench.peer_training import TILE, train_in_mmrotate, write_tiles
 from rs_bench.report import Report, escaped, table
 from rs_boxes import Detections, to_corners
 from rs_engine.console import say
@@ -24,7 +24,6 @@ from rs_imagery import read_dataset, write_demo_dataset
 CORNERS_WITHIN, SCORE_WITHIN = 0.05, 1e-3
 _LEAST_DETECTIONS, _LEAST_SHARE = 200, 0.99
 _TEST_TILES, _TEST_SIZE = 12, 500  # a size that both sides have to pad
-_TEST_RESIZE = "test_dataloader.dataset.pipeline.1.scale"
 
 
 class Agreement(NamedTuple):
@@ -76,7 +75,7 @@ def report(data: Path | None, environment: Path, depth: int, steps: int, out: Pa
         if data is None:
             write_demo_dataset(scratch / "demo")
         dataset = read_dataset(data or scratch / "demo").renamed({}).for_training()
-        write_tiles(dataset.splits["train"], scratch / "train", min(2 * steps, 2000))
+        write_tiles(dataset.splits["train"], scratch / "train", min(2 * steps, 2000), augment=True)
         images = write_tiles(dataset.splits["val"], scratch / "val", _TEST_TILES, _TEST_SIZE)
 
         say(f"Training for {steps} steps in mmrotate {peer.version}.")
@@ -116,7 +115,11 @@ def report(data: Path | None, environment: Path, depth: int, steps: int, out: Pa
 def _changes(peer: Peer, depth: int, classes: int, scratch: Path) -> dict[str, Any]:
     backbone = TimmPyramid(f"resnet{depth}.tv_in1k")
     torch.save(dict(backbone.body.state_dict()), scratch / "backbone.pth")
-    size = "data.test.pipeline.1.img_scale" if peer.is_old else _TEST_RESIZE
+    resize = (
+        "data.{}.pipeline.{}.img_scale"
+        if peer.is_old
+        else "{}_dataloader.dataset.pipeline.{}.scale"
+    )
     return {
         "model.backbone.depth": depth,
         "model.backbone.init_cfg.checkpoint": scratch / "backbone.pth",
@@ -126,5 +129,6 @@ def _changes(peer: Peer, depth: int, classes: int, scratch: Path) -> dict[str, A
         "model.train_cfg.rpn_proposal.nms_pre": 200,
         "model.train_cfg.rpn_proposal.max_per_img": 200,
         "model.train_cfg.rcnn.sampler.num": 64,
-        size: (_TEST_SIZE, _TEST_SIZE),
+        resize.format("train", 2 if peer.is_old else 3): (TILE, TILE),
+        resize.format("test", 1): (_TEST_SIZE, _TEST_SIZE),
     }

@@ -6,20 +6,26 @@ from typing import Any
 
 from PIL import Image
 
-from rs_bench.peer import Peer
+from rs_bench.peer import SCRIPTS, Peer
 from rs_boxes import to_corners
-from rs_imagery import Augmentation, RandomWindows, RasterStore, Scene
+from rs_imagery import Augmentation, GridWindows, RandomWindows, RasterStore, Scene
 
 TILE = 256
 
 
-def write_tiles(scenes: Sequence[Scene], folder: Path, count: int, size: int = TILE) -> list[Path]:
-    """Tiles with objects, as mmrotate's DOTA reader wants them. Class n is called `cn`."""
+def write_tiles(
+    scenes: Sequence[Scene], folder: Path, count: int, size: int = TILE, augment: bool = False
+) -> list[Path]:
+    """Tiles with objects, as mmrotate's DOTA reader wants them. Class n is called `cn`.
+
+    Augmented tiles may reach past their image. Scores tie exactly there, so do not test on those.
+    """
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True)
     with RasterStore() as store:
         opened = [(scene.open(store), scene.objects) for scene in scenes]
-        windows = RandomWindows(opened, size, 0, 1, Augmentation(rotation=0.75))
+        kind, turned = (RandomWindows, 0.75) if augment else (GridWindows, 0)
+        windows = kind(opened, size, 0, 1, Augmentation(rotation=turned))
         tiles = (windows[index] for index in range(100 * count))
         filled = ((pixels, o[~o.ignore]) for pixels, o in tiles if not o.ignore.all())
         for n, (pixels, objects) in zip(range(count), filled, strict=False):
@@ -40,16 +46,15 @@ def train_in_mmrotate(
     folder, names = tiles.parent, tuple(f"c{n}" for n in range(classes))
     recipe = (_old_recipe if peer.is_old else _recipe)(tiles.absolute(), names, steps)
     values = {"_base_": [str(base)], "work_dir": str(folder / "work"), **recipe}
-    resize = "data.train.pipeline.2.img_scale" if peer.is_old else _RESIZE
-    options = {resize: (TILE, TILE), **changes}
     (folder / "run.py").write_text("".join(f"{name} = {v!r}\n" for name, v in values.items()))
-    tool, extra = peer.package / ".mim/tools/train.py", ["--no-validate", "--seed=0"] * peer.is_old
-    extra += ["--cfg-options", *(f"{name}={value}" for name, value in options.items())]
-    peer.run(folder / "train.log", tool, folder / "run.py", *extra)
+    command: list[str | Path] = [peer.package / ".mim/tools/train.py", folder / "run.py"]
+    if peer.is_old:
+        command = [SCRIPTS / "without_cuda.py", *command, "--no-validate", "--seed=0"]
+    options = (f"{name}={value}" for name, value in changes.items())
+    peer.run(folder / "train.log", *command, "--cfg-options", *options)
     return folder / "work"
 
 
-_RESIZE = "train_dataloader.dataset.pipeline.3.scale"
 _OPTIMISER = {"_delete_": True, "type": "AdamW", "lr": 1e-4, "weight_decay": 0}
 
 

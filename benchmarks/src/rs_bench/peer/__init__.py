@@ -40,7 +40,9 @@ class Peer:
     @property
     def environment(self) -> dict[str, str]:
         """Ours, without what our commands set for their own allocator."""
-        return {name: v for name, v in os.environ.items() if name != "THP_MEM_ALLOC_ENABLE"}
+        ours = {name: v for name, v in os.environ.items() if name != "THP_MEM_ALLOC_ENABLE"}
+        # On two threads, the old torch can hang in a convolution's gradient.
+        return ours | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"} if self.is_old else ours
 
     def run(self, log: Path, *arguments: str | Path) -> None:
         with log.open("w") as file:

@@ -73,8 +73,10 @@ class MidpointCoder:
         top_reach, right_reach = top[0].hypot(top[1]), right[0].hypot(right[1])
         reach = torch.maximum(top_reach, right_reach)
         top, right = top * (reach / top_reach), right * (reach / right_reach)
-        (x, y), (other_x, other_y) = right - top, right + top
-        shape = torch.stack([x.hypot(y), other_x.hypot(other_y), y.atan2(x)], 1)
+        # The longer side gives the angle, since the shorter may have no length.
+        top = top * torch.where((top * right).sum(0) > 0, -1, 1)
+        (x, y), (short_x, short_y) = right - top, right + top
+        shape = torch.stack([x.hypot(y), short_x.hypot(short_y), y.atan2(x)], 1)
         return regularize(torch.cat([references[:, :2] + shift * references[:, 2:4], shape], 1))
 
 
