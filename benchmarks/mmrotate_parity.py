@@ -99,7 +99,7 @@ def coders(theirs: Any, ours: Detector) -> Iterator[Check]:
         ),
     ):
         expected = coder.encode(given, RotatedBoxes(boxes))
-        # Where its tolerance holds for one vertex only, its target decodes to a line. Ours is right.
+        # Where its tolerance holds for one vertex only, its target decodes to a line.
         sound = paired_iou(coder.decode(given, expected).tensor, boxes) > 0.5
         errors = (own.encode(start, boxes) - expected).abs()[sound]
         yield f"{name} encoder, {int(sound.sum()):,} of {len(boxes):,} boxes", errors.max(), 1e-3

@@ -20,6 +20,18 @@ jobs:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
+      - name: Publish the benchmark reports
+        if: ${{ !cancelled() && hashFiles('runs/ci/*.md') != '' }}
+        # A summary cannot show local pictures, so the plots are in the artifact.
+        run: sed -s -e '/^!\[/d' -e '$G' runs/ci/*.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: benchmarks
+          path: |
+            runs/ci/*.json
+            runs/ci/*.md
+            runs/ci/*.png
 
   full:
     if: github.event_name == 'schedule' || github.ref_type == 'tag'
@@ -30,4 +42,5 @@ jobs:
       - uses: astral-sh/setup-uv@v6
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/full

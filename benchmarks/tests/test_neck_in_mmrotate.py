@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -66,6 +65,5 @@ def test_the_foreground_head_learns(detector, peer, tmp_path):
         import_model(checkpoint, tmp_path / "model", None, (), overwrite=False)
         ours = fgaa.load(tmp_path / "model", "cpu", "float32").predict(images[0], threshold=0)
         result = agreement(theirs, [ours])
-        print(result, file=sys.stderr)
         assert result.theirs >= 100
         assert result.share >= 0.99

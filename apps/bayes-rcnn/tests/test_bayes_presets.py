@@ -21,7 +21,7 @@ TABLE_2 = [
 
 
 def settings_of(preset, *assignments):
-    return gather_settings(APP, preset, False, None, assignments, {})
+    return gather_settings(APP, preset, False, None, assignments, {})[0]
 
 
 def test_the_paper_preset_is_mrenet_under_sgd_with_step_decay():
@@ -61,6 +61,6 @@ def test_a_config_that_can_be_read_only_once_is_not_lost():
     output, into = os.pipe()
     os.write(into, b"train: {batch: 7}")
     os.close(into)
-    settings = gather_settings(APP, "small", False, Path(f"/dev/fd/{output}"), [], {})
+    settings, _ = gather_settings(APP, "small", False, Path(f"/dev/fd/{output}"), [], {})
     os.close(output)
     assert settings.train.batch == 7

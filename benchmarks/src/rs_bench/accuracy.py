@@ -119,7 +119,7 @@ def _plot(own: Table, rows: Sequence[dict[str, Any]]) -> Plot:
         estimates = row["map50_area"], row["differences"].get("map50_area")
         for panel, estimate in zip(plot.panels, estimates, strict=True):
             if estimate:
-                value, low, high, by_seed = Estimate(**estimate)
+                value, low, high, by_seed = (estimate[name] for name in Estimate._fields)
                 hidden = "_" * bool(n)  # from the legend
                 panel.plot([low, high], [n, n], color="#2f6ba8", label=f"{hidden}95 % interval")
                 panel.plot(value, n, "o", color="#2f6ba8", label=f"{hidden}mean")

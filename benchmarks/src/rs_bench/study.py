@@ -128,8 +128,8 @@ def _papers_protocol(dataset: Dataset) -> list[str]:
     """Where the test split has labels, as in DIOR and HRSC2016, papers train on all the rest."""
     if not any(scene.has_objects for scene in dataset.splits.get("test", ())):
         return []
-    rest = [name for name in ("train", "val") if name in dataset.splits]
-    rest = ["trainval"] if "trainval" in dataset.splits else rest
+    parts = ["trainval"] if "trainval" in dataset.splits else ["train", "val"]
+    rest = [name for name in parts if name in dataset.splits]
     return [f"data.train_splits={rest}", "data.val_split=test"] if rest else []
 
 

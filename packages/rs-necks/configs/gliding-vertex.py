@@ -1,4 +1,4 @@
-# Gliding Vertex with FGAA-FPN in place of its FPN. All else is mmrotate's own recipe for DOTA.
+# Gliding Vertex with FGAA-FPN in place of its FPN. All else is mmrotate's recipe for DOTA.
 _base_ = ["mmrotate::gliding_vertex/gliding-vertex-qbox_r50_fpn_1x_dota.py"]
 custom_imports = {"imports": ["rs_necks.mmrotate"]}
 model = {"neck": {"type": "FGAAFPN"}}

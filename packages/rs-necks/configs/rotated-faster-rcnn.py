@@ -1,4 +1,4 @@
-# Rotated Faster R-CNN with FGAA-FPN in place of its FPN. All else is mmrotate's own recipe for DOTA.
+# Rotated Faster R-CNN with FGAA-FPN in place of its FPN. All else is mmrotate's recipe for DOTA.
 _base_ = ["mmrotate::rotated_faster_rcnn/rotated-faster-rcnn-le90_r50_fpn_1x_dota.py"]
 custom_imports = {"imports": ["rs_necks.mmrotate"]}
 model = {"neck": {"type": "FGAAFPN"}}

@@ -1,4 +1,4 @@
-# Rotated RetinaNet with FGAA-FPN in place of its FPN. All else is mmrotate's own recipe for DOTA.
+# Rotated RetinaNet with FGAA-FPN in place of its FPN. All else is mmrotate's recipe for DOTA.
 _base_ = ["mmrotate::rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota.py"]
 custom_imports = {"imports": ["rs_necks.mmrotate"]}
 model = {"neck": {"type": "FGAAFPN"}}

@@ -90,7 +90,8 @@ def _shaped_like(recipe: Model, trained: Model) -> Model:
     """A model of `fgaa` keeps its neck, and gets Bayesian heads."""
     if isinstance(trained, BayesHeadsSettings):
         neck = SMALL_FGAA if recipe == SMALL.model else NeckSettings()
-        recipe = BayesHeadsSettings(**vars(recipe) | {"neck": neck})
+        parts: dict[str, Any] = vars(recipe) | {"neck": neck}
+        recipe = BayesHeadsSettings(**parts)
     return shaped_like(recipe, trained)
 
 

@@ -48,7 +48,7 @@ SMALL = Settings(
     ),
 )
 
-APP = DetectionApp(
+APP = DetectionApp[DetectorSettings](
     "fgaa",
     {"small": SMALL, "paper": PAPER},
     build_detector,

@@ -25,7 +25,7 @@ def import_model(
     if path.exists() and not overwrite:
         raise UsageError(f"{path} exists. Choose another --out, or add --overwrite.")
     try:
-        imported = import_checkpoint(checkpoint, config and _read(config), classes)
+        imported = import_checkpoint(checkpoint, _read(config) if config else None, classes)
     except CheckpointError as error:
         raise UsageError(str(error)) from None
 

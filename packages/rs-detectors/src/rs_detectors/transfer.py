@@ -82,6 +82,7 @@ def transfer_weights(
 def _ease_in(neck: FGAAFPN, new: set[str]) -> None:
     """Have new modules start by changing the trained pyramid as little as they can."""
     laterals: dict[int, Any] = dict(zip(neck.strides, neck.lateral, strict=False))
+    fgfm: Any
     for stride, fgfm in neck.fgfm.items():
         if f"neck.fgfm.{stride}.generator.0.weight" in new:
             # Eq. 11 then scales the map by exactly 1 + α/2, which its lateral can take back.

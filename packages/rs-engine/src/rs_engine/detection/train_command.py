@@ -97,13 +97,7 @@ def train(
         )
         model = app.create(settings, dataset.classes, hardware, fetch_weights=not start)
         notes += _describe(dataset, [*train_scenes, *val_scenes], settings)
-        backbone = getattr(settings.model, "backbone", None)
-        if start:
-            notes.append(start.fill(model.network, dataset.classes))
-        elif backbone and not backbone.pretrained:
-            notes.append(
-                f"The backbone, {backbone.name}, starts from nothing, so it needs far more training."
-            )
+        notes += [start.fill(model.network, dataset.classes)] if start else _untrained(settings)
         for note in notes:
             say(note)
         task = app.task(model, train_scenes, val_scenes)
@@ -148,3 +142,9 @@ def _describe(
     yield from {raster.rendering.note for _, raster in opened} - {""}
     yield f"Images are scaled by {data.scale:g} and cut into windows of {data.window} px."
     yield f"The model predicts {settings.boxes} boxes."
+
+
+def _untrained(settings: DetectionSettings[Any]) -> Iterator[str]:
+    backbone = getattr(settings.model, "backbone", None)
+    if backbone and not backbone.pretrained:
+        yield f"The backbone, {backbone.name}, starts from nothing, so it needs far more training."

@@ -1,0 +1,112 @@
+import json
+import shutil
+
+import pytest
+
+from bayes_rcnn.app import APP as BAYES_RCNN
+from fgaa.app import APP as FGAA
+from rs_bench.accuracy import verdict
+from rs_bench.report import escaped
+from rs_bench.tables import choose_tables
+from rs_engine.detection.train_command import gather_settings
+from rs_eval import Estimate
+from rs_imagery import write_demo_dataset
+
+TABLES = ["fgaa-3,fgaa-4,fgaa-5", "bayes-2,bayes-3,bayes-4,bayes-5,bayes-neck"]
+TINY = [
+    "--steps=1",
+    "--rows=fpn,full",
+    *(
+        f"--set={assignment}"
+        for assignment in (
+            "data.window=128",
+            "data.scale=0.25",
+            "model.backbone.name=test_resnet",
+            "model.backbone.pretrained=false",
+            "model.neck.channels=32",
+            "model.rpn.proposals=30",
+            "model.rpn.max_proposals=30",
+        )
+    ),
+]
+
+
+@pytest.mark.parametrize("preset", ["small", "paper"])
+def test_rows_differ_within_a_table_and_agree_between_tables(preset):
+    apps, by_name, sizes = {"fgaa": FGAA, "bayes-rcnn": BAYES_RCNN}, {}, []
+    for table in choose_tables(TABLES, [], preset):
+        own = [
+            gather_settings(apps[table.app], preset, False, None, [], r.changes)[0]
+            for r in table.rows
+        ]
+        sizes.append(len({settings.model_dump_json() for settings in own}))
+        for row, settings in zip(table.rows, own, strict=True):
+            assert by_name.setdefault((table.app, row.name), settings) == settings
+    assert sizes == [4, 6, 4, 8, 8, 3, 7, 4]
+
+
+def test_a_study_follows_the_papers_protocol_resumes_and_finds_regressions(bench, tmp_path):
+    data, out = tmp_path / "<b>[x]", tmp_path / "out"
+    write_demo_dataset(data, train=1, val=2)
+    shutil.move(data / "val", data / "test")
+    write_demo_dataset(data, train=2, val=1)
+    command = ["accuracy", data, *TINY]
+    first = bench(*command, "--seeds=1")
+    assert first.err.count("3 training and 2 validation images") == 2
+    assert "one seed cannot tell" in first.out
+    assert r"# Accuracy on \<b\>\[x\]" in (out / "accuracy.md").read_text(encoding="utf-8")
+
+    (out / "fgaa/full/seed-0/metrics.json").unlink()  # as if stopped there
+    second = bench(*command, "--seeds=1", "--json")
+    assert [line for line in second.err.splitlines() if line.startswith("Training fgaa")] == [
+        "Training fgaa, row full, seed 0."
+    ]
+    report = json.loads(second.out)
+    assert [row["row"] for row in report["tables"][0]["rows"]] == ["fpn", "full"]
+    assert "Scoring the split 'test': 2 images" in second.err
+
+    baseline = tmp_path / "baseline.json"
+    command += ["--seeds=1", "--baseline", baseline]
+    for guarded, status, words in [
+        (report["guarded"], 0, "Report"),
+        ({"fgaa/full": 0.5}, 1, "fgaa/full: map50_area fell from 0.500"),
+        ({"fgaa/other": 0.5}, 2, "none of these rows"),
+    ]:
+        baseline.write_text(json.dumps(report | {"guarded": guarded}))
+        assert words in bench(*command, status=status).err
+
+    assert "had other steps" in bench(*command, "--steps=2", status=2).err
+    (data / "train/labelTxt/demo0000.txt").write_text("")
+    assert "had other labels" in bench(*command, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["accuracy", "--table=fgaa-9"], "Choose from: fgaa-3"),
+        (["accuracy", "--rows=mlffm"], "Choose from: fpn"),
+        (["accuracy", "--set=train.minutes=1"], "give --steps"),
+        (["accuracy", "--baseline", __file__], "no report of `rs-bench accuracy`"),
+        (["speed", "--peer=nowhere"], "install_mmrotate.sh"),
+        (["speed", "--only=nms"], "Choose from: iou"),
+    ],
+)
+def test_a_mistake_names_its_remedy(bench, arguments, words):
+    assert words in bench(*arguments, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("difference", "expected"),
+    [
+        (Estimate(0.02, 0.01, 0.03, [0.01, 0.03]), "better"),
+        (Estimate(-0.02, -0.03, -0.01, [-0.01, -0.03]), "worse"),
+        (Estimate(0.02, -0.01, 0.05, [0.01, 0.03]), "not distinguishable"),
+        (Estimate(0.02, 0.01, 0.05, [-0.01, 0.03, 0.04]), "not distinguishable"),
+    ],
+)
+def test_a_verdict_needs_the_interval_and_every_seed(difference, expected):
+    assert verdict(difference) == expected
+
+
+def test_a_name_cannot_break_a_table():
+    assert escaped("a|b\n*c*") == r"a\|b \*c\*"
