@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
+import yaml
 from torch.testing import assert_close
 
 import fgaa as package
@@ -244,6 +245,26 @@ def test_a_config_that_was_saved_after_building_is_the_same(checkpoint):
     )
 
 
+def test_sizes_that_the_file_only_claims_cost_no_memory(checkpoint, weights):
+    huge = {"model.neck.out_channels": 4096, f"{HEAD}.fc_out_channels": 4096}
+    huge["model.roi_head.bbox_roi_extractor.roi_layer.out_size"] = 28
+    with pytest.raises(CheckpointError, match="do not fit"):
+        import_checkpoint(checkpoint(changes=huge))
+    repeated = weights | {"backbone.conv1.weight": torch.zeros(1).expand(10**6, 10**6)}
+    with pytest.raises(CheckpointError, match="larger than the file"):
+        import_checkpoint(checkpoint(content={"state_dict": repeated}))
+
+
+def test_a_published_config_may_inherit_its_data_but_not_its_model(checkpoint):
+    own = as_text({"model": config_of("0.3")["model"], "img_norm_cfg": NORMAL})
+    own = "angle = 'le90'\n" + own.replace("'le90'", "angle")
+    bases = ["../_base_/datasets/dotav1.py", "../_base_/default_runtime.py"]
+    imported = import_checkpoint(checkpoint("0.3"), f"_base_ = {bases}\n{own}")
+    assert imported.detector.std.flatten().tolist() == NORMAL["std"]
+    with pytest.raises(CheckpointError, match="whole config"):
+        import_checkpoint(checkpoint("0.3"), f"_base_ = './other.py'\n{own}")
+
+
 @pytest.mark.parametrize("text", ["x = " + "[" * 10**5, "x = " + "-" * 10**5 + "1", "#" * 10**6])
 def test_an_absurd_config_is_refused(checkpoint, text):
     with pytest.raises(CheckpointError, match="its config"):
@@ -303,4 +324,6 @@ def test_either_app_fine_tunes_it(app, fgaa, bayes_rcnn, checkpoint, weights, tm
             "head",
         }
         assert "Give one of 'fgaa'" in fgaa("train", "--init", run, status=2).err
+    command(*training, "--init", run, "--overwrite", "--bands=3,2,1")
     command(*training, "--init", run, "--overwrite")
+    assert yaml.safe_load((run / "settings.yaml").read_text())["data"]["bands"] == [3, 2, 1]

@@ -86,6 +86,7 @@ def test_a_study_follows_the_papers_protocol_resumes_and_finds_regressions(bench
         (["accuracy", "--table=fgaa-9"], "Choose from: fgaa-3"),
         (["accuracy", "--rows=mlffm"], "Choose from: fpn"),
         (["accuracy", "--set=train.minutes=1"], "give --steps"),
+        (["accuracy", "--set=data.train_splits=[train,val]"], "data.val_split"),
         (["accuracy", "--baseline", __file__], "no report of `rs-bench accuracy`"),
         (["speed", "--peer=nowhere"], "install_mmrotate.sh"),
         (["speed", "--only=nms"], "Choose from: iou"),
@@ -98,13 +99,13 @@ def test_a_mistake_names_its_remedy(bench, arguments, words):
 @pytest.mark.parametrize(
     ("difference", "expected"),
     [
-        (Estimate(0.02, 0.01, 0.03, [0.01, 0.03]), "better"),
-        (Estimate(-0.02, -0.03, -0.01, [-0.01, -0.03]), "worse"),
-        (Estimate(0.02, -0.01, 0.05, [0.01, 0.03]), "not distinguishable"),
-        (Estimate(0.02, 0.01, 0.05, [-0.01, 0.03, 0.04]), "not distinguishable"),
+        (Estimate(0.02, 0.01, 0.03, [0.019, 0.021]), "better"),
+        (Estimate(-0.02, -0.03, -0.01, [-0.019, -0.021]), "worse"),
+        (Estimate(0.02, -0.01, 0.05, [0.019, 0.021]), "not distinguishable"),
+        (Estimate(0.02, 0.01, 0.05, [0.01, 0.03]), "not distinguishable"),
     ],
 )
-def test_a_verdict_needs_the_interval_and_every_seed(difference, expected):
+def test_a_verdict_needs_the_interval_and_the_seeds(difference, expected):
     assert verdict(difference) == expected
 
 

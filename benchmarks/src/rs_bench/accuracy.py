@@ -18,8 +18,8 @@ _MEASURES = {"map50_area": 0.5, "map75_area": 0.75}
 
 def report(study: Study, tables: Sequence[Table], seeds: int, baseline: Baseline | None) -> Report:
     rows = {f"{own.app}/{row.name}": (own.app, row) for own in tables for row in own.rows}
-    for app, row in rows.values():  # A mistake should show now, not hours in.
-        study.settings(app, row, 0)
+    for app, row in rows.values():
+        study.check(app, row)
     if baseline:
         baseline.require(study.conditions, set(rows))
     runs: dict[str, list[Run]] = {name: [] for name in rows}
@@ -45,12 +45,11 @@ def report(study: Study, tables: Sequence[Table], seeds: int, baseline: Baseline
 
 
 def verdict(difference: Estimate) -> str:
-    """A difference counts if its interval leaves out zero and every seed agrees."""
     if len(difference.by_seed) < 2:
         return "one seed cannot tell"
-    if min(difference.low, *difference.by_seed) > 0:
-        return "better"
-    return "worse" if max(difference.high, *difference.by_seed) < 0 else "not distinguishable"
+    if not difference.differs_from_zero:
+        return "not distinguishable"
+    return "better" if difference.value > 0 else "worse"
 
 
 def _compared(own: Table, runs: Sequence[Sequence[Run]]) -> dict[str, Any]:
@@ -85,8 +84,8 @@ def _method(study: Study, runs: Sequence[Run], seeds: int) -> str:
         f"Seeds a row: {seeds}. Rows with one seed see the same windows in the same order. "
         f"Images scored: {runs[0].metrics['images']:,}.\n\n"
         "mAP50 and mAP75 are 11-point. Rows are compared with the first on all-point mAP, and "
-        "brackets hold 95 % intervals from a paired bootstrap over images and seeds. A row is "
-        "better or worse if its interval leaves out 0 and every seed agrees. "
+        "brackets hold 95 % intervals from a paired bootstrap over images. A row is better or "
+        "worse if its interval leaves out 0 and a t-test over the seeds agrees. "
         "The papers' figures are percentages, from their own datasets and schedules."
     )
 
@@ -96,13 +95,19 @@ def _table(own: Table, rows: Sequence[dict[str, Any]]) -> str:
         text = "{value:+.3f} [{low:+.3f}, {high:+.3f}], {verdict}"
         return text.format(**row["differences"][name]) if row["differences"] else "–"
 
-    heading = ["Row", "mAP50", "mAP75", "`map50_area`", *(f"Δ `{name}`" for name in _MEASURES)]
+    heading = [
+        "Row",
+        "mAP50",
+        "mAP75",
+        "`map50_area` by seed",
+        *(f"Δ `{name}`" for name in _MEASURES),
+    ]
     lines = [
         [
             row["title"],
             f"{row['map50']:.3f}",
             f"{row['map75']:.3f}",
-            "{value:.3f} [{low:.3f}, {high:.3f}]".format(**row["map50_area"]),
+            ", ".join(f"{value:.3f}" for value in row["map50_area"]["by_seed"]),
             *(difference(row, name) for name in _MEASURES),
             *[row["published"]] * bool(own.published),
         ]
@@ -121,7 +126,7 @@ def _plot(own: Table, rows: Sequence[dict[str, Any]]) -> Plot:
             if estimate:
                 value, low, high, by_seed = (estimate[name] for name in Estimate._fields)
                 hidden = "_" * bool(n)  # from the legend
-                panel.plot([low, high], [n, n], color="#2f6ba8", label=f"{hidden}95 % interval")
+                panel.plot([low, high], [n, n], color="#2f6ba8", label=f"{hidden}95 % over images")
                 panel.plot(value, n, "o", color="#2f6ba8", label=f"{hidden}mean")
                 panel.plot(by_seed, [n] * len(by_seed), "x", color="#e0782c", label=f"{hidden}seed")
     return plot

@@ -97,7 +97,7 @@ def speed(
     peer: Peer = _PEER,
     out: Out = Path("runs/bench-speed"),
     as_json: options.Json = False,
-    device: options.DeviceOption = Device.AUTO,
+    device: options.DeviceOption = Device.CPU,
 ) -> None:
     """Time us and mmrotate in turn, on the same inputs and weights."""
     from rs_bench import speed

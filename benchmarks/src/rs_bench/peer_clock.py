@@ -18,7 +18,8 @@ def peer_clock(
 ) -> Iterator[Callable[[str], tuple[float, Tensor]]]:
     """Yields a function from the name of some work to mmrotate's seconds and its result."""
     torch.save(inputs, scratch / "inputs.pt")
-    command, pipe = [peer.python, SCRIPTS / "timing.py", scratch / "inputs.pt"], subprocess.PIPE
+    command = [peer.python, SCRIPTS / "timing.py", scratch / "inputs.pt", inputs["device"]]
+    pipe = subprocess.PIPE
     with (
         (scratch / "log").open("w") as log,
         subprocess.Popen(

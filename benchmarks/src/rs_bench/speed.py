@@ -31,6 +31,12 @@ _OPERATORS = {
 }
 _DETECTOR = {"train": "training step", "predict": "prediction"}
 _DOTA_CLASSES = 15
+# torch has no count for this operator. It gets the shapes of its arguments.
+_UNCOUNTED = {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: (
+        lambda queries, keys, *_, **__: 4 * queries.numel() * keys[2]
+    )
+}
 
 
 @dataclass
@@ -95,7 +101,8 @@ def report(
         f"# Speed against mmrotate {escaped(peer.version)}",
         f"Medians of {rounds} turns each, after warming up. Oriented R-CNN has ResNet-50 and "
         f"{source}, and sees one {size} px window, with 50 objects in training. mmrotate always "
-        "runs its plain FPN in float32. FGAA-FPN's two modules are untrained.",
+        "runs its plain FPN in float32. FGAA-FPN's two modules are untrained. Each side allocates "
+        "memory as its own commands do: ours reuse freed blocks and ask for huge pages.",
         table(
             ["Work", "mmrotate, s", "Ours, s", "Times faster", "Floor, s", "Results"],
             [_cells(timing) for timing in timings],
@@ -164,7 +171,7 @@ def _detector_timings(
         ]
         ours = {title: own[work] for title, own in zip(titles, offered, strict=True)}
         for own, timing in zip(contenders, clock.race(theirs, work, ours), strict=True):
-            with FlopCounterMode(display=False) as counter:
+            with FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
                 ours[timing.title]()
             timing.floor = counter.get_total_flops() / rates[own.hardware]
             yield timing

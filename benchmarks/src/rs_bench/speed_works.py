@@ -84,7 +84,7 @@ class Contender:
     hardware: Hardware
 
     def works(self, inputs: dict[str, Tensor]) -> dict[str, Work]:
-        model = self._model(inputs["image"].shape[1])
+        model = self._model(inputs["image"].cpu())
         network, hardware = model.network, self.hardware
         optimiser = make_optimiser(network, PAPER.train)
         for group in optimiser.param_groups:
@@ -111,12 +111,14 @@ class Contender:
 
         return {"predict": predict, "train": train}
 
-    def _model(self, size: int) -> DetectionModel:
-        shape, classes = self.imported.settings, self.imported.classes
+    def _model(self, image: Tensor) -> DetectionModel:
+        shape, classes, size = self.imported.settings, self.imported.classes, image.shape[1]
         if self.full:
             shape = replace(shape, neck=NeckSettings(shape.neck.channels))
         network = build_detector(shape, len(classes), fetch_weights=False)
-        transfer_weights(network, classes, self.imported.detector.state_dict(), classes)
+        transfer_weights(
+            network, classes, self.imported.detector.state_dict(), classes, image[None]
+        )
         window: dict[str, Any] = {"predict.window": size + size % 2, "predict.overlap": 0}
         settings = changed(PAPER.model_copy(update={"model": shape}), window, "--size")
         placed = self.hardware.place_model(network)

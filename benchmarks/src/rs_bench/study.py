@@ -89,6 +89,13 @@ class Study:
         own |= row.changes
         return gather_settings(_APPS[app], self.preset, False, None, self.sets, own)[0]
 
+    def check(self, app: str, row: Row) -> None:
+        """Meet now, not hours in, any mistake in the row's settings or trouble with its weights."""
+        settings = self.settings(app, row, 0)
+        if settings.data.train_splits and not settings.data.val_split:
+            raise UsageError("With data.train_splits, name the split to score in data.val_split.")
+        _APPS[app].create(settings, ("any",), self.hardware)
+
     def run(self, app: str, row: Row, seed: int) -> Run:
         """Trains and scores only if that is still to do."""
         folder = self.folder / app / row.name / f"seed-{seed}"

@@ -25,6 +25,7 @@ PLAIN = DetectorSettings(
     RPNSettings(anchor_scale=3),
     HeadSettings(width=16),
 )
+IMAGES = torch.rand(4, 3, 128, 128, generator=torch.Generator().manual_seed(0)) * 255
 BOXES = [torch.tensor([[30, 30, 20, 10, 0.3]])]
 
 
@@ -34,7 +35,7 @@ def moved(trained, recipe, classes="ab", trained_classes="ab"):
     for parameter in old.parameters():
         parameter.data += torch.randn_like(parameter) / 20
     new = build_detector(shaped_like(recipe, trained), len(classes)).eval()
-    return old, new, transfer_weights(new, classes, old.state_dict(), trained_classes)
+    return old, new, transfer_weights(new, classes, old.state_dict(), trained_classes, IMAGES[1:])
 
 
 def test_layers_come_from_the_trained_model_and_the_rest_from_the_recipe():
@@ -72,6 +73,13 @@ def test_a_model_like_its_start_is_an_exact_copy(trained):
     assert_close(new.state_dict(), old.state_dict(), atol=0, rtol=0)
 
 
+def test_a_new_aamha_keeps_its_level_nearly_as_it_was():
+    old, new, fresh = moved(PLAIN, DetectorSettings(neck=NeckSettings(aamha_strides=(16,))))
+    before, after = (own.pyramid(IMAGES[:1]).levels[2] for own in (old, new))
+    assert fresh == ["FGFM", "AAMHA"]
+    assert (after - before).norm() < 0.15 * before.norm()
+
+
 def test_classes_keep_their_weights_by_name():
     old, new, fresh = moved(PLAIN, PLAIN, ["pool", "Storage tank"], ["ship", "x", "storage-tank"])
     assert fresh == ["the class pool"]
@@ -87,4 +95,4 @@ def test_upright_labels_get_new_box_layers():
 def test_another_backbone_is_refused():
     other = build_detector(replace(PLAIN, backbone=replace(BACKBONE, name="resnet18")), 2)
     with pytest.raises(ValueError, match="it has no backbone"):
-        transfer_weights(other, "ab", build_detector(PLAIN, 2).state_dict(), "ab")
+        transfer_weights(other, "ab", build_detector(PLAIN, 2).state_dict(), "ab", IMAGES)

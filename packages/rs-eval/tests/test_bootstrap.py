@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import ttest_1samp
 
 from rs_boxes import Detections, Objects, to_corners
-from rs_eval import Outlines, Ranking, resample_map, score_detections
+from rs_eval import Estimate, Outlines, Ranking, resample_map, score_detections
 
 
 def scenes(images, error, seed=0):
@@ -44,7 +45,14 @@ def test_pairing_cancels_what_two_models_share():
     assert (worse - one).estimate().high < 0
 
 
-def test_seeds_that_disagree_widen_the_interval():
+def test_an_estimate_is_the_mean_over_seeds():
     perfect, useless = ranking(30, 0), ranking(30, 500)
-    assert resample_map([perfect, perfect], resamples=100).estimate()[:3] == (1, 1, 1)
-    assert resample_map([perfect, useless], resamples=100).estimate() == (0.5, 0, 1, [1, 0])
+    assert resample_map([perfect, useless], resamples=100).estimate() == (0.5, 0.5, 0.5, [1, 0])
+
+
+@pytest.mark.parametrize("by_seed", [[1, 1.15], [1, 1.2], [1, 2, 3], [2, 3, 4], [-2, -3, -4]])
+def test_a_difference_must_pass_students_test_and_the_bootstrap(by_seed):
+    mean = np.mean(by_seed)
+    significant = ttest_1samp(by_seed, 0).pvalue < 0.05
+    assert Estimate(mean, mean - 0.1, mean + 0.1, by_seed).differs_from_zero == significant
+    assert not Estimate(mean, mean - 5, mean + 5, by_seed).differs_from_zero

@@ -1,4 +1,4 @@
-"""mmrotate 1.x's side of `rs-bench speed`: `timing.py INPUTS`.
+"""mmrotate 1.x's side of `rs-bench speed`: `timing.py INPUTS DEVICE`.
 
 Each line of standard input names a piece of work. The answer is a line with the seconds that it
 took, and its result is left beside INPUTS. So is a checkpoint of the detector that is timed.
@@ -72,6 +72,8 @@ def works(inputs: dict[str, Any]) -> dict[str, Callable[[], Tensor]]:
 if __name__ == "__main__":
     answers, sys.stdout = sys.stdout, sys.stderr
     path = Path(sys.argv[1])
+    if sys.argv[2] == "cuda" and not torch.cuda.is_available():
+        sys.exit("This environment has no CUDA. Give a --peer that has, or --device cpu.")
     inputs = torch.load(path, weights_only=True)
     offered = works(inputs)
     print("seconds", 0, file=answers, flush=True)

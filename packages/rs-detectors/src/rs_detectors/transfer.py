@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rs_detectors.detector import Detector
 from rs_detectors.settings import BayesSettings, DetectorSettings, NeckSettings
@@ -45,11 +45,13 @@ def transfer_weights(
     classes: Sequence[str],
     weights: Mapping[str, Tensor],
     trained_classes: Sequence[str],
+    images: Tensor,
 ) -> list[str]:
     """Copy a trained detector's state dict into `detector`. Returns what starts anew, in words.
 
     Plain weights become a Bayesian layer's means. A class keeps its weights if its name is among
-    `trained_classes`. Raises `ValueError` if the two detectors' other layers differ.
+    `trained_classes`. Raises `ValueError` if the two detectors' other layers differ. A few
+    typical `images` (B, 3, H, W) set the scale that a new AAMHA starts with.
     """
     trained = {_plain(name): value for name, value in weights.items()}
     known = {_folded(name): row for row, name in enumerate(trained_classes)}
@@ -70,7 +72,7 @@ def transfer_weights(
             new.add(name)
 
     if isinstance(detector.neck, FGAAFPN):
-        _ease_in(detector.neck, new)
+        _ease_in(detector, detector.neck, new, images)
     parts = {"neck.fgfm": "FGFM", "neck.aamha": "AAMHA", "neck.bdlam": "BDLAM"}
     parts["head.offsets"] = "the box layers"
     return [
@@ -79,7 +81,7 @@ def transfer_weights(
     ]
 
 
-def _ease_in(neck: FGAAFPN, new: set[str]) -> None:
+def _ease_in(detector: Detector, neck: FGAAFPN, new: set[str], images: Tensor) -> None:
     """Have new modules start by changing the trained pyramid as little as they can."""
     laterals: dict[int, Any] = dict(zip(neck.strides, neck.lateral, strict=False))
     fgfm: Any
@@ -93,6 +95,25 @@ def _ease_in(neck: FGAAFPN, new: set[str]) -> None:
     if "neck.aamha.output.weight" in new:
         for parameter in neck.aamha.output.parameters():
             parameter.zero_()
+        _undo_norm(detector, neck.aamha.norm, images)
+
+
+def _undo_norm(detector: Detector, norm: nn.GroupNorm, images: Tensor) -> None:
+    """Give each group the mean and the spread that it typically has before it is normalised."""
+    seen: list[Tensor] = []
+
+    def measure(_: nn.Module, inputs: tuple[Tensor]) -> None:
+        groups = inputs[0].reshape(len(inputs[0]), norm.num_groups, -1)
+        seen.append(torch.stack(torch.std_mean(groups, 2, correction=0)))
+
+    was_training = detector.training
+    with norm.register_forward_pre_hook(measure):
+        for image in images.split(1):
+            detector.eval().pyramid(image)
+    detector.train(was_training)
+    typical = torch.cat(seen, 1).mean(1).repeat_interleave(norm.num_channels // norm.num_groups, 1)
+    norm.weight.copy_(typical[0])
+    norm.bias.copy_(typical[1])
 
 
 def _taking(section: Any, other: Any, names: Sequence[str]) -> Any:

@@ -1,4 +1,4 @@
-"""How much of a difference in mAP is chance: a paired bootstrap over images and seeds.
+"""How much of a difference in mAP is chance: a paired bootstrap over images, and a t-test.
 
 Shapes: N detections, I images, K classes, T thresholds, R resamples.
 """
@@ -44,12 +44,24 @@ class Ranking:
 
 
 class Estimate(NamedTuple):
-    """A mean over seeds, its 95 % interval, and each seed's own value."""
+    """A mean over seeds, its 95 % interval over images, and each seed's own value."""
 
     value: float
     low: float
     high: float
     by_seed: list[float]
+
+    @property
+    def differs_from_zero(self) -> bool:
+        """Whether neither the choice of images nor the choice of seeds explains it, at 5 % each.
+
+        A few seeds are too few to resample, so they get Student's test.
+        """
+        seeds = len(self.by_seed)
+        if seeds < 2 or self.low <= 0 <= self.high:
+            return False
+        critical = np.quantile(np.abs(np.random.default_rng(0).standard_t(seeds - 1, 10**6)), 0.95)
+        return bool(abs(self.value) > critical * np.std(self.by_seed, ddof=1) / np.sqrt(seeds))
 
 
 @dataclass(frozen=True)
@@ -68,16 +80,13 @@ class Resampled:
 
 
 def resample_map(runs: Sequence[Ranking], iou: float = 0.5, resamples: int = 2000) -> Resampled:
-    """Draws images and seeds with replacement, for one recipe's `runs`, one for each seed.
+    """Draws images with replacement, for one recipe's `runs`, one for each seed.
 
     The draws are the same in every call, so the difference of two results is paired.
     """
-    random = np.random.default_rng(0)
-    images, seeds = (
-        random.multinomial(n, np.full(n, 1 / n), resamples)
-        for n in (len(runs[0].objects), len(runs))
-    )
+    count = len(runs[0].objects)
+    images = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
     copies = np.vstack([np.ones_like(images[0]), images])
     scores = np.stack([run.map_area(copies, iou) for run in runs], 1)
     has_objects = images @ runs[0].objects.sum(1) > 0
-    return Resampled(scores[0], (scores[1:] * seeds).mean(1)[has_objects])
+    return Resampled(scores[0], scores[1:].mean(1)[has_objects])

@@ -58,7 +58,9 @@ class Neck(nn.Module):
         )
 
     def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        return tuple(self.fgaa(features[self.start_level :]).levels)
+        levels = self.fgaa(features[self.start_level :]).levels
+        # Mixed precision leaves AAMHA's levels in float32, and mmrotate pools from one type.
+        return tuple(level.to(levels[0].dtype) for level in levels)
 
 
 def _loss_with_foreground(

@@ -41,6 +41,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
     weights = _entry(content, "state_dict") or content
     if not isinstance(weights, dict) or not all(isinstance(v, Tensor) for v in weights.values()):
         raise CheckpointError("it holds no weights. Give a checkpoint such as epoch_12.pth")
+    # A tensor may be a view that repeats its few stored numbers without end.
+    if sum(value.numel() for value in weights.values()) > path.stat().st_size:
+        raise CheckpointError("its weights are larger than the file. Download or copy it again")
     meta = _entry(content, "meta")
     config = _entry(meta, "cfg") or _entry(meta, "config")
     about = _entry(meta, "dataset_meta")

@@ -13,22 +13,25 @@ Config = dict[str, Any]
 
 
 def parse_config(text: str) -> Config:
-    """What is not a literal, such as a name or a call, is kept as its text."""
+    """What is neither a literal nor the name of a word or a number is kept as its text."""
     if len(text) > MAX_CHARACTERS:
         raise CheckpointError(f"its config is over {MAX_CHARACTERS:,} characters. Give a shorter")
     try:
-        assigned = {
-            target.id: _value(statement.value)
-            for statement in ast.parse(text).body
-            if isinstance(statement, ast.Assign)
-            for target in statement.targets
-            if isinstance(target, ast.Name)
-        }
+        assigned: dict[str, Any] = {}
+        for statement in ast.parse(text).body:
+            match statement:
+                case ast.Assign([ast.Name(name)], value):
+                    assigned[name] = _value(value, assigned)
         return dict(_dotted(assigned))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise CheckpointError(
             "its config cannot be read. Give the one in the run's work_dir with --config"
         ) from None
+
+
+def section(config: Config, name: str) -> Config:
+    inside = (key for key in config if key.startswith(f"{name}."))
+    return {key.removeprefix(f"{name}."): config[key] for key in inside}
 
 
 def find_step(steps: Any, *types: str) -> dict[str, Any]:
@@ -47,18 +50,22 @@ def unscoped(name: Any) -> Any:
     return name.rpartition(".")[2] if isinstance(name, str) else name
 
 
-def _value(node: ast.expr) -> Any:
+def _value(node: ast.expr, earlier: dict[str, Any]) -> Any:
     match node:
+        # Not names of containers, with which a short text could make a huge value.
+        case ast.Name(name) if isinstance(earlier.get(name), str | int | float):
+            return earlier[name]
         case ast.Constant(value):
             return value
         case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
             return -number
         case ast.List(items) | ast.Tuple(items):
-            return tuple(_value(item) for item in items)
+            return tuple(_value(item, earlier) for item in items)
         case ast.Call(ast.Name("dict"), [], keywords):
-            return {str(keyword.arg): _value(keyword.value) for keyword in keywords}
+            return {str(keyword.arg): _value(keyword.value, earlier) for keyword in keywords}
         case ast.Dict(keys, values):
-            return {str(k and _value(k)): _value(v) for k, v in zip(keys, values, strict=True)}
+            pairs = zip(keys, values, strict=True)
+            return {str(getattr(k, "value", None)): _value(v, earlier) for k, v in pairs}
     return ast.unparse(node)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from rs_detectors.build import build_detector
 from rs_detectors.detector import Detector
 from rs_detectors.mmrotate.checkpoint import CheckpointError, read_checkpoint
-from rs_detectors.mmrotate.config import Config, find_step, parse_config
+from rs_detectors.mmrotate.config import Config, find_step, parse_config, section
 from rs_detectors.mmrotate.translation import detector_settings
 from rs_detectors.settings import DetectorSettings, check_bounds
 
@@ -53,17 +53,17 @@ def import_checkpoint(
 def _import(path: Path, text: str | None, classes: Sequence[str] | None) -> Imported:
     checkpoint = read_checkpoint(path)
     config = parse_config(text or checkpoint.config or "")
-    if "model.type" not in config or "_base_" in config:
+    if "model.type" not in config or not _has_its_own_model(config):
         raise CheckpointError(
             "its whole config is needed. Give --config the one that mmrotate wrote to the run's "
-            "work_dir, or the output of its tools/misc/print_config.py"
+            "work_dir, or the one that was published with it"
         )
     settings = detector_settings(config)
     weights = _renamed(checkpoint.weights)
     names = _class_names(classes or checkpoint.classes or (), weights)
     try:
         check_bounds(settings)
-        with torch.random.fork_rng(devices=[]):
+        with torch.device("meta"):  # No memory is spent on sizes that only the config claims.
             detector = build_detector(settings, len(names), fetch_weights=False)
     except (TypeError, ValueError) as error:
         raise CheckpointError(f"its config makes no model of ours ({error})") from None
@@ -78,8 +78,16 @@ def _import(path: Path, text: str | None, classes: Sequence[str] | None) -> Impo
     # They flatten a pooled box as (C, S, S), and we as (S, S, C).
     first = weights["head.first.weight"].unflatten(1, (settings.neck.channels, -1))
     weights["head.first.weight"] = first.transpose(1, 2).flatten(1)
-    detector.load_state_dict(detector.state_dict() | weights)
+    counters = {name: torch.tensor(0) for name in detector.state_dict() if not _is_needed(name)}
+    detector.to_empty(device="cpu").load_state_dict(weights | counters)
     return Imported(detector.eval(), settings, names, _image_size(steps))
+
+
+def _has_its_own_model(config: Config) -> bool:
+    """mmrotate's published configs inherit only their data, schedule and logging."""
+    bases = config.get("_base_", ())
+    modelless = re.compile(r"_base_/(datasets/|schedules/|default_runtime)")
+    return all(modelless.search(str(b)) for b in (bases if isinstance(bases, tuple) else [bases]))
 
 
 def _renamed(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -112,12 +120,11 @@ def _class_names(given: Sequence[str], weights: dict[str, Tensor]) -> tuple[str,
 
 def _normalisation(config: Config, steps: Any) -> tuple[Tensor, Tensor, bool]:
     """The mean and the deviation, each (3, 1, 1), and whether blue is the first channel."""
-    prefix = "model.data_preprocessor."
-    if step := {k.removeprefix(prefix): v for k, v in config.items() if k.startswith(prefix)}:
+    if step := section(config, "model.data_preprocessor"):
         red_first = step.get("bgr_to_rgb") or step.get("rgb_to_bgr")
         mean, std = step.get("mean") or (0, 0, 0), step.get("std") or (1, 1, 1)
     else:
-        step = find_step(steps, "Normalize")
+        step = find_step(steps, "Normalize") or section(config, "img_norm_cfg")
         red_first, mean, std = step.get("to_rgb", True), step.get("mean"), step.get("std")
     match mean, std:
         case (_, _, _), (_, _, _) if all(isinstance(n, int | float) for n in (*mean, *std)):

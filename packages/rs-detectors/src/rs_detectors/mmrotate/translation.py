@@ -8,7 +8,7 @@ from dataclasses import fields
 from typing import Any
 
 from rs_detectors.mmrotate.checkpoint import CheckpointError
-from rs_detectors.mmrotate.config import Config
+from rs_detectors.mmrotate.config import Config, section
 from rs_detectors.settings import (
     BackboneSettings,
     DetectorSettings,
@@ -135,10 +135,10 @@ class _Model:
     def __init__(self, config: Config) -> None:
         self.values: Config = {}
         self.seen: set[str] = set()
-        for key, value in config.items():
-            first, *path = key.split(".")
+        for key, value in section(config, "model").items():
+            path = key.split(".")
             # Building a detector copies its `test_cfg` into its heads' configs.
-            if first == "model" and path and value is not None and "test_cfg" not in path[1:]:
+            if value is not None and "test_cfg" not in path[1:]:
                 self.values[".".join(_SYNONYMS.get(step, step) for step in path)] = value
 
     def require(self, key: str, *accepted: Any) -> None:

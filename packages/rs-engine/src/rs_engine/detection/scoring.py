@@ -59,6 +59,8 @@ def detect_labelled(
     classes, scenes = _aligned(dataset, split, model.classes)
     if split is None and UNSPLIT in dataset.splits:
         say("If this folder was trained on, --split val scores only what was held out then.")
+    if settings.train_splits:
+        say(f"If this is the training data, {' and '.join(settings.train_splits)} were learned.")
     if settings.areas and not labelling.areas and split and split.lower() not in dataset.splits:
         raise UsageError("Training had --areas, which decides what it held out. Give that too.")
     for name, value in vars(Labelling.of(settings)).items():

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
 
+import torch
 from torch import Tensor
 
 from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.detection.task import DetectionTask
 from rs_engine.errors import UsageError
 from rs_engine.model_file import checked_field, read_model
 from rs_engine.settings import changed
 
 _FINE_TUNING_RATE = 0.2  # of the preset's, which is meant for heads that know nothing
+_TYPICAL_WINDOWS = 8
 
 
 @dataclass(frozen=True)
@@ -20,19 +23,22 @@ class Transfer(Generic[M]):
     """How an app takes over a stored model of one of these `kinds`.
 
     `settings(preset's model, stored model)` gives the model to build. `weights(network, classes,
-    stored weights, stored classes)` fills it, and names the parts that start anew.
+    stored weights, stored classes, some training windows)` fills it, and names the parts that
+    start anew.
     """
 
     kinds: tuple[str, ...]
     settings: Callable[[M, M], M]
-    weights: Callable[[Any, Sequence[str], Mapping[str, Tensor], Sequence[str]], Sequence[str]]
+    weights: Callable[
+        [Any, Sequence[str], Mapping[str, Tensor], Sequence[str], Tensor], Sequence[str]
+    ]
 
 
 @dataclass(frozen=True)
 class Start(Generic[M]):
     path: Path
     transfer: Transfer[M]
-    preset: DetectionSettings[M]  # with the stored model's layers
+    preset: DetectionSettings[M]  # with the stored model's layers and bands
     classes: tuple[str, ...]
     weights: dict[str, Tensor]
 
@@ -43,13 +49,20 @@ class Start(Generic[M]):
         classes = checked_field(path, fields.get("classes"), tuple[str, ...])
         preset = preset.model_copy(update={"model": transfer.settings(preset.model, stored.model)})
         rate = preset.train.learning_rate * _FINE_TUNING_RATE
-        preset = changed(preset, {"train.learning_rate": rate}, str(path))
+        preset = changed(
+            preset, {"train.learning_rate": rate, "data.bands": stored.data.bands}, str(path)
+        )
         return cls(path, transfer, preset, classes, weights)
 
-    def fill(self, network: Any, classes: Sequence[str]) -> str:
-        """Returns a note for the user."""
+    def fill(self, task: DetectionTask) -> str:
+        """Gives the task's network its first weights. Returns a note for the user."""
+        model = task.detector
+        windows = torch.stack([task.samples[index][0] for index in range(_TYPICAL_WINDOWS)])
+        images = model.hardware.place_images(windows)
         try:
-            new = self.transfer.weights(network, classes, self.weights, self.classes)
+            new = self.transfer.weights(
+                task.model, model.classes, self.weights, self.classes, images
+            )
         except ValueError as error:
             raise UsageError(
                 f"{self.path} does not fit these settings: {error}. With --init, leave the "

@@ -97,10 +97,10 @@ def train(
         )
         model = app.create(settings, dataset.classes, hardware, fetch_weights=not start)
         notes += _describe(dataset, [*train_scenes, *val_scenes], settings)
-        notes += [start.fill(model.network, dataset.classes)] if start else _untrained(settings)
+        task = app.task(model, train_scenes, val_scenes)
+        notes += [start.fill(task)] if start else _untrained(settings)
         for note in notes:
             say(note)
-        task = app.task(model, train_scenes, val_scenes)
         metrics = run(
             task, folder, settings, settings.train, hardware, f"{app.name}: {name}", notes
         )
