@@ -255,9 +255,16 @@ def test_sizes_that_the_file_only_claims_cost_no_memory(checkpoint, weights):
         import_checkpoint(checkpoint(content={"state_dict": repeated}))
 
 
+def test_the_normalisation_is_the_one_that_was_trained_with(checkpoint):
+    radar = [{"type": "Normalize", "mean": [21, 21, 21], "std": [24, 24, 24]}]
+    imported = import_checkpoint(checkpoint("0.3", {"data.train.pipeline": radar}))
+    assert imported.detector.mean.flatten().tolist() == [21] * 3
+
+
 def test_a_published_config_may_inherit_its_data_but_not_its_model(checkpoint):
     own = as_text({"model": config_of("0.3")["model"], "img_norm_cfg": NORMAL})
     own = "angle = 'le90'\n" + own.replace("'le90'", "angle")
+    own += "train_pipeline = [dict(type='Normalize', **img_norm_cfg)]"
     bases = ["../_base_/datasets/dotav1.py", "../_base_/default_runtime.py"]
     imported = import_checkpoint(checkpoint("0.3"), f"_base_ = {bases}\n{own}")
     assert imported.detector.std.flatten().tolist() == NORMAL["std"]
@@ -293,10 +300,19 @@ def test_the_command_asks_for_what_is_missing_and_loses_nothing(
 
 @pytest.mark.parametrize("app", ["fgaa", "bayes-rcnn"])
 def test_either_app_fine_tunes_it(app, fgaa, bayes_rcnn, checkpoint, weights, tmp_path):
-    fgaa("import", checkpoint(), "--out", tmp_path / "dota")
+    fgaa("import", checkpoint(), "--out", tmp_path / "dota-v1.5")
+    assert (tmp_path / "dota-v1.5/model.safetensors").is_file()
     write_demo_dataset(tmp_path / "data", 4, 1)
     run, command = tmp_path / "run", {"fgaa": fgaa, "bayes-rcnn": bayes_rcnn}[app]
-    training = ["train", tmp_path / "data", "--init", tmp_path / "dota", "--out", run, "--steps=2"]
+    training = [
+        "train",
+        tmp_path / "data",
+        "--init",
+        tmp_path / "dota-v1.5",
+        "--out",
+        run,
+        "--steps=2",
+    ]
     training += [
         "--set=data.window=128",
         "--set=data.scale=0.25",

@@ -1,15 +1,18 @@
 import json
 import shutil
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from bayes_rcnn.app import APP as BAYES_RCNN
 from fgaa.app import APP as FGAA
+from rs_bench import accuracy
 from rs_bench.accuracy import verdict
 from rs_bench.report import escaped
 from rs_bench.tables import choose_tables
 from rs_engine.detection.train_command import gather_settings
-from rs_eval import Estimate
+from rs_eval import Estimate, Ranking
 from rs_imagery import write_demo_dataset
 
 TABLES = ["fgaa-3,fgaa-4,fgaa-5", "bayes-2,bayes-3,bayes-4,bayes-5,bayes-neck"]
@@ -56,7 +59,8 @@ def test_a_study_follows_the_papers_protocol_resumes_and_finds_regressions(bench
     assert "one seed cannot tell" in first.out
     assert r"# Accuracy on \<b\>\[x\]" in (out / "accuracy.md").read_text(encoding="utf-8")
 
-    (out / "fgaa/full/seed-0/metrics.json").unlink()  # as if stopped there
+    (out / "fgaa/full/seed-0/model.safetensors").unlink()  # as if stopped there
+    (out / "fgaa/fpn/seed-0/metrics.json").unlink()  # which is no reason to train again
     second = bench(*command, "--seeds=1", "--json")
     assert [line for line in second.err.splitlines() if line.startswith("Training fgaa")] == [
         "Training fgaa, row full, seed 0."
@@ -75,6 +79,8 @@ def test_a_study_follows_the_papers_protocol_resumes_and_finds_regressions(bench
         baseline.write_text(json.dumps(report | {"guarded": guarded}))
         assert words in bench(*command, status=status).err
 
+    bench("accuracy", data, *TINY, "--rows=fpn")
+    assert "seed: 1" in (out / "fgaa/fpn/seed-1/settings.yaml").read_text()
     assert "had other steps" in bench(*command, "--steps=2", status=2).err
     (data / "train/labelTxt/demo0000.txt").write_text("")
     assert "had other labels" in bench(*command, status=2).err
@@ -107,6 +113,23 @@ def test_a_mistake_names_its_remedy(bench, arguments, words):
 )
 def test_a_verdict_needs_the_interval_and_the_seeds(difference, expected):
     assert verdict(difference) == expected
+
+
+def test_a_row_is_compared_with_the_first_seed_by_seed(tmp_path):
+    def run(app, row, seed):
+        """Each of four images has ten objects, of which this many are found, and nothing else."""
+        hits = {"fpn": [2, 6], "full": [5, 9]}[row.name][seed]
+        images = np.arange(4).repeat(hits)
+        return Ranking(images, 0 * images, np.ones((len(images), 10), np.int8), np.full((4, 1), 10))
+
+    about = {"conditions": {"data": "x"}, "steps": 1, "sets": [], "preset": "small", "hardware": ""}
+    study = SimpleNamespace(run=run, check=lambda app, row: None, **about)
+    tables = choose_tables(["fgaa-3"], ["full", "fpn"], "small")
+    first, second = accuracy.report(study, tables, 2, None).results["tables"][0]["rows"]
+    assert first["map50_area"]["by_seed"] == pytest.approx([0.2, 0.6])
+    difference = second["differences"]["map50_area"]
+    assert [difference[key] for key in ("low", "value", "high")] == pytest.approx([0.3] * 3)
+    assert difference["verdict"] == "better"
 
 
 def test_a_name_cannot_break_a_table():

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -40,11 +41,20 @@ def test_a_checkpoint_of_the_old_line_finds_the_same_objects(bench):
 
 
 @pytest.mark.slow
-def test_both_sides_of_the_speed_report_do_the_same_work(bench):
-    options = "--size=256", "--rounds=1", "--only=nms-0.1,roi-align,train,predict", "--json"
-    rows = json.loads(bench("speed", installed(".peers/mmrotate", "1.x"), *options).out)["rows"]
-    kept, pooled, *detectors = rows
-    assert len({word for word in kept["check"].split() if word[0].isdigit()}) == 1
-    assert float(pooled["check"].split()[-1]) < 1e-3
-    assert len(detectors) >= 4
-    assert all(len(row["ours"]) == len(row["theirs"]) == 1 and row["floor"] for row in detectors)
+def test_both_sides_of_the_speed_report_do_the_same_work(bench, tmp_path):
+    peer = installed(".peers/mmrotate", "1.x")
+    trained = json.loads(bench("parity", peer, "--depth=50", "--json").out)["checkpoint"]
+    options = "--size=256", "--rounds=1", "--only=iou,nms-0.1,roi-align,train,predict", "--json"
+    report = bench("speed", peer, "--checkpoint", tmp_path / "out" / trained, *options)
+    rows = json.loads(report.out)["rows"]
+
+    def figures(words):
+        (check,) = (row["check"] for row in rows if words in row["title"])
+        return [float(n.replace(",", "")) for n in re.findall(r"\d[\d,.e-]*", check)]
+
+    assert max(figures("IoU") + figures("RoIAlign")) < 1e-3
+    assert len(set(figures("NMS"))) == 1
+    ours, theirs = figures("Plain FPN, training step, float32")
+    assert ours == pytest.approx(theirs, rel=0.2)  # Each side draws its own samples.
+    ours, theirs, twins = figures("Plain FPN, prediction, float32")
+    assert twins >= max(1, 0.99 * ours, 0.99 * theirs)

@@ -6,10 +6,10 @@ from typing import Any
 
 from rs_bench.baseline import Baseline
 from rs_bench.report import Plot, Report, escaped, table
-from rs_bench.study import Run, Study
+from rs_bench.study import Study
 from rs_bench.tables import Table
 from rs_engine.errors import UsageError
-from rs_eval import Estimate, resample_map
+from rs_eval import Estimate, Ranking, resample_map
 
 # Short runs differ by nearly this much from one processor, and so one rounding, to another.
 _REGRESSION = 0.08
@@ -22,13 +22,13 @@ def report(study: Study, tables: Sequence[Table], seeds: int, baseline: Baseline
         study.check(app, row)
     if baseline:
         baseline.require(study.conditions, set(rows))
-    runs: dict[str, list[Run]] = {name: [] for name in rows}
+    runs: dict[str, list[Ranking]] = {name: [] for name in rows}
     for seed in range(seeds):
         for name, (app, row) in rows.items():
             runs[name].append(study.run(app, row, seed))
 
     results = [_compared(own, [runs[f"{own.app}/{r.name}"] for r in own.rows]) for own in tables]
-    guarded = {name: _mean(own, "map50_area") for name, own in runs.items()}
+    guarded = {name: fmean(run.mean_ap() for run in own) for name, own in runs.items()}
     failures = [
         f"{name}: map50_area fell from {earlier:.3f} to {guarded[name]:.3f}."
         for name, earlier in (baseline.guarded.items() if baseline else ())
@@ -36,10 +36,11 @@ def report(study: Study, tables: Sequence[Table], seeds: int, baseline: Baseline
     ]
     blocks: list[str | Plot] = [
         f"# Accuracy on {escaped(study.conditions['data'])}",
-        _method(study, [run for own in runs.values() for run in own], seeds),
+        _method(study, seeds, images=len(next(iter(runs.values()))[0].objects)),
     ]
     for own, result in zip(tables, results, strict=True):
-        blocks += [f"## {own.title}", _table(own, result["rows"]), _plot(own, result["rows"])]
+        blocks += [f"## {own.title}", _table(own, result["rows"]), *own.notes]
+        blocks.append(_plot(own, result["rows"]))
     content = {"conditions": study.conditions, "seeds": seeds, "tables": results}
     return Report("accuracy", content | {"guarded": guarded}, blocks, failures)
 
@@ -52,17 +53,20 @@ def verdict(difference: Estimate) -> str:
     return "better" if difference.value > 0 else "worse"
 
 
-def _compared(own: Table, runs: Sequence[Sequence[Run]]) -> dict[str, Any]:
-    if len({run.ranking.objects.shape for row in runs for run in row}) > 1:
+def _compared(own: Table, runs: Sequence[Sequence[Ranking]]) -> dict[str, Any]:
+    if len({run.objects.shape for row in runs for run in row}) > 1:
         raise UsageError("These runs were scored on different images. Choose another --out.")
     rows: list[dict[str, Any]] = [
         {"row": row.name, "title": row.title, "published": row.published}
-        | {name: _mean(of_row, name) for name in ("map50", "map75")}
+        | {
+            name.removesuffix("_area"): fmean(run.mean_ap(iou, "eleven_point") for run in of_row)
+            for name, iou in _MEASURES.items()
+        }
         | {"differences": {}}
         for row, of_row in zip(own.rows, runs, strict=True)
     ]
     for name, iou in _MEASURES.items():
-        scores = [resample_map([run.ranking for run in of_row], iou) for of_row in runs]
+        scores = [resample_map(of_row, iou) for of_row in runs]
         for row, score in zip(rows, scores, strict=True):
             row[name] = score.estimate()._asdict()
             if score is not scores[0]:
@@ -71,18 +75,13 @@ def _compared(own: Table, runs: Sequence[Sequence[Run]]) -> dict[str, Any]:
     return {"table": own.name, "published": own.published, "rows": rows}
 
 
-def _mean(runs: Sequence[Run], name: str) -> float:
-    return fmean(run.metrics[name] for run in runs)
-
-
-def _method(study: Study, runs: Sequence[Run], seeds: int) -> str:
-    steps = " or ".join(f"{n:,}" for n in sorted({r.metrics["training"]["steps"] for r in runs}))
-    hardware = " and ".join(sorted({run.metrics["training"]["hardware"] for run in runs}))
+def _method(study: Study, seeds: int, images: int) -> str:
+    steps = f"{study.steps:,} steps" if study.steps else "its full schedule"
     changes = f" with {escaped(', '.join(study.sets))}" if study.sets else ""
     return (
-        f"The `{study.preset}` preset{changes}, {steps} steps a run, on {escaped(hardware)}. "
+        f"The `{study.preset}` preset{changes}, {steps} a run, on {escaped(study.hardware)}. "
         f"Seeds a row: {seeds}. Rows with one seed see the same windows in the same order. "
-        f"Images scored: {runs[0].metrics['images']:,}.\n\n"
+        f"Images scored: {images:,}.\n\n"
         "mAP50 and mAP75 are 11-point. Rows are compared with the first on all-point mAP, and "
         "brackets hold 95 % intervals from a paired bootstrap over images. A row is better or "
         "worse if its interval leaves out 0 and a t-test over the seeds agrees. "

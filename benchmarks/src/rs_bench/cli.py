@@ -107,7 +107,9 @@ def speed(
 
 
 @cli.command()
+@options.adding(Labelling)
 def parity(
+    labelling: Labelling,
     data: Data = None,
     peer: Peer = _PEER,
     depth: Annotated[int, Option(help="The ResNet's: 18, 34, 50, 101 or 152.")] = 18,
@@ -118,7 +120,7 @@ def parity(
     """Train in mmrotate 0.3 or 1.x, import the checkpoint, and compare the detections."""
     from rs_bench import parity
 
-    parity.report(data, peer, depth, steps, out).publish(out, as_json)
+    parity.report(data, labelling, peer, depth, steps, out).publish(out, as_json)
 
 
 def main() -> None:

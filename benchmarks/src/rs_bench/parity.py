@@ -17,9 +17,11 @@ from rs_bench.peer import SCRIPTS, Peer
 from rs_bench.peer_training import TILE, train_in_mmrotate, write_tiles
 from rs_bench.report import Report, escaped, table
 from rs_boxes import Detections, to_corners
+from rs_detectors.mmrotate.translation import RESNET_DEPTHS
 from rs_engine.console import say
+from rs_engine.detection.labelling import Labelling
 from rs_engine.errors import UsageError
-from rs_imagery import read_dataset, write_demo_dataset
+from rs_imagery import write_demo_dataset
 
 CORNERS_WITHIN, SCORE_WITHIN = 0.05, 1e-3
 _LEAST_DETECTIONS, _LEAST_SHARE = 200, 0.99
@@ -63,18 +65,20 @@ def detect_in_mmrotate(
     return [as_detections(rows) for rows in json.loads(found.read_bytes())]
 
 
-def report(data: Path | None, environment: Path, depth: int, steps: int, out: Path) -> Report:
+def report(
+    data: Path | None, labelling: Labelling, environment: Path, depth: int, steps: int, out: Path
+) -> Report:
     """Leaves mmrotate's checkpoint in `out`."""
     peer = Peer.at(environment)
-    if depth not in (18, 34, 50, 101, 152):
-        raise UsageError(f"There is no ResNet of depth {depth}. Choose 18, 34, 50, 101 or 152.")
+    if depth not in RESNET_DEPTHS:
+        raise UsageError(f"There is no ResNet of depth {depth}. Choose from {RESNET_DEPTHS}.")
     checkpoint = out / f"mmrotate-{peer.version}-r{depth}-{steps}-steps.pth"
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as name:
         scratch = Path(name)
         if data is None:
             write_demo_dataset(scratch / "demo")
-        dataset = read_dataset(data or scratch / "demo").renamed({}).for_training()
+        dataset = labelling.read(data or scratch / "demo").renamed({}).for_training()
         write_tiles(dataset.splits["train"], scratch / "train", min(2 * steps, 2000), augment=True)
         images = write_tiles(dataset.splits["val"], scratch / "val", _TEST_TILES, _TEST_SIZE)
 

@@ -22,7 +22,8 @@ from rs_engine.detection.settings import DetectionSettings
 from rs_engine.detection.train_command import gather_settings, train
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.run import DEMO_FOLDER, METRICS_FILE
+from rs_engine.model_file import MODEL_FILE
+from rs_engine.run import DEMO_FOLDER
 from rs_engine.settings import BUDGETS, parse_assignments
 from rs_eval import Ranking
 from rs_imagery import Dataset, whole, write_demo_dataset
@@ -30,12 +31,6 @@ from rs_imagery import Dataset, whole, write_demo_dataset
 _APPS: dict[str, DetectionApp[Any]] = {app.name: app for app in (FGAA, BAYES_RCNN)}
 _PLAN_FILE, _RANKING_FILE = "plan.json", "ranking.safetensors"
 _SHORT_RUN = 600
-
-
-@dataclass(frozen=True)
-class Run:
-    metrics: dict[str, Any]
-    ranking: Ranking
 
 
 @dataclass(frozen=True)
@@ -96,11 +91,11 @@ class Study:
             raise UsageError("With data.train_splits, name the split to score in data.val_split.")
         _APPS[app].create(settings, ("any",), self.hardware)
 
-    def run(self, app: str, row: Row, seed: int) -> Run:
+    def run(self, app: str, row: Row, seed: int) -> Ranking:
         """Trains and scores only if that is still to do."""
         folder = self.folder / app / row.name / f"seed-{seed}"
-        metrics, ranking = folder / METRICS_FILE, folder / _RANKING_FILE
-        if not metrics.exists():
+        ranking = folder / _RANKING_FILE
+        if not (folder / MODEL_FILE).exists():
             say(f"Training {app}, row {row.name}, seed {seed}.")
             ranking.unlink(missing_ok=True)
             with redirect_stdout(sys.stderr):
@@ -113,13 +108,13 @@ class Study:
             found, truth, classes = detect_labelled(model, self.data, split, self.labelling)
             with whole(ranking) as partial:
                 save_file(vars(Ranking.of(found, truth, len(classes))), partial)
-        return Run(json.loads(metrics.read_bytes()), Ranking(**load_file(ranking)))
+        return Ranking(**load_file(ranking))
 
     def _keep_to(self, plan: dict[str, Any]) -> None:
         plan = plan | {"bfloat16": self.hardware.bfloat16}
         del plan["data"]  # A dataset may be renamed, and its labels say which it is.
         file = self.folder / _PLAN_FILE
-        if any(self.folder.glob(f"*/*/seed-*/{METRICS_FILE}")):
+        if any(self.folder.glob(f"*/*/seed-*/{MODEL_FILE}")):
             earlier = json.loads(file.read_bytes()) if file.exists() else {}
             if changed := [name for name in plan if earlier.get(name) != plan[name]]:
                 raise UsageError(

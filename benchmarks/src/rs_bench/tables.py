@@ -29,6 +29,7 @@ class Table:
     app: str
     published: str | None
     rows: Sequence[Row]
+    notes: Sequence[str] = ()
 
 
 def choose_tables(names: Sequence[str], rows: Sequence[str], preset: str) -> list[Table]:
@@ -122,11 +123,15 @@ def _bayes_tables(preset: str) -> list[Table]:
         switched("MRENet", "MLFFM", "BDLAM", published="74.63 / 91.23"),
     ]
     neck = [switched(), switched("MLFFM"), switched("BDLAM"), switched("MLFFM", "BDLAM")]
+    notes = [
+        f"MRENet is `{mrenet}`, which has no published weights and starts from nothing. The other "
+        "backbones start from ImageNet, so a gap between the two kinds measures pretraining too."
+    ]
     app, both = "bayes-rcnn", "DIOR / HRSC2016 mAP"
     return [
-        Table("bayes-2", "Bayes R-CNN, Table 2: backbones", app, "DIOR mAP50", dior),
-        Table("bayes-3", "Bayes R-CNN, Table 3: backbones", app, "HRSC2016 mAP", hrsc),
+        Table("bayes-2", "Bayes R-CNN, Table 2: backbones", app, "DIOR mAP50", dior, notes),
+        Table("bayes-3", "Bayes R-CNN, Table 3: backbones", app, "HRSC2016 mAP", hrsc, notes),
         Table("bayes-4", "Bayes R-CNN, Table 4: the rate's decay", app, both, gammas),
-        Table("bayes-5", "Bayes R-CNN, Table 5: the modules", app, both, modules),
+        Table("bayes-5", "Bayes R-CNN, Table 5: the modules", app, both, modules, notes),
         Table("bayes-neck", "Bayes R-CNN: MLFFM and BDLAM against neither", app, None, neck),
     ]

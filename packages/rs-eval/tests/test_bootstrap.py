@@ -26,8 +26,10 @@ def ranking(*arguments):
     return Ranking.of(Outlines.of(found), truth, 3)
 
 
-@pytest.mark.parametrize(("iou", "key"), [(0.5, "map50_area"), (0.75, "map75_area")])
-def test_a_resample_scores_as_a_dataset_of_those_images_does(iou, key):
+@pytest.mark.parametrize(
+    ("iou", "kind", "key"), [(0.5, "area", "map50_area"), (0.75, "eleven_point", "map75")]
+)
+def test_a_resample_scores_as_a_dataset_of_those_images_does(iou, kind, key):
     found, truth = scenes(6, 3)
     copies = np.array([[1] * 6, [0, 3, 0, 1, 2, 0], [0, 0, 6, 0, 0, 0]])
     expected = []
@@ -35,7 +37,8 @@ def test_a_resample_scores_as_a_dataset_of_those_images_does(iou, key):
         drawn = np.repeat(np.arange(6), counts)
         outlines = Outlines.of([found[n] for n in drawn])
         expected.append(score_detections(outlines, [truth[n] for n in drawn], "abc").summary()[key])
-    assert ranking(6, 3).map_area(copies, iou) == pytest.approx(expected)
+    assert ranking(6, 3).resampled(copies, iou, kind) == pytest.approx(expected)
+    assert ranking(6, 3).mean_ap(iou, kind) == pytest.approx(expected[0])
 
 
 def test_pairing_cancels_what_two_models_share():

@@ -8,14 +8,14 @@ from torchvision.ops import batched_nms
 
 from rs_boxes import hull_iou, to_xyxy
 from rs_heads import RPN, AnchorGrid, BoxLoss, Matcher, MidpointCoder, Sampler
-from rs_heads.layers import WideLinear
+from rs_heads.layers import apply_wide
 
 
 @pytest.mark.parametrize("rows", [0, 3, 300])
 def test_a_wide_layer_is_a_linear_one(rows):
     torch.manual_seed(0)
-    layer, x = WideLinear(40, 7), torch.randn(rows, 40, requires_grad=True)
-    results = layer(x), F.linear(x, layer.weight, layer.bias)
+    layer, x = torch.nn.Linear(40, 7), torch.randn(rows, 40, requires_grad=True)
+    results = apply_wide(layer, x), layer(x)
     assert_close(*results)
     inputs = [x, *layer.parameters()]
     gradients = (torch.autograd.grad(y.square().sum(), inputs) for y in results)

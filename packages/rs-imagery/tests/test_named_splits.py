@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -25,6 +26,12 @@ def dataset(tmp_path_factory):
 )
 def test_named_splits_are_joined(dataset, train_on, score_on, sizes):
     assert tuple(map(len, dataset.for_training(train_on, score_on).splits.values())) == sizes
+
+
+def test_a_missing_val_is_held_out_even_if_named(dataset):
+    without = replace(dataset, splits={"trainval": dataset.splits["train"]})
+    assert tuple(map(len, without.for_training((), "Val").splits.values())) == (4, 1)
+    assert (dataset.split_like("Valid"), without.split_like("val")) == ("val", None)
 
 
 def test_nothing_is_scored_that_was_trained_on(dataset):

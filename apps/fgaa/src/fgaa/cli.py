@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def import_(
     checkpoint: Annotated[Path, Argument(help="An Oriented R-CNN's .pth, of mmrotate 0.3 or 1.x.")],
-    out: Annotated[Path, Option(help="The model file to write, or a folder for it.")],
+    out: Annotated[Path, Option(help="The .safetensors file to write, or a folder for it.")],
     config: Annotated[
         Path | None, Option(help="Its whole config.", show_default="the one in the checkpoint")
     ] = None,

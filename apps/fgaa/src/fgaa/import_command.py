@@ -19,7 +19,7 @@ _WINDOWS = (128, 8192)
 def import_model(
     checkpoint: Path, out: Path, config: Path | None, classes: Sequence[str], overwrite: bool
 ) -> None:
-    path = out if out.suffix and not out.is_dir() else out / MODEL_FILE
+    path = out if out.suffix.lower() == ".safetensors" or out.is_file() else out / MODEL_FILE
     if path.exists() and path.samefile(checkpoint):
         raise UsageError(f"{path} is the checkpoint itself. Choose another --out.")
     if path.exists() and not overwrite:

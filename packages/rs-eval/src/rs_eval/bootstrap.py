@@ -5,7 +5,7 @@ Shapes: N detections, I images, K classes, T thresholds, R resamples.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from rs_boxes import Objects
 from rs_eval.average_precision import Curve
 from rs_eval.matching import THRESHOLDS, Outcome, Outlines, outcomes
+
+Kind = Literal["area", "eleven_point"]
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,22 @@ class Ranking:
         ranked = found.images[order], found.labels[order], outcomes(found, truth)[order]
         return cls(*ranked, np.stack(counts))
 
-    def map_area(self, copies: NDArray[np.int64], iou: float = 0.5) -> NDArray[np.float64]:
-        """All-point mAP (R,) of datasets that hold `copies` (R, I) of each image."""
+    def mean_ap(self, iou: float = 0.5, kind: Kind = "area") -> float:
+        return float(self.resampled(np.ones((1, len(self.objects)), np.int64), iou, kind)[0])
+
+    def resampled(
+        self, copies: NDArray[np.int64], iou: float = 0.5, kind: Kind = "area"
+    ) -> NDArray[np.float64]:
+        """The mAP (R,) of datasets that hold `copies` (R, I) of each image."""
         outcome, objects = self.outcomes[:, THRESHOLDS.index(iou)], copies @ self.objects
-        areas = np.zeros(objects.shape)
+        aps = np.zeros(objects.shape)
         for label in range(objects.shape[1]):
             own = (self.labels == label) & (outcome != Outcome.IGNORED)
             images, ranked = self.images[own], outcome[own]
             for n in np.flatnonzero(objects[:, label]):
-                areas[n, label] = Curve.of(ranked.repeat(copies[n, images]), objects[n, label]).area
-        return areas.sum(1) / (objects > 0).sum(1).clip(min=1)
+                curve = Curve.of(ranked.repeat(copies[n, images]), objects[n, label])
+                aps[n, label] = getattr(curve, kind)
+        return aps.sum(1) / (objects > 0).sum(1).clip(min=1)
 
 
 class Estimate(NamedTuple):
@@ -87,6 +95,6 @@ def resample_map(runs: Sequence[Ranking], iou: float = 0.5, resamples: int = 200
     count = len(runs[0].objects)
     images = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
     copies = np.vstack([np.ones_like(images[0]), images])
-    scores = np.stack([run.map_area(copies, iou) for run in runs], 1)
+    scores = np.stack([run.resampled(copies, iou) for run in runs], 1)
     has_objects = images @ runs[0].objects.sum(1) > 0
     return Resampled(scores[0], scores[1:].mean(1)[has_objects])

@@ -13,14 +13,13 @@ LayerClass = Callable[..., nn.Module]
 _MANY_ROWS = 256
 
 
-class WideLinear(nn.Linear):
-    """Many float32 rows (R, C) go through a 1×1 convolution, twice as fast on AMD processors."""
-
-    def forward(self, rows: Tensor) -> Tensor:
-        if not rows.is_cpu or torch.is_autocast_enabled("cpu") or len(rows) < _MANY_ROWS:
-            return super().forward(rows)
-        strip, kernel = rows[None, None].movedim(3, 1), self.weight[:, None, None].movedim(3, 1)
-        return F.conv2d(strip, kernel, self.bias)[0, :, 0].T
+def apply_wide(layer: nn.Module, rows: Tensor) -> Tensor:
+    """`layer(rows)`. For many float32 rows, a 1×1 convolution is twice as fast on AMD's CPUs."""
+    gains = rows.is_cpu and not torch.is_autocast_enabled("cpu") and len(rows) >= _MANY_ROWS
+    if not gains or type(layer) is not nn.Linear:
+        return layer(rows)
+    strip, kernel = rows[None, None].movedim(3, 1), layer.weight[:, None, None].movedim(3, 1)
+    return F.conv2d(strip, kernel, layer.bias)[0, :, 0].T
 
 
 def initialised(layer: Any, std: float | None = None) -> nn.Module:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rs_boxes import Objects, roi_align
 from rs_heads.coders import Coder
-from rs_heads.layers import LayerClass, WideLinear, initialised
+from rs_heads.layers import LayerClass, apply_wide, initialised
 from rs_heads.losses import BoxLoss, FocalLoss
 from rs_heads.matching import Matcher, Sampler
 
@@ -64,7 +64,7 @@ class RoIHead(nn.Module):
         self.class_loss, self.box_loss = class_loss, box_loss
         self.background, self.truth_copies = classes, truth_copies
         norm = nn.LayerNorm if layer_norm else nn.Identity
-        self.first = initialised(WideLinear(channels * pooler.size**2, width))
+        self.first = initialised(nn.Linear(channels * pooler.size**2, width))
         self.first_norm = norm(width)
         self.second = initialised(linear(width, width))
         self.second_norm = norm(width)
@@ -77,7 +77,7 @@ class RoIHead(nn.Module):
 
     def embed(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> Tensor:
         """Pooling and the first layer: nearly all of the head's work, and never random."""
-        return self.first_norm(self.first(self.pooler(levels, boxes))).relu()
+        return self.first_norm(apply_wide(self.first, self.pooler(levels, boxes))).relu()
 
     def predict(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and offsets, from what `embed` gave."""

@@ -4,7 +4,6 @@ Shapes: B images, C channels, A anchors a cell, D offsets a box, K sampled ancho
 """
 
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -54,10 +53,7 @@ class RPN(nn.Module):
 
     def forward(self, padded: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (B, H·W·A) and offsets (B, H·W·A, D) from a map (B, C, H + 2, W + 2)."""
-        return self._outputs(self.hidden(padded))
-
-    def _outputs(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = hidden.relu_()
+        hidden = self.hidden(padded).relu_()
         logits, offsets = (
             layer(hidden).permute(0, 2, 3, 1).flatten(1).float()
             for layer in (self.objectness, self.offsets)
@@ -67,11 +63,9 @@ class RPN(nn.Module):
     @torch.no_grad()
     def propose(self, levels: Sequence[Tensor], count: int) -> list[Tensor]:
         """Each image's best boxes, at most (count, 5), after upright NMS within each level."""
-        weight, bias = cast(Tensor, self.hidden.weight), cast(Tensor, self.hidden.bias)
         boxes, scores = [], []
         for level, anchors in zip(levels, self.anchors(levels), strict=True):
-            # Padding the level for `forward` would copy it.
-            logits, offsets = self._outputs(F.conv2d(level, weight, bias, padding=1))
+            logits, offsets = self(F.pad(level, (1, 1, 1, 1)))
             logits, best = logits.topk(min(self.level_proposals or count, len(anchors)))
             offsets = offsets.take_along_dim(best[..., None], 1)
             decoded = self.coder.decode(anchors[best.flatten()], offsets.flatten(0, 1))

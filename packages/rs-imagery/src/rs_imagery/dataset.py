@@ -14,6 +14,7 @@ from rs_imagery.errors import DataError
 from rs_imagery.scene import Scene, count_images
 from rs_imagery.splits import (
     HELD_OUT_SHARE,
+    SPLIT_NAMES,
     held_out_note,
     name_order,
     split_called,
@@ -93,12 +94,17 @@ class Dataset:
             return self.for_training().for_scoring(split)
         return split, self._with_objects(split)
 
+    def split_like(self, name: str | None) -> str | None:
+        """The split that `name` is one way to spell, if there is one here."""
+        split = SPLIT_NAMES.get((name or "").lower())
+        return split if split in self.splits else None
+
     def _regrouped(self, train_on: Sequence[str], score_on: str | None) -> "Dataset":
         def named(wanted: str) -> str:
             return split_called(self.root, self.splits, wanted)
 
         train = dict.fromkeys(map(named, train_on or [split_to_train(self.root, self.splits)]))
-        val = named(score_on) if score_on else "val"
+        val = split_to_score(self.root, self.splits, score_on or "val")
         if score_on and val in train:
             raise DataError(f"The split {val!r} cannot be both trained and scored on. Choose one.")
         splits = {"train": [scene for name in train for scene in self.splits[name]]}

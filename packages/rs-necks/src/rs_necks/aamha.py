@@ -52,11 +52,10 @@ class AAMHA(nn.Module):
         m = None
         if foreground is not None and self.beta:
             m = F.interpolate(foreground, (height, width), mode="bilinear").flatten(2).to(q.dtype)
-        by_offset = self._orientation_bias(height, width).to(q.dtype)
+        by_offset = self._orientation_bias(height, width)
 
         def attend(rows: range) -> Tensor:
-            seen = [by_offset[:, :, height - 1 - y : 2 * height - 1 - y].flatten(2) for y in rows]
-            bias = (torch.cat(seen, 1) if len(seen) > 1 else seen[0])[None]
+            bias = _seen_from(rows, by_offset.to(q.dtype))[None]
             band = slice(rows.start * width, rows.stop * width)
             if m is not None:
                 bias = bias.addcmul(
@@ -75,18 +74,26 @@ class AAMHA(nn.Module):
         return self.norm(x + self.output(attended.permute(0, 3, 1, 2)))  # Eq. 22–23
 
     def _orientation_bias(self, height: int, width: int) -> Tensor:
-        """Eq. 15–17, which depend only on the offset from a key to its query.
+        """Eq. 15–17 as a table (A, 2H − 1, 2W − 1), since they depend only on an offset.
 
-        The result (A, W, 2H − 1, W) is indexed by the query's column, how far the key lies below
-        the query plus H − 1, and the key's column. So a row of queries sees a slice of it.
+        The middle entry is for a key at its query; keys below it and to its right come later.
         """
         device = self.orientation.device
         dx, dy = (torch.arange(side - 1.0, -side, -1, device=device) for side in (width, height))
         offsets = torch.stack(torch.meshgrid(dx, dy, indexing="xy"))
         u = offsets / (offsets.norm(dim=0) + 1e-6)
-        table = self.gamma * (self.orientation[..., None, None] * u).sum(1)
-        return table.unfold(2, width, 1).transpose(1, 2).flip(1).contiguous()
+        return self.gamma * (self.orientation[..., None, None] * u).sum(1)
 
     def _tokens(self, projected: Tensor) -> Tensor:
         """Eq. 12–13: (B, D, H, W) to (B, A, N, d)."""
         return projected.flatten(2).unflatten(1, (self.heads, -1)).transpose(2, 3).contiguous()
+
+
+def _seen_from(rows: range, by_offset: Tensor) -> Tensor:
+    """The table's entries (A, n, N) for the queries of these rows, and every key."""
+    height, width = ((side + 1) // 2 for side in by_offset.shape[1:])
+    reached = by_offset[:, height - rows.stop : 2 * height - 1 - rows.start]
+    # By the query's column, the offset in rows, and the key's column. A row sees a slice of that.
+    spread = reached.unfold(2, width, 1).transpose(1, 2).contiguous().flip(1)
+    seen = [spread[:, :, top : top + height].flatten(2) for top in reversed(range(len(rows)))]
+    return torch.cat(seen, 1) if len(seen) > 1 else seen[0]

@@ -1,7 +1,6 @@
 """Foreground-guided feature modulation: FGAA-FPN §3.2, Eq. 1–11."""
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -40,15 +39,8 @@ class WeightGenerator(nn.ModuleList):
         super().__init__([first, GroupNorm(hidden), nn.ReLU(inplace=True), last])
 
     def forward(self, features: Tensor, m: Tensor) -> Tensor:
-        first: Any
         first, norm, relu, last = self
-        # Joining the two maps would copy all of them, to a width that convolves slowly. And one
-        # channel has no layout, so m's nine shifts go through a matrix product.
-        of_features, of_m = first.weight.split([features.shape[1], 1], 1)
-        shifts = F.unfold(m, 3, padding=1).mT.unflatten(1, m.shape[2:])
-        hidden = F.conv2d(features, of_features, first.bias, padding=1)
-        hidden += F.linear(shifts, of_m.flatten(1)).movedim(3, 1)
-        return last(relu(norm(hidden))).sigmoid_()
+        return last(relu(norm(_convolve_joined(first, features, m)))).sigmoid_()
 
 
 class FGFM(nn.Module):
@@ -80,3 +72,14 @@ class FGFM(nn.Module):
         calibrated = self.calibration(logits.detach().sigmoid())  # Eq. 4, 6
         weights = self.generator(features, calibrated)
         return torch.addcmul(features, features, weights, value=self.alpha), logits  # Eq. 11
+
+
+def _convolve_joined(conv: nn.Module, features: Tensor, m: Tensor) -> Tensor:
+    if type(conv) is not nn.Conv2d:  # A Bayesian layer has to draw its own weights.
+        return conv(torch.cat([features, m.to(features.dtype)], 1))
+    # Joining would copy all the features, to a width that convolves slowly. And one channel has
+    # no layout, so m's nine shifts go through a matrix product.
+    of_features, of_m = conv.weight.split([features.shape[1], 1], 1)
+    shifts = F.unfold(m, 3, padding=1).mT.unflatten(1, m.shape[2:])
+    share = F.linear(shifts, of_m.flatten(1)).movedim(3, 1)
+    return F.conv2d(features, of_features, conv.bias, padding=1).add_(share)

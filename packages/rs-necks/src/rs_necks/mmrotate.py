@@ -1,4 +1,4 @@
-"""FGAA-FPN as a neck of mmrotate 1.x. Two lines of a config turn any detector's FPN into it:
+"""FGAA-FPN as a neck of mmrotate 1.x. A config that inherits a detector with an FPN needs:
 
     custom_imports = dict(imports=["rs_necks.mmrotate"])
     model = dict(neck=dict(type="FGAAFPN"))
@@ -9,6 +9,7 @@ its `loss` extended by `loss_foreground`: there is no second change for a config
 
 from collections.abc import Sequence
 from functools import partial
+from inspect import getfullargspec
 from typing import Any
 
 from mmdet.models import BaseDetector
@@ -23,7 +24,7 @@ from rs_necks.fpn import Pyramid
 
 
 class Neck(nn.Module):
-    """Takes the arguments of mmdet's `FPN`, then any of `rs_necks.FGAAFPN`'s.
+    """Takes the arguments of mmdet's `FPN`, then `rs_necks.FGAAFPN`'s for its two modules.
 
     Unless placed, FGFM goes on the three finest levels and AAMHA on the three coarsest.
     `in_strides` are those of all the backbone's maps: 4, 8, 16, ... unless given.
@@ -42,6 +43,8 @@ class Neck(nn.Module):
         super().__init__()
         if add_extra_convs not in (False, True, "on_input"):
             raise ValueError(f"add_extra_convs can be False or 'on_input', not {add_extra_convs!r}")
+        if unknown := options.keys() - set(getfullargspec(FGAAFPN).kwonlyargs):
+            raise ValueError(f"FGAAFPN has no option {min(unknown)}. Leave it out of the neck")
         used = list(in_strides or (4 << level for level in range(len(in_channels))))[start_level:]
         if (extra := num_outs - len(used)) < 0:
             raise ValueError(f"num_outs is {num_outs}, but {len(used)} maps come in")

@@ -68,9 +68,7 @@ def _import(path: Path, text: str | None, classes: Sequence[str] | None) -> Impo
     except (TypeError, ValueError) as error:
         raise CheckpointError(f"its config makes no model of ours ({error})") from None
 
-    # 1.x describes its input in the model, and 0.3 in the data pipeline.
-    steps = config.get("test_dataloader.dataset.pipeline", config.get("data.test.pipeline"))
-    weights["mean"], weights["std"], blue_first = _normalisation(config, steps)
+    weights["mean"], weights["std"], blue_first = _normalisation(config)
     _check_fit(weights, detector.state_dict())
     if blue_first:
         for name in ("mean", "std", "backbone.body.conv1.weight"):
@@ -80,7 +78,7 @@ def _import(path: Path, text: str | None, classes: Sequence[str] | None) -> Impo
     weights["head.first.weight"] = first.transpose(1, 2).flatten(1)
     counters = {name: torch.tensor(0) for name in detector.state_dict() if not _is_needed(name)}
     detector.to_empty(device="cpu").load_state_dict(weights | counters)
-    return Imported(detector.eval(), settings, names, _image_size(steps))
+    return Imported(detector.eval(), settings, names, _image_size(config))
 
 
 def _has_its_own_model(config: Config) -> bool:
@@ -118,13 +116,15 @@ def _class_names(given: Sequence[str], weights: dict[str, Tensor]) -> tuple[str,
     return tuple(name.strip() for name in given)
 
 
-def _normalisation(config: Config, steps: Any) -> tuple[Tensor, Tensor, bool]:
+def _normalisation(config: Config) -> tuple[Tensor, Tensor, bool]:
     """The mean and the deviation, each (3, 1, 1), and whether blue is the first channel."""
     if step := section(config, "model.data_preprocessor"):
         red_first = step.get("bgr_to_rgb") or step.get("rgb_to_bgr")
         mean, std = step.get("mean") or (0, 0, 0), step.get("std") or (1, 1, 1)
     else:
-        step = find_step(steps, "Normalize") or section(config, "img_norm_cfg")
+        # 0.3 keeps it in its pipelines. Where they differ, the weights expect training's.
+        steps = _pipelines(config, "data.train.pipeline", "train_pipeline", "data.test.pipeline")
+        step = section(config, "img_norm_cfg") | find_step(steps, "Normalize")
         red_first, mean, std = step.get("to_rgb", True), step.get("mean"), step.get("std")
     match mean, std:
         case (_, _, _), (_, _, _) if all(isinstance(n, int | float) for n in (*mean, *std)):
@@ -144,7 +144,13 @@ def _check_fit(theirs: dict[str, Tensor], ours: dict[str, Tensor]) -> None:
             raise CheckpointError(f"{name} is not finite, so its training diverged")
 
 
-def _image_size(steps: Any) -> int | None:
+def _pipelines(config: Config, *names: str) -> tuple[Any, ...]:
+    return tuple({"transforms": config.get(name)} for name in names)
+
+
+def _image_size(config: Config) -> int | None:
+    tested = "test_dataloader.dataset.pipeline", "data.test.pipeline"
+    steps = _pipelines(config, *tested, "test_pipeline", "train_pipeline")
     step = find_step(steps, "MultiScaleFlipAug", "Resize", "RResize")
     match step.get("scale", step.get("img_scale")):
         case (int(width), int(height)) | ((int(width), int(height)),):

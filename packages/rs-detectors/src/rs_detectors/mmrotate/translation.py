@@ -18,6 +18,7 @@ from rs_detectors.settings import (
     RPNSettings,
 )
 
+RESNET_DEPTHS = (18, 34, 50, 101, 152)
 _POOL, _HEAD = "roi_head.bbox_roi_extractor", "roi_head.bbox_head"
 _ANCHORS = "rpn_head.anchor_generator"
 _UNSET = None
@@ -26,8 +27,10 @@ _UNSET = None
 _ACCEPTED: dict[str, tuple[Any, ...]] = {
     "rpn_head.type": ("OrientedRPNHead",),
     "type": ("OrientedRCNN", "FasterRCNN"),
+    "data_preprocessor.pad_size_divisor": (32, _UNSET),
+    "data_preprocessor.pad_value": (0, _UNSET),
     "backbone.type": ("ResNet",),
-    "backbone.depth": (18, 34, 50, 101, 152),
+    "backbone.depth": RESNET_DEPTHS,
     "backbone.style": ("pytorch", _UNSET),
     "backbone.num_stages": (4, _UNSET),
     "backbone.out_indices": ((0, 1, 2, 3), _UNSET),

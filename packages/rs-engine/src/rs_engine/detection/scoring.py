@@ -55,7 +55,7 @@ def detect_labelled(
     """
     settings = model.settings.data
     dataset = labelling.read(data).renamed(settings.new_names, settings.ignore)
-    split = split or (settings.val_split if settings.val_split in dataset.splits else None)
+    split = split or dataset.split_like(settings.val_split)
     classes, scenes = _aligned(dataset, split, model.classes)
     if split is None and UNSPLIT in dataset.splits:
         say("If this folder was trained on, --split val scores only what was held out then.")
