@@ -11,12 +11,12 @@ from torch import Tensor
 
 from rs_bench.peer import SCRIPTS, Peer
 
+PeerClock = Callable[[str], tuple[float, Tensor]]
+"""From the name of some work to mmrotate's seconds and its result."""
+
 
 @contextmanager
-def peer_clock(
-    peer: Peer, inputs: dict[str, Any], scratch: Path
-) -> Iterator[Callable[[str], tuple[float, Tensor]]]:
-    """Yields a function from the name of some work to mmrotate's seconds and its result."""
+def peer_clock(peer: Peer, inputs: dict[str, Any], scratch: Path) -> Iterator[PeerClock]:
     torch.save(inputs, scratch / "inputs.pt")
     command = [peer.python, SCRIPTS / "timing.py", scratch / "inputs.pt", inputs["device"]]
     pipe = subprocess.PIPE

@@ -1,8 +1,7 @@
 """`rs-bench speed`: us and mmrotate in turn, on the same inputs and the same weights."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -12,14 +11,13 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from rs_bench.parity import agreement, as_detections
 from rs_bench.peer import Peer
-from rs_bench.peer_clock import peer_clock
+from rs_bench.peer_clock import PeerClock, peer_clock
+from rs_bench.race import Clock, Timing
 from rs_bench.report import Plot, Report, escaped, table
-from rs_bench.speed_works import Contender, Work, convolution, make_inputs, operators
+from rs_bench.speed_works import Contender, convolution, make_inputs, operators
 from rs_detectors.mmrotate import CheckpointError, import_checkpoint, read_checkpoint
 from rs_engine.allocator import keep_large_blocks
-from rs_engine.console import say
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 
@@ -30,28 +28,13 @@ _OPERATORS = {
     "roi-align": "RoIAlign and its gradient, 2,000 boxes",
 }
 _DETECTOR = {"train": "training step", "predict": "prediction"}
-_DOTA_CLASSES = 15
+_DOTA_CLASSES, _CLASS_BIAS = 15, "roi_head.bbox_head.fc_cls.bias"
 # torch has no count for this operator. It gets the shapes of its arguments.
 _UNCOUNTED = {
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: (
         lambda queries, keys, *_, **__: 4 * queries.numel() * keys[2]
     )
 }
-
-
-@dataclass
-class Timing:
-    """Each list has the seconds of each round."""
-
-    title: str
-    ours: list[float] = field(default_factory=list)
-    theirs: list[float] = field(default_factory=list)
-    floor: float | None = None
-    check: str = ""
-
-    @property
-    def times_faster(self) -> float:
-        return median(self.theirs) / median(self.ours)
 
 
 def choose_works(names: Sequence[str]) -> list[str]:
@@ -76,7 +59,7 @@ def report(
     precisions = list(dict.fromkeys([default, Hardware.choose(device, "float32")]))
     weights, classes = _trained(checkpoint) if checkpoint else ({}, _DOTA_CLASSES)
     inputs = {name: x.to(default.device) for name, x in make_inputs(image, size, classes).items()}
-    clock = _Clock(default.device, rounds)
+    clock = Clock(default.device, rounds)
     with TemporaryDirectory() as name:
         shared = Path(name, "shared.pth")
         changes = {"model.backbone.init_cfg": None, "model.roi_head.bbox_head.num_classes": classes}
@@ -121,40 +104,9 @@ def report(
     return Report("speed", results, blocks)
 
 
-@dataclass(frozen=True)
-class _Clock:
-    device: torch.device
-    rounds: int
-
-    def time(self, work: Work) -> tuple[float, Tensor]:
-        started = time.perf_counter()
-        result = work()
-        torch.get_device_module(self.device).synchronize()
-        return time.perf_counter() - started, result.cpu()
-
-    def rate(self, work: Work, operations: int) -> float:
-        return operations / min(self.time(work)[0] for _ in range(20))
-
-    def race(
-        self, theirs: Callable[[str], tuple[float, Tensor]], work: str, ours: dict[str, Work]
-    ) -> list[Timing]:
-        timings = [Timing(title) for title in ours]
-        say(f"Timing {work}.")
-        warm_up = 2 if work in _DETECTOR else 1  # A detector's heap settles in its second turn.
-        for turn in range(-warm_up, self.rounds):
-            their_seconds, expected = theirs(work)
-            for timing in timings:
-                seconds, result = self.time(ours[timing.title])
-                timing.check = _compared(work, expected, result)
-                if turn >= 0:
-                    timing.theirs.append(their_seconds)
-                    timing.ours.append(seconds)
-        return timings
-
-
 def _detector_timings(
-    clock: _Clock,
-    theirs: Callable[[str], tuple[float, Tensor]],
+    clock: Clock,
+    theirs: PeerClock,
     works: Sequence[str],
     contenders: list[Contender],
     inputs: dict[str, Tensor],
@@ -170,7 +122,8 @@ def _detector_timings(
             for own in contenders
         ]
         ours = {title: own[work] for title, own in zip(titles, offered, strict=True)}
-        for own, timing in zip(contenders, clock.race(theirs, work, ours), strict=True):
+        timings = clock.race(theirs, work, ours, warm_up=2)  # The heap settles in the second.
+        for own, timing in zip(contenders, timings, strict=True):
             with FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
                 ours[timing.title]()
             timing.floor = counter.get_total_flops() / rates[own.hardware]
@@ -183,23 +136,10 @@ def _trained(checkpoint: Path) -> tuple[dict[str, Any], int]:
         weights = read_checkpoint(checkpoint).weights
     except CheckpointError as error:
         raise UsageError(f"{checkpoint} cannot be used: {error}.") from None
-    if not {"backbone.layer4.2.conv3.weight", "roi_head.bbox_head.fc_cls.bias"} <= weights.keys():
-        raise UsageError(f"{checkpoint} is no Oriented R-CNN on ResNet-50. Give one that is.")
-    return weights, len(weights["roi_head.bbox_head.fc_cls.bias"]) - 1
-
-
-def _compared(work: str, theirs: Tensor, ours: Tensor) -> str:
-    """Evidence that both sides did the same job."""
-    if work == "train":
-        return f"loss {float(ours):.2f}, theirs {float(theirs):.2f}"
-    if work == "predict":
-        found = agreement([as_detections(theirs)], [as_detections(ours)])
-        return f"{found.ours} boxes, theirs {found.theirs}, {found.matched} twins"
-    if work.startswith("nms"):
-        return (
-            f"{len(ours):,} kept, {int(torch.isin(ours, theirs).sum()):,} of their {len(theirs):,}"
-        )
-    return f"within {float((ours - theirs).abs().max()):.0e}"
+    needed = {"backbone.layer3.5.conv3.weight", "neck.fpn_convs.0.conv.bias", _CLASS_BIAS}
+    if not needed <= weights.keys() or "backbone.layer3.6.conv3.weight" in weights:
+        raise UsageError(f"{checkpoint} is no Oriented R-CNN with ResNet-50 and FPN. Give one.")
+    return weights, len(weights[_CLASS_BIAS]) - 1
 
 
 def _cells(timing: Timing) -> list[str]:

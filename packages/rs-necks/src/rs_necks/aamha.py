@@ -58,9 +58,8 @@ class AAMHA(nn.Module):
             bias = _seen_from(rows, by_offset.to(q.dtype))[None]
             band = slice(rows.start * width, rows.stop * width)
             if m is not None:
-                bias = bias.addcmul(
-                    self.beta * m[..., band, None], 2 * m[:, :, None] - 1
-                )  # Eq. 18–19
+                of_query, of_key = m[..., band, None], 2 * m[:, :, None] - 1
+                bias = bias.addcmul(of_query, of_key, value=self.beta)  # Eq. 18–19
             return attention(q[:, :, band], k, v, bias, self.dropout * self.training)  # Eq. 20–21
 
         pairs = len(x) * (height * width) ** 2
