@@ -157,7 +157,7 @@ def test_mistakes_get_one_message(bayes_rcnn, fgaa, run, scenes, image, tmp_path
     for command, arguments, message in (
         (bayes_rcnn, ("predict", run, image, *out, "--draws", 1), "one draw has no spread"),
         (bayes_rcnn, ("predict", run, image, *out, "--draws", 10**6), "256"),
-        (bayes_rcnn, ("train", scenes, *out, "--init", run), "'backbone'"),
+        (fgaa, ("train", scenes, *out, "--init", run, "--steps", 1), "'fgaa' or 'backbone'"),
         (bayes_rcnn, ("distil", scenes / "upright", *out), "no images"),
         (bayes_rcnn, ("distil", scenes, *out, "--teacher", "nonesuch"), "nonesuch"),
         (bayes_rcnn, ("distil", scenes, *out, "--student", "resnet18"), "mrenet_tiny"),
