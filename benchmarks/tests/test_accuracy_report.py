@@ -108,7 +108,9 @@ def test_a_mistake_names_its_remedy(bench, arguments, words):
         (Estimate(0.02, 0.01, 0.03, [0.019, 0.021]), "better"),
         (Estimate(-0.02, -0.03, -0.01, [-0.019, -0.021]), "worse"),
         (Estimate(0.02, -0.01, 0.05, [0.019, 0.021]), "not distinguishable"),
-        (Estimate(0.02, 0.01, 0.05, [0.01, 0.03]), "not distinguishable"),
+        (Estimate(0.02, 0.01, 0.05, [0.01, 0.03]), "higher on every seed, but not proven"),
+        (Estimate(-0.2, -0.3, -0.1, [-0.1, -0.3]), "lower on every seed, but not proven"),
+        (Estimate(0.02, 0.01, 0.05, [-0.01, 0.05]), "not distinguishable"),
     ],
 )
 def test_a_verdict_needs_the_interval_and_the_seeds(difference, expected):

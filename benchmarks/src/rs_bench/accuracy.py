@@ -48,9 +48,13 @@ def report(study: Study, tables: Sequence[Table], seeds: int, baseline: Baseline
 def verdict(difference: Estimate) -> str:
     if len(difference.by_seed) < 2:
         return "one seed cannot tell"
-    if not difference.differs_from_zero:
-        return "not distinguishable"
-    return "better" if difference.value > 0 else "worse"
+    if difference.differs_from_zero:
+        return "better" if difference.value > 0 else "worse"
+    if min(difference.low, *difference.by_seed) > 0:
+        return "higher on every seed, but not proven"
+    if max(difference.high, *difference.by_seed) < 0:
+        return "lower on every seed, but not proven"
+    return "not distinguishable"
 
 
 def _compared(own: Table, runs: Sequence[Sequence[Ranking]]) -> dict[str, Any]:
