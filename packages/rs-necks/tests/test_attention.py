@@ -19,7 +19,7 @@ def test_recomputed_bands_drop_the_same_weights(monkeypatch):
     module, x = AAMHA(32, dropout=0.5), torch.randn(1, 32, 4, 4, requires_grad=True)
     gradients = []
     for kept in (2**30, 0):
-        monkeypatch.setattr(aamha, "_KEPT_PAIRS", kept)
+        monkeypatch.setattr(aamha, "_KEPT_BYTES", kept)
         torch.manual_seed(0)
         gradients.append(torch.autograd.grad(module(x).pow(3).sum(), [x, module.orientation]))
     torch.testing.assert_close(*gradients)

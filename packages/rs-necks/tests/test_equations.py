@@ -72,7 +72,7 @@ def naive_aamha(module, x, foreground):
 def test_aamha_is_equations_12_to_23(mode, gamma, beta, foreground_size, monkeypatch):
     if mode == "training in bands":
         monkeypatch.setattr(aamha, "_BAND_PAIRS", 2 * 2 * 7 * 35)
-        monkeypatch.setattr(aamha, "_KEPT_PAIRS", 0)
+        monkeypatch.setattr(aamha, "_KEPT_BYTES", 0)
     module = scrambled(AAMHA(64, 32, gamma=gamma, beta=beta, dropout=0)).double()
     module.train(mode != "inference")
     x = torch.randn(2, 64, 5, 7, dtype=torch.float64, requires_grad=True)

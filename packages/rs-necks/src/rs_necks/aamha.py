@@ -12,7 +12,7 @@ from rs_necks.attention import attention
 from rs_necks.norm import GroupNorm
 
 _BAND_PAIRS = 2**20  # of a query and a key, over the batch
-_KEPT_PAIRS = 2**25
+_KEPT_BYTES = 2**25  # of one head's weights; several tensors of that size wait for the gradient
 
 
 class AAMHA(nn.Module):
@@ -65,7 +65,7 @@ class AAMHA(nn.Module):
         pairs = len(x) * (height * width) ** 2
         step = max(1, height * _BAND_PAIRS // pairs) if self.training else 1
         bands = [range(height)[row : row + step] for row in range(0, height, step)]
-        if pairs > _KEPT_PAIRS and torch.is_grad_enabled():
+        if pairs * q.element_size() > _KEPT_BYTES and torch.is_grad_enabled():
             parts = [checkpoint(attend, rows, use_reentrant=False) for rows in bands]
         else:
             parts = [attend(rows) for rows in bands]
