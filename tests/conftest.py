@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 from bayes_rcnn.cli import main as bayes_rcnn_main
 from fgaa.cli import main as fgaa_main
+from rs_imagery import write_demo_dataset
 
 
 @pytest.fixture
@@ -53,3 +55,41 @@ def fgaa(command):
 @pytest.fixture
 def bayes_rcnn(command):
     return partial(command, bayes_rcnn_main)
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Settings for a model too small to be good, but able to score after 120 steps."""
+    return [
+        f"--set={assignment}"
+        for assignment in (
+            "data.window=128",
+            "data.scale=0.6",
+            "train.warmup_steps=10",
+            "train.backbone_rate=1",
+            "model.backbone.name=test_resnet",
+            "model.backbone.pretrained=false",
+            "model.backbone.frozen_stages=0",
+            "model.head.width=64",
+            "model.rpn.proposals=300",
+        )
+    ]
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("scènes à trier")
+    write_demo_dataset(root, train=8, val=4)
+    for labels in root.glob("*/labelTxt/*"):
+        labels.write_text(labels.read_text().replace("vehicle", "<i>$car$[/x]"))
+    return root
+
+
+@pytest.fixture(scope="session")
+def run(tiny, scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    command = ["train", scenes, "--out", folder, "--steps", "120", *tiny]
+    done = subprocess.run([sys.executable, "-m", "fgaa", *command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert str(folder / "report.html") in done.stdout
+    return folder

@@ -77,7 +77,7 @@ def test_train_eval_and_score_agree(bayes_rcnn, run, scenes, tmp_path):
     bayes_rcnn("predict", run, scenes / "val/images", "--out", tmp_path, "--format", "dota")
     scored = json.loads(bayes_rcnn("score", tmp_path, scenes / "upright", "--json").out)
     del trained["training"], trained["sigma_over_start"]
-    assert trained == evaluated == scored
+    assert trained == evaluated == scored | {"calibration": trained["calibration"]}
     assert trained["map50"] > 0.05
     on_oriented_labels = json.loads(bayes_rcnn("eval", run, scenes, "--json").out)
     assert on_oriented_labels["map50_area"] == pytest.approx(trained["map50_area"], abs=0.01)
@@ -110,7 +110,7 @@ def test_an_image_gets_the_same_files_alone_and_among_other_sizes(bayes_rcnn, ru
     for out, images in (("alone", [image]), ("mixed", [tmp_path / "a.png", image])):
         bayes_rcnn("predict", run, *images, "--out", tmp_path / out, "--threshold", 0.1)
     bayes_rcnn("predict", run, image, "--out", tmp_path / "mean", "--threshold", 0.1, "--draws", 0)
-    for file in (tmp_path / "alone").iterdir():
+    for file in (tmp_path / "alone").glob(f"{image.stem}.*"):
         assert file.read_bytes() == (tmp_path / "mixed" / file.name).read_bytes()
         assert file.read_bytes() != (tmp_path / "mean" / file.name).read_bytes()
     drawn, mean = (

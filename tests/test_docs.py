@@ -6,7 +6,7 @@ import yaml
 
 from bayes_rcnn import app as bayes
 from fgaa import app as fgaa
-from rs_engine.settings import _dotted
+from rs_engine.settings import dotted
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,7 +31,7 @@ def test_the_settings_page_lists_every_value(preset, column):
         for name, cells in re.findall(r"^\| `(\w+)` \| (.*)", table, re.MULTILINE):
             if (cell := cells.split(" | ")[column]) != "–":
                 shown[f"{section}.{name}"] = yaml.safe_load(cell)
-    values = _dotted(preset.model_dump(mode="json"))
+    values = dotted(preset.model_dump(mode="json"))
     assert shown.keys() == values.keys()
     for name, value in values.items():
         assert shown[name] == value or shown[name] == pytest.approx(value, rel=0.005), name

@@ -17,6 +17,10 @@ Data = Annotated[
 Baseline = Annotated[
     Path | None, Option(help="An earlier report's JSON. Exit with 1 if this one is worse.")
 ]
+StudyFolder = Annotated[
+    Path | None,
+    Option(help="The folder for the runs and the report.", show_default="one under runs"),
+]
 Peer = Annotated[Path, Option(help="mmrotate's environment: see install_mmrotate.sh.")]
 _PEER = Path(".peers/mmrotate")
 
@@ -56,10 +60,7 @@ def accuracy(
     ] = None,
     seeds: Annotated[int, Option(min=1, max=100, help="Runs of each row.")] = 2,
     sets: options.Sets = None,
-    out: Annotated[
-        Path | None,
-        Option(help="The folder for the runs and the report.", show_default="one under runs"),
-    ] = None,
+    out: StudyFolder = None,
     baseline: Baseline = None,
     as_json: options.Json = False,
     device: options.DeviceOption = Device.AUTO,
@@ -74,10 +75,45 @@ def accuracy(
 
     earlier, preset = read_baseline(baseline, "accuracy"), preset.lower()
     chosen = choose_tables(tables or ["fgaa-3"], options.listed(rows), preset)
-    out = out or Path("runs", f"bench-accuracy-{data.resolve().name if data else 'demo'}")
+    out = out or _folder("accuracy", data)
     hardware = Hardware.choose(device, precision)
     study = Study.open(out, data, labelling, preset, steps, sets or [], hardware)
     accuracy.report(study, chosen, seeds, earlier).publish(out, as_json)
+
+
+@cli.command()
+@options.adding(Labelling)
+def uncertainty(
+    labelling: Labelling,
+    data: Data = None,
+    model: Annotated[
+        Path | None,
+        Option(help="A `bayes-rcnn` model of DATA, trained for longer.", show_default="none"),
+    ] = None,
+    leave_out: Annotated[
+        str,
+        Option(metavar="A,B", help="The classes to leave out.", show_default="the two most apart"),
+    ] = "",
+    steps: Annotated[int, Option(min=1, help="For each of three runs.")] = 1000,
+    draws: Annotated[int, Option(min=2, max=256, help="Of the weights.")] = 30,
+    sets: options.Sets = None,
+    out: StudyFolder = None,
+    as_json: options.Json = False,
+    device: options.DeviceOption = Device.AUTO,
+    precision: options.PrecisionOption = Precision.AUTO,
+) -> None:
+    """Test what Bayes R-CNN's uncertainty tells, and whether calibration keeps its promises."""
+    from rs_bench.study import Study
+    from rs_bench.uncertainty.measure import report
+    from rs_engine.hardware import Hardware
+
+    out, hardware = out or _folder("uncertainty", data), Hardware.choose(device, precision)
+    study = Study.open(out, data, labelling, "small", steps, sets or [], hardware)
+    report(study, options.listed(leave_out), model, draws).publish(out, as_json)
+
+
+def _folder(benchmark: str, data: Path | None) -> Path:
+    return Path("runs", f"bench-{benchmark}-{data.resolve().name if data else 'demo'}")
 
 
 @cli.command()

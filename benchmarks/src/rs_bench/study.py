@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,9 +15,10 @@ from rs_bench.tables import Row
 from rs_engine.console import say
 from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.scoring import detect_labelled
 from rs_engine.detection.settings import DetectionSettings
-from rs_engine.detection.train_command import gather_settings, train
+from rs_engine.detection.train_command import gather_settings, read_for_training, train_on
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import MODEL_FILE
@@ -91,23 +90,36 @@ class Study:
             raise UsageError("With data.train_splits, name the split to score in data.val_split.")
         _APPS[app].create(settings, ("any",), self.hardware)
 
+    def dataset(self, app: str) -> Dataset:
+        """As the splits `train` and `val`."""
+        return read_for_training(self.data, self.settings(app, Row("", "", {}), 0).data)
+
+    def train(
+        self, app: str, row: Row, seed: int, part: Callable[[Dataset], Dataset] = lambda data: data
+    ) -> Path:
+        """The folder of a run on that `part` of the data, trained only if that is still to do."""
+        folder = self.folder / app / row.name / f"seed-{seed}"
+        if not (folder / MODEL_FILE).exists():
+            say(f"Training {(title := f'{app}, row {row.name}, seed {seed}')}.")
+            (folder / _RANKING_FILE).unlink(missing_ok=True)
+            settings, dataset = self.settings(app, row, seed), part(self.dataset(app))
+            train_on(_APPS[app], dataset, folder, settings, self.hardware, title)
+        return folder
+
+    def load(self, app: str, path: Path, sets: Sequence[str] = ()) -> DetectionModel:
+        precision = "bfloat16" if self.hardware.bfloat16 else "float32"
+        return _APPS[app].load(path, self.hardware.device.type, precision, sets)
+
     def run(self, app: str, row: Row, seed: int) -> Ranking:
         """Trains and scores only if that is still to do."""
-        folder = self.folder / app / row.name / f"seed-{seed}"
-        ranking = folder / _RANKING_FILE
-        if not (folder / MODEL_FILE).exists():
-            say(f"Training {app}, row {row.name}, seed {seed}.")
-            ranking.unlink(missing_ok=True)
-            with redirect_stdout(sys.stderr):
-                settings = self.settings(app, row, seed)
-                train(_APPS[app], self.data, folder, settings, self.hardware, overwrite=True)
+        ranking = self.train(app, row, seed) / _RANKING_FILE
         if not ranking.exists():
-            precision = "bfloat16" if self.hardware.bfloat16 else "float32"
-            model = _APPS[app].load(folder, self.hardware.device.type, precision)
+            model = self.load(app, ranking.parent)
             split = model.settings.data.val_split or "val"
-            found, truth, classes = detect_labelled(model, self.data, split, self.labelling)
+            detected = detect_labelled(model, self.data, split, self.labelling)
+            ranked = Ranking.of(detected.outlines, detected.truth, len(detected.classes))
             with whole(ranking) as partial:
-                save_file(vars(Ranking.of(found, truth, len(classes))), partial)
+                save_file(vars(ranked), partial)
         return Ranking(**load_file(ranking))
 
     def _keep_to(self, plan: dict[str, Any]) -> None:

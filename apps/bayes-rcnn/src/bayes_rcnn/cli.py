@@ -29,7 +29,7 @@ Zoom = Annotated[
 
 
 def eval_options(superres: Superres = None, zoom: Zoom = None) -> Load:
-    return predict_options(0, superres, zoom)  # Draws change no box and no score.
+    return predict_options(None, superres, zoom)
 
 
 def predict_options(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from bayes_rcnn.app import APP
 from bayes_rcnn.background.model import BackgroundModel
@@ -37,6 +38,10 @@ class System(DetectionModel):
     @property
     def column_classes(self) -> Mapping[str, Sequence[str]]:
         return {"background": self.background.classes} if self.background else {}
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        return super().conditions | {"--superres": self.superres and f"×{self.superres.scale}"}
 
     def suited_to(self, images: Sequence[Path]) -> "System":
         """One zoom for all, since many images show it more surely than each alone."""

@@ -35,15 +35,7 @@ class PosteriorSampler:
         found: Detections,
     ) -> dict[str, Tensor]:
         """Columns (N,) for `found`, from one image's backbone maps and its mean neck's levels."""
-        hidden, outputs = self.head.embed(levels, [proposals]), []
-        for number, draw in enumerate(self._bank):
-            if self.draw_neck and len(found):
-                # The neck's noise is too large to keep, and cheap beside its convolutions.
-                with sampling(self.neck, self.seed + 1 + number):
-                    hidden = self.head.embed(self.neck(features).levels, [proposals])
-            with draw:
-                outputs.append(self.head.predict(hidden))
-        logits, offsets = (torch.stack(column) for column in zip(*outputs, strict=True))
+        logits, offsets = self.outputs(features, levels, proposals)
         boxes = self.head.coder.decode(proposals.repeat(self.draws, 1), offsets.flatten(0, 1))
         # In float32, a sure object's p rounds to 1 and its variances to 0.
         probabilities = logits.double().softmax(2)
@@ -51,6 +43,21 @@ class PosteriorSampler:
         _, aleatoric, epistemic = split_uncertainty(own, diagonal=True)
         spreads = box_spreads(boxes.unflatten(0, (self.draws, len(found))), found.boxes)
         return {"epistemic": epistemic.float(), "aleatoric": aleatoric.float(), **spreads}
+
+    def outputs(
+        self, features: Sequence[Tensor], levels: Sequence[Tensor], proposals: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The head's logits (T, N, K + 1) and offsets for any boxes (N, 5), under each draw."""
+        hidden, outputs = self.head.embed(levels, [proposals]), []
+        for number, draw in enumerate(self._bank):
+            if self.draw_neck and len(proposals):
+                # The neck's noise is too large to keep, and cheap beside its convolutions.
+                with sampling(self.neck, self.seed + 1 + number):
+                    hidden = self.head.embed(self.neck(features).levels, [proposals])
+            with draw:
+                outputs.append(self.head.predict(hidden))
+        logits, offsets = (torch.stack(column) for column in zip(*outputs, strict=True))
+        return logits, offsets
 
     @cached_property
     def _bank(self) -> DrawBank:

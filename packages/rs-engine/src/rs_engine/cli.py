@@ -118,7 +118,15 @@ def detection_commands(
         ] = None,
         threshold: Annotated[
             float | None,
-            Option(min=0, max=1, help="The lowest score kept.", show_default="0.5; all for dota"),
+            Option(
+                min=0,
+                max=1,
+                help="The lowest score kept.",
+                show_default="the best; all for dota",
+            ),
+        ] = None,
+        recall: Annotated[
+            float | None, Option(help="Choose the threshold that finds this share of the objects.")
         ] = None,
         classes: Annotated[
             str, Option(metavar="A,B", help="Keep only these.", show_default="all")
@@ -126,7 +134,7 @@ def detection_commands(
         aoi: Annotated[Path | None, Option(help="A map layer of the area to search.")] = None,
         bands: options.Bands = None,
         gsd: options.Gsd = None,
-        pictures: Annotated[bool, Option(help="Draw the detections on each image.")] = True,
+        pictures: Annotated[bool, Option(help="Draw the detections, and the review page.")] = True,
         sets: options.Sets = None,
         device: options.DeviceOption = Device.AUTO,
         precision: options.PrecisionOption = Precision.AUTO,
@@ -137,8 +145,35 @@ def detection_commands(
         keep_large_blocks()
         loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
         names = options.listed(classes)
-        request = predict_command.Request(formats or (), threshold, names, aoi, pictures)
+        request = predict_command.Request(formats or (), threshold, names, aoi, pictures, recall)
         predict_command.predict(loaded, images, out, request)
+
+    @cli.command()
+    @options.adding(Labelling)
+    @options.adding(eval_options or no_options)
+    def calibrate(
+        load: Load,
+        labelling: Labelling,
+        model: options.Model,
+        data: options.Data,
+        split: Annotated[str | None, Option(help="The split to fit.", show_default="val")] = None,
+        out: Annotated[
+            Path | None, Option(help="Write a new model here.", show_default="update MODEL")
+        ] = None,
+        as_json: options.Json = False,
+        bands: options.Bands = None,
+        gsd: options.Gsd = None,
+        sets: options.Sets = None,
+        device: options.DeviceOption = Device.AUTO,
+        precision: options.PrecisionOption = Precision.AUTO,
+    ) -> None:
+        """Fit a model's probabilities, thresholds and error bars to labelled images."""
+        from rs_engine.detection.calibrate_command import calibrate
+        from rs_engine.model_file import model_path
+
+        keep_large_blocks()
+        loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
+        calibrate(loaded, model_path(model), data, split, labelling, out, as_json)
 
     for command in (score, inspect, convert):
         cli.command()(options.adding(Labelling)(command))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from rs_engine.errors import UsageError
@@ -28,10 +28,22 @@ BACKBONE_KIND = "backbone"
 def write_model(path: Path, model: nn.Module, kind: str, **fields: Any) -> None:
     """Each of `fields` is stored as JSON. An older file stays whole until the new one is."""
     weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
-    metadata = {name: json.dumps(value) for name, value in fields.items()}
-    metadata |= {"format_version": str(FORMAT_VERSION), "kind": kind}
+    _write(path, weights, {"format_version": str(FORMAT_VERSION), "kind": kind}, fields)
+
+
+def copy_model(source: Path, target: Path, **fields: Any) -> None:
+    """With these `fields` replaced. `target` may be `source`."""
+    with safe_open(source, "pt") as file:
+        metadata = file.metadata()
+    _write(target.resolve(), load(source.read_bytes()), metadata, fields)
+
+
+def _write(
+    path: Path, weights: dict[str, Tensor], metadata: dict[str, str], fields: dict[str, Any]
+) -> None:
+    encoded = {name: json.dumps(value) for name, value in fields.items()}
     with whole(path) as partial:
-        partial.write_bytes(save(weights, metadata))
+        partial.write_bytes(save(weights, metadata | encoded))
 
 
 def model_path(path: str | PathLike[str]) -> Path:

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,7 @@ class ReportSection:
     table: Sequence[Sequence[str]] = ()  # the first row is the heading
     figures: Sequence[Sequence[Picture]] = ()  # rows of pictures
     listing: str = ""
+    columns: int = 0  # A shorter row of pictures is padded to this many.
 
 
 def write_report(
@@ -43,10 +45,11 @@ def write_report(
     notes: Sequence[str],
     headline: Mapping[str, float],
     sections: Sequence[ReportSection],
+    writing: Callable[[Path], AbstractContextManager[Path]] = whole,
 ) -> None:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("rs_engine"), autoescape=True)
     page = environment.get_template("report.html").render(
         title=title, notes=notes, headline=headline, sections=sections
     )
-    with whole(path) as partial:
+    with writing(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")

@@ -65,6 +65,7 @@ def run(
     say(effort)
 
     evaluation = task.evaluate()
+    task.save(folder / MODEL_FILE)  # Evaluating may have calibrated it.
     metrics = evaluation.metrics | {
         "training": {"steps": history.steps, "seconds": history.seconds, "hardware": str(hardware)}
     }

@@ -32,7 +32,7 @@ def changed(settings: S, changes: Changes, source: str) -> S:
     tree = settings.model_dump(mode="json")
     if any(changes.get(f"train.{budget}") is not None for budget in BUDGETS):
         tree["train"] |= dict.fromkeys(BUDGETS)
-    known = list(_dotted(tree))
+    known = list(dotted(tree))
     for name, value in changes.items():
         if value is None and any(other.startswith(f"{name}.") for other in known):
             continue  # A section whose lines were all deleted.
@@ -85,7 +85,7 @@ def read_config(path: Path) -> Changes:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if not isinstance(tree, dict | None):
         raise UsageError(f"{path} should hold `name: value` lines, as a run's settings.yaml does.")
-    return _dotted(tree or {})
+    return dotted(tree or {})
 
 
 def parse_assignments(assignments: Iterable[str]) -> Changes:
@@ -123,9 +123,9 @@ def _parse_yaml(text: str, source: str) -> Any:
         raise UsageError(f"{source} is not YAML that can be read: {error}.") from None
 
 
-def _dotted(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+def dotted(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         name = f"{prefix}{key}".lower()
-        flat |= _dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}
+        flat |= dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}
     return flat

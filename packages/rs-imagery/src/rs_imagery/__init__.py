@@ -2,9 +2,11 @@
 
 from rs_imagery.class_folders import ClassFolders, classes_of, read_class_folders
 from rs_imagery.class_samples import ClassSamples
+from rs_imagery.close_up import draw_close_up
 from rs_imagery.coco import read_coco
 from rs_imagery.coco_writer import CocoImage, coco_text
 from rs_imagery.converting import write_dataset
+from rs_imagery.csv_files import write_csv
 from rs_imagery.dataset import Dataset, are_upright, merge_classes
 from rs_imagery.demo import write_demo_backgrounds, write_demo_dataset
 from rs_imagery.dota import read_dota
@@ -20,6 +22,7 @@ from rs_imagery.files import (
     distinct_stems,
     find_images,
 )
+from rs_imagery.fingerprints import fingerprint
 from rs_imagery.json_results import refuse_foreign_json, result_fields, write_json
 from rs_imagery.layers import Layer, area_in_pixels, read_areas
 from rs_imagery.layouts import read_dataset
@@ -72,8 +75,10 @@ __all__ = [
     "describe_levels",
     "distinct_stems",
     "draw_boxes",
+    "draw_close_up",
     "find_images",
     "find_sharp_images",
+    "fingerprint",
     "grid",
     "is_blank",
     "lacks_place",
@@ -95,6 +100,7 @@ __all__ = [
     "whole",
     "whole_and_signed",
     "window_around",
+    "write_csv",
     "write_dataset",
     "write_demo_backgrounds",
     "write_demo_dataset",

@@ -48,11 +48,13 @@ def write_json(
     found: Detections,
     classes: Sequence[str],
     column_classes: Mapping[str, Sequence[str]] | None = None,
+    counts: Mapping[str, Any] | None = None,
 ) -> None:
     """Each detection has its `result_fields`, its box and its corners."""
     shapes = {"box": rounded(found.boxes), "polygon": rounded(to_corners(found.boxes))}
     rows = rows_of(result_fields(found, classes, column_classes) | shapes)
     page = {"image": image_name, "width": raster.width, "height": raster.height, "detections": rows}
+    page |= {"counts": counts} if counts else {}
     with whole(path) as partial:
         partial.write_text(json.dumps(page, ensure_ascii=False) + "\n", encoding="utf-8")
 

@@ -8,6 +8,7 @@ from typing import Any
 from rs_boxes import Objects, to_xyxy
 from rs_imagery.errors import DataError
 from rs_imagery.excerpts import cropped
+from rs_imagery.fingerprints import fingerprint
 from rs_imagery.raster import Raster
 from rs_imagery.store import RasterStore
 from rs_imagery.windows import Window
@@ -44,6 +45,10 @@ class Scene:
     @property
     def has_objects(self) -> bool:
         return bool(self.labels)
+
+    def fingerprint(self) -> str:
+        """Knows the same area of the same file again, under any name."""
+        return fingerprint(self.require_image(), self.window and [*map(int, self.window)])
 
     def require_image(self) -> Path:
         if self.image is None:

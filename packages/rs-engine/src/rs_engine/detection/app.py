@@ -7,7 +7,8 @@ from typing import Generic
 
 import torch
 
-from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.calibration import Calibration
+from rs_engine.detection.model import DETECTING_SETTINGS, DetectionModel
 from rs_engine.detection.settings import DetectionSettings, M
 from rs_engine.detection.start import Transfer
 from rs_engine.detection.task import DetectionTask
@@ -17,12 +18,7 @@ from rs_engine.model_file import checked_field, model_path, read_model, rebuilt
 from rs_engine.settings import Changes, changed, parse_assignments
 
 _PREDICTION_SETTINGS = (
-    "predict.",
-    "model.output.",
-    "model.uncertainty.",
-    "model.rpn.proposals",
-    "model.rpn.max_proposals",
-    "data.scale",
+    *DETECTING_SETTINGS,
     "data.rename",
     "data.ignore",
     "data.bands",
@@ -91,4 +87,13 @@ class DetectionApp(Generic[M]):
             raise UsageError("Sizes can be auto only in training. Give a number.")
         network = rebuilt(path, lambda: self.build(settings.model, len(classes), False), weights)
         hardware = Hardware.choose(device, precision)
-        return DetectionModel(self.name, hardware.place_model(network), classes, settings, hardware)
+        calibration = fields.get("calibration")
+        return DetectionModel(
+            self.name,
+            hardware.place_model(network),
+            classes,
+            settings,
+            hardware,
+            calibration=calibration and checked_field(path, calibration, Calibration),
+            learned=checked_field(path, fields.get("learned", ()), frozenset[str]),
+        )

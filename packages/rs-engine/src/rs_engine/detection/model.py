@@ -1,8 +1,9 @@
 """A detector with its class names and settings: what `load` returns."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,14 +14,25 @@ from torch import Tensor
 
 from rs_boxes import Detections, Objects, usual_nms_iou
 from rs_engine.console import say
+from rs_engine.detection.calibration import Calibration
 from rs_engine.detection.scene_search import SceneSearch
 from rs_engine.detection.settings import DetectionSettings
+from rs_engine.detection.trust import Count, Trust
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import write_model
+from rs_engine.settings import dotted
 from rs_imagery import AnyImage, DataError, Raster, RasterStore, Reading, Window
 
-DEFAULT_THRESHOLD = 0.5
+DETECTING_SETTINGS = (
+    "predict.",
+    "model.output.",
+    "model.uncertainty.",
+    "model.rpn.proposals",
+    "model.rpn.max_proposals",
+    "data.scale",
+)
+"""Those that may change after training, and with them the detections in one and the same image."""
 _RESAMPLING, _SAME_RESOLUTION = (1 / 64, 8), 0.02
 
 
@@ -32,6 +44,8 @@ class DetectionModel:
     settings: DetectionSettings[Any]
     hardware: Hardware
     image_gsd: float | None = field(default=None, kw_only=True)  # in place of each image's own
+    calibration: Calibration | None = field(default=None, kw_only=True)
+    learned: frozenset[str] = field(default=frozenset(), kw_only=True)  # scenes' fingerprints
 
     @property
     def scale(self) -> float:
@@ -46,6 +60,12 @@ class DetectionModel:
     def column_classes(self) -> Mapping[str, Sequence[str]]:
         """The names for each column of labels that `describe` adds."""
         return {}
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """What a calibration depends on, besides the weights and the imagery."""
+        values = dotted(self.settings.model_dump(mode="json"))
+        return {name: own for name, own in values.items() if name.startswith(DETECTING_SETTINGS)}
 
     def scale_for(self, raster: Raster) -> float:
         """`scale`, and more or less of it where the raster's resolution is not the model's."""
@@ -80,20 +100,34 @@ class DetectionModel:
         """What to score against: an upright model is asked for the boxes around the labels."""
         return objects.upright() if self.upright else objects
 
+    @property
+    def trust(self) -> Trust:
+        return Trust(self.calibration, self.conditions, self.classes)
+
     def predict(
-        self, image: AnyImage, threshold: float = DEFAULT_THRESHOLD, gsd: float | None = None
+        self,
+        image: AnyImage,
+        threshold: float | None = None,
+        gsd: float | None = None,
+        *,
+        recall: float | None = None,
     ) -> Detections:
         """Objects that score at least `threshold`, best first, in the image's own pixels.
 
         `image` is a file of any size, a Pillow image, or a uint8 RGB array (H, W, 3). `gsd` is
-        its metres a pixel, in place of what its georeferencing says.
+        its metres a pixel, in place of what its georeferencing says. The threshold is by default
+        the best on the calibration images, or the one that promises this `recall`.
         """
-        with self.with_gsd(gsd).store() as store:
-            raster = store.given(image)
-            if raster.rendering.note:
-                say(f"{raster.origin}: {raster.rendering.note}")
-            found = self.detect(raster)
-            return self.describe(raster, found[found.scores >= threshold])
+        least = self.trust.threshold(threshold, recall)
+        with self._opened(image, gsd) as raster:
+            found = self.trust.annotate(self.detect(raster), raster.gsd)
+            return self.describe(raster, found[found.scores >= least])
+
+    def count(self, image: AnyImage, gsd: float | None = None) -> dict[str, Count]:
+        """By class, the `expected` number of objects, and a 90 % interval from `low` to `high`."""
+        self.trust.require("Counting")
+        with self._opened(image, gsd) as raster:
+            return self.trust.counts(self.detect(raster))
 
     @torch.no_grad()
     def detect(
@@ -113,20 +147,35 @@ class DetectionModel:
     def foreground(self, raster: Raster, window: Window) -> Tensor | None:
         """Foreground probabilities (H, W) in a window of the resized scene, if the neck has any."""
         with self.hardware.autocast():
-            maps = self.network.foreground(
-                self._pixels(raster.view(window, self.scale_for(raster)))
-            )
+            maps = self.network.foreground(self.pixels(raster.view(window, self.scale_for(raster))))
         return None if maps is None else maps[0].cpu()
 
     def save(self, path: Path) -> None:
-        settings = self.settings.model_dump(mode="json")
-        write_model(path, self.network, self.kind, classes=self.classes, settings=settings)
+        write_model(path, self.network, self.kind, **self.stored_fields())
+
+    def stored_fields(self) -> dict[str, Any]:
+        return {
+            "classes": self.classes,
+            "settings": self.settings.model_dump(mode="json"),
+            "calibration": self.calibration and asdict(self.calibration),
+            "learned": sorted(self.learned),
+        }
+
+    @contextmanager
+    def _opened(self, image: AnyImage, gsd: float | None) -> Iterator[Raster]:
+        with self.with_gsd(gsd).store() as store:
+            raster = store.given(image)
+            if raster.rendering.note:
+                say(f"{raster.origin}: {raster.rendering.note}")
+            if caution := self.trust.caution():
+                say(caution)
+            yield raster
 
     def _detect_in(self, picture: Image.Image) -> Detections:
         with self.hardware.autocast():
-            return self.network(self._pixels(picture))[0].to("cpu")
+            return self.network(self.pixels(picture))[0].to("cpu")
 
-    def _pixels(self, picture: Image.Image) -> Tensor:
+    def pixels(self, picture: Image.Image) -> Tensor:
         pixels = torch.from_numpy(np.array(picture))
         return self.hardware.place_images(pixels.permute(2, 0, 1)[None])
 

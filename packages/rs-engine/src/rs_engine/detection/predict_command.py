@@ -1,16 +1,17 @@
 """`predict`: from images to files of detections."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from rs_boxes import Detections
 from rs_engine.choices import MAP_FORMATS, Format
 from rs_engine.console import say
-from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
-from rs_engine.detection.result_files import ResultFiles
+from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.result_files import Counts, ResultFiles
+from rs_engine.detection.review import Review
+from rs_engine.detection.trust import Trust
 from rs_engine.each_image import OnProgress, for_each_image
 from rs_engine.errors import UsageError
 from rs_imagery import (
@@ -35,45 +36,82 @@ class Request:
     classes: Sequence[str] = ()
     aoi: Path | None = None
     pictures: bool = True
+    recall: float | None = None
 
 
 def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: Request) -> None:
-    """Task1 files are for scoring, so they keep low scores unless a threshold is given."""
+    """Task1 files are for scoring, so they keep low scores unless a threshold is asked for."""
     images, wanted = find_images(sources, distinct_names=False), _labels(model, request.classes)
     aoi = read_areas(request.aoi) if request.aoi else None
+    trust, names = model.trust, [model.classes[label] for label in wanted]
+    least = trust.threshold(request.threshold, request.recall, wanted)
+    notes = list(_notes(trust, request, least, wanted))
+    review = Review(out, model.classes, least, request.pictures)
     files = ResultFiles(out, {path: _formats(path, request) for path in images}, model)
+    for note in notes:
+        say(note)
     model = model.suited_to(images)
-    least = DEFAULT_THRESHOLD if request.threshold is None else request.threshold
 
     def write(path: Path, raster: Raster, on_progress: OnProgress) -> int:
         part, x, y = _within(raster, aoi, model) if aoi else (raster, 0, 0)
         if part.area is not None and part.area.is_empty:
             say(f"{path} lies outside {request.aoi}.")
-        found = model.detect(part, on_progress)
-        found = found[torch.isin(found.labels, wanted)]
-        kept = model.describe(raster, found[found.scores >= least].moved(x, y))
+        found = model.detect(part, on_progress).moved(x, y)
+        found = trust.annotate(found[torch.isin(found.labels, torch.tensor(wanted))], raster.gsd)
+        kept = model.describe(raster, found[found.scores >= least])
         if request.pictures:
             files.draw(path, part, kept.moved(-x, -y))
-        scored: Detections = found.moved(x, y) if request.threshold is None else kept
-        files.write(path, raster, kept, scored)
+        scored = found if request.threshold is None and request.recall is None else kept
+        counts = {name: count for name, count in trust.counts(found).items() if name in names}
+        review.add(path, raster, found)
+        files.write(path, raster, kept, scored, counts)
         return len(kept)
 
-    counts, unreadable = for_each_image(images, "Predicting", write, model.store)
+    kept, unreadable = for_each_image(images, "Predicting", write, model.store)
     files.finish()
-    if counts:
-        found = f"Objects that score {least:g} or more: {sum(counts)}"
-        print(f"Images: {len(counts)}. {found}. Written to {out}")
+    if kept:
+        review.finish(notes)
+        if len(kept) == 1:
+            _print_counts(*files.counts.values())
+        found = f"Objects that score {least:.3g} or more: {sum(kept)}"
+        print(f"Images: {len(kept)}. {found}. Written to {out}")
     if unreadable:
         raise DataError("\n".join(unreadable))
 
 
-def _labels(model: DetectionModel, names: Sequence[str]) -> torch.Tensor:
+def _notes(trust: Trust, request: Request, least: float, wanted: Sequence[int]) -> Iterator[str]:
+    if trust.calibration is None:
+        yield "The model is not calibrated, so it gives no probabilities, radii or counts."
+        return
+    if caution := trust.caution():
+        yield caution
+    images = f"{len(trust.calibration.folds)} calibration images"
+    if request.recall:
+        yield (
+            f"On images like the {images}, a threshold of {least:.3g} finds at least "
+            f"{100 * request.recall:g} % of an image's objects, on average."
+        )
+        if unseen := sorted(set(wanted) - set(trust.calibration.recall.labels)):
+            names = ", ".join(trust.classes[label] for label in unseen)
+            yield f"Those images had none of these, so that promise leaves them out: {names}."
+    elif request.threshold is None:
+        yield f"The threshold, {least:.3g}, was the best on the {images}."
+
+
+def _print_counts(counts: Counts) -> None:
+    for name, count in counts.items():
+        if count["expected"] >= 0.5:
+            interval = "" if count["low"] is None else ", 90 % interval {low} to {high}"
+            print(f"{name}:", f"{{expected:.1f}} expected{interval}".format(**count))
+
+
+def _labels(model: DetectionModel, names: Sequence[str]) -> list[int]:
     known = {name.casefold(): label for label, name in enumerate(model.classes)}
     for name in names:
         if name.casefold() not in known:
             listed = ", ".join(model.classes)
             raise UsageError(f"--classes: the model has no class {name!r}. Choose from: {listed}.")
-    return torch.tensor([known[name.casefold()] for name in names or model.classes])
+    return [known[name.casefold()] for name in names or model.classes]
 
 
 def _formats(image: Path, request: Request) -> Collection[Format]:

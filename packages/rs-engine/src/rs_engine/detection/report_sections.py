@@ -9,8 +9,9 @@ from PIL import Image
 from torch import Tensor
 
 from rs_boxes import Detections, to_corners
-from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
+from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.tables import confusion_rows, score_rows, size_rows
+from rs_engine.detection.trust import USUAL_THRESHOLD
 from rs_engine.plots import panels, picture
 from rs_engine.report import Picture, ReportSection
 from rs_eval import DetectionScores
@@ -42,14 +43,15 @@ def detection_sections(
         ReportSection("Precision and recall", figures=[[_curves(scores)]]),
         ReportSection(
             "Confusion",
-            f"Detections that score {DEFAULT_THRESHOLD} or more, at IoU 0.5.",
+            f"Detections that score {USUAL_THRESHOLD} or more, at IoU 0.5.",
             table=confusion_rows(summary),
         ),
         ReportSection("Recall by size", table=size_rows(summary)),
         ReportSection(
             "Examples",
             f"Validation images, chosen by their labels to show many classes. Detections score "
-            f"{DEFAULT_THRESHOLD} or more. Grey labels are neither hits nor misses.",
+            f"{model.trust.threshold():.2f} or more, as `predict` keeps. Grey labels are "
+            "neither hits nor misses.",
             figures=examples,
         ),
     ]
@@ -110,7 +112,7 @@ def _example(
     window = middlemost_window(scene, raster, model.scale, _EXAMPLE_SIDE)
     image = raster.view(window, model.scale)
     labelled = draw_labels(image, scene, window, model.scale, model.classes)
-    found = found[found.scores >= DEFAULT_THRESHOLD]
+    found = found[found.scores >= model.trust.threshold()]
     polygons, seen = _in_view(to_corners(found.boxes), window, model.scale)
     found = found[seen].moved(0, 0, model.scale)
     detected = draw_boxes(

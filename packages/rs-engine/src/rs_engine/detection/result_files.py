@@ -6,6 +6,7 @@ from pathlib import Path
 from rs_boxes import Detections, to_corners
 from rs_engine.choices import MAP_FORMATS, Format
 from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.trust import Count
 from rs_imagery import (
     COCO_RESULTS,
     PICTURE_SUFFIX,
@@ -19,12 +20,16 @@ from rs_imagery import (
     result_fields,
     whole,
     whole_and_signed,
+    write_csv,
     write_json,
     write_layer,
     write_task1,
 )
 
+COUNTS_FILE = "counts.csv"
 _PICTURE_SIDE = 4096
+
+Counts = Mapping[str, Count]
 
 
 class ResultFiles:
@@ -37,6 +42,7 @@ class ResultFiles:
         self.stems = distinct_stems(list(formats))
         self._scored: dict[str, Detections] = {}
         self._coco: list[CocoImage] = []
+        self.counts: dict[Path, Counts] = {}
         for image, own in formats.items():
             if Format.JSON in own:
                 refuse_foreign_json(self._path(image, ".json"))
@@ -44,14 +50,18 @@ class ResultFiles:
                 refuse_edited(layer)
         if any(Format.COCO in own for own in formats.values()):
             refuse_edited(out / COCO_RESULTS)
+        if model.calibration:
+            refuse_edited(out / COUNTS_FILE)
         out.mkdir(parents=True, exist_ok=True)
 
-    def write(self, image: Path, raster: Raster, kept: Detections, scored: Detections) -> None:
+    def write(
+        self, image: Path, raster: Raster, kept: Detections, scored: Detections, counts: Counts
+    ) -> None:
         """`scored` is for the Task1 files, and `kept` for all others."""
         formats, names = self.formats[image], (self.model.classes, self.model.column_classes)
         fields = result_fields(kept, *names)
         if Format.JSON in formats:
-            write_json(self._path(image, ".json"), image.name, raster, kept, *names)
+            write_json(self._path(image, ".json"), image.name, raster, kept, *names, counts)
         if raster.place:
             for layer in self._layers(image):
                 write_layer(layer, kept.boxes, raster.place, fields)
@@ -60,6 +70,7 @@ class ResultFiles:
             name = image.name if self.stems[image] == image.stem else image.as_posix()
             size, corners = (raster.width, raster.height), to_corners(kept.boxes)
             self._coco.append(CocoImage(name, size, corners, kept.labels, fields))
+        self.counts[image] = counts
         if Format.DOTA in formats:
             self._scored[self.stems[image]] = scored
 
@@ -79,6 +90,12 @@ class ResultFiles:
 
     def finish(self) -> None:
         """Writes the formats that hold all images together."""
+        if rows := [
+            [str(image), name, *count.values()]
+            for image, counts in self.counts.items()
+            for name, count in counts.items()
+        ]:
+            write_csv(self.out / COUNTS_FILE, [["image", "class", *Count.__annotations__], *rows])
         if self._scored:
             write_task1(self.out, self._scored, self.model.classes)
         if self._coco:

@@ -10,9 +10,11 @@ import numpy as np
 
 from rs_boxes import Objects
 from rs_engine.console import say, track
+from rs_engine.detection.detected import Detected
 from rs_engine.detection.labelling import Labelling
-from rs_engine.detection.model import DEFAULT_THRESHOLD, DetectionModel
+from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.outcome_layer import write_outcomes
+from rs_engine.detection.trust import USUAL_THRESHOLD
 from rs_engine.errors import UsageError
 from rs_eval import DetectionScores, Outlines, score_detections, summarise_failures
 from rs_imagery import (
@@ -32,14 +34,16 @@ def score_detected(
 ) -> tuple[DetectionScores, dict[str, Any]]:
     """The curves, and what `eval --json` prints."""
     scores = score_detections(found, truth, classes)
-    failures = summarise_failures(found, truth, classes, DEFAULT_THRESHOLD)
+    failures = summarise_failures(found, truth, classes, USUAL_THRESHOLD)
     return scores, scores.summary() | {"failures": failures}
 
 
 def score_model(
     model: DetectionModel, data: Path, split: str | None, labelling: Labelling, out: Path | None
 ) -> dict[str, Any]:
-    return score_detected(*detect_labelled(model, data, split, labelling, out))[1]
+    detected = detect_labelled(model, data, split, labelling, out)
+    _, summary = score_detected(detected.outlines, detected.truth, detected.classes)
+    return summary | {"calibration": detected.calibration_summary()}
 
 
 def detect_labelled(
@@ -48,18 +52,18 @@ def detect_labelled(
     split: str | None,
     labelling: Labelling,
     out: Path | None = None,
-) -> tuple[Outlines, list[Objects], tuple[str, ...]]:
-    """What is found in a split, what each of its scenes holds, and the classes of both.
-
-    With `out`, hits, false alarms and misses are written there as a map layer.
-    """
+) -> Detected:
+    """With `out`, hits, false alarms and misses are written there as a map layer."""
     settings = model.settings.data
     dataset = labelling.read(data).renamed(settings.new_names, settings.ignore)
     split = split or dataset.split_like(settings.val_split)
     classes, scenes = _aligned(dataset, split, model.classes)
-    if split is None and UNSPLIT in dataset.splits:
+    fingerprints = [scene.fingerprint() for scene in scenes]
+    if learned := sum(own in model.learned for own in fingerprints):
+        say(f"The model was trained on {learned} of these images. --split val has those held out.")
+    elif split is None and UNSPLIT in dataset.splits and not model.learned:
         say("If this folder was trained on, --split val scores only what was held out then.")
-    if settings.train_splits:
+    if settings.train_splits and not model.learned:
         say(f"If this is the training data, {' and '.join(settings.train_splits)} were learned.")
     if settings.areas and not labelling.areas and split and split.lower() not in dataset.splits:
         raise UsageError("Training had --areas, which decides what it held out. Give that too.")
@@ -84,12 +88,14 @@ def detect_labelled(
     if out:
         out.mkdir(parents=True, exist_ok=True)
         rows = zip(scenes, places, found, truth, strict=True)
-        kept = ((s.name, p, f[f.scores >= DEFAULT_THRESHOLD], t) for s, p, f, t in rows if p)
+        kept = ((s.name, p, f[f.scores >= USUAL_THRESHOLD], t) for s, p, f, t in rows if p)
         write_outcomes(out / OUTCOMES_FILE, kept, classes)
         say(f"Hits, false alarms and misses: {out / OUTCOMES_FILE}")
     elif all(places):
         say("--out FOLDER also writes the hits, false alarms and misses as a map layer.")
-    return Outlines.of(found), truth, classes
+    named = {name.casefold() for name in dataset.classes}
+    unlabelled = tuple(n for n, name in enumerate(model.classes) if name.casefold() not in named)
+    return Detected(model, found, truth, fingerprints, classes, unlabelled)
 
 
 def score_files(

@@ -41,6 +41,7 @@ class Start(Generic[M]):
     preset: DetectionSettings[M]  # with the stored model's layers and bands
     classes: tuple[str, ...]
     weights: dict[str, Tensor]
+    learned: frozenset[str]
 
     @classmethod
     def read(cls, path: Path, transfer: Transfer[M], preset: DetectionSettings[M]) -> "Start[M]":
@@ -52,7 +53,8 @@ class Start(Generic[M]):
         preset = changed(
             preset, {"train.learning_rate": rate, "data.bands": stored.data.bands}, str(path)
         )
-        return cls(path, transfer, preset, classes, weights)
+        learned = checked_field(path, fields.get("learned", ()), frozenset[str])
+        return cls(path, transfer, preset, classes, weights, learned)
 
     def fill(self, task: DetectionTask) -> str:
         """Gives the task's network its first weights. Returns a note for the user."""

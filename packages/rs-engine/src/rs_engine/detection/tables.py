@@ -1,11 +1,14 @@
 """Detection scores laid out for reading."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
+from rs_engine.detection.calibration import TOO_LITTLE
 from rs_engine.printing import print_json, print_table
+from rs_eval import LEAST_SCORE
 
+_UNTESTED = "cannot be tested on so few images"
 _COLUMNS = {"AP50": "ap50", "AP75": "ap75", "AP50:95": "ap", "AP50 all-point": "ap50_area"}
 
 
@@ -48,6 +51,38 @@ def size_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     return [["√area, px", "objects", "recall"], *rows]
 
 
+def calibration_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    shown = {"raw score": summary.get("uncalibrated", {}), "probability": summary}
+    rows = [
+        [name, *(f"{own[key]:.3f}" for key in ("ece", "ece_noise_floor", "brier"))]
+        for name, own in shown.items()
+        if "ece" in own
+    ]
+    return [["", "ECE", "ECE by chance", "Brier"], *rows]
+
+
+def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Detections that score above {LEAST_SCORE}: {summary['detections']:,}."
+    if "threshold" not in summary:
+        yield f"The model is not calibrated. {TOO_LITTLE}"
+        return
+    if seen := summary["cross_fitted_images"]:
+        yield f"Calibration images, each scored by a fit that left it out: {seen:,}."
+    threshold = f"The default threshold is {summary['threshold']:.3f}"
+    if {"precision", "recall"} <= summary.keys():
+        threshold += ": precision {precision:.3f}, recall {recall:.3f}".format(**summary)
+    yield f"{threshold}."
+    for key, what in (("radius_coverage", "corner radius"), ("count_coverage", "count interval")):
+        held = f"held in {100 * summary[key]:.1f} % of cases" if key in summary else _UNTESTED
+        yield f"The 90 % {what} {held}."
+
+
+def print_calibration(summary: Mapping[str, Any]) -> None:
+    print(*calibration_notes(summary), sep="\n")
+    if "uncalibrated" in summary:
+        print_table(calibration_rows(summary))
+
+
 def print_scores(summary: Mapping[str, Any], as_json: bool = False) -> None:
     if as_json:
         print_json(summary)
@@ -56,3 +91,5 @@ def print_scores(summary: Mapping[str, Any], as_json: bool = False) -> None:
         print(f"Of the detections that score {summary['failures']['threshold']} or more:")
         print_table(confusion_rows(summary), tight=True)
         print_table(size_rows(summary))
+        if "calibration" in summary:
+            print_calibration(summary["calibration"])

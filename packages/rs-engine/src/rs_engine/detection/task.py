@@ -9,13 +9,14 @@ from torch import Tensor
 
 from rs_boxes import Objects
 from rs_engine.console import track
+from rs_engine.detection.detected import Detected
 from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.reliability_section import reliability_section
 from rs_engine.detection.report_sections import detection_sections
 from rs_engine.detection.scoring import score_detected
 from rs_engine.detection.tables import headline
 from rs_engine.detection.uncertainty_section import uncertainty_section
 from rs_engine.task import Evaluation
-from rs_eval import Outlines
 from rs_imagery import Augmentation, GridWindows, RandomWindows, Raster, Scene
 
 OpenScenes = Sequence[tuple[Scene, Raster]]
@@ -45,10 +46,17 @@ class DetectionTask:
         self.detector.save(path)
 
     def evaluate(self) -> Evaluation:
+        """Also calibrates the detector on the same images."""
         found = [self.detector.detect(raster) for _, raster in track(self.val, "Scoring")]
         truth = [self.detector.truth(scene.objects) for scene, _ in self.val]
-        scores, summary = score_detected(Outlines.of(found), truth, self.detector.classes)
+        fingerprints = [scene.fingerprint() for scene, _ in self.val]
+        detected = Detected(self.detector, found, truth, fingerprints, self.detector.classes)
+        if calibrated := detected.calibrated():
+            self.detector = calibrated.model
+        calibration = replace(detected, model=self.detector).calibration_summary()
+        scores, summary = score_detected(detected.outlines, truth, detected.classes)
         sections = detection_sections(self.detector, scores, summary, self.val, found)
+        sections.append(reliability_section(calibration))
         if found[0].columns:
-            sections.append(uncertainty_section(found, truth))
-        return Evaluation(summary, headline(summary), sections)
+            sections.append(uncertainty_section(detected.evidence))
+        return Evaluation(summary | {"calibration": calibration}, headline(summary), sections)

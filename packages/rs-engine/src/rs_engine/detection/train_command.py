@@ -1,7 +1,8 @@
 """`train`: from options and a labelled folder to a finished run."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -80,8 +81,29 @@ def train(
         data = folder / DEMO_FOLDER
         write_demo_dataset(data)
         notes.append(DEMO_NOTE)
-    dataset = _renamed(Labelling.of(settings.data).read(data), settings.data)
-    dataset = dataset.for_training(settings.data.train_splits, settings.data.val_split)
+    dataset = read_for_training(data, settings.data)
+    title = f"{app.name}: {name}"
+    print_scores(train_on(app, dataset, folder, settings, hardware, title, notes, gsd, start))
+    print_places(folder)
+
+
+def read_for_training(root: Path, data: DataSettings) -> Dataset:
+    dataset = _renamed(Labelling.of(data).read(root), data)
+    return dataset.for_training(data.train_splits, data.val_split)
+
+
+def train_on(
+    app: DetectionApp[M],
+    dataset: Dataset,
+    folder: Path,
+    settings: DetectionSettings[M],
+    hardware: Hardware,
+    title: str,
+    notes: Sequence[str] = (),
+    gsd: float | None = None,
+    start: Start[M] | None = None,
+) -> dict[str, Any]:
+    """`dataset` has the splits `train` and `val`. Returns the metrics."""
     with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
         of_images = fit_to_images(dataset.splits["train"], store, settings.data)
         settings = changed(settings, of_images, "Settings fitted to the images")
@@ -96,16 +118,13 @@ def train(
             settings, _from_labels(settings, train_scenes), "Settings fitted to the labels"
         )
         model = app.create(settings, dataset.classes, hardware, fetch_weights=not start)
-        notes += _describe(dataset, [*train_scenes, *val_scenes], settings)
+        model = replace(model, learned=_learned(dataset) | (start.learned if start else set()))
+        notes = [*notes, *_describe(dataset, [*train_scenes, *val_scenes], settings)]
         task = app.task(model, train_scenes, val_scenes)
         notes += [start.fill(task)] if start else _untrained(settings)
         for note in notes:
             say(note)
-        metrics = run(
-            task, folder, settings, settings.train, hardware, f"{app.name}: {name}", notes
-        )
-    print_scores(metrics)
-    print_places(folder)
+        return run(task, folder, settings, settings.train, hardware, title, notes)
 
 
 def _renamed(dataset: Dataset, data: DataSettings) -> Dataset:
@@ -117,6 +136,13 @@ def _renamed(dataset: Dataset, data: DataSettings) -> Dataset:
                 f"Choose from: {', '.join(dataset.classes)}."
             )
     return dataset.renamed(data.new_names, data.ignore)
+
+
+def _learned(dataset: Dataset) -> frozenset[str]:
+    """Where only areas of an image were learned, the image as a whole counts too."""
+    scenes = dataset.splits["train"]
+    wholes = [replace(scene, window=None) for scene in scenes if scene.window]
+    return frozenset(scene.fingerprint() for scene in (*scenes, *wholes))
 
 
 def _from_labels(settings: DetectionSettings[Any], train: OpenScenes) -> Changes:

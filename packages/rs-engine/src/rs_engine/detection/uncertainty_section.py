@@ -1,27 +1,22 @@
 """What a report shows about the uncertainty of a Bayesian model's detections."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from rs_boxes import Detections, Objects
 from rs_engine.plots import panels, picture
 from rs_engine.report import ReportSection
-from rs_eval import Outcome, Outlines, outcomes
+from rs_eval import LEAST_SCORE, Evidence
 
-_LEAST_SCORE = 0.3
 _BINS = 25
 
 
-def uncertainty_section(found: Sequence[Detections], truth: Sequence[Objects]) -> ReportSection:
+def uncertainty_section(evidence: Evidence) -> ReportSection:
     """Each column's distribution over right and over wrong detections."""
-    found = [own[own.scores >= _LEAST_SCORE] for own in found]
-    outcome = outcomes(Outlines.of(found), truth)[:, 0]
-    groups = {"right": outcome == Outcome.HIT, "wrong": outcome == Outcome.FALSE}
+    evidence = evidence.where(evidence.scores > LEAST_SCORE)
+    groups = {"right": evidence.right, "wrong": ~evidence.right}
     groups = {name: rows for name, rows in groups.items() if rows.any()}
-    columns = {name: c.numpy() for name, c in Detections.cat(found).columns.items() if c.any()}
+    columns = {name: c.numpy() for name, c in evidence.found.columns.items() if c.any()}
     if not (groups and columns):
-        return ReportSection("Uncertainty", f"No detection scores {_LEAST_SCORE} or more.")
+        return ReportSection("Uncertainty", f"No detection scores above {LEAST_SCORE}.")
 
     figure, axes = panels(list(columns), "log₁₀")
     for panel, values in zip(axes, columns.values(), strict=True):
@@ -38,7 +33,7 @@ def uncertainty_section(found: Sequence[Detections], truth: Sequence[Objects]) -
     ]
     return ReportSection(
         "Uncertainty",
-        f"Medians and distributions over validation detections that score {_LEAST_SCORE} or more. "
+        f"Medians and distributions over validation detections that score above {LEAST_SCORE}. "
         "Epistemic is the variance of the class's probability between draws of the weights; "
         "aleatoric is the variance that is left within a draw. The others are the box's spread.",
         table=[["at IoU 0.5", "detections", *columns], *medians],

@@ -1,0 +1,113 @@
+"""Measures on a model's own detections: telling wrong from right, and whether promises hold."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rs_bench.uncertainty.intervals import Floats, aurocs, interval
+from rs_boxes import Detections
+from rs_engine.console import track
+from rs_engine.detection.model import DetectionModel
+from rs_eval import (
+    LEAST_SCORE,
+    Calibrator,
+    CrossFit,
+    Evidence,
+    NoPromiseError,
+    RecallRecord,
+    assign_folds,
+    auroc,
+)
+from rs_imagery import Scene
+
+SPLITS, RECALL = 200, 0.8
+WITHOUT, WITH = "calibrator without uncertainty", "calibrator with uncertainty"
+
+
+def gather(model: DetectionModel, scenes: Sequence[Scene]) -> Evidence:
+    """A Bayesian model's detections also get the baseline column `entropy`."""
+    network, sampler = model.network, model.network.sampler
+
+    def with_entropy(
+        features: Sequence[Tensor], levels: Sequence[Tensor], proposals: Tensor, found: Detections
+    ) -> dict[str, Tensor]:
+        entropy = torch.special.entr(network.head(levels, [proposals])[0].softmax(1)).sum(1)
+        return sampler(features, levels, proposals, found) | {"entropy": entropy}
+
+    found = []
+    with patch.object(network, "sampler", sampler and with_entropy):
+        for scene in track(scenes, "Detecting"):
+            with model.store() as store:
+                found.append(model.detect(scene.open(store)))
+    return Evidence.of(found, [model.truth(s.objects) for s in scenes], len(model.classes))
+
+
+def wrong_from_right(evidence: Evidence, scenes: Sequence[Scene]) -> dict[str, Any]:
+    """AUROC of each signal, and the paired `gain` of uncertainty to the calibrator."""
+    names = [scene.fingerprint() for scene in scenes]
+    folds = list(map(assign_folds(names).__getitem__, names))
+    signals = {"1 − score": 1 - evidence.scores} | {
+        name: evidence.found.columns[name].double().numpy()
+        for name in ("entropy", "aleatoric", "epistemic")
+    }
+    for name, columns in ((WITHOUT, ()), (WITH, _uncertainties(evidence))):
+        if (probabilities := _cross_fitted(evidence, folds, columns)) is not None:
+            signals[name] = 1 - probabilities
+    rows = evidence.scores > LEAST_SCORE
+    images, wrong = evidence.images[rows], ~evidence.right[rows]
+    signals = {name: own[rows] for name, own in signals.items()}
+
+    def gain(weights: Floats) -> float:
+        return auroc(signals[WITH], wrong, weights) - auroc(signals[WITHOUT], wrong, weights)
+
+    return {
+        "detections": len(wrong),
+        "wrong": int(wrong.sum()),
+        "auroc": dict.fromkeys([*signals, WITHOUT, WITH]) | aurocs(images, signals, wrong),
+        "gain": interval(images, gain) if WITH in signals else None,
+    }
+
+
+def promises(evidence: Evidence) -> dict[str, Any]:
+    """Fits on a random half of the images and tests on the other, `SPLITS` times."""
+    random, count = np.random.default_rng(0), len(evidence.objects)
+    held: dict[str, list[float]] = {"recall": [], "radius": [], "count": []}
+    for _ in range(SPLITS):
+        half = random.permutation(count) < count // 2
+        fit, test = evidence.within(half), evidence.within(~half)
+        objects = test.objects.sum(1)
+        if not objects.any():
+            continue
+        with suppress(NoPromiseError):
+            kept = test.right & (test.scores >= RecallRecord.of(fit).threshold(RECALL))
+            hits = np.bincount(test.images[kept], minlength=count)
+            held["recall"].append(np.mean(hits[objects > 0] / objects[objects > 0]))
+        if (calibrator := Calibrator.fit(fit, _uncertainties(evidence))) and test.right.any():
+            inside = test.corner_errors <= calibrator.radius(test.found)
+            held["radius"].append(inside[test.right].mean())
+            if len(covered := calibrator.counts.covers(test, calibrator.probabilities(test.found))):
+                held["count"].append(covered.mean())
+    return {name: _over_splits(own) for name, own in held.items()}
+
+
+def _over_splits(values: list[float]) -> dict[str, float] | None:
+    if not values:
+        return None
+    low, high = np.quantile(values, [0.025, 0.975]).tolist()
+    return {"value": float(np.mean(values)), "low": low, "high": high, "splits": len(values)}
+
+
+def _uncertainties(evidence: Evidence) -> tuple[str, ...]:
+    return tuple(name for name in evidence.informative_columns if name != "entropy")
+
+
+def _cross_fitted(evidence: Evidence, folds: list[int], columns: tuple[str, ...]) -> Floats | None:
+    if (fit := CrossFit.fit(evidence, folds, columns)) is None or None in fit.without:
+        return None
+    by_fold = np.array([own.probabilities(evidence.found) for own in fit.without if own])
+    return by_fold[np.take(folds, evidence.images), np.arange(len(evidence.images))]

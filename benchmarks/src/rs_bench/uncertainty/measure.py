@@ -1,0 +1,55 @@
+"""Running every measure."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rs_bench.report import Report
+from rs_bench.study import Study
+from rs_bench.uncertainty import page
+from rs_bench.uncertainty.detections import gather, promises, wrong_from_right
+from rs_bench.uncertainty.probe import Probe
+from rs_bench.uncertainty.runs import APP, Runs
+from rs_bench.uncertainty.true_boxes import DEGRADATIONS, ratios, unknown_from_known
+from rs_engine.detection.model import DetectionModel
+from rs_engine.errors import UsageError
+
+_SAMPLINGS = {"head": False, "neck and head": True}
+
+
+def report(study: Study, leave_out: Sequence[str], model: Path | None, draws: int) -> Report:
+    """`model` takes the place of the study's own wherever no model of equal steps is needed."""
+
+    def load(path: Path, draw_neck: bool = False) -> DetectionModel:
+        sets = [f"model.uncertainty.draws={draws}", f"model.uncertainty.draw_neck={draw_neck}"]
+        return study.load(APP, path, sets)
+
+    classes = study.dataset(APP).classes
+    if model and load(model).classes != classes:
+        raise UsageError(f"{model} has other classes than {study.data}. Give one trained on it.")
+    runs = Runs.train(study, leave_out)
+    scenes, main = runs.dataset.splits["val"], model or runs.full
+    evidence = {name: gather(load(main, neck), scenes) for name, neck in _SAMPLINGS.items()}
+    usual, clean = load(main), Probe.of(load(main), scenes)
+    full = Probe.of(load(runs.full), scenes) if model else clean
+    conditions = {
+        "hardware": str(study.hardware),
+        "model": model and model.as_posix(),
+        "images": len(scenes),
+        "draws": draws,
+        "left_out": [classes[label] for label in runs.left_out],
+    }
+    results = {
+        "conditions": study.conditions | conditions,
+        "wrong": {name: wrong_from_right(own, scenes) for name, own in evidence.items()},
+        "promises": promises(evidence["head"]),
+        "degraded": {
+            name: ratios(Probe.of(usual, scenes, degrade), clean)
+            for name, degrade in DEGRADATIONS.items()
+        },
+        "quarter": ratios(Probe.of(load(runs.quarter), scenes), full),
+        "left_out": {
+            name: unknown_from_known(Probe.of(load(runs.without, neck), scenes), runs.left_out)
+            for name, neck in _SAMPLINGS.items()
+        },
+    }
+    return Report("uncertainty", results, list(page.blocks(results)))

@@ -1,0 +1,75 @@
+"""What a Bayesian model says of objects when it is shown their true boxes.
+
+Shapes: T draws, M objects, K classes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from rs_bayes import split_uncertainty
+from rs_engine.console import track
+from rs_engine.detection.model import DetectionModel
+from rs_imagery import Raster, Scene, grid
+
+Degrade = Callable[[Image.Image], Image.Image]
+
+
+@dataclass(frozen=True)
+class Probe:
+    images: NDArray[np.int64]  # (M,)
+    labels: NDArray[np.int64]  # (M,) the true ones
+    logits: Tensor  # (M, K + 1) from the weights' means, with background last
+    drawn: Tensor  # (T, M, K + 1)
+
+    @classmethod
+    def of(
+        cls, model: DetectionModel, scenes: Sequence[Scene], degrade: Degrade = lambda image: image
+    ) -> "Probe":
+        parts = []
+        for number, scene in enumerate(track(scenes, "Probing")):
+            with model.store() as store:
+                for labels, logits, drawn in _by_window(model, scene, scene.open(store), degrade):
+                    parts.append((torch.full_like(labels, number), labels, logits, drawn))
+        images, labels, logits, drawn = (torch.cat(own) for own in zip(*parts, strict=True))
+        return cls(images.numpy(), labels.numpy(), logits.double(), drawn.double().transpose(0, 1))
+
+    def signals(self, given_an_object: bool = False) -> dict[str, NDArray[np.float64]]:
+        """Of the likeliest class. `given_an_object` takes background out of the softmax."""
+        outputs = self.logits.shape[1] - given_an_object
+        mean, drawn = self.logits[:, :outputs].softmax(1), self.drawn[..., :outputs].softmax(2)
+        own = torch.arange(len(mean)), self.logits[:, :-1].argmax(1)
+        _, aleatoric, epistemic = split_uncertainty(drawn[:, *own], diagonal=True)
+        return {
+            "1 − score": (1 - mean[own]).numpy(),
+            "entropy": torch.special.entr(mean).sum(1).numpy(),
+            "aleatoric": aleatoric.numpy(),
+            "epistemic": epistemic.numpy(),
+        }
+
+
+@torch.no_grad()
+def _by_window(
+    model: DetectionModel, scene: Scene, raster: Raster, degrade: Degrade
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Each object is seen in the window whose middle is nearest."""
+    network, options, scale = model.network, model.settings.predict, model.scale_for(raster)
+    objects = model.truth(scene.objects[~scene.objects.ignore]).moved(0, 0, scale)
+    windows = grid(raster.extent(scale), int(options.window), int(options.overlap))
+    middles = torch.tensor([(w.x + w.width / 2, w.y + w.height / 2) for w in windows])
+    nearest = torch.cdist(objects.boxes[:, :2], middles).argmin(1)
+    for number in nearest.unique().tolist():
+        window = windows[number]
+        own = objects[nearest == number].moved(-window.x, -window.y)
+        boxes = own.boxes.to(model.hardware.device)
+        with model.hardware.autocast():
+            features = network.features(model.pixels(degrade(raster.view(window, scale))))
+            levels = network.neck(features).levels
+            logits = network.head(levels, [boxes])[0]
+            drawn = network.sampler.outputs(features, levels, boxes)[0]
+        yield own.labels, logits.cpu(), drawn.cpu().transpose(0, 1)

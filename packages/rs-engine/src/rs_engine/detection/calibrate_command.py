@@ -1,0 +1,42 @@
+"""`calibrate`: fitting a model's probabilities, thresholds and error bars to new images."""
+
+from pathlib import Path
+
+from rs_engine.console import say
+from rs_engine.detection.calibration import TOO_LITTLE
+from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.scoring import detect_labelled
+from rs_engine.detection.tables import print_calibration
+from rs_engine.errors import UsageError
+from rs_engine.model_file import MODEL_FILE, copy_model
+from rs_engine.printing import print_json
+
+
+def calibrate(
+    model: DetectionModel,
+    path: Path,
+    data: Path,
+    split: str | None,
+    labelling: Labelling,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    """Only the calibration changes, in the file at `path` or in a copy of it at `out`."""
+    if out and out.suffix.lower() != ".safetensors":
+        out /= MODEL_FILE
+    if out and out.exists() and not out.samefile(path):
+        raise UsageError(f"{out} exists. Choose another --out.")
+    detected = detect_labelled(model, data, split, labelling)
+    if learned := sum(own in model.learned for own in detected.fingerprints):
+        say(f"Left out, because the model was trained on them: {learned} images.")
+    if (calibrated := detected.calibrated()) is None:
+        raise UsageError(f"{data} is too little, so nothing was changed. {TOO_LITTLE} Label more.")
+    if names := [model.classes[label] for label in detected.unlabelled]:
+        say(f"Not in these labels, so treated like the other classes: {', '.join(names)}.")
+    out = out or path
+    out.parent.mkdir(parents=True, exist_ok=True)
+    copy_model(path, out, calibration=calibrated.model.stored_fields()["calibration"])
+    summary = calibrated.calibration_summary()
+    (print_json if as_json else print_calibration)(summary)
+    say(f"Calibrated on {len(calibrated.found)} images: {out}")

@@ -1,0 +1,72 @@
+"""The calibration that a model file holds, and which of its parts suits a prediction."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rs_eval import (
+    LEAST_HITS,
+    Calibrator,
+    CrossFit,
+    Evidence,
+    RecallRecord,
+    assign_folds,
+    summarise_calibration,
+)
+
+TOO_LITTLE = f"Calibrating takes {LEAST_HITS} right detections, on images that were not trained on."
+_SAMPLING = "model.uncertainty."
+
+Conditions = Mapping[str, Any]
+"""By dotted name, the settings that decide which detections there are, and their numbers."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    conditions: dict[str, Any]
+    folds: dict[str, int]  # by each calibration image's fingerprint
+    recall: RecallRecord
+    plain: CrossFit
+    with_uncertainty: CrossFit | None
+
+    def __post_init__(self) -> None:
+        for fit in filter(None, (self.plain, self.with_uncertainty)):
+            if not all(0 <= fold < len(fit.without) for fold in self.folds.values()):
+                raise ValueError("a calibration image is in a fold that is missing")
+
+    @classmethod
+    def fit(cls, evidence: Evidence, images: Sequence[str], conditions: Conditions) -> Self | None:
+        """`images` are the fingerprints of `evidence`'s. None if it is too little."""
+        folds = assign_folds(images)
+        own = [folds[image] for image in images]
+        if (plain := CrossFit.fit(evidence, own)) is None:
+            return None
+        columns = evidence.informative_columns
+        informed = CrossFit.fit(evidence, own, columns) if columns else None
+        return cls(dict(conditions), folds, RecallRecord.of(evidence), plain, informed)
+
+    def calibrator(self, conditions: Conditions) -> Calibrator:
+        return self._suited(conditions).whole
+
+    def summary(
+        self, evidence: Evidence, images: Sequence[str], conditions: Conditions
+    ) -> dict[str, Any]:
+        """A calibration image is scored by the calibrator that was fitted without its fold."""
+        fit, folds = self._suited(conditions), [self.folds.get(image) for image in images]
+        return summarise_calibration(evidence, fit.parts(evidence, folds)) | {
+            "threshold": fit.whole.threshold,
+            "cross_fitted_images": sum(fold is not None for fold in folds),
+        }
+
+    def departures(self, conditions: Conditions) -> list[str]:
+        """How it was fitted, wherever detections are now found in another way."""
+        changed = (name for name in self._changed(conditions) if not name.startswith(_SAMPLING))
+        return [f"{name}={self.conditions[name]}" for name in changed]
+
+    def _suited(self, conditions: Conditions) -> CrossFit:
+        """Uncertainty from other draws is on another scale, so the score alone is used then."""
+        drawn_alike = not any(name.startswith(_SAMPLING) for name in self._changed(conditions))
+        return self.with_uncertainty if self.with_uncertainty and drawn_alike else self.plain
+
+    def _changed(self, conditions: Conditions) -> list[str]:
+        return [name for name, then in self.conditions.items() if conditions.get(name) != then]

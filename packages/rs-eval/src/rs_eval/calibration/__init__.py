@@ -1,0 +1,1 @@
+"""From scores to things to act on: probabilities, thresholds with a promise, and error bars."""
