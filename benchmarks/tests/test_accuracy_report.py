@@ -11,7 +11,7 @@ from rs_bench import accuracy
 from rs_bench.accuracy import verdict
 from rs_bench.report import escaped
 from rs_bench.tables import choose_tables
-from rs_engine.detection.train_command import gather_settings
+from rs_engine.detection.gathering import gather_settings
 from rs_eval import Estimate, Ranking
 from rs_imagery import write_demo_dataset
 
@@ -39,8 +39,7 @@ def test_rows_differ_within_a_table_and_agree_between_tables(preset):
     apps, by_name, sizes = {"fgaa": FGAA, "bayes-rcnn": BAYES_RCNN}, {}, []
     for table in choose_tables(TABLES, [], preset):
         own = [
-            gather_settings(apps[table.app], preset, False, None, [], r.changes)[0]
-            for r in table.rows
+            gather_settings(apps[table.app], preset, [(r.changes, "row")])[0] for r in table.rows
         ]
         sizes.append(len({settings.model_dump_json() for settings in own}))
         for row, settings in zip(table.rows, own, strict=True):

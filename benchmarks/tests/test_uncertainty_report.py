@@ -68,6 +68,8 @@ def test_the_signals_are_their_definitions():
     signals = Probe(np.zeros(1), np.zeros(1), logits, drawn).signals()
     mean, own = logits[0].softmax(0).numpy(), drawn.softmax(2)[:, 0, 1].numpy()
     expected = 1 - mean[1], entropy(mean), (own * (1 - own)).mean(), own.var()
+    every = drawn.softmax(2)[:, 0].numpy()
+    expected += np.cov(every.T, bias=True).trace(), entropy(every.mean(0)) - entropy(every.T).mean()
     assert np.concatenate(list(signals.values())) == pytest.approx(expected, rel=1e-5)
 
 

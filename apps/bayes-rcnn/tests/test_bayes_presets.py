@@ -7,7 +7,8 @@ import torch
 
 from bayes_rcnn.app import APP
 from rs_detectors import build_detector
-from rs_engine.detection.train_command import gather_settings
+from rs_engine.detection.gathering import gather_settings
+from rs_engine.settings import read_layers
 
 TABLE_2 = [
     "resnet50.tv_in1k",
@@ -21,7 +22,7 @@ TABLE_2 = [
 
 
 def settings_of(preset, *assignments):
-    return gather_settings(APP, preset, False, None, assignments, {})[0]
+    return gather_settings(APP, preset, read_layers(None, assignments, {}))[0]
 
 
 def test_the_paper_preset_is_mrenet_under_sgd_with_step_decay():
@@ -61,6 +62,6 @@ def test_a_config_that_can_be_read_only_once_is_not_lost():
     output, into = os.pipe()
     os.write(into, b"train: {batch: 7}")
     os.close(into)
-    settings, _ = gather_settings(APP, "small", False, Path(f"/dev/fd/{output}"), [], {})
+    settings, _ = gather_settings(APP, "small", read_layers(Path(f"/dev/fd/{output}"), [], {}))
     os.close(output)
     assert settings.train.batch == 7

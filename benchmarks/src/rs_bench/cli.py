@@ -85,7 +85,7 @@ def accuracy(
 @options.adding(Labelling)
 def uncertainty(
     labelling: Labelling,
-    data: Data = None,
+    data: options.Data,
     model: Annotated[
         Path | None,
         Option(help="A `bayes-rcnn` model of DATA, trained for longer.", show_default="none"),

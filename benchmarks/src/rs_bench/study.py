@@ -12,18 +12,20 @@ from safetensors.numpy import load_file, save_file
 from bayes_rcnn.app import APP as BAYES_RCNN
 from fgaa.app import APP as FGAA
 from rs_bench.tables import Row
+from rs_engine.checkpoint import CHECKPOINT_FILE
 from rs_engine.console import say
+from rs_engine.demo import DEMO_FOLDER
 from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.gathering import gather_settings
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.scoring import detect_labelled
 from rs_engine.detection.settings import DetectionSettings
-from rs_engine.detection.train_command import gather_settings, read_for_training, train_on
+from rs_engine.detection.train_command import read_for_training, train_on
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import MODEL_FILE
-from rs_engine.run import DEMO_FOLDER
-from rs_engine.settings import BUDGETS, parse_assignments
+from rs_engine.settings import BUDGETS, parse_assignments, read_layers
 from rs_eval import Ranking
 from rs_imagery import Dataset, whole, write_demo_dataset
 
@@ -81,7 +83,7 @@ class Study:
             raise UsageError(f"--set {min(shared)}: that is what the rows vary. Leave it out.")
         own = {"train.steps": self.steps, "train.seed": seed, **self.labelling.as_settings()}
         own |= row.changes
-        return gather_settings(_APPS[app], self.preset, False, None, self.sets, own)[0]
+        return gather_settings(_APPS[app], self.preset, read_layers(None, self.sets, own))[0]
 
     def check(self, app: str, row: Row) -> None:
         """Meet now, not hours in, any mistake in the row's settings or trouble with its weights."""
@@ -99,7 +101,7 @@ class Study:
     ) -> Path:
         """The folder of a run on that `part` of the data, trained only if that is still to do."""
         folder = self.folder / app / row.name / f"seed-{seed}"
-        if not (folder / MODEL_FILE).exists():
+        if (folder / CHECKPOINT_FILE).exists() or not (folder / MODEL_FILE).exists():
             say(f"Training {(title := f'{app}, row {row.name}, seed {seed}')}.")
             (folder / _RANKING_FILE).unlink(missing_ok=True)
             settings, dataset = self.settings(app, row, seed), part(self.dataset(app))
@@ -126,7 +128,7 @@ class Study:
         plan = plan | {"bfloat16": self.hardware.bfloat16}
         del plan["data"]  # A dataset may be renamed, and its labels say which it is.
         file = self.folder / _PLAN_FILE
-        if any(self.folder.glob(f"*/*/seed-*/{MODEL_FILE}")):
+        if any(self.folder.glob("*/*/seed-*/*.safetensors")):
             earlier = json.loads(file.read_bytes()) if file.exists() else {}
             if changed := [name for name in plan if earlier.get(name) != plan[name]]:
                 raise UsageError(

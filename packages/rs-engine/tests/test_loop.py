@@ -1,7 +1,6 @@
 """The loop, on a task that has nothing to do with detection."""
 
 import json
-import math
 
 import pytest
 import torch
@@ -12,7 +11,8 @@ from rs_engine.loop import fit
 from rs_engine.model_file import read_model, write_model
 from rs_engine.optimisation import TrainSettings
 from rs_engine.report import ReportSection
-from rs_engine.run import choose_folder, run
+from rs_engine.run import run
+from rs_engine.run_folder import choose_folder
 from rs_engine.task import Evaluation
 
 CPU = Hardware.choose("cpu", "float32")
@@ -47,10 +47,10 @@ class Line:
         return Evaluation({"slope": slope}, {"slope": slope}, [ReportSection("<script>")])
 
 
-def test_a_run_leaves_its_four_files(tmp_path):
+def test_a_run_leaves_its_five_files(tmp_path):
     settings = TrainSettings(steps=150, learning_rate=0.2)
     run(Line(), tmp_path, settings, settings, CPU, "<b>title")
-    assert len(list(tmp_path.iterdir())) == 4
+    assert len(list(tmp_path.iterdir())) == 5
     assert json.loads((tmp_path / "metrics.json").read_text())["slope"] == pytest.approx(
         3, abs=0.02
     )
@@ -80,11 +80,18 @@ def test_the_seed_fixes_the_result():
     assert slope(1) == slope(1) != slope(2)
 
 
-def test_a_loss_that_is_not_finite_saves_no_model(tmp_path):
-    settings = TrainSettings(steps=5)
-    with pytest.raises(UsageError, match="error loss became nan at step 1"):
-        run(Line(math.nan), tmp_path, settings, settings, CPU, "title")
-    assert not list(tmp_path.iterdir())
+def test_accumulated_batches_make_one_large_one():
+    class Exact(Line):
+        def losses(self, batch, progress):
+            x = torch.tensor(batch).float().sin()[:, None]
+            return {"error": (self.model(x) - 3 * x).square().mean()}
+
+    options = {"epochs": 5, "optimiser": "sgd", "learning_rate": 0.01}
+    whole = fit(one := Exact(), TrainSettings(batch=6, **options), CPU)
+    parts = fit(other := Exact(), TrainSettings(batch=2, accumulate=3, **options), CPU)
+    assert whole.steps == parts.steps == 9
+    assert parts.losses["error"] == pytest.approx(whole.losses["error"], rel=1e-5)
+    assert other.model.weight.item() == pytest.approx(one.model.weight.item(), rel=1e-5)
 
 
 def test_minutes_hold_the_whole_schedule():
@@ -97,3 +104,4 @@ def test_the_default_folder_is_always_new(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     choose_folder(None, "a", overwrite=True).mkdir(parents=True)
     assert choose_folder(None, "a", overwrite=True).as_posix() == "runs/a-2"
+    assert choose_folder(None, "a", overwrite=False, resume=True).as_posix() == "runs/a"

@@ -9,7 +9,8 @@ from typer import Argument, Option
 from bayes_rcnn.background import cli as background_cli
 from bayes_rcnn.superres import cli as superres_cli
 from rs_engine import options
-from rs_engine.cli import Load, detection_commands, run_commands
+from rs_engine.cli import detection_commands, run_commands
+from rs_engine.options import Load
 
 if TYPE_CHECKING:
     from bayes_rcnn.app import Model
@@ -74,11 +75,8 @@ def distil(
 ) -> None:
     """Teach MRENet a pretrained backbone's features on your own images, for `train --init`."""
     from bayes_rcnn import distil_command
-    from rs_engine.settings import layered
 
-    named = {"model.student": student, "model.teacher": teacher}
-    settings = layered(distil_command.DEFAULTS, training.layers(named))
-    distil_command.distil(images, training.out, settings, training.hardware(), training.overwrite)
+    distil_command.distil(images, training, {"model.student": student, "model.teacher": teacher})
 
 
 def _load_app() -> "DetectionApp[Model]":

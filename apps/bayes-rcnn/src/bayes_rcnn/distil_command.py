@@ -11,10 +11,11 @@ from bayes_rcnn.unlabelled import open_unlabelled
 from rs_backbones import Distiller, TimmPyramid, WeightsUnavailableError
 from rs_engine.console import say
 from rs_engine.errors import UsageError
-from rs_engine.hardware import Hardware
 from rs_engine.optimisation import TrainSettings
-from rs_engine.run import choose_folder, print_places, run
-from rs_imagery import RasterStore, find_images
+from rs_engine.options import Training
+from rs_engine.run import print_places, run
+from rs_engine.settings import Changes, layered
+from rs_imagery import RasterStore, find_images, fingerprints
 
 DEFAULTS = DistilSettings(
     data=WindowSettings(),
@@ -32,15 +33,10 @@ DEFAULTS = DistilSettings(
 )
 
 
-def distil(
-    sources: Sequence[Path],
-    out: Path | None,
-    settings: DistilSettings,
-    hardware: Hardware,
-    overwrite: bool = False,
-) -> None:
-    images = find_images(sources, distinct_names=False)
-    folder = choose_folder(out, f"{settings.model.student}-distilled", overwrite)
+def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
+    settings = layered(DEFAULTS, layers := training.layers(named))
+    images, name = find_images(sources, distinct_names=False), settings.model.student
+    folder, settings, hardware = training.begin(f"{name}-distilled", settings, layers)
     torch.manual_seed(settings.train.seed)
     distiller = _distiller(settings.model)
     with RasterStore() as store:
@@ -48,7 +44,16 @@ def distil(
         say(note)
         task = DistilTask(distiller, train, val, settings, hardware)
         title = f"{settings.model.student}, distilled from {settings.model.teacher}"
-        metrics = run(task, folder, settings, settings.train, hardware, title, [note])
+        metrics = run(
+            task,
+            folder,
+            settings,
+            settings.train,
+            hardware,
+            title,
+            [note],
+            data=fingerprints(images),
+        )
     shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
     print(f"Share of the teacher's variance explained: {shares}")
     print_places(folder)

@@ -40,17 +40,26 @@ class Probe:
         return cls(images.numpy(), labels.numpy(), logits.double(), drawn.double().transpose(0, 1))
 
     def signals(self, given_an_object: bool = False) -> dict[str, NDArray[np.float64]]:
-        """Of the likeliest class. `given_an_object` takes background out of the softmax."""
+        """The score and both variances are the likeliest class's, as a detection's are.
+
+        `given_an_object` takes background out of the softmax.
+        """
         outputs = self.logits.shape[1] - given_an_object
         mean, drawn = self.logits[:, :outputs].softmax(1), self.drawn[..., :outputs].softmax(2)
         own = torch.arange(len(mean)), self.logits[:, :-1].argmax(1)
-        _, aleatoric, epistemic = split_uncertainty(drawn[:, *own], diagonal=True)
+        pooled, aleatoric, epistemic = split_uncertainty(drawn, diagonal=True)
         return {
             "1 − score": (1 - mean[own]).numpy(),
-            "entropy": torch.special.entr(mean).sum(1).numpy(),
-            "aleatoric": aleatoric.numpy(),
-            "epistemic": epistemic.numpy(),
+            "entropy": _entropy(mean).numpy(),
+            "aleatoric": aleatoric[own].numpy(),
+            "epistemic": epistemic[own].numpy(),
+            "epistemic, all classes": epistemic.sum(1).numpy(),
+            "mutual information": (_entropy(pooled) - _entropy(drawn).mean(0)).numpy(),
         }
+
+
+def _entropy(probabilities: Tensor) -> Tensor:
+    return torch.special.entr(probabilities).sum(-1)
 
 
 @torch.no_grad()

@@ -40,7 +40,7 @@ def ratios(changed: Probe, usual: Probe) -> dict[str, Interval]:
     """Each signal's mean over the objects, as a multiple of its usual one."""
 
     def ratio(new: Floats, old: Floats, weights: Floats) -> float:
-        return float(new @ weights / max(old @ weights, 1e-300))
+        return float(new @ weights) / max(float(old @ weights), 1e-300)
 
     after, before = changed.signals(), usual.signals()
     return {n: interval(usual.images, partial(ratio, after[n], before[n])) for n in after}

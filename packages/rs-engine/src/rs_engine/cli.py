@@ -8,20 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from rs_engine import options
-from rs_engine.allocator import keep_large_blocks, reduce_page_faults
-from rs_engine.choices import Device, Format, Precision
+from rs_engine import options, ranks
+from rs_engine.allocator import reduce_page_faults
+from rs_engine.choices import Format
 from rs_engine.console import say
 from rs_engine.detection.label_commands import convert, inspect, score
 from rs_engine.detection.labelling import Labelling
-from rs_engine.errors import UsageError
+from rs_engine.errors import Stopped, UsageError
+from rs_engine.options import Load
 
 if TYPE_CHECKING:
     from rs_engine.detection.app import DetectionApp
-    from rs_engine.detection.model import DetectionModel
-
-Load = Callable[[Path, str, str, list[str]], "DetectionModel"]
-"""Takes the model's path, the device, the precision and the `--set` values."""
 
 
 def command_group(about: str) -> typer.Typer:
@@ -52,7 +49,10 @@ def detection_commands(
             Path | None,
             Argument(help="A labelled dataset.", show_default="synthetic demo scenes"),
         ] = None,
-        preset: Annotated[str, Option(help="small, or the paper's own recipe: paper.")] = "small",
+        preset: Annotated[
+            str | None,
+            Option(help="small, or the paper's own recipe: paper.", show_default="small"),
+        ] = None,
         init: Annotated[
             Path | None,
             Option(help="Start from this model: trained, imported, or a distilled backbone."),
@@ -63,21 +63,15 @@ def detection_commands(
         """Train a detector, score it, and write a report."""
         from rs_engine.detection import train_command
 
-        named = (
-            training.named | labelling.as_settings() | {"data.bands": options.band_numbers(bands)}
-        )
-        app = load_app()
-        settings, start = train_command.gather_settings(
-            app, preset, not data, training.config, training.sets or [], named, init
-        )
-        train_command.train(
-            app, data, training.out, settings, training.hardware(), training.overwrite, gsd, start
-        )
+        named = labelling.as_settings() | {"data.bands": options.band_numbers(bands)}
+        train_command.train(load_app(), data, training, named, preset, init, gsd)
 
     @cli.command("eval")
     @options.adding(Labelling)
     @options.adding(eval_options or no_options)
+    @options.adding(options.Loading)
     def evaluate(
+        loading: options.Loading,
         load: Load,
         labelling: Labelling,
         model: options.Model,
@@ -87,22 +81,18 @@ def detection_commands(
             Path | None, Option(help="A folder for a map layer of hits, false alarms and misses.")
         ] = None,
         as_json: options.Json = False,
-        bands: options.Bands = None,
-        gsd: options.Gsd = None,
-        sets: options.Sets = None,
-        device: options.DeviceOption = Device.AUTO,
-        precision: options.PrecisionOption = Precision.AUTO,
     ) -> None:
         """Score a model on labelled images, and show where it fails."""
         from rs_engine.detection import scoring, tables
 
-        keep_large_blocks()
-        loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
+        loaded = loading.open(load, model)
         tables.print_scores(scoring.score_model(loaded, data, split, labelling, out), as_json)
 
     @cli.command()
     @options.adding(predict_options or no_options)
+    @options.adding(options.Loading)
     def predict(
+        loading: options.Loading,
         load: Load,
         model: options.Model,
         images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
@@ -132,18 +122,12 @@ def detection_commands(
             str, Option(metavar="A,B", help="Keep only these.", show_default="all")
         ] = "",
         aoi: Annotated[Path | None, Option(help="A map layer of the area to search.")] = None,
-        bands: options.Bands = None,
-        gsd: options.Gsd = None,
         pictures: Annotated[bool, Option(help="Draw the detections, and the review page.")] = True,
-        sets: options.Sets = None,
-        device: options.DeviceOption = Device.AUTO,
-        precision: options.PrecisionOption = Precision.AUTO,
     ) -> None:
         """Find objects in images of any size."""
         from rs_engine.detection import predict_command
 
-        keep_large_blocks()
-        loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
+        loaded = loading.open(load, model)
         names = options.listed(classes)
         request = predict_command.Request(formats or (), threshold, names, aoi, pictures, recall)
         predict_command.predict(loaded, images, out, request)
@@ -151,7 +135,9 @@ def detection_commands(
     @cli.command()
     @options.adding(Labelling)
     @options.adding(eval_options or no_options)
+    @options.adding(options.Loading)
     def calibrate(
+        loading: options.Loading,
         load: Load,
         labelling: Labelling,
         model: options.Model,
@@ -161,18 +147,12 @@ def detection_commands(
             Path | None, Option(help="Write a new model here.", show_default="update MODEL")
         ] = None,
         as_json: options.Json = False,
-        bands: options.Bands = None,
-        gsd: options.Gsd = None,
-        sets: options.Sets = None,
-        device: options.DeviceOption = Device.AUTO,
-        precision: options.PrecisionOption = Precision.AUTO,
     ) -> None:
         """Fit a model's probabilities, thresholds and error bars to labelled images."""
         from rs_engine.detection.calibrate_command import calibrate
         from rs_engine.model_file import model_path
 
-        keep_large_blocks()
-        loaded = load(model, device, precision, options.with_bands(sets, bands)).with_gsd(gsd)
+        loaded = loading.open(load, model)
         calibrate(loaded, model_path(model), data, split, labelling, out, as_json)
 
     for command in (score, inspect, convert):
@@ -185,10 +165,21 @@ def run_commands(cli: typer.Typer) -> None:
     reduce_page_faults()
     try:
         cli()
+    except Stopped as stop:
+        _end(str(stop), stop.status)
     except (ValueError, OSError) as error:
         from rs_imagery import DataError
 
         if not isinstance(error, UsageError | DataError | OSError):
             raise
-        say(f"Error: {error}")
-        sys.exit(2)
+        _end(f"Error: {error}", 2)
+    finally:
+        ranks.leave()
+
+
+def _end(message: str, status: int) -> None:
+    # A launcher kills the others when one rank fails, so only the one that reports does.
+    if ranks.reported_by_first():
+        sys.exit(0)
+    say(message, any_rank=True)
+    sys.exit(status)

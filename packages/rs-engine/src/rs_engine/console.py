@@ -9,6 +9,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from rs_engine import ranks
+
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_LINES = 30
@@ -17,12 +19,14 @@ _SECONDS_BETWEEN_LINES = 30
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def say(message: str) -> None:
-    _console.print(message)
+def say(message: str, *, any_rank: bool = False) -> None:
+    """Only the first rank speaks, unless the message is about a rank's own share of the work."""
+    if any_rank or not ranks.rank():
+        _console.print(message)
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
+def progress_bar(title: str, start: float = 0) -> Iterator[Callable[[float, str], None]]:
     """Yields a function that takes the fraction done and a status. A log gets periodic lines."""
     columns = (
         title,
@@ -32,14 +36,17 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
     )
     started = last_line = time.monotonic()
     with Progress(
-        *columns, console=_console, transient=True, disable=not _console.is_terminal
+        *columns,
+        console=_console,
+        transient=True,
+        disable=bool(ranks.rank()) or not _console.is_terminal,
     ) as bar:
         task = bar.add_task("", total=1)
 
         def update(done: float, status: str) -> None:
             nonlocal last_line
             now = time.monotonic()
-            left = timedelta(seconds=round((now - started) * (1 - done) / max(done, 1e-6)))
+            left = timedelta(seconds=round((now - started) * (1 - done) / max(done - start, 1e-6)))
             bar.update(task, completed=done, description=f"{left} left  {status}")
             if not _console.is_terminal and now - last_line >= _SECONDS_BETWEEN_LINES:
                 last_line = now

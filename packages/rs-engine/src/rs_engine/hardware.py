@@ -6,6 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from rs_engine import ranks
 from rs_engine.choices import Device, Precision
 from rs_engine.errors import UsageError
 
@@ -36,6 +37,7 @@ class Hardware:
             name = torch.cuda.get_device_name(self.device)
         else:
             name = f"{torch.get_num_threads()} CPU threads"
+        name = f"{ranks.count()} × {name}" if ranks.count() > 1 else name
         return f"{name} in {'bfloat16' if self.bfloat16 else 'float32'}"
 
     def autocast(self) -> torch.autocast:

@@ -1,118 +1,135 @@
-"""The one training loop: a stream of steps, run by Lightning."""
+"""The one training loop: a stream of steps, which can be left and taken up again."""
 
-import logging
-import math
 import os
-import sys
+import signal
 import time
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 
-import numpy as np
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch import nn
 
-from rs_engine.console import progress_bar
-from rs_engine.errors import UsageError
+from rs_engine import ranks
+from rs_engine.batches import STOP_SIGNALS, loading_workers, stream
+from rs_engine.checkpoint import Checkpoint
+from rs_engine.console import progress_bar, say
+from rs_engine.errors import Stopped, UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.optimisation import TrainSettings, make_optimiser
+from rs_engine.history import History
+from rs_engine.optimisation import TrainSettings
+from rs_engine.step import NotFinite, Step
 from rs_engine.task import Task
 
-
-@dataclass
-class History:
-    steps: int = 0
-    seconds: float = 0
-    losses: dict[str, list[float]] = field(default_factory=dict)  # each term at each step
-
-
-def fit(task: Task, settings: TrainSettings, hardware: Hardware) -> History:
-    """Train `task.model` in place until the budget is spent."""
-    # On a CPU, a loading process would only take a core from the model.
-    workers = 0 if hardware.device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
-    if workers:  # By default every waiting tensor holds a file open, and batches have hundreds.
-        torch.multiprocessing.set_sharing_strategy("file_system")
-    batches = DataLoader(
-        cast(Dataset[Any], task.samples),
-        settings.batch,
-        sampler=range(sys.maxsize),
-        collate_fn=list,
-        num_workers=workers,
-    )
-    with _quiet_lightning(), progress_bar("Training") as show:
-        steps = _Steps(task, settings, hardware, show)
-        Trainer(
-            accelerator=hardware.device.type,
-            devices=1,
-            max_epochs=1,
-            gradient_clip_val=settings.clip_norm,
-            barebones=True,
-        ).fit(steps, batches)
-    hardware.place_model(task.model).eval()
-    return steps.history
+_MOST_SKIPS = 10
+_SAVING_SHARE = 0.02  # Epochs so short that saving would take more of the time are passed over.
+_DIVERGED = (
+    "No model was saved. Check those images, or start anew with a lower train.learning_rate."
+)
 
 
-class _Steps(LightningModule):
+def fit(
+    task: Task,
+    settings: TrainSettings,
+    hardware: Hardware,
+    checkpoint: Checkpoint | None = None,
+    log: Callable[[History], None] = lambda history: None,
+) -> History:
+    """Train `task.model` in place until the budget is spent, from the `checkpoint` if it exists."""
+    if settings.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    step = Step(task, settings, hardware)
+    history = checkpoint.restore(step.model, step.optimiser) if checkpoint else History()
+    epoch_steps = task.samples.epoch_size / (settings.batch * settings.accumulate * ranks.count())
+    keeper = _Keeper(checkpoint, step, history, epoch_steps)
+    progress = settings.progress(history.steps, history.seconds, epoch_steps)
+    with (
+        _catching(STOP_SIGNALS if checkpoint else ()) as caught,
+        closing(
+            stream(task.samples, settings, history.steps, loading_workers(hardware))
+        ) as batches,
+        progress_bar("Training", progress) as show,
+    ):
+        if not history.steps:
+            keeper.save()
+        log(history)
+        started = time.monotonic() - history.seconds
+        # Ending on a skipped step could save weights that give nothing finite.
+        while progress < 1 or history.skipped_in_a_row:
+            rate = settings.learning_rate * settings.rate_factor(history.steps, progress)
+            try:
+                losses = step(history.steps, progress, batches)
+            except NotFinite as fault:
+                losses = None
+                say(f"Step {history.steps + 1:,} is skipped: {fault}.")
+            clocks, signals = zip(*ranks.gather((time.monotonic() - started, caught)), strict=True)
+            history.record(clocks[0], rate, losses)
+            if history.skipped_in_a_row >= _MOST_SKIPS:
+                raise UsageError(f"{_MOST_SKIPS} steps in a row were not finite. {_DIVERGED}")
+            progress = settings.progress(history.steps, history.seconds, epoch_steps)
+            stop = max(map(max, filter(None, signals)), default=0)
+            if stop or progress >= 1 or keeper.is_due():
+                keeper.save()
+            log(history)
+            if stop:
+                message = f"Stopped after step {history.steps:,}. Add --resume to go on."
+                raise Stopped(message, 128 + stop)
+            show(progress, f"step {history.steps}  loss {history.recent_loss():.3f}")
+    _share_running_statistics(step.model)
+    step.model.eval()
+    return history
+
+
+class _Keeper:
+    """Takes checkpoints. It reads only the shared clock, so every rank decides alike."""
+
     def __init__(
-        self,
-        task: Task,
-        settings: TrainSettings,
-        hardware: Hardware,
-        show: Callable[[float, str], None],
+        self, checkpoint: Checkpoint | None, step: Step, history: History, epoch_steps: float
     ) -> None:
-        super().__init__()
-        self.model = hardware.place_model(task.model).train()
-        self.task, self.settings, self.hardware, self.show = task, settings, hardware, show
-        self.history, self.progress = History(), 0.0
+        self.checkpoint, self.step, self.history = checkpoint, step, history
+        self.epoch_steps, self.saving_seconds = epoch_steps, 0.0
+        self.last_step, self.last_seconds = history.steps, history.seconds
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return make_optimiser(self.model, self.settings, self.hardware.bfloat16)
+    def is_due(self) -> bool:
+        waited = self.history.seconds - self.last_seconds
+        new_epoch = self.history.steps // self.epoch_steps > self.last_step // self.epoch_steps
+        if new_epoch and waited * _SAVING_SHARE >= self.saving_seconds:
+            return True
+        return waited >= 60 * self.step.settings.checkpoint_minutes
 
-    def on_train_start(self) -> None:
-        self.started = time.monotonic()
+    def save(self) -> None:
+        self.saving_seconds = ranks.on_first(self._write)
+        self.last_step, self.last_seconds = self.history.steps, self.history.seconds
 
-    def training_step(self, batch: list[Any]) -> Tensor:
-        step = self.history.steps
-        entropy = np.random.SeedSequence([self.settings.seed, step, self.global_rank])
-        torch.manual_seed(int(entropy.generate_state(1)[0]))
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = group["full_rate"] * self.settings.rate_factor(step, self.progress)
-        with self.hardware.autocast():
-            losses = self.task.losses(batch, self.progress)
-        terms = torch.stack(list(losses.values()))
-        for name, value in zip(losses, terms.tolist(), strict=True):
-            if not math.isfinite(value):
-                raise UsageError(
-                    f"The {name} loss became {value} at step {step + 1}, so no model was saved. "
-                    "Lower train.learning_rate."
-                )
-            self.history.losses.setdefault(name, []).append(value)
-        return terms.sum()
-
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        history = self.history
-        history.steps, history.seconds = history.steps + 1, time.monotonic() - self.started
-        epoch_size = self.task.samples.epoch_size
-        self.progress = self.settings.progress(history.steps, history.seconds, epoch_size)
-        recent = sum(np.mean(values[-50:]) for values in history.losses.values())
-        self.show(self.progress, f"step {history.steps}  loss {recent:.3f}")
-        self.trainer.should_stop = self.progress >= 1
+    def _write(self) -> float:
+        started = time.monotonic()
+        for name, value in self.step.model.state_dict().items():
+            if not value.isfinite().all():
+                raise UsageError(f"{name} is not finite at step {self.history.steps}. {_DIVERGED}")
+        if self.checkpoint:
+            self.checkpoint.save(self.step.model, self.step.optimiser, self.history)
+        return time.monotonic() - started
 
 
 @contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Its banners and tips are about choices that our users do not make."""
-    logger = logging.getLogger("lightning.pytorch")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
+def _catching(signals: Sequence[int]) -> Iterator[list[int]]:
+    """Yields those that have come. Launchers pass a signal on, so only a third one ends it now."""
+    caught: list[int] = []
+
+    def catch(number: int, _: object) -> None:
+        caught.append(number)
+        if len(caught) > 2:
+            raise KeyboardInterrupt
+
+    before = {stop: signal.signal(stop, catch) for stop in signals}
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\.")
-            yield
+        yield caught
     finally:
-        logger.setLevel(level)
+        for stop, handler in before.items():
+            signal.signal(stop, handler)
+
+
+def _share_running_statistics(model: nn.Module) -> None:
+    """DDP does so before each step, which leaves the last step's apart."""
+    for buffer in model.buffers() if ranks.fabric else ():
+        torch.distributed.broadcast(buffer, 0)

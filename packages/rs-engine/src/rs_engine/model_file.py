@@ -1,6 +1,7 @@
 """The model file: weights and their description in one `.safetensors` file, with no code."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -27,8 +28,12 @@ BACKBONE_KIND = "backbone"
 
 def write_model(path: Path, model: nn.Module, kind: str, **fields: Any) -> None:
     """Each of `fields` is stored as JSON. An older file stays whole until the new one is."""
-    weights = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
-    _write(path, weights, {"format_version": str(FORMAT_VERSION), "kind": kind}, fields)
+    write_tensors(path, model.state_dict(), kind, **fields)
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], kind: str, **fields: Any) -> None:
+    packed = {name: value.cpu().contiguous() for name, value in tensors.items()}
+    _write(path, packed, {"format_version": str(FORMAT_VERSION), "kind": kind}, fields)
 
 
 def copy_model(source: Path, target: Path, **fields: Any) -> None:
@@ -42,8 +47,10 @@ def _write(
     path: Path, weights: dict[str, Tensor], metadata: dict[str, str], fields: dict[str, Any]
 ) -> None:
     encoded = {name: json.dumps(value) for name, value in fields.items()}
-    with whole(path) as partial:
-        partial.write_bytes(save(weights, metadata | encoded))
+    with whole(path) as partial, partial.open("wb") as file:
+        file.write(save(weights, metadata | encoded))
+        file.flush()
+        os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
 
 
 def model_path(path: str | PathLike[str]) -> Path:
@@ -54,8 +61,18 @@ def model_path(path: str | PathLike[str]) -> Path:
 def read_model(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The weights and the fields of a model of one of these `kinds`."""
     with _opened(path, kinds) as (file, metadata):
-        fields = {name: json.loads(value) for name, value in metadata.items() if name != "kind"}
-        return {name: file.get_tensor(name) for name in file.keys()}, fields  # noqa: SIM118
+        weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return weights, _decoded(metadata)
+
+
+def read_fields(path: Path, *kinds: str) -> dict[str, Any]:
+    """Without reading the weights. With no `kinds`, of any."""
+    with _opened(path, kinds) as (_, metadata):
+        return _decoded(metadata)
+
+
+def _decoded(metadata: dict[str, str]) -> dict[str, Any]:
+    return {name: json.loads(value) for name, value in metadata.items() if name != "kind"}
 
 
 def model_kind(path: Path, *kinds: str) -> str:
@@ -74,7 +91,7 @@ def _opened(path: Path, kinds: tuple[str, ...]) -> Iterator[tuple[Any, dict[str,
             version, found = int(metadata.pop("format_version")), metadata["kind"]
             if version > FORMAT_VERSION:
                 raise UsageError(f"{path} has the newer format {version}. Upgrade to open it.")
-            if found not in kinds:
+            if kinds and found not in kinds:
                 wanted = " or ".join(map(repr, kinds))
                 raise UsageError(f"{path} holds a model of kind {found!r}. Give one of {wanted}.")
             yield file, metadata

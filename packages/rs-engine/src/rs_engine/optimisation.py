@@ -11,13 +11,17 @@ from rs_engine.muon import Muon, suits_muon
 from rs_engine.settings import BUDGETS, Section
 from rs_engine.sgd import SGD
 
+_JUST_UNDER = 1 - 1e-12  # Rounding must not add a step.
+
 
 class TrainSettings(Section):
     minutes: float | None = Field(default=None, gt=0)
     steps: int | None = Field(default=None, gt=0)
     epochs: float | None = Field(default=None, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**32)
+    deterministic: bool = False
     batch: int = Field(default=1, gt=0, le=4096)
+    accumulate: int = Field(default=1, gt=0, le=1024)
     optimiser: Literal["sgd", "adamw", "muon"] = "adamw"
     learning_rate: float = Field(default=1e-3, gt=0)
     backbone_rate: float = Field(default=1, ge=0)
@@ -30,6 +34,8 @@ class TrainSettings(Section):
     schedule: Literal["cosine", "step"] = "cosine"
     decay_at: tuple[float, ...] = (8 / 12, 11 / 12)
     decay_by: float = Field(default=0.1, gt=0, le=1)
+    checkpoint_minutes: float = Field(default=5, ge=0)
+    tensorboard: bool = False
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -37,11 +43,13 @@ class TrainSettings(Section):
             raise ValueError("give exactly one of minutes, steps and epochs")
         return self
 
-    def progress(self, step: int, seconds: float, epoch_size: int) -> float:
+    def progress(self, step: int, seconds: float, epoch_steps: float) -> float:
         """The fraction of training that is done after `step` steps, which took `seconds`."""
         if self.minutes:
             return min(seconds / (60 * self.minutes), 1)
-        return step / (self.steps or math.ceil((self.epochs or 0) * epoch_size / self.batch))
+        return min(
+            step / (self.steps or math.ceil((self.epochs or 0) * epoch_steps * _JUST_UNDER)), 1
+        )
 
     def rate_factor(self, step: int, progress: float) -> float:
         """The share of the full learning rate to use for this step."""

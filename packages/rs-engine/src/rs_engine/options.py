@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from rs_engine import ranks
+from rs_engine.allocator import keep_large_blocks
 from rs_engine.choices import Device, Precision
 from rs_engine.errors import UsageError
 
 if TYPE_CHECKING:
+    from rs_engine.detection.model import DetectionModel
     from rs_engine.hardware import Hardware
-    from rs_engine.settings import Layer
+    from rs_engine.settings import Layer, S
 
 Model = Annotated[Path, Argument(help="A model file, or the run folder that holds it.")]
 Sets = Annotated[
@@ -31,11 +34,16 @@ Gsd = Annotated[
 Split = Annotated[str | None, Option(help="The split to score.", show_default="val")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 DeviceOption = Annotated[Device, Option(case_sensitive=False, help="Where to compute.")]
+Devices = Annotated[
+    int | None, Option(min=1, max=64, help="How many GPUs, or CPU processes.", show_default="1")
+]
 PrecisionOption = Annotated[
     Precision, Option(case_sensitive=False, help="auto is bfloat16 where that is faster.")
 ]
 
 Command = Callable[..., None]
+Load = Callable[[Path, str, str, list[str]], "DetectionModel"]
+"""Takes the model's path, the device, the precision and the `--set` values."""
 
 
 @dataclass(frozen=True)
@@ -51,27 +59,60 @@ class Training:
     config: Annotated[Path | None, Option(help="A YAML file of settings.")] = None
     sets: Sets = None
     seed: Annotated[int | None, Option(help="Seeds the weights and the data order.")] = None
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run's model.")] = False
+    resume: Annotated[bool, Option("--resume", help="Go on from the run's checkpoint.")] = False
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run.")] = False
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to TensorBoard too.")] = False
     device: DeviceOption = Device.AUTO
+    devices: Devices = None
     precision: PrecisionOption = Precision.AUTO
-
-    @property
-    def named(self) -> dict[str, Any]:
-        """The settings that these options name."""
-        return {
-            f"train.{name}": vars(self)[name] for name in ("minutes", "steps", "epochs", "seed")
-        }
 
     def layers(self, own: Mapping[str, Any]) -> "list[Layer]":
         """The user's choices, with the settings that a command's `own` options name."""
         from rs_engine.settings import read_layers
 
-        return read_layers(self.config, self.sets or [], {**self.named, **own})
+        named = {f"train.{n}": vars(self)[n] for n in ("minutes", "steps", "epochs", "seed")}
+        named["train.tensorboard"] = self.tensorboard or None
+        return read_layers(self.config, self.sets or [], {**named, **own})
 
-    def hardware(self) -> "Hardware":
-        from rs_engine.hardware import Hardware
+    def begin(self, name: str, settings: "S", layers: "list[Layer]") -> "tuple[Path, S, Hardware]":
+        """Starts the ranks, and gives the run's folder, which by default is called `name`.
 
-        return Hardware.choose(self.device, self.precision)
+        A resumed run has its own settings in place of these.
+        """
+        from rs_engine.run_folder import choose_folder, resumed_settings
+
+        hardware = launched(self.device, self.devices, self.precision)
+        folder = ranks.on_first(lambda: choose_folder(self.out, name, self.overwrite, self.resume))
+        if self.resume:
+            settings = resumed_settings(folder, settings, layers)
+        return folder, settings, hardware
+
+
+@dataclass(frozen=True)
+class Loading:
+    """Each field is an option of every command that runs a trained detector."""
+
+    bands: Bands = None
+    gsd: Gsd = None
+    sets: Sets = None
+    device: DeviceOption = Device.AUTO
+    devices: Devices = None
+    precision: PrecisionOption = Precision.AUTO
+
+    def open(self, load: Load, model: Path) -> "DetectionModel":
+        keep_large_blocks()
+        launched(self.device, self.devices, self.precision)
+        bands = [f"data.bands={band_numbers(self.bands)}"] if self.bands else []
+        sets = [*(self.sets or []), *bands]
+        return load(model, self.device, self.precision, sets).with_gsd(self.gsd)
+
+
+def launched(device: Device, devices: int | None, precision: Precision) -> "Hardware":
+    from rs_engine.hardware import Hardware
+
+    hardware = Hardware.choose(device, precision)
+    ranks.launch(hardware.device.type, devices)
+    return hardware
 
 
 def band_numbers(bands: str | None) -> list[int] | None:
@@ -83,10 +124,6 @@ def band_numbers(bands: str | None) -> list[int] | None:
 
 def listed(names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
-
-
-def with_bands(sets: list[str] | None, bands: str | None) -> list[str]:
-    return [*(sets or []), *([f"data.bands={band_numbers(bands)}"] if bands else [])]
 
 
 def adding(maker: Callable[..., Any]) -> Callable[[Command], Command]:

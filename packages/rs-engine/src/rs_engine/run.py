@@ -1,44 +1,26 @@
-"""A run: training a task, and the folder that it leaves."""
+"""A run: training a task, and the files that it leaves."""
 
-import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
+from rs_engine import ranks
+from rs_engine.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe, remove_fragments
 from rs_engine.console import say
-from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
+from rs_engine.history import History
 from rs_engine.loop import fit
+from rs_engine.metric_files import metric_files
 from rs_engine.model_file import MODEL_FILE
 from rs_engine.optimisation import TrainSettings
 from rs_engine.plots import loss_curves
 from rs_engine.report import ReportSection, write_report
-from rs_engine.settings import S, Section, changed, to_yaml
+from rs_engine.settings import Section, to_yaml
 from rs_engine.task import Task
 from rs_imagery import whole
 
 SETTINGS_FILE, METRICS_FILE, REPORT_FILE = "settings.yaml", "metrics.json", "report.html"
-DEMO_FOLDER = "demo-scenes"
-DEMO_NOTE = f"No data was given, so this run uses the synthetic scenes in {DEMO_FOLDER}."
-_DEMO_MINUTES = 2
-
-
-def shortened_for_demo(settings: S) -> S:
-    return changed(settings, {"train.minutes": _DEMO_MINUTES}, "demo")
-
-
-def choose_folder(wanted: Path | None, name: str, overwrite: bool) -> Path:
-    """`wanted` if it may be written to; by default, a new folder under `runs`."""
-    if wanted is None:
-        names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
-        return next(folder for other in names if not (folder := Path("runs", other)).exists())
-    if (wanted / MODEL_FILE).exists() and not overwrite:
-        raise UsageError(
-            f"{wanted} already holds a model. Choose another --out, or add --overwrite."
-        )
-    return wanted
 
 
 def run(
@@ -49,36 +31,62 @@ def run(
     hardware: Hardware,
     title: str,
     notes: Sequence[str] = (),
+    *,
+    data: Mapping[str, str] = {},
+    options: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
-    """Train, save, evaluate and report. Returns the metrics."""
+    """Train, save, evaluate and report. Returns the metrics.
+
+    A checkpoint in `folder` is resumed, if it had the same settings, `data` and `options`.
+    """
+    options = {**options, "the number of processes": ranks.count()}
+    recipe = Recipe(settings.model_dump(mode="json"), dict(data), options)
+    if earlier := Checkpoint.find(folder):
+        earlier.recipe.refuse_changes(recipe)
+        say(f"Resuming {folder} after step {earlier.steps:,}.")
     folder.mkdir(parents=True, exist_ok=True)
-    # A folder that cannot be written to should stop the run now, not at its end.
-    TemporaryFile(dir=folder).close()
+    ranks.on_first(lambda: remove_fragments(folder))
     say(f"Training on {hardware}.")
-    history = fit(task, training, hardware)
+    checkpoint = Checkpoint(folder / CHECKPOINT_FILE, recipe)
+    with metric_files(folder, training.tensorboard) as log:
+        history = fit(task, training, hardware, checkpoint, log)
+    say(effort := _effort(history, hardware))
 
-    task.save(folder / MODEL_FILE)
-    (folder / SETTINGS_FILE).write_text(to_yaml(settings), encoding="utf-8")
-    for stale in (METRICS_FILE, REPORT_FILE):
-        (folder / stale).unlink(missing_ok=True)
-    effort = f"Trained for {history.steps:,} steps in {history.seconds / 60:.1f} min on {hardware}."
-    say(effort)
+    def save_model() -> None:
+        task.save(folder / MODEL_FILE)
+        _write(folder / SETTINGS_FILE, to_yaml(settings))
+        for stale in (METRICS_FILE, REPORT_FILE):
+            (folder / stale).unlink(missing_ok=True)
 
+    ranks.on_first(save_model)
     evaluation = task.evaluate()
-    task.save(folder / MODEL_FILE)  # Evaluating may have calibrated it.
-    metrics = evaluation.metrics | {
-        "training": {"steps": history.steps, "seconds": history.seconds, "hardware": str(hardware)}
-    }
-    with whole(folder / METRICS_FILE) as partial:
-        partial.write_text(json.dumps(metrics, indent=2), encoding="utf-8")
-    sections = [
-        *evaluation.sections,
-        ReportSection("Loss", "Each term, smoothed.", figures=[[loss_curves(history.losses)]]),
-        ReportSection("Settings", listing=to_yaml(settings)),
-    ]
-    write_report(folder / REPORT_FILE, title, [effort, *notes], evaluation.headline, sections)
+    counts = {name: getattr(history, name) for name in ("steps", "seconds", "skipped")}
+    metrics = evaluation.metrics | {"training": counts | {"hardware": str(hardware)}}
+
+    def finish() -> None:
+        task.save(folder / MODEL_FILE)  # Evaluating may have calibrated it.
+        _write(folder / METRICS_FILE, json.dumps(metrics, indent=2))
+        sections = [
+            *evaluation.sections,
+            ReportSection("Loss", "Each term, smoothed.", figures=[[loss_curves(history.losses)]]),
+            ReportSection("Settings", listing=to_yaml(settings)),
+        ]
+        write_report(folder / REPORT_FILE, title, [effort, *notes], evaluation.headline, sections)
+        checkpoint.path.unlink()
+
+    ranks.on_first(finish)
     return metrics
 
 
 def print_places(folder: Path) -> None:
     print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
+
+
+def _effort(history: History, hardware: Hardware) -> str:
+    effort = f"Trained for {history.steps:,} steps in {history.seconds / 60:.1f} min on {hardware}."
+    return effort + f" Skipped, for not being finite: {history.skipped:,}." * bool(history.skipped)
+
+
+def _write(path: Path, text: str) -> None:
+    with whole(path) as partial:
+        partial.write_text(text, encoding="utf-8")

@@ -18,9 +18,13 @@ class SGD(torch.optim.SGD):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            for parameter in group["params"] if group.get("normalised") else ():
-                if (gradient := parameter.grad) is not None:
-                    square, state = gradient.square(), self.state[parameter]
+            for parameter in group["params"]:
+                state = self.state[parameter]
+                # The fused step fails once a branch that was skipped at first gets a gradient.
+                if "momentum_buffer" not in state:
+                    state["momentum_buffer"] = torch.zeros_like(parameter)
+                if group.get("normalised") and (gradient := parameter.grad) is not None:
+                    square = gradient.square()
                     mean = state.setdefault("mean_square", square).lerp_(square, 1 - _MEMORY)
                     gradient.mul_(1 - group["momentum"]).div_(mean.sqrt().add_(1e-12))
         super().step()

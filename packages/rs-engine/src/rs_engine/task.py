@@ -11,7 +11,10 @@ from rs_engine.report import ReportSection
 
 
 class Samples(Protocol):
-    """An endless stream, in which a sample depends only on its index."""
+    """An endless stream, in which a sample depends only on its index.
+
+    If it has a method `source(index)`, messages use that to name a sample's image.
+    """
 
     @property
     def epoch_size(self) -> int: ...
@@ -40,4 +43,4 @@ class Task(Protocol):
         """Write the model file."""
 
     def evaluate(self) -> Evaluation:
-        """Score the trained model on data that it has not seen."""
+        """Score the trained model on data that it has not seen. Every rank calls this."""

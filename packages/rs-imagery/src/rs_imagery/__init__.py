@@ -22,7 +22,7 @@ from rs_imagery.files import (
     distinct_stems,
     find_images,
 )
-from rs_imagery.fingerprints import fingerprint
+from rs_imagery.fingerprints import fingerprint, fingerprints
 from rs_imagery.json_results import refuse_foreign_json, result_fields, write_json
 from rs_imagery.layers import Layer, area_in_pixels, read_areas
 from rs_imagery.layouts import read_dataset
@@ -79,6 +79,7 @@ __all__ = [
     "find_images",
     "find_sharp_images",
     "fingerprint",
+    "fingerprints",
     "grid",
     "is_blank",
     "lacks_place",

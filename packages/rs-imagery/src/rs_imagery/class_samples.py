@@ -38,8 +38,7 @@ class ClassSamples:
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         """Pixels (3, size, size) as uint8, and their label."""
         random = np.random.default_rng([self.seed, index])
-        label, rasters = self.by_class[index % len(self.by_class)]
-        raster = rasters[random.integers(len(rasters))]
+        raster, label = self._choose(index, random)
         side = min(raster.width, raster.height) * random.uniform(self.least_crop, 1)
         x, y = (side / 2 + random.random() * (n - side) for n in (raster.width, raster.height))
         picture = raster.square(x, y, side, self.size)
@@ -50,3 +49,10 @@ class ClassSamples:
                 torch.default_generator.manual_seed(int(random.integers(2**32)))
                 picture = self.policy(picture)
         return torch.from_numpy(np.array(picture)).permute(2, 0, 1), label
+
+    def source(self, index: int) -> str:
+        return str(self._choose(index, np.random.default_rng([self.seed, index]))[0].origin)
+
+    def _choose(self, index: int, random: np.random.Generator) -> tuple[Raster, int]:
+        label, rasters = self.by_class[index % len(self.by_class)]
+        return rasters[random.integers(len(rasters))], label

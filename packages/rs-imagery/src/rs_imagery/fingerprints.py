@@ -1,6 +1,8 @@
 """Knowing a file again by its content. Model files hold these, so they must never change."""
 
 import hashlib
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 _BLOCK, _BLOCKS = 2**18, 64
@@ -15,3 +17,9 @@ def fingerprint(path: Path, detail: object = None) -> str:
             file.seek(start)
             digest.update(file.read(_BLOCK))
     return digest.hexdigest()[:16]
+
+
+def fingerprints(paths: Sequence[Path]) -> dict[str, str]:
+    """By each one's path below the folder that they share, so that the folder may move."""
+    root = os.path.commonpath([path.absolute().parent for path in paths])
+    return {path.absolute().relative_to(root).as_posix(): fingerprint(path) for path in paths}

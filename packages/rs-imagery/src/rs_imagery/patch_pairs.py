@@ -43,7 +43,7 @@ class PatchPairs:
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         """Both as uint8: (3, size, size) and (3, scale × size, scale × size)."""
         random = np.random.default_rng([self.seed, index])
-        sharp = max((self._patch(random) for _ in range(self.candidates)), key=_detail)
+        sharp, _ = self._most_detailed(random)
         sharp = np.rot90(sharp, int(random.integers(4)))[:: random.choice([1, -1])]
         if self.recolour:
             sharp = sharp[..., random.permutation(3)]
@@ -51,7 +51,14 @@ class PatchPairs:
         coarse = np.asarray(shrunk(Image.fromarray(sharp), self.scale))
         return _trimmed(coarse, _MARGIN), _trimmed(sharp, _MARGIN * self.scale)
 
-    def _patch(self, random: np.random.Generator) -> NDArray[np.uint8]:
+    def source(self, index: int) -> str:
+        return str(self._most_detailed(np.random.default_rng([self.seed, index]))[1].origin)
+
+    def _most_detailed(self, random: np.random.Generator) -> tuple[NDArray[np.uint8], Raster]:
+        patches = (self._patch(random) for _ in range(self.candidates))
+        return max(patches, key=lambda patch: _detail(patch[0]))
+
+    def _patch(self, random: np.random.Generator) -> tuple[NDArray[np.uint8], Raster]:
         """A small image is shrunk less, and a smaller one is mirrored until it fills the patch."""
         raster = self.rasters[self.areas.searchsorted(random.integers(self.areas[-1]), "right")]
         source = min(round(self.side / self.image_scale), raster.width, raster.height)
@@ -60,7 +67,7 @@ class PatchPairs:
         if source > self.side:
             picture = picture.resize((self.side, self.side), Image.Resampling.BICUBIC)
         missing = 0, self.side - picture.width
-        return np.pad(np.asarray(picture), (missing, missing, (0, 0)), "symmetric")
+        return np.pad(np.asarray(picture), (missing, missing, (0, 0)), "symmetric"), raster
 
 
 def _detail(pixels: NDArray[np.uint8]) -> float:

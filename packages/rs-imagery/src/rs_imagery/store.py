@@ -80,7 +80,8 @@ class RasterStore:
             side = min(raster.width, raster.height)
             if side > short_side:
                 picture, _ = raster.overview(max(raster.width, raster.height) * short_side // side)
-                picture.save(path := self._temporary_file())
+                picture.save(copy := self._temporary_file())
+                return replace(self.open(copy), origin=path), side
         return self.open(path), side
 
     def given(self, image: AnyImage) -> Raster:

@@ -38,7 +38,9 @@ class GridWindows:
         scale: float = 1,
         augmentation: Augmentation | None = None,
         seed: int = 0,
+        names: Sequence[str] = (),
     ) -> None:
+        self.names = names or [str(raster.origin) for raster, _ in scenes]
         self.scenes, self.size, self.scale, self.seed = scenes, size, scale, seed
         self.augmentation = augmentation or Augmentation(flips=False)
         labelled = [objects for _, objects in scenes]
@@ -60,7 +62,7 @@ class GridWindows:
 
     def __getitem__(self, index: int) -> tuple[Tensor, Objects]:
         """Pixels (3, size, size) as uint8, and the objects in them."""
-        random = np.random.default_rng([self.seed, 0, index])
+        random = self._random(index)
         scene, cut = self._choose(index, random)
         raster, objects = self.scenes[scene]
         picture = cut.pixels(raster)
@@ -70,6 +72,13 @@ class GridWindows:
         return torch.from_numpy(np.array(picture)).permute(2, 0, 1), cut.objects(
             objects, self.round
         )
+
+    def source(self, index: int) -> str:
+        """The name of that sample's scene."""
+        return self.names[self._choose(index, self._random(index))[0]]
+
+    def _random(self, index: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, 0, index])
 
     def _choose(self, index: int, random: np.random.Generator) -> tuple[int, Cut]:
         epoch, place = divmod(index, self.epoch_size)

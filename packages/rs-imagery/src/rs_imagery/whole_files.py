@@ -8,11 +8,13 @@ from tempfile import TemporaryDirectory
 
 from rs_imagery.errors import DataError
 
+PARTIAL_PREFIX = ".partial-"
+
 
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """Yields where to write. The file or folder takes its name once the block ends well."""
-    with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+    with TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as folder:
         yield (partial := Path(folder, path.name).absolute())
         partial.replace(path)
 

@@ -29,14 +29,8 @@ def train(
 ) -> None:
     """Train a classifier, score it, and write a report."""
     from bayes_rcnn.background import commands
-    from bayes_rcnn.background.settings import DEFAULTS, implied
-    from rs_engine.run import shortened_for_demo
-    from rs_engine.settings import layered
 
-    named = {"model.name": model, "data.autoaugment": autoaugment}
-    defaults = DEFAULTS if data else shortened_for_demo(DEFAULTS)
-    settings = layered(defaults, training.layers(named), implied)
-    commands.train(data, training.out, settings, training.hardware(), training.overwrite)
+    commands.train(data, training, {"model.name": model, "data.autoaugment": autoaugment})
 
 
 @cli.command("eval")

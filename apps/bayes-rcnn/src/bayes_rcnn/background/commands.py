@@ -16,32 +16,33 @@ from bayes_rcnn.background.scoring import (
     measure_rows,
     score_images,
 )
-from bayes_rcnn.background.settings import AUTO_CROPS, BackgroundSettings, fitted
+from bayes_rcnn.background.settings import AUTO_CROPS, DEFAULTS, BackgroundSettings, fitted, implied
 from bayes_rcnn.background.task import BackgroundTask
 from rs_backbones import TimmClassifier, WeightsUnavailableError
 from rs_engine.console import say, track
+from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
 from rs_engine.errors import UsageError
-from rs_engine.hardware import Hardware
+from rs_engine.options import Training
 from rs_engine.printing import print_json, print_table
-from rs_engine.run import DEMO_FOLDER, DEMO_NOTE, choose_folder, print_places, run
-from rs_engine.settings import changed
-from rs_imagery import UNSPLIT, RasterStore, classes_of, read_class_folders, write_demo_backgrounds
+from rs_engine.run import print_places, run
+from rs_engine.settings import Changes, changed, layered
+from rs_imagery import (
+    UNSPLIT,
+    RasterStore,
+    classes_of,
+    fingerprints,
+    read_class_folders,
+    write_demo_backgrounds,
+)
 
 
-def train(
-    data: Path | None,
-    out: Path | None,
-    settings: BackgroundSettings,
-    hardware: Hardware,
-    overwrite: bool = False,
-) -> None:
+def train(data: Path | None, training: Training, named: Changes) -> None:
     """Every image is read before the first step. Without `data`, use demo scenes."""
-    name = data.resolve().name if data else "demo"
-    folder = choose_folder(out, f"background-{name}", overwrite)
+    name, layers = data.resolve().name if data else "demo", training.layers(named)
+    settings = layered(DEFAULTS if data else shortened_for_demo(DEFAULTS), layers, implied)
+    folder, settings, hardware = training.begin(f"background-{name}", settings, layers)
     notes = [] if data else [DEMO_NOTE]
-    if data is None:
-        write_demo_backgrounds(data := folder / DEMO_FOLDER)
-    dataset = read_class_folders(data).for_training()
+    dataset = read_class_folders(data or demo_data(folder, write_demo_backgrounds)).for_training()
     images, val = dataset.splits["train"], dataset.splits["val"]
     classes, counts = classes_of(images), Counter(own for _, own in images)
     network = hardware.place_model(_classifier(settings, len(classes)))
@@ -60,7 +61,8 @@ def train(
         say("\n".join(notes))
         task = BackgroundTask(BackgroundModel(network, classes, settings, hardware), opened, val)
         title = f"Backgrounds by {settings.model.name}: {name}"
-        metrics = run(task, folder, settings, settings.train, hardware, title, notes)
+        inputs = fingerprints([path for path, _ in images + val])
+        metrics = run(task, folder, settings, settings.train, hardware, title, notes, data=inputs)
     _print_scores(metrics)
     print_places(folder)
 

@@ -29,15 +29,10 @@ def train(
 ) -> None:
     """Learn to enlarge from any images, score the model, and write a report."""
     from bayes_rcnn.superres import commands
-    from bayes_rcnn.superres.settings import DEFAULTS
-    from rs_engine.run import shortened_for_demo
-    from rs_engine.settings import layered
 
     named: dict[str, object] = {"model.scale": scale}
     named |= {"model.bayesian": False, "model.csam": False} if plain else {}
-    defaults = DEFAULTS if images else shortened_for_demo(DEFAULTS)
-    settings = layered(defaults, training.layers(named))
-    commands.train(images or [], training.out, settings, training.hardware(), training.overwrite)
+    commands.train(images or [], training, named)
 
 
 @cli.command("eval")

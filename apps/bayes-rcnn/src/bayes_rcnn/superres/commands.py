@@ -8,15 +8,17 @@ import torch
 
 from bayes_rcnn.superres.model import SuperresModel, build
 from bayes_rcnn.superres.scoring import Pair, pairs_in, score_images, score_rows
-from bayes_rcnn.superres.settings import SuperresSettings
+from bayes_rcnn.superres.settings import DEFAULTS
 from bayes_rcnn.superres.task import SuperresTask
 from bayes_rcnn.unlabelled import open_unlabelled
 from rs_engine.console import say, track
+from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
 from rs_engine.each_image import OnProgress, for_each_image
 from rs_engine.errors import UsageError
-from rs_engine.hardware import Hardware
+from rs_engine.options import Training
 from rs_engine.printing import print_json, print_table
-from rs_engine.run import DEMO_FOLDER, DEMO_NOTE, choose_folder, print_places, run
+from rs_engine.run import print_places, run
+from rs_engine.settings import Changes, layered
 from rs_imagery import (
     SPREAD_SUFFIX,
     DataError,
@@ -24,25 +26,20 @@ from rs_imagery import (
     RasterStore,
     find_images,
     find_sharp_images,
+    fingerprints,
     write_demo_dataset,
     write_enlarged,
 )
 from rs_superres import DRAWS
 
 
-def train(
-    sources: Sequence[Path],
-    out: Path | None,
-    settings: SuperresSettings,
-    hardware: Hardware,
-    overwrite: bool = False,
-) -> None:
+def train(sources: Sequence[Path], training: Training, named: Changes) -> None:
     """Without `sources`, use demo scenes."""
-    scale = settings.model.scale
-    folder = choose_folder(out, f"superres-x{scale}", overwrite)
-    if not sources:
-        write_demo_dataset(folder / DEMO_FOLDER)
-    images, notes = find_sharp_images(sources or [folder / DEMO_FOLDER])
+    layers = training.layers(named)
+    settings = layered(DEFAULTS if sources else shortened_for_demo(DEFAULTS), layers)
+    name = f"superres-x{settings.model.scale}"
+    folder, settings, hardware = training.begin(name, settings, layers)
+    images, notes = find_sharp_images(sources or [demo_data(folder, write_demo_dataset)])
     notes += [] if sources else [DEMO_NOTE]
     torch.manual_seed(settings.train.seed)
     model = SuperresModel(hardware.place_model(build(settings)), settings, hardware)
@@ -51,8 +48,17 @@ def train(
         notes.append(note)
         say("\n".join(notes))
         task = SuperresTask(model, rasters, held_out)
-        title = f"Super-resolution, ×{scale}"
-        metrics = run(task, folder, settings, settings.train, hardware, title, notes)
+        title = f"Super-resolution, ×{settings.model.scale}"
+        metrics = run(
+            task,
+            folder,
+            settings,
+            settings.train,
+            hardware,
+            title,
+            notes,
+            data=fingerprints(list(images)),
+        )
     if "model" in metrics:
         print_table(score_rows(metrics))
     print_places(folder)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rs_engine import ranks
 from rs_engine.console import say
 from rs_engine.detection.calibration import TOO_LITTLE
 from rs_engine.detection.labelling import Labelling
@@ -36,7 +37,8 @@ def calibrate(
         say(f"Not in these labels, so treated like the other classes: {', '.join(names)}.")
     out = out or path
     out.parent.mkdir(parents=True, exist_ok=True)
-    copy_model(path, out, calibration=calibrated.model.stored_fields()["calibration"])
+    calibration = calibrated.model.stored_fields()["calibration"]
+    ranks.on_first(lambda: copy_model(path, out, calibration=calibration))
     summary = calibrated.calibration_summary()
     (print_json if as_json else print_calibration)(summary)
     say(f"Calibrated on {len(calibrated.found)} images: {out}")

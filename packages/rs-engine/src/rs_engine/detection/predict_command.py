@@ -55,7 +55,7 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
     def write(path: Path, raster: Raster, on_progress: OnProgress) -> int:
         part, x, y = _within(raster, aoi, model) if aoi else (raster, 0, 0)
         if part.area is not None and part.area.is_empty:
-            say(f"{path} lies outside {request.aoi}.")
+            say(f"{path} lies outside {request.aoi}.", any_rank=True)
         found = model.detect(part, on_progress).moved(x, y)
         found = trust.annotate(found[torch.isin(found.labels, torch.tensor(wanted))], raster.gsd)
         kept = model.describe(raster, found[found.scores >= least])

@@ -1,9 +1,12 @@
 """The files that one `predict` writes."""
 
+from collections import ChainMap
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from rs_boxes import Detections, to_corners
+from rs_engine import ranks
 from rs_engine.choices import MAP_FORMATS, Format
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.trust import Count
@@ -40,8 +43,8 @@ class ResultFiles:
     ) -> None:
         self.out, self.formats, self.model = out, formats, model
         self.stems = distinct_stems(list(formats))
-        self._scored: dict[str, Detections] = {}
-        self._coco: list[CocoImage] = []
+        self._scored: dict[Path, Detections] = {}
+        self._coco: dict[Path, CocoImage] = {}
         self.counts: dict[Path, Counts] = {}
         for image, own in formats.items():
             if Format.JSON in own:
@@ -52,6 +55,7 @@ class ResultFiles:
             refuse_edited(out / COCO_RESULTS)
         if model.calibration:
             refuse_edited(out / COUNTS_FILE)
+        ranks.gather(None)  # No rank writes until all have looked.
         out.mkdir(parents=True, exist_ok=True)
 
     def write(
@@ -69,10 +73,10 @@ class ResultFiles:
             del fields["class"]
             name = image.name if self.stems[image] == image.stem else image.as_posix()
             size, corners = (raster.width, raster.height), to_corners(kept.boxes)
-            self._coco.append(CocoImage(name, size, corners, kept.labels, fields))
+            self._coco[image] = CocoImage(name, size, corners, kept.labels, fields)
         self.counts[image] = counts
         if Format.DOTA in formats:
-            self._scored[self.stems[image]] = scored
+            self._scored[image] = scored
 
     def draw(self, image: Path, raster: Raster, kept: Detections) -> None:
         picture, scale = raster.overview(_PICTURE_SIDE)
@@ -89,7 +93,16 @@ class ResultFiles:
             ).save(partial, quality=90)
 
     def finish(self) -> None:
-        """Writes the formats that hold all images together."""
+        """Writes the formats that hold all images together, from every rank's share."""
+        self.counts, self._coco = self._joined(self.counts), self._joined(self._coco)
+        self._scored = self._joined(self._scored)
+        ranks.on_first(self._write_joint_files)
+
+    def _joined(self, own: dict[Path, Any]) -> dict[Path, Any]:
+        every = ChainMap(*ranks.gather(own))
+        return {image: every[image] for image in self.formats if image in every}
+
+    def _write_joint_files(self) -> None:
         if rows := [
             [str(image), name, *count.values()]
             for image, counts in self.counts.items()
@@ -97,10 +110,12 @@ class ResultFiles:
         ]:
             write_csv(self.out / COUNTS_FILE, [["image", "class", *Count.__annotations__], *rows])
         if self._scored:
-            write_task1(self.out, self._scored, self.model.classes)
+            scored = {self.stems[image]: own for image, own in self._scored.items()}
+            write_task1(self.out, scored, self.model.classes)
         if self._coco:
             with whole_and_signed(self.out / COCO_RESULTS) as partial:
-                partial.write_text(coco_text(self._coco, self.model.classes), encoding="utf-8")
+                text = coco_text(list(self._coco.values()), self.model.classes)
+                partial.write_text(text, encoding="utf-8")
 
     def _layers(self, image: Path) -> list[Path]:
         return [self._path(image, f".{one}") for one in MAP_FORMATS if one in self.formats[image]]

@@ -1,8 +1,9 @@
 """What a person should look at after `predict`: doubtful objects, and images worth labelling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rs_boxes import Detections
+from rs_engine import ranks
 from rs_engine.report import Picture, ReportSection, write_report
 from rs_imagery import LON_LAT, Raster, draw_close_up, refuse_edited, whole_and_signed, write_csv
 
@@ -56,11 +58,18 @@ class Review:
                 if doubts[n] > to_beat:
                     picture = self._crop(image, raster, found[n : n + 1], bool(kept[n]))
                     self._crops.append(_Crop(float(doubts[n]), picture))
-            self._crops = sorted(self._crops, key=lambda crop: -crop.doubt)[:_CROPS]
+            self._crops = _most_doubtful(self._crops)
         self._lessons.append(_Lesson(bits(chances), str(image), doubtful, int(kept.sum())))
 
     def finish(self, notes: Sequence[str]) -> None:
-        lessons = sorted(self._lessons, key=lambda lesson: -lesson.bits)
+        """Writes both files, from every rank's share."""
+        crops, lessons = chain(*ranks.gather(self._crops)), chain(*ranks.gather(self._lessons))
+        self._crops = _most_doubtful(crops)
+        self._lessons = sorted(lessons, key=lambda lesson: (-lesson.bits, lesson.image))
+        ranks.on_first(lambda: self._write(notes))
+
+    def _write(self, notes: Sequence[str]) -> None:
+        lessons = self._lessons
         heading = ["image", "bits", "doubtful", "kept"]
         rows = [[own.image, round(own.bits, 2), own.doubtful, own.kept] for own in lessons]
         write_csv(self.out / RANKING_FILE, [heading, *rows])
@@ -99,6 +108,10 @@ class Review:
         verdict = f"{self.classes[int(one.labels)]}: {'kept' if kept else 'left out'}"
         caption = f"{verdict}\n{numbers}\n{image.name}: {place}"
         return Picture.photo(caption, draw_close_up(raster, one))
+
+
+def _most_doubtful(crops: Iterable[_Crop]) -> list[_Crop]:
+    return sorted(crops, key=lambda crop: (-crop.doubt, crop.picture.caption))[:_CROPS]
 
 
 def bits(probabilities: Tensor) -> float:

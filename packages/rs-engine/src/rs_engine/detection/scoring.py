@@ -1,14 +1,15 @@
 """Scoring a model, or its result files, against a labelled folder."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
-from rs_boxes import Objects
+from rs_boxes import Detections, Objects
+from rs_engine import ranks
 from rs_engine.console import say, track
 from rs_engine.detection.detected import Detected
 from rs_engine.detection.labelling import Labelling
@@ -21,6 +22,7 @@ from rs_imagery import (
     OUTCOMES_FILE,
     UNSPLIT,
     Dataset,
+    Place,
     Scene,
     count_images,
     read_place,
@@ -75,27 +77,31 @@ def detect_labelled(
         if unplaced := next((image for image in images if not read_place(image)), None):
             raise UsageError(f"{unplaced} is not georeferenced, so has no map. Leave out --out.")
         refuse_edited(out / OUTCOMES_FILE)
-    model, found, places = model.suited_to(images), [], []
+    model = model.suited_to(images)
     by_image = [list(own) for _, own in groupby(scenes, lambda scene: scene.image)]
-    for own in track(by_image, "Scoring"):
-        with model.store() as store:
-            for scene in own:
-                found.append(model.detect(raster := scene.open(store)))
-                places.append(raster.place)
-            if raster.rendering.note:
-                say(f"{scene.image}: {raster.rendering.note}")
+    results = ranks.rejoin([_detect(model, own) for own in track(ranks.share(by_image), "Scoring")])
+    found, places = zip(*chain(*results), strict=True)
     truth = [model.truth(scene.objects) for scene in scenes]
     if out:
         out.mkdir(parents=True, exist_ok=True)
         rows = zip(scenes, places, found, truth, strict=True)
         kept = ((s.name, p, f[f.scores >= USUAL_THRESHOLD], t) for s, p, f, t in rows if p)
-        write_outcomes(out / OUTCOMES_FILE, kept, classes)
+        ranks.on_first(lambda: write_outcomes(out / OUTCOMES_FILE, kept, classes))
         say(f"Hits, false alarms and misses: {out / OUTCOMES_FILE}")
     elif all(places):
         say("--out FOLDER also writes the hits, false alarms and misses as a map layer.")
     named = {name.casefold() for name in dataset.classes}
     unlabelled = tuple(n for n, name in enumerate(model.classes) if name.casefold() not in named)
     return Detected(model, found, truth, fingerprints, classes, unlabelled)
+
+
+def _detect(model: DetectionModel, scenes: list[Scene]) -> list[tuple[Detections, Place | None]]:
+    """In the scenes of one image."""
+    with model.store() as store:
+        rasters = [scene.open(store) for scene in scenes]
+        if note := rasters[0].rendering.note:
+            say(f"{scenes[0].image}: {note}", any_rank=True)
+        return [(model.detect(raster), raster.place) for raster in rasters]
 
 
 def score_files(

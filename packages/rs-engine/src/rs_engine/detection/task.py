@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rs_boxes import Objects
+from rs_engine import ranks
 from rs_engine.console import track
 from rs_engine.detection.detected import Detected
 from rs_engine.detection.model import DetectionModel
@@ -36,6 +37,7 @@ class DetectionTask:
             detector.scale,
             Augmentation(data.flips, data.rotation, data.scale_jitter, data.light_jitter),
             detector.settings.train.seed,
+            [str(scene.image or scene.name) for scene, _ in train],
         )
 
     def losses(self, batch: list[tuple[Tensor, Objects]], progress: float) -> dict[str, Tensor]:
@@ -47,7 +49,8 @@ class DetectionTask:
 
     def evaluate(self) -> Evaluation:
         """Also calibrates the detector on the same images."""
-        found = [self.detector.detect(raster) for _, raster in track(self.val, "Scoring")]
+        own = track(ranks.share(self.val), "Scoring")
+        found = ranks.rejoin([self.detector.detect(raster) for _, raster in own])
         truth = [self.detector.truth(scene.objects) for scene, _ in self.val]
         fingerprints = [scene.fingerprint() for scene, _ in self.val]
         detected = Detected(self.detector, found, truth, fingerprints, self.detector.classes)

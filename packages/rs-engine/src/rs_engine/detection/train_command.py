@@ -1,13 +1,17 @@
 """`train`: from options and a labelled folder to a finished run."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rs_engine.checkpoint import Checkpoint
 from rs_engine.console import say, track
+from rs_engine.demo import DEMO_NOTE, demo_data
 from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.gathering import gather_settings
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.model import check_gsd
 from rs_engine.detection.settings import DataSettings, DetectionSettings, M
@@ -18,72 +22,38 @@ from rs_engine.detection.task import OpenScenes
 from rs_engine.detection.training_images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import BACKBONE_KIND, model_kind, model_path, read_model
-from rs_engine.run import (
-    DEMO_FOLDER,
-    DEMO_NOTE,
-    choose_folder,
-    print_places,
-    run,
-    shortened_for_demo,
-)
-from rs_engine.settings import Changes, changed, layered, read_layers
-from rs_imagery import Dataset, RasterStore, Reading, are_upright, write_demo_dataset
+from rs_engine.model_file import model_path
+from rs_engine.options import Training
+from rs_engine.run import print_places, run
+from rs_engine.settings import Changes, changed
+from rs_imagery import Dataset, RasterStore, Reading, are_upright, fingerprint, write_demo_dataset
 
-
-def gather_settings(
-    app: DetectionApp[M],
-    preset: str,
-    demo: bool,
-    config: Path | None,
-    assignments: Iterable[str],
-    options: Changes,
-    init: Path | None = None,
-) -> tuple[DetectionSettings[M], Start[M] | None]:
-    """The preset, then what `init` and the user's choices imply, then those choices themselves."""
-    settings = app.presets.get(preset.lower())
-    if settings is None:
-        raise UsageError(f"There is no preset {preset!r}. Choose {' or '.join(app.presets)}.")
-    if demo and settings.train.minutes:
-        settings = shortened_for_demo(settings)
-    start, path = None, model_path(init or "")
-    if (
-        init
-        and app.transfer
-        and model_kind(path, *app.transfer.kinds, BACKBONE_KIND) != BACKBONE_KIND
-    ):
-        start = Start.read(path, app.transfer, settings)
-        settings = start.preset
-    elif init:
-        name = read_model(path, BACKBONE_KIND)[1].get("name")
-        options = {**options, "model.backbone.name": name, "model.backbone.pretrained": str(path)}
-        # Distilled features are a rougher start than published ones, so all of them keep learning.
-        settings = changed(settings, {"model.backbone.frozen_stages": 0}, "--init")
-    return layered(settings, read_layers(config, assignments, options), app.implied), start
+_PRESET, _LEARNED_BEFORE = "small", "the images that --init had learned"
 
 
 def train(
     app: DetectionApp[M],
     data: Path | None,
-    out: Path | None,
-    settings: DetectionSettings[M],
-    hardware: Hardware,
-    overwrite: bool,
-    gsd: float | None = None,
-    start: Start[M] | None = None,
+    training: Training,
+    named: Changes,
+    preset: str | None,
+    init: Path | None,
+    gsd: float | None,
 ) -> None:
     """Every label and image is read before the first step. Without `data`, use demo scenes."""
-    name = data.resolve().name if data else "demo"
-    folder = choose_folder(out, f"{app.name}-{name}", overwrite)
-    notes = []
     check_gsd(gsd)
-    if data is None:
-        data = folder / DEMO_FOLDER
-        write_demo_dataset(data)
-        notes.append(DEMO_NOTE)
-    dataset = read_for_training(data, settings.data)
-    title = f"{app.name}: {name}"
-    print_scores(train_on(app, dataset, folder, settings, hardware, title, notes, gsd, start))
+    name, layers = data.resolve().name if data else "demo", training.layers(named)
+    settings, start = gather_settings(app, preset or _PRESET, layers, init, demo=not data)
+    folder, settings, hardware = training.begin(f"{app.name}-{name}", settings, layers)
+    earlier = Checkpoint.find(folder)
+    options = earlier.recipe.options if earlier else {"--preset": _PRESET, "--init": None}
+    options |= {"--preset": preset.lower()} if preset else {}
+    options |= {"--init": f"the file {fingerprint(model_path(init))}"} if init else {}
+    options |= {_LEARNED_BEFORE: sorted(start.learned)} if start and not earlier else {}
+    dataset = read_for_training(data or demo_data(folder, write_demo_dataset), settings.data)
+    title, notes = f"{app.name}: {name}", [] if data else [DEMO_NOTE]
+    metrics = train_on(app, dataset, folder, settings, hardware, title, notes, gsd, start, options)
+    print_scores(metrics)
     print_places(folder)
 
 
@@ -102,8 +72,10 @@ def train_on(
     notes: Sequence[str] = (),
     gsd: float | None = None,
     start: Start[M] | None = None,
+    options: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
     """`dataset` has the splits `train` and `val`. Returns the metrics."""
+    resumed = Checkpoint.find(folder)
     with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
         of_images = fit_to_images(dataset.splits["train"], store, settings.data)
         settings = changed(settings, of_images, "Settings fitted to the images")
@@ -117,14 +89,28 @@ def train_on(
         settings = changed(
             settings, _from_labels(settings, train_scenes), "Settings fitted to the labels"
         )
-        model = app.create(settings, dataset.classes, hardware, fetch_weights=not start)
-        model = replace(model, learned=_learned(dataset) | (start.learned if start else set()))
+        model = app.create(
+            settings, dataset.classes, hardware, fetch_weights=not (start or resumed)
+        )
+        model = replace(model, learned=_learned(dataset) | set(options.get(_LEARNED_BEFORE, ())))
         notes = [*notes, *_describe(dataset, [*train_scenes, *val_scenes], settings)]
         task = app.task(model, train_scenes, val_scenes)
-        notes += [start.fill(task)] if start else _untrained(settings)
+        if not resumed:
+            notes += [start.fill(task)] if start else _untrained(settings)
         for note in notes:
             say(note)
-        return run(task, folder, settings, settings.train, hardware, title, notes)
+        inputs = _inputs(dataset.classes, {"train": train_scenes, "val": val_scenes})
+        return run(
+            task,
+            folder,
+            settings,
+            settings.train,
+            hardware,
+            title,
+            notes,
+            data=inputs,
+            options=options,
+        )
 
 
 def _renamed(dataset: Dataset, data: DataSettings) -> Dataset:
@@ -143,6 +129,19 @@ def _learned(dataset: Dataset) -> frozenset[str]:
     scenes = dataset.splits["train"]
     wholes = [replace(scene, window=None) for scene in scenes if scene.window]
     return frozenset(scene.fingerprint() for scene in (*scenes, *wholes))
+
+
+def _inputs(classes: Sequence[str], splits: Mapping[str, OpenScenes]) -> dict[str, str]:
+    """By name, what each scene gives to training, so that resuming can tell what has changed."""
+    inputs = {"the list of classes": repr(classes)}
+    for split, scenes in splits.items():
+        for scene, raster in scenes:
+            own, name = scene.objects, f"{split}/{scene.name}"
+            columns = (c.tolist() for c in (own.polygons, own.labels, own.ignore, own.crowds))
+            parts = inputs.get(name), scene.fingerprint(), raster.width, raster.height, *columns
+            area = scene.area.wkb if scene.area else b""
+            inputs[name] = hashlib.sha256(repr(parts).encode() + area).hexdigest()[:16]
+    return inputs
 
 
 def _from_labels(settings: DetectionSettings[Any], train: OpenScenes) -> Changes:

@@ -1,0 +1,43 @@
+"""Each step's figures as they come: a CSV file, and TensorBoard's on request."""
+
+import csv
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from rs_engine import ranks
+from rs_engine.history import History
+
+CSV_FILE, TENSORBOARD_FOLDER = "metrics.csv", "tensorboard"
+
+
+@contextmanager
+def metric_files(folder: Path, tensorboard: bool) -> Iterator[Callable[[History], None]]:
+    """Yields a function that writes what is new in a history.
+
+    The files start afresh, so after resuming they hold no step twice.
+    """
+    if ranks.rank():
+        yield lambda history: None
+        return
+    with ExitStack() as stack:
+        file = stack.enter_context((folder / CSV_FILE).open("w", 1, "utf-8", newline=""))
+        table, board, written = csv.writer(file), None, 0
+        if tensorboard:
+            from tensorboardX import SummaryWriter
+
+            shutil.rmtree(events := folder / TENSORBOARD_FOLDER / "train", ignore_errors=True)
+            board = stack.enter_context(SummaryWriter(str(events.absolute()), flush_secs=30))
+
+        def write(history: History) -> None:
+            nonlocal written
+            for row in history.rows(written):
+                if not written:
+                    table.writerow(row)
+                step, written = int(row.pop("step")), written + 1
+                table.writerow([step, *(f"{value:.7g}" for value in row.values())])
+                for name, value in row.items() if board else ():
+                    board.add_scalar(name, value, step)  # type: ignore[union-attr]
+
+        yield write

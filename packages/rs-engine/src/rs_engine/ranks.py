@@ -1,0 +1,144 @@
+"""The processes that share one command, and what they tell each other.
+
+Lightning starts or finds them. In a single process, every function here is trivial.
+"""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from itertools import chain, zip_longest
+from typing import Any, TypeVar
+
+from rs_engine.errors import UsageError
+
+T = TypeVar("T")
+
+_LONGEST_WAIT = timedelta(days=1)  # One rank's scene can take hours longer than another's.
+_WAIT_FOR_SAME_ERROR = timedelta(seconds=10)
+
+fabric: Any = None
+"""Lightning's handle on the processes, once there are several."""
+_messages: Any = None  # A group on the CPU, whatever carries the gradients.
+
+
+def launch(accelerator: str, devices: int | None) -> None:
+    """Join the processes of torchrun or srun, or else run this command in `devices` of them."""
+    global fabric, _messages
+    launcher, started, nodes = _launcher()
+    if launcher and devices not in (None, started // nodes):
+        raise UsageError(
+            f"{launcher} started {started // nodes} processes a machine. Leave out --devices."
+        )
+    if (count := started or devices or 1) == 1:
+        return
+    import torch
+    from lightning.fabric import Fabric
+    from lightning.fabric.plugins.environments import lightning, slurm, torchelastic
+    from lightning.fabric.strategies.ddp import DDPStrategy
+
+    if accelerator == "cuda" and (found := torch.cuda.device_count()) < count // nodes:
+        raise UsageError(f"Each of {count // nodes} processes needs a GPU, and {found} are seen.")
+    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", module=r"lightning\.")
+    cluster = {
+        "torchrun": torchelastic.TorchElasticEnvironment,
+        "srun": slurm.SLURMEnvironment,
+        "": lightning.LightningEnvironment,
+    }[launcher]
+    try:
+        # A rank without objects, or one whose MRENet skips a branch, leaves parameters unused.
+        strategy = DDPStrategy(cluster_environment=cluster(), find_unused_parameters=True)
+        joined = Fabric(
+            accelerator=accelerator, strategy=strategy, devices=count // nodes, num_nodes=nodes
+        )
+        joined.launch()
+    except (RuntimeError, ValueError) as error:
+        raise UsageError(f"Cannot start {count} processes: {error}") from None
+    fabric, _messages = joined, torch.distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    if rank():
+        sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
+
+
+def _launcher() -> tuple[str, int, int]:
+    """What started this process beside others, if anything, with the processes and machines."""
+    env = os.environ
+    if "TORCHELASTIC_RUN_ID" in env:
+        count = int(env["WORLD_SIZE"])
+        return "torchrun", count, count // int(env["LOCAL_WORLD_SIZE"])
+    # An sbatch script sees its job's number of tasks, but is alone until it calls srun.
+    in_script = env.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in env
+    in_shell = env.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    if (
+        "SLURM_PROCID" in env
+        and int(env.get("SLURM_NTASKS", 1)) > 1
+        and not (in_script or in_shell)
+    ):
+        return "srun", int(env["SLURM_NTASKS"]), int(env.get("SLURM_NNODES", 1))
+    return "", 0, 1
+
+
+def rank() -> int:
+    return fabric.global_rank if fabric else 0
+
+
+def count() -> int:
+    return fabric.world_size if fabric else 1
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value, on every rank."""
+    if not fabric:
+        return [value]
+    from torch import distributed
+
+    values: list[Any] = [None] * count()
+    distributed.all_gather_object(values, value, _messages)
+    return values
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """Only the first rank does it. All get its result, or its error."""
+    outcome: tuple[Any, Exception | None] = None, None
+    if not rank():
+        try:
+            outcome = work(), None
+        except (ValueError, OSError) as error:
+            outcome = None, error
+    result, failure = gather(outcome)[0]
+    if failure:
+        raise failure
+    return result
+
+
+def share(items: Sequence[T]) -> Sequence[T]:
+    """This rank's. Each item goes to exactly one."""
+    return items[rank() :: count()]
+
+
+def rejoin(results: Sequence[T]) -> list[T]:
+    """Every rank's results for its `share`, in the order of the items."""
+    gap: Any = object()
+    return [one for one in chain(*zip_longest(*gather(results), fillvalue=gap)) if one is not gap]
+
+
+def reported_by_first() -> bool:
+    """For a rank that is failing: whether the first one is too, so that one message is enough."""
+    if not fabric:
+        return False
+    from torch import distributed
+
+    try:
+        distributed.monitored_barrier(_messages, _WAIT_FOR_SAME_ERROR)
+    except RuntimeError:
+        return False
+    return rank() > 0
+
+
+def leave() -> None:
+    if fabric:
+        from torch import distributed
+
+        distributed.destroy_process_group()

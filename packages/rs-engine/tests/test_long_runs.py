@@ -1,0 +1,207 @@
+"""Stopping, resuming, full disks and losses that are not finite."""
+
+import csv
+import itertools
+import math
+import resource
+import signal
+from types import SimpleNamespace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch import nn
+
+from rs_engine import loop
+from rs_engine.checkpoint import Checkpoint
+from rs_engine.errors import Stopped, UsageError
+from rs_engine.hardware import Hardware
+from rs_engine.model_file import write_model
+from rs_engine.optimisation import TrainSettings
+from rs_engine.run import run
+from rs_engine.run_folder import choose_folder
+from rs_engine.settings import Section
+from rs_engine.task import Evaluation
+
+
+class Settings(Section):
+    train: TrainSettings
+
+
+class Samples:
+    epoch_size = 1000
+
+    def __getitem__(self, index):
+        return index
+
+    def source(self, index):
+        return f"image-{index}.png"
+
+
+class Toy:
+    """It has running statistics, dropout, a σ, and a branch that the first steps skip."""
+
+    samples = Samples()
+
+    def __init__(self, at=None):
+        torch.manual_seed(0)
+        body = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.Dropout())
+        self.model = nn.ModuleDict({"body": body, "branch": nn.Conv2d(32, 32, 1)})
+        self.model.rho_weight = nn.Parameter(torch.ones(()))
+        self.at, self.seen = at or {}, []
+
+    def losses(self, batch, progress):
+        self.seen.append((batch[0], progress))
+        x = self.at.get(batch[0], lambda x: None)(x := torch.randn(2, 32, 4, 4)) or x
+        y = self.model["body"](x)
+        y = self.model["branch"](y) if batch[0] > 3 else y
+        return {
+            "error": (y - batch[0] % 3).square().mean(),
+            "kl": progress * self.model.rho_weight**2,
+        }
+
+    def save(self, path):
+        write_model(path, self.model, "toy")
+
+    def evaluate(self):
+        return Evaluation({}, {}, [])
+
+
+def train(task, folder, data=None, **options):
+    settings = Settings(
+        train=TrainSettings(**({} if "minutes" in options else {"steps": 12}) | options)
+    )
+    cpu = Hardware.choose("cpu", "float32")
+    return run(task, folder, settings, settings.train, cpu, "", data=data or {})["training"]
+
+
+def send(number):
+    return lambda x: signal.raise_signal(number)
+
+
+def crash(x):
+    raise SystemExit
+
+
+def spoil(x):
+    x.fill_(math.nan)
+
+
+def table(folder):
+    with (folder / "metrics.csv").open() as file:
+        return [row | {"seconds": None} for row in csv.DictReader(file)]
+
+
+@pytest.fixture(autouse=True)
+def no_plots(monkeypatch):
+    monkeypatch.setattr("rs_engine.run.loss_curves", lambda losses: None)
+
+
+@pytest.mark.parametrize(
+    ("optimiser", "workers"), [("sgd", 0), ("adamw", 0), ("muon", 0), ("muon", 1)]
+)
+def test_a_run_that_is_stopped_ends_as_one_left_alone(tmp_path, optimiser, workers, monkeypatch):
+    options = {"optimiser": optimiser, "warmup_steps": 6, "accumulate": 2, "tensorboard": True}
+    train(Toy(), tmp_path / "alone", **options)
+    monkeypatch.setattr(loop, "loading_workers", lambda hardware: workers)
+    for index, number in ((2, signal.SIGINT), (9, signal.SIGTERM)):
+        with pytest.raises(Stopped, match=f"after step {index // 2 + 1}") as stop:
+            train(Toy({index: send(number)}), tmp_path, **options)
+        assert stop.value.status == 128 + number
+    with pytest.raises(SystemExit):
+        train(Toy({16: crash}), tmp_path, **options)
+    train(last := Toy(), tmp_path, **options)
+    assert last.seen[0] == (10, 5 / 12)
+    resumed, alone = (load_file(f / "model.safetensors") for f in (tmp_path, tmp_path / "alone"))
+    torch.testing.assert_close(resumed, alone, rtol=0, atol=0)
+    assert table(tmp_path) == table(tmp_path / "alone")
+    events = EventAccumulator(str(tmp_path / "tensorboard/train")).Reload().Scalars("loss")
+    assert [event.step for event in events] == list(range(1, 13))
+    assert [e.value for e in events] == pytest.approx([float(r["loss"]) for r in table(tmp_path)])
+    assert not (tmp_path / "checkpoint.safetensors").exists()
+
+
+def test_the_time_budget_goes_on_from_a_checkpoint_taken_by_time(tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def minute(x):
+        clock.now += 60
+
+    slow = dict.fromkeys(range(99), minute)
+    with pytest.raises(SystemExit):
+        train(Toy(slow | {7: crash}), tmp_path, minutes=10)
+    clock.now += 10**6
+    assert train(task := Toy(slow), tmp_path, minutes=10)["seconds"] == 600
+    assert task.seen == [(step, step / 10) for step in range(5, 10)]
+
+
+def test_a_checkpoint_is_taken_at_an_epochs_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: 0))
+    with pytest.raises(SystemExit):
+        train(Toy({2500: crash}), tmp_path, batch=250)
+    assert Checkpoint.find(tmp_path).steps == 8
+
+
+def test_changes_are_refused_by_name(tmp_path):
+    with pytest.raises(Stopped):
+        train(Toy({3: send(signal.SIGINT)}), tmp_path, {"a": "1", "b": "2"})
+    with pytest.raises(UsageError, match="unfinished run"):
+        choose_folder(tmp_path, "", overwrite=False)
+    with pytest.raises(
+        UsageError, match=r"a has changed; b is gone; c is new; train.seed was 0, and is now 1\."
+    ):
+        train(Toy(), tmp_path, {"a": "0", "c": "3"}, seed=1)
+    assert train(Toy(), tmp_path, {"a": "1", "b": "2"}, checkpoint_minutes=1)["steps"] == 12
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill(x):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+
+    try:
+        with pytest.raises(OSError, match="earlier checkpoint is whole"):
+            train(Toy({6: fill}), tmp_path, checkpoint_minutes=0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.safetensors", "metrics.csv"}
+    train(task := Toy(), tmp_path)
+    assert task.seen[0][0] == 6
+
+
+def test_a_damaged_checkpoint_is_refused(tmp_path):
+    with pytest.raises(SystemExit):
+        train(Toy({1: crash}), tmp_path)
+    file = tmp_path / "checkpoint.safetensors"
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(UsageError, match=r"damaged.*--overwrite"):
+        train(Toy(), tmp_path)
+
+
+def test_a_bad_batch_is_named_and_leaves_no_trace(tmp_path, capsys):
+    effort = train(Toy({4: spoil, 22: spoil}), tmp_path, batch=2)
+    assert (
+        "Step 3 is skipped: the error loss is nan on image-4.png, image-5.png."
+        in capsys.readouterr().err
+    )
+    assert (effort["steps"], effort["skipped"]) == (13, 2)  # It does not end on a skipped one.
+    assert [int(row["step"]) for row in table(tmp_path)] == [1, 2, *range(4, 12), 13]
+    weights = load_file(tmp_path / "model.safetensors")
+    assert all(own.isfinite().all() for own in weights.values())
+    assert weights["body.1.num_batches_tracked"] == 11
+
+
+def test_a_bad_gradient_under_a_finite_loss_is_skipped(tmp_path, capsys):
+    task, calls = Toy(), itertools.count()
+    task.model.rho_weight.register_hook(lambda grad: grad + math.inf if next(calls) == 2 else grad)
+    assert train(task, tmp_path)["skipped"] == 1
+    assert "the gradient is not finite on image-2.png" in capsys.readouterr().err
+
+
+def test_it_stops_if_that_goes_on(tmp_path):
+    with pytest.raises(UsageError, match="10 steps in a row"):
+        train(Toy(dict.fromkeys(range(8, 99), spoil)), tmp_path)
+    assert not (tmp_path / "model.safetensors").exists()
