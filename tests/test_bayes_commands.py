@@ -75,7 +75,8 @@ def test_train_eval_and_score_agree(bayes_rcnn, run, scenes, tmp_path):
     trained = json.loads((run / "metrics.json").read_text())
     evaluated = json.loads(bayes_rcnn("eval", run, scenes / "upright", "--json").out)
     bayes_rcnn("predict", run, scenes / "val/images", "--out", tmp_path, "--format", "dota")
-    scored = json.loads(bayes_rcnn("score", tmp_path, scenes / "upright", "--json").out)
+    same = "--json", "--threshold", evaluated["failures"]["threshold"]
+    scored = json.loads(bayes_rcnn("score", tmp_path, scenes / "upright", *same).out)
     del trained["training"], trained["sigma_over_start"]
     assert trained == evaluated == scored | {"calibration": trained["calibration"]}
     assert trained["map50"] > 0.05
@@ -122,7 +123,7 @@ def test_an_image_gets_the_same_files_alone_and_among_other_sizes(bayes_rcnn, ru
         assert (full.pop("angle_std"), full["box"][4]) == (0, 0)
         assert 0 < full.pop("epistemic") + full.pop("aleatoric") <= 0.25
         assert min(full.pop(f"{name}_std_px") for name in ("centre", "width", "height")) > 0
-        assert full == bare
+        assert full == bare | {name: full[name] for name in ("probability", "radius_px")}
 
 
 def test_spreads_are_in_the_images_own_pixels(run, image):

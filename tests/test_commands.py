@@ -20,7 +20,11 @@ def test_train_eval_and_score_agree(fgaa, run, scenes, tmp_path):
     trained = json.loads((run / "metrics.json").read_text())
     evaluated = json.loads(fgaa("eval", run / "model.safetensors", scenes, "--json").out)
     fgaa("predict", run, scenes / "val/images", "--out", tmp_path, "--format", "dota")
-    scored = json.loads(fgaa("score", tmp_path, scenes, "--json").out)
+    scored = json.loads(
+        fgaa(
+            "score", tmp_path, scenes, "--json", "--threshold", evaluated["failures"]["threshold"]
+        ).out
+    )
     assert trained.pop("training")["steps"] == 120
     assert trained == evaluated == scored | {"calibration": trained["calibration"]}
     assert trained["map50"] > 0.01

@@ -4,16 +4,21 @@ import csv
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from pyproj import Geod
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import fgaa as package
 from bayes_rcnn import load
-from rs_imagery import write_demo_dataset
+from rs_engine.detection.calibration import Calibration
+from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.scoring import detect_labelled
+from rs_imagery import Place, Raster, write_demo_dataset
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +102,7 @@ def test_predict_gives_error_bars_counts_and_a_review(fgaa, calibrated, scenes, 
     shown = np.array(re.findall(r"<figcaption>.*\nprobability ([\d.]+)", page), float)
     assert len(shown) > 10
     most = sorted(doubts, reverse=True)[: len(shown)]
-    np.testing.assert_allclose(np.minimum(shown, 1 - shown), most, atol=0.0051)
+    np.testing.assert_allclose(np.minimum(shown, 1 - shown), most, atol=0.00051)
     assert "<i>" not in page
 
 
@@ -141,6 +146,7 @@ def test_the_promised_recall_is_reached_on_the_calibration_images(
         (["--recall=0"], "above 0"),
         (["--recall=nan"], "above 0"),
         (["--recall=0.1", "--threshold=0.2"], "only one"),
+        (["--recall=0.1", "--set=data.gsd=2"], "calibrated with data.gsd=None"),
         (["--recall=0.1", "--set=data.scale=1"], "calibrated with data.scale=0.6"),
     ],
 )
@@ -169,3 +175,29 @@ def test_bayesian_heads_calibrate_on_their_uncertainty(bayes_rcnn, run, scenes, 
     assert len(usual) == len(none) > 0
     assert not torch.equal(usual.columns["probability"], none.columns["probability"])
     assert torch.equal(few.columns["probability"], none.columns["probability"])
+
+
+def test_an_option_that_training_never_had_ends_the_promise(calibrated):
+    trust = package.load(calibrated).trust
+    assert not replace(trust, conditions=trust.conditions | {"--superres": None}).caution()
+    with pytest.raises(ValueError, match="--superres=None"):
+        replace(trust, conditions=trust.conditions | {"--superres": "×2"}).threshold(recall=0.1)
+
+
+def test_one_image_calibrates_but_cannot_test_itself(calibrated, region):
+    model, images = package.load(calibrated), sorted((region / "images").iterdir())
+    evidence = detect_labelled(model, region, None, Labelling()).evidence
+    names = ["one"] * len(images)
+    summary = Calibration.fit(evidence, names, {}).summary(evidence, names, {})
+    assert "ece" not in summary
+    assert (summary["cross_fitted_images"], summary["unscored_images"]) == (0, len(images))
+
+
+def test_the_radius_in_metres_holds_along_a_pixels_longer_side(calibrated, scenes):
+    model = package.load(calibrated)
+    found = model.predict(next((scenes / "val/images").iterdir()), threshold=0)
+    place = Place((1e-5, 0, 10, 0, -1e-5, 60), "EPSG:4326")
+    raster = Raster(np.zeros((9, 9, 3), np.uint8), 9, 9, place=place, gsd=place.gsd(4, 4))
+    columns = model.trust.annotate(replace(found, columns={}), raster).columns
+    north = Geod(ellps="WGS84").inv(10, 60, 10, 60 - 1e-5)[2]
+    np.testing.assert_allclose(columns["radius_m"], columns["radius_px"] * north, rtol=1e-3)

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from fgaa.app import PAPER
+from fgaa.app import APP, PAPER
+from rs_engine.detection.gathering import gather_settings
 from rs_engine.optimisation import make_optimiser
 
 
@@ -20,8 +21,13 @@ def test_the_paper_preset_follows_section_4_1_1():
     )
 
     def factor(step):
-        return train.rate_factor(step, train.progress(step, 0, epoch_size=1000))
+        return train.rate_factor(step, train.progress(step, 0, epoch_steps=1000))
 
     steps = [0, 250, 500, 7999, 8000, 10999, 11000]
     assert [factor(step) for step in steps] == pytest.approx([1 / 3, 2 / 3, 1, 1, 0.1, 0.1, 0.01])
-    assert train.progress(12_000, 0, epoch_size=1000) == 1
+    assert train.progress(12_000, 0, epoch_steps=1000) == 1
+
+
+def test_a_backbone_without_weights_learns_in_every_stage():
+    settings, _ = gather_settings(APP, "small", [({"model.backbone.pretrained": False}, "--set")])
+    assert (settings.model.backbone.frozen_stages, settings.train.backbone_rate) == (0, 1)

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from rs_engine.console import say
 from rs_engine.printing import print_json
-from rs_imagery import whole
+from rs_imagery import write_text
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,7 @@ class Report:
         page = [block if isinstance(block, str) else block.saved(folder) for block in blocks]
         results = {"benchmark": self.name, **self.results, "failures": list(self.failures)}
         for suffix, text in (("json", json.dumps(results, indent=2)), ("md", "\n\n".join(page))):
-            with whole(folder / f"{self.name}.{suffix}") as partial:
-                partial.write_text(text + "\n", encoding="utf-8")
+            write_text(folder / f"{self.name}.{suffix}", text + "\n")
         if as_json:
             print_json(results)
         else:

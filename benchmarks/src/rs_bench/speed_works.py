@@ -19,7 +19,7 @@ from rs_engine.detection.model import DetectionModel
 from rs_engine.hardware import Hardware
 from rs_engine.optimisation import make_optimiser
 from rs_engine.settings import changed
-from rs_imagery import RasterStore, Window
+from rs_imagery import RasterStore, Window, as_tensor
 from rs_imagery.demo import demo_scene
 
 Work = Callable[[], Tensor]
@@ -37,7 +37,7 @@ def make_inputs(image: Path | None, size: int, classes: int) -> dict[str, Tensor
             )
     else:
         picture, _ = demo_scene(np.random.default_rng(0))
-    pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)
+    pixels = as_tensor(picture)
     pixels = pixels.repeat(1, *(math.ceil(size / side) for side in pixels.shape[1:]))
 
     torch.manual_seed(0)

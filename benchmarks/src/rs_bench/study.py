@@ -27,7 +27,7 @@ from rs_engine.hardware import Hardware
 from rs_engine.model_file import MODEL_FILE
 from rs_engine.settings import BUDGETS, parse_assignments, read_layers
 from rs_eval import Ranking
-from rs_imagery import Dataset, whole, write_demo_dataset
+from rs_imagery import Dataset, whole, write_demo_dataset, write_text
 
 _APPS: dict[str, DetectionApp[Any]] = {app.name: app for app in (FGAA, BAYES_RCNN)}
 _PLAN_FILE, _RANKING_FILE = "plan.json", "ranking.safetensors"
@@ -136,8 +136,7 @@ class Study:
                     f"would not compare with them. See {file}, or choose another --out."
                 )
         self.folder.mkdir(parents=True, exist_ok=True)
-        with whole(file) as partial:
-            partial.write_text(json.dumps(plan, indent=2), encoding="utf-8")
+        write_text(file, json.dumps(plan, indent=2))
 
 
 def _papers_protocol(dataset: Dataset) -> list[str]:

@@ -1,5 +1,6 @@
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -116,6 +117,22 @@ def test_counts_hold_in_scenes_far_larger_than_the_calibration_images():
     assert np.mean(held) >= 0.8
 
 
+def test_counts_hold_after_few_calibration_images():
+    test, _ = simulated(200, 99)
+    fits = (Calibrator.fit(simulated(15, seed)[0]) for seed in range(40))
+    held = [own.counts.covers(test, own.probabilities(test.found)).mean() for own in fits]
+    assert 0.89 <= np.mean(held) <= 0.96
+
+
+def test_a_class_that_calibration_lacked_has_no_interval():
+    evidence, _ = simulated(40, 0)
+    own = evidence.where(evidence.labels == 0)
+    calibrator = Calibrator.fit(replace(own, objects=own.objects * [1, 0]))
+    _, low, high = calibrator.counts(evidence.labels, calibrator.probabilities(evidence.found))
+    assert low[0] < high[0]
+    assert np.isnan([low[1], high[1]]).all()
+
+
 def test_a_conformal_bound_needs_nine_errors():
     assert conformal_quantile(np.arange(8.0)) is None
     assert conformal_quantile(np.arange(9.0)) == 8
@@ -126,7 +143,7 @@ def test_no_image_is_scored_by_a_fit_that_saw_it():
     evidence, _ = simulated(30, 6)
     folds = list(assign_folds([f"{n:02}" for n in range(30)]).values())
     spoiled = evidence.right & (evidence.images != 7)
-    other = Evidence(evidence.found, evidence.images, spoiled, *list(vars(evidence).values())[3:])
+    other = replace(evidence, right=spoiled)
     only = [folds[7] if n == 7 else None for n in range(30)]
     before, after = (CrossFit.fit(own, folds).parts(evidence, only) for own in (evidence, other))
     assert before[0][0] != after[0][0]

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from pydantic import Discriminator, Tag
 
 from bayes_rcnn.task import BayesTask
-from rs_backbones import starts_from_nothing
 from rs_detectors import (
     BackboneSettings,
     BayesHeadsSettings,
@@ -15,6 +14,7 @@ from rs_detectors import (
     NeckSettings,
     OutputSettings,
     build_detector,
+    implied_by,
     shaped_like,
     transfer_weights,
 )
@@ -24,7 +24,6 @@ from rs_engine.detection.settings import DataSettings, DetectionSettings, Predic
 from rs_engine.detection.small_recipe import SMALL_DATA, SMALL_PREDICT, SMALL_TRAIN
 from rs_engine.detection.start import Transfer
 from rs_engine.optimisation import TrainSettings
-from rs_engine.settings import Changes
 
 
 def _neck_of(model: Any) -> str:
@@ -73,19 +72,6 @@ SMALL = Settings(
 )
 
 
-def _implied(settings: Settings) -> Changes:
-    """A backbone without weights has nothing to protect."""
-    backbone = settings.model.backbone
-    if starts_from_nothing(backbone.name, backbone.pretrained):
-        return {
-            "model.backbone.pretrained": False,
-            "model.backbone.frozen_stages": 0,
-            "model.backbone.frozen_statistics": False,
-            "train.backbone_rate": 1,
-        }
-    return {}
-
-
 def _shaped_like(recipe: Model, trained: Model) -> Model:
     """A model of `fgaa` keeps its neck, and gets Bayesian heads."""
     if isinstance(trained, BayesHeadsSettings):
@@ -100,6 +86,6 @@ APP = DetectionApp[Model](
     {"small": SMALL, "paper": PAPER},
     build_detector,
     BayesTask,
-    _implied,
+    lambda settings: implied_by(settings.model.backbone, learn_statistics=True),
     Transfer(("bayes-rcnn", "fgaa"), _shaped_like, transfer_weights),
 )

@@ -74,9 +74,9 @@ def distil(
     ] = None,
 ) -> None:
     """Teach MRENet a pretrained backbone's features on your own images, for `train --init`."""
-    from bayes_rcnn import distil_command
+    from bayes_rcnn.distil import command
 
-    distil_command.distil(images, training, {"model.student": student, "model.teacher": teacher})
+    command.distil(images, training, {"model.student": student, "model.teacher": teacher})
 
 
 def _load_app() -> "DetectionApp[Model]":

@@ -4,6 +4,7 @@ from rs_detectors import (
     DetectorSettings,
     OutputSettings,
     build_detector,
+    implied_by,
     shaped_like,
     transfer_weights,
 )
@@ -52,5 +53,6 @@ APP = DetectionApp[DetectorSettings](
     "fgaa",
     {"small": SMALL, "paper": PAPER},
     build_detector,
+    implied=lambda settings: implied_by(settings.model.backbone),
     transfer=Transfer(("fgaa",), shaped_like, transfer_weights),
 )

@@ -10,7 +10,7 @@ from rs_engine.console import say
 from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import MODEL_FILE
+from rs_engine.model_file import model_target
 from rs_engine.settings import changed
 
 _WINDOWS = (128, 8192)
@@ -19,7 +19,7 @@ _WINDOWS = (128, 8192)
 def import_model(
     checkpoint: Path, out: Path, config: Path | None, classes: Sequence[str], overwrite: bool
 ) -> None:
-    path = out if out.suffix.lower() == ".safetensors" or out.is_file() else out / MODEL_FILE
+    path = model_target(out)
     if path.exists() and path.samefile(checkpoint):
         raise UsageError(f"{path} is the checkpoint itself. Choose another --out.")
     if path.exists() and not overwrite:

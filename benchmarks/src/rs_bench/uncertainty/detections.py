@@ -49,7 +49,7 @@ def gather(model: DetectionModel, scenes: Sequence[Scene]) -> Evidence:
 
 def wrong_from_right(evidence: Evidence, scenes: Sequence[Scene]) -> dict[str, Any]:
     """AUROC of each signal, and the paired `gain` of uncertainty to the calibrator."""
-    names = [scene.fingerprint() for scene in scenes]
+    names = [scene.footprint() for scene in scenes]
     folds = list(map(assign_folds(names).__getitem__, names))
     signals = {"1 − score": 1 - evidence.scores} | {
         name: evidence.found.columns[name].double().numpy()

@@ -12,6 +12,7 @@ from rs_bench.uncertainty.runs import APP, Runs
 from rs_bench.uncertainty.true_boxes import DEGRADATIONS, ratios, unknown_from_known
 from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
+from rs_imagery import overlapping
 
 _SAMPLINGS = {"head": False, "neck and head": True}
 
@@ -23,9 +24,12 @@ def report(study: Study, leave_out: Sequence[str], model: Path | None, draws: in
         sets = [f"model.uncertainty.draws={draws}", f"model.uncertainty.draw_neck={draw_neck}"]
         return study.load(APP, path, sets)
 
-    classes = study.dataset(APP).classes
+    dataset = study.dataset(APP)
+    classes = dataset.classes
     if model and load(model).classes != classes:
         raise UsageError(f"{model} has other classes than {study.data}. Give one trained on it.")
+    if model and any(overlapping(dataset.splits["val"], load(model).learned)):
+        raise UsageError(f"{model} was trained on images that it would be scored on. Give another.")
     runs = Runs.train(study, leave_out)
     scenes, main = runs.dataset.splits["val"], model or runs.full
     evidence = {name: gather(load(main, neck), scenes) for name, neck in _SAMPLINGS.items()}

@@ -9,6 +9,7 @@ from pathlib import Path
 from rs_bench.study import Study
 from rs_bench.tables import Row
 from rs_engine.errors import UsageError
+from rs_engine.options import labels_named
 from rs_engine.settings import parse_assignments
 from rs_imagery import Dataset
 from rs_imagery.splits import name_order
@@ -44,13 +45,7 @@ class Runs:
 def _choose(dataset: Dataset, names: Sequence[str]) -> list[int]:
     """By default, the two whose images hold the fewest other objects for each of their own."""
     if names:
-        known = {name.casefold(): label for label, name in enumerate(dataset.classes)}
-        if unknown := [name for name in names if name.casefold() not in known]:
-            choices = ", ".join(dataset.classes)
-            raise UsageError(
-                f"--leave-out: there is no class {unknown[0]!r}. Choose from: {choices}."
-            )
-        labels = sorted({known[name.casefold()] for name in names})
+        labels = labels_named(names, dataset.classes, "--leave-out")
     else:
         own, beside = Counter[int](), Counter[int]()
         for scene in dataset.splits["train"]:

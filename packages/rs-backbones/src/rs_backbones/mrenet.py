@@ -1,4 +1,7 @@
-"""MRENet, the backbone of Bayes R-CNN (§4.2.1), from its block to its timm entry points."""
+"""MRENet, the backbone of Bayes R-CNN (§4.2.1), from its block to its timm entry points.
+
+Images (B, 3, H, W) give four maps (B, width, H / stride, W / stride), at strides 4 to 32.
+"""
 
 from collections.abc import Sequence
 from typing import Any

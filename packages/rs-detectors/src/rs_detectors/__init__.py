@@ -15,6 +15,7 @@ from rs_detectors.settings import (
     PosteriorSettings,
     RPNSettings,
     UncertaintySettings,
+    implied_by,
 )
 from rs_detectors.transfer import shaped_like, transfer_weights
 
@@ -33,6 +34,7 @@ __all__ = [
     "RPNSettings",
     "UncertaintySettings",
     "build_detector",
+    "implied_by",
     "shaped_like",
     "transfer_weights",
 ]

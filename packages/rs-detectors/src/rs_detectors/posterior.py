@@ -1,4 +1,4 @@
-"""Spending draws from the posterior on the objects that its mean has found.
+"""Spending draws from the posterior on the objects that its mean has found (Eq. 10–11).
 
 Shapes: T draws, N detections, K classes.
 """

@@ -7,6 +7,8 @@ is checked against them without this package needing pydantic.
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
+from rs_backbones import starts_from_nothing
+
 BoxKind = Literal["oriented", "upright", "auto"]
 """Training replaces `auto` by the labels' own kind. Without labels, it is oriented."""
 
@@ -177,6 +179,18 @@ class BayesHeadsSettings(DetectorSettings):
 
     posterior: PosteriorSettings = PosteriorSettings()
     uncertainty: UncertaintySettings = UncertaintySettings()
+
+
+def implied_by(backbone: BackboneSettings, learn_statistics: bool = False) -> dict[str, Any]:
+    """A run's defaults that follow, by dotted name: one without weights has nothing to protect."""
+    if not starts_from_nothing(backbone.name, backbone.pretrained):
+        return {}
+    return {
+        "model.backbone.pretrained": False,
+        "model.backbone.frozen_stages": 0,
+        "model.backbone.frozen_statistics": not learn_statistics,
+        "train.backbone_rate": 1,
+    }
 
 
 def check_bounds(settings: Any) -> None:

@@ -77,6 +77,7 @@ def detection_commands(
         model: options.Model,
         data: options.Data,
         split: options.Split = None,
+        threshold: options.FailureThreshold = None,
         out: Annotated[
             Path | None, Option(help="A folder for a map layer of hits, false alarms and misses.")
         ] = None,
@@ -86,7 +87,8 @@ def detection_commands(
         from rs_engine.detection import scoring, tables
 
         loaded = loading.open(load, model)
-        tables.print_scores(scoring.score_model(loaded, data, split, labelling, out), as_json)
+        scores = scoring.score_model(loaded, data, split, labelling, out, threshold)
+        tables.print_scores(scores, as_json)
 
     @cli.command()
     @options.adding(predict_options or no_options)

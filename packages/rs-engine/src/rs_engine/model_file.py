@@ -58,6 +58,11 @@ def model_path(path: str | PathLike[str]) -> Path:
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
 
 
+def model_target(out: Path) -> Path:
+    """Where to write a model, given a file or a folder for it."""
+    return out if out.suffix.lower() == ".safetensors" or out.is_file() else out / MODEL_FILE
+
+
 def read_model(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The weights and the fields of a model of one of these `kinds`."""
     with _opened(path, kinds) as (file, metadata):

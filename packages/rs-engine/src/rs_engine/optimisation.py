@@ -1,7 +1,7 @@
 """How long to train, with which optimiser, at what rate."""
 
 import math
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -58,6 +58,12 @@ class TrainSettings(Section):
         if self.schedule == "step":
             return warmup * self.decay_by ** sum(progress >= point for point in self.decay_at)
         return warmup * (1 + math.cos(math.pi * progress)) / 2
+
+
+def short_recipe(**own: Any) -> TrainSettings:
+    """What the trainers that take minutes on a CPU have in common."""
+    warmup: dict[str, Any] = {"warmup_steps": 60, "warmup_from": 0.02}
+    return TrainSettings(optimiser="muon", weight_decay=0.05, clip_norm=10, **warmup, **own)
 
 
 def make_optimiser(

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -32,6 +32,10 @@ Gsd = Annotated[
     float | None, Option(help="Metres a pixel.", show_default="from the georeferencing")
 ]
 Split = Annotated[str | None, Option(help="The split to score.", show_default="val")]
+FailureThreshold = Annotated[
+    float | None,
+    Option(min=0, max=1, help="For the tables of mistakes.", show_default="the model's, or 0.5"),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 DeviceOption = Annotated[Device, Option(case_sensitive=False, help="Where to compute.")]
 Devices = Annotated[
@@ -124,6 +128,15 @@ def band_numbers(bands: str | None) -> list[int] | None:
 
 def listed(names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
+
+
+def labels_named(names: Sequence[str], classes: Sequence[str], option: str) -> list[int]:
+    known = {name.casefold(): label for label, name in enumerate(classes)}
+    for name in names:
+        if name.casefold() not in known:
+            choices = ", ".join(classes)
+            raise UsageError(f"{option}: there is no class {name!r}. Choose from: {choices}.")
+    return sorted({known[name.casefold()] for name in names})
 
 
 def adding(maker: Callable[..., Any]) -> Callable[[Command], Command]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import jinja2
 from PIL import Image
@@ -37,6 +38,11 @@ class ReportSection:
     figures: Sequence[Sequence[Picture]] = ()  # rows of pictures
     listing: str = ""
     columns: int = 0  # A shorter row of pictures is padded to this many.
+
+    @classmethod
+    def gallery(cls, title: str, text: str, pictures: Sequence[Picture], columns: int) -> Self:
+        rows = [pictures[n : n + columns] for n in range(0, len(pictures), columns)]
+        return cls(title, text, figures=rows, columns=columns)
 
 
 def write_report(

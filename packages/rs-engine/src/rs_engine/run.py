@@ -18,7 +18,7 @@ from rs_engine.plots import loss_curves
 from rs_engine.report import ReportSection, write_report
 from rs_engine.settings import Section, to_yaml
 from rs_engine.task import Task
-from rs_imagery import whole
+from rs_imagery import write_text
 
 SETTINGS_FILE, METRICS_FILE, REPORT_FILE = "settings.yaml", "metrics.json", "report.html"
 
@@ -54,7 +54,7 @@ def run(
 
     def save_model() -> None:
         task.save(folder / MODEL_FILE)
-        _write(folder / SETTINGS_FILE, to_yaml(settings))
+        write_text(folder / SETTINGS_FILE, to_yaml(settings))
         for stale in (METRICS_FILE, REPORT_FILE):
             (folder / stale).unlink(missing_ok=True)
 
@@ -64,8 +64,9 @@ def run(
     metrics = evaluation.metrics | {"training": counts | {"hardware": str(hardware)}}
 
     def finish() -> None:
-        task.save(folder / MODEL_FILE)  # Evaluating may have calibrated it.
-        _write(folder / METRICS_FILE, json.dumps(metrics, indent=2))
+        if evaluation.save:
+            evaluation.save(folder / MODEL_FILE)
+        write_text(folder / METRICS_FILE, json.dumps(metrics, indent=2))
         sections = [
             *evaluation.sections,
             ReportSection("Loss", "Each term, smoothed.", figures=[[loss_curves(history.losses)]]),
@@ -85,8 +86,3 @@ def print_places(folder: Path) -> None:
 def _effort(history: History, hardware: Hardware) -> str:
     effort = f"Trained for {history.steps:,} steps in {history.seconds / 60:.1f} min on {hardware}."
     return effort + f" Skipped, for not being finite: {history.skipped:,}." * bool(history.skipped)
-
-
-def _write(path: Path, text: str) -> None:
-    with whole(path) as partial:
-        partial.write_text(text, encoding="utf-8")

@@ -1,6 +1,6 @@
 """What the engine needs to know about a thing that it trains."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -27,6 +27,7 @@ class Evaluation:
     metrics: dict[str, Any]
     headline: dict[str, float]
     sections: Sequence[ReportSection]
+    save: Callable[[Path], None] | None = None  # writes the model that evaluating calibrated
 
 
 class Task(Protocol):

@@ -1,4 +1,7 @@
-"""The class loss of the RoI head, and the box loss of both heads."""
+"""The class loss of the RoI head, and the box loss of both heads.
+
+Logits are (R, K + 1), with background last. Offsets are (P, D), for the P positive boxes.
+"""
 
 from dataclasses import dataclass
 

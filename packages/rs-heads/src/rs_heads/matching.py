@@ -1,4 +1,7 @@
-"""Choosing which anchors or proposals train, and toward which object."""
+"""Choosing which anchors or proposals train, and toward which object.
+
+Candidates (N, 5) give matches (N,).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -30,15 +30,21 @@ from rs_imagery.map_results import write_geojson, write_layer
 from rs_imagery.patch_pairs import PatchPairs
 from rs_imagery.place import LON_LAT, Place, lacks_place, read_place
 from rs_imagery.problems import Problems
-from rs_imagery.raster import Raster, is_blank
+from rs_imagery.raster import Raster, as_tensor, is_blank
 from rs_imagery.rendering import describe_levels, pooled_levels
 from rs_imagery.resolution_pairs import find_sharp_images, shrunk
-from rs_imagery.scene import Scene, count_images
+from rs_imagery.scene import Scene, count_images, overlapping
 from rs_imagery.splits import UNSPLIT
 from rs_imagery.store import AnyImage, RasterStore, Reading
 from rs_imagery.task1 import read_task1, write_task1
 from rs_imagery.training_windows import Augmentation, GridWindows, RandomWindows
-from rs_imagery.whole_files import refuse_edited, whole, whole_and_signed
+from rs_imagery.whole_files import (
+    refuse_edited,
+    remove_unedited,
+    whole,
+    whole_and_signed,
+    write_text,
+)
 from rs_imagery.windows import Window, grid, tiles
 
 __all__ = [
@@ -68,6 +74,7 @@ __all__ = [
     "Window",
     "are_upright",
     "area_in_pixels",
+    "as_tensor",
     "classes_of",
     "coco_text",
     "count_images",
@@ -84,6 +91,7 @@ __all__ = [
     "is_blank",
     "lacks_place",
     "merge_classes",
+    "overlapping",
     "pooled_levels",
     "read_areas",
     "read_class_folders",
@@ -94,6 +102,7 @@ __all__ = [
     "read_task1",
     "refuse_edited",
     "refuse_foreign_json",
+    "remove_unedited",
     "resampled",
     "result_fields",
     "shrunk",
@@ -110,4 +119,5 @@ __all__ = [
     "write_json",
     "write_layer",
     "write_task1",
+    "write_text",
 ]

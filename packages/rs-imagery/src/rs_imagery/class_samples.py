@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms import AutoAugment, InterpolationMode
 
-from rs_imagery.raster import Raster
+from rs_imagery.raster import Raster, as_tensor
 
 _TURNS = (None, *Image.Transpose)
 
@@ -48,7 +48,7 @@ class ClassSamples:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(int(random.integers(2**32)))
                 picture = self.policy(picture)
-        return torch.from_numpy(np.array(picture)).permute(2, 0, 1), label
+        return as_tensor(picture), label
 
     def source(self, index: int) -> str:
         return str(self._choose(index, np.random.default_rng([self.seed, index]))[0].origin)

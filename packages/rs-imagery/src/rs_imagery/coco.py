@@ -7,9 +7,10 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from rs_imagery.coco_labels import Entry, read_entries
-from rs_imagery.coco_layout import ImageFinder, as_path, find_json, split_of
+from rs_imagery.coco_layout import ImageFinder, find_json, split_of
 from rs_imagery.dataset import Dataset
 from rs_imagery.errors import DataError
+from rs_imagery.files import as_path
 from rs_imagery.problems import Problems
 from rs_imagery.sheets import Sheet, assemble
 from rs_imagery.splits import UNSPLIT

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from rs_imagery.errors import DataError
-from rs_imagery.files import COCO_RESULTS, IMAGE_SUFFIXES, find_files, subfolders
+from rs_imagery.files import COCO_RESULTS, IMAGE_SUFFIXES, as_path, find_files, subfolders
 from rs_imagery.splits import SPLIT_NAMES, UNSPLIT, split_named
 
 
@@ -93,10 +93,6 @@ class ImageFinder:
             for end in _ends(inside.parts):
                 images[end].setdefault(split, []).append(path)
         return images
-
-
-def as_path(file_name: str) -> PurePosixPath:
-    return PurePosixPath(file_name.replace("\\", "/"))
 
 
 def _dataset_folder(root: Path) -> Path:

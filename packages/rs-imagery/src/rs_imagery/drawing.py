@@ -28,7 +28,8 @@ def draw_boxes(
 ) -> Image.Image:
     """A copy of `image` with outlines (N, K, 2) coloured by class, and a legend beneath it.
 
-    Ignored objects are grey. Scores are written beside the outlines unless they would crowd.
+    Ignored objects are grey. Scores, or probabilities, are written beside the outlines
+    unless they would crowd.
     A Bayesian detector's `columns`, in this image's pixels, are drawn too. Those that hold labels,
     whose names are in `column_classes`, are written beside the scores and counted in the legend.
     """
@@ -49,6 +50,9 @@ def draw_boxes(
         words.append([names[label] for label in (columns or {})[name].tolist()])
         notes += [(f"{name}: {word} ({n})", _GREY) for word, n in Counter(words[-1]).most_common()]
     if scores is not None and len(scores) <= _MOST_CAPTIONS:
+        if columns and "probability" in columns:
+            scores = columns["probability"]
+            notes.append(("numbers: probability", _GREY))
         captions = zip((f"{score:.2f}" for score in scores.tolist()), *words, strict=True)
         _write_above(picture, polygons, [" ".join(parts) for parts in captions], colours, font)
     counts = enumerate(labels[labels != ANY_CLASS].bincount().tolist())

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, count
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from rs_imagery.decoding import without_tiles
 from rs_imagery.errors import DataError
@@ -73,3 +73,7 @@ def find_images(sources: Iterable[Path], distinct_names: bool = True) -> list[Pa
     if not images:
         raise DataError("These are only pictures of earlier results. Give the images themselves.")
     return list((by_stem(images) if distinct_names else {p.resolve(): p for p in images}).values())
+
+
+def as_path(file_name: str) -> PurePosixPath:
+    return PurePosixPath(file_name.replace("\\", "/"))

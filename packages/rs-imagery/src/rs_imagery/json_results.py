@@ -11,7 +11,7 @@ from torch import Tensor
 from rs_boxes import Detections, to_corners
 from rs_imagery.errors import DataError
 from rs_imagery.raster import Raster
-from rs_imagery.whole_files import whole
+from rs_imagery.whole_files import write_text
 
 Fields = dict[str, list[Any]]
 """By name, a value for each object."""
@@ -55,8 +55,7 @@ def write_json(
     rows = rows_of(result_fields(found, classes, column_classes) | shapes)
     page = {"image": image_name, "width": raster.width, "height": raster.height, "detections": rows}
     page |= {"counts": counts} if counts else {}
-    with whole(path) as partial:
-        partial.write_text(json.dumps(page, ensure_ascii=False) + "\n", encoding="utf-8")
+    write_text(path, json.dumps(page, ensure_ascii=False) + "\n")
 
 
 def refuse_foreign_json(path: Path) -> None:

@@ -34,7 +34,7 @@ def ground_fields(boxes: Tensor, place: Place, fields: Fields) -> Fields:
         "bearing": np.degrees(np.arctan2(east, north)).round(2) % 180,
     }
     for name, values in fields.items():
-        if name.endswith("_px"):
+        if name.endswith("_px") and f"{name.removesuffix('_px')}_m" not in fields:
             measures[f"{name.removesuffix('_px')}_m"] = (gsd * values).round(6)
     kept = {name: values for name, values in fields.items() if not name.endswith("_px")}
     return kept | {name: values.tolist() for name, values in measures.items()}

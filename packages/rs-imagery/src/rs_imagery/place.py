@@ -46,6 +46,11 @@ class Place:
         steps = self.ground_steps([(x, y), (x, y)], [(x + 1, y), (x, y + 1)])
         return float(abs(np.linalg.det(steps)) ** 0.5)
 
+    def elongation(self, x: float, y: float) -> float:
+        """The longest ground distance that one pixel's length spans there, over `gsd`."""
+        steps = self.ground_steps([(x, y), (x, y)], [(x + 1, y), (x, y + 1)])
+        return float(np.linalg.cond(steps) ** 0.5)
+
     def moved(self, x: float, y: float, scale: float = 1) -> "Place":
         """Of an image that starts at this one's (x, y), and is `scale` times as fine."""
         (a, b, _, d, e, _), (c, f) = self.transform, self.to_map((x, y)).tolist()

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from torch import Tensor
 
 from rs_imagery.decoding import open_image
 from rs_imagery.errors import DataError
@@ -103,3 +105,8 @@ class Raster:
 def is_blank(picture: Image.Image) -> bool:
     """Whether it has one colour, as ground without data has."""
     return picture.getcolors(1) is not None
+
+
+def as_tensor(picture: Image.Image) -> Tensor:
+    """Its pixels (3, H, W) as uint8."""
+    return torch.from_numpy(np.array(picture)).permute(2, 0, 1)

@@ -46,9 +46,10 @@ class Scene:
     def has_objects(self) -> bool:
         return bool(self.labels)
 
-    def fingerprint(self) -> str:
-        """Knows the same area of the same file again, under any name."""
-        return fingerprint(self.require_image(), self.window and [*map(int, self.window)])
+    def footprint(self) -> str:
+        """Its image's fingerprint, then any area's outline. No name of a file enters it."""
+        image = fingerprint(self.require_image())
+        return image if self.area is None else f"{image} {self.area.wkb_hex}"
 
     def require_image(self) -> Path:
         if self.image is None:
@@ -85,3 +86,24 @@ class Scene:
 def count_images(scenes: Iterable[Scene]) -> int:
     """An image's labelled areas are scenes of their own, and count once."""
     return len({scene.image or scene.name for scene in scenes})
+
+
+def overlapping(scenes: Iterable[Scene], footprints: Iterable[str]) -> list[bool]:
+    """Whether each scene shares pixels with any of the scenes that had those footprints."""
+    import shapely
+
+    outlines: dict[str, list[str]] = {}
+    for image, _, outline in (own.partition(" ") for own in footprints):
+        outlines.setdefault(image, []).append(outline)
+    areas = {
+        image: None if "" in own else shapely.union_all(shapely.from_wkb(own, "ignore"))
+        for image, own in outlines.items()
+    }
+
+    def overlaps(scene: Scene) -> bool:
+        if (image := fingerprint(scene.require_image())) not in areas:
+            return False
+        whole = scene.area is None or areas[image] is None
+        return whole or scene.area.intersection(areas[image]).area >= 1
+
+    return list(map(overlaps, scenes))

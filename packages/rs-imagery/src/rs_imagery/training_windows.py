@@ -12,7 +12,7 @@ from torch import Tensor
 from rs_boxes import ANY_CLASS, Objects, wrap_angle
 from rs_imagery.cutting import Cut
 from rs_imagery.dataset import are_upright
-from rs_imagery.raster import Raster
+from rs_imagery.raster import Raster, as_tensor
 from rs_imagery.windows import grid
 
 
@@ -69,9 +69,7 @@ class GridWindows:
         if light := self.augmentation.light_jitter:
             levels = np.linspace(0, 1, 256) ** _factor(light, random) * _factor(light, random)
             picture = picture.point((levels.clip(0, 1) * 255).round().astype(int).tolist() * 3)
-        return torch.from_numpy(np.array(picture)).permute(2, 0, 1), cut.objects(
-            objects, self.round
-        )
+        return as_tensor(picture), cut.objects(objects, self.round)
 
     def source(self, index: int) -> str:
         """The name of that sample's scene."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +19,11 @@ def whole(path: Path) -> Iterator[Path]:
         partial.replace(path)
 
 
+def write_text(path: Path, text: str) -> None:
+    with whole(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
 @contextmanager
 def whole_and_signed(path: Path) -> Iterator[Path]:
     """As `whole`, for files that people go on to edit. A hidden file keeps their checksum."""
@@ -27,6 +32,14 @@ def whole_and_signed(path: Path) -> Iterator[Path]:
         yield partial
         checksum = _checksum(partial)
     _signature(path).write_text(checksum)
+
+
+def remove_unedited(path: Path) -> None:
+    """For an earlier result that the new ones would contradict."""
+    with suppress(DataError):
+        refuse_edited(path)
+        for file in (path, _signature(path)):
+            file.unlink(missing_ok=True)
 
 
 def refuse_edited(path: Path) -> None:

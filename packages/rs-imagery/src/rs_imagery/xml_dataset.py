@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rs_imagery.coco_layout import as_path
 from rs_imagery.dataset import Dataset
 from rs_imagery.errors import DataError
-from rs_imagery.files import IMAGE_SUFFIXES, find_files
+from rs_imagery.files import IMAGE_SUFFIXES, as_path, find_files
 from rs_imagery.problems import ReadOptions
 from rs_imagery.sheets import Sheet, assemble
 from rs_imagery.splits import SPLIT_NAMES, UNSPLIT, split_named

@@ -8,9 +8,8 @@ from typing import Any
 
 import yaml
 
-from rs_imagery.coco_layout import as_path
 from rs_imagery.errors import DataError
-from rs_imagery.files import IMAGE_SUFFIXES, find_files, subfolders
+from rs_imagery.files import IMAGE_SUFFIXES, as_path, find_files, subfolders
 from rs_imagery.splits import SPLIT_NAMES, UNSPLIT, split_named
 from rs_imagery.text import MAX_BYTES, read_text
 

@@ -1,4 +1,7 @@
-"""BFPN, the Bayesian feature pyramid of Bayes R-CNN (§4.2.2)."""
+"""BFPN, the Bayesian feature pyramid of Bayes R-CNN (§4.2.2).
+
+Maps (B, width, H, W) of any widths give levels (B, C, H, W), finest first.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal

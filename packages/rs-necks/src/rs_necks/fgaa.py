@@ -1,6 +1,7 @@
 """FGAA-FPN: an FPN with FGFM on its fine levels and AAMHA on its coarse ones (§3.1).
 
 Levels are named by stride. The paper's P3–P7 are strides 4, 8, 16, 32 and 64.
+Maps (B, width, H, W) of any widths give levels (B, C, H, W), finest first.
 """
 
 from collections.abc import Sequence

@@ -18,10 +18,10 @@ from bayes_rcnn.background.scoring import (
 )
 from bayes_rcnn.background.settings import AUTO_CROPS, DEFAULTS, BackgroundSettings, fitted, implied
 from bayes_rcnn.background.task import BackgroundTask
-from rs_backbones import TimmClassifier, WeightsUnavailableError
+from rs_backbones import TimmClassifier
 from rs_engine.console import say, track
 from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
-from rs_engine.errors import UsageError
+from rs_engine.errors import building
 from rs_engine.options import Training
 from rs_engine.printing import print_json, print_table
 from rs_engine.run import print_places, run
@@ -80,15 +80,8 @@ def evaluate(model: BackgroundModel, data: Path, split: str | None, as_json: boo
 def _classifier(settings: BackgroundSettings, classes: int) -> TimmClassifier:
     torch.manual_seed(settings.train.seed)
     model = settings.model
-    try:
+    with building("--model", "model.pretrained", "go without: model.pretrained=false"):
         return TimmClassifier(model.name, classes, settings.data.size, model.pretrained)
-    except ValueError as error:
-        raise UsageError(f"--model: {str(error).rstrip('.')}.") from None
-    except WeightsUnavailableError as error:
-        raise UsageError(
-            f"{str(error).rstrip('.')}. Give a local file with --set model.pretrained=FILE, or go "
-            "without: model.pretrained=false."
-        ) from None
 
 
 def _print_scores(scores: Mapping[str, Any]) -> None:

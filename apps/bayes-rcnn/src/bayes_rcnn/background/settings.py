@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rs_backbones import starts_from_nothing
-from rs_engine.optimisation import TrainSettings
+from rs_engine.optimisation import TrainSettings, short_recipe
 from rs_engine.settings import Changes, Section
 
 LARGEST_SURROUNDINGS = 8192
@@ -38,17 +38,7 @@ class BackgroundSettings(Section):
 
 DEFAULTS = BackgroundSettings(
     data=ImageSettings(),
-    train=TrainSettings(
-        minutes=10,
-        batch=32,
-        optimiser="muon",
-        learning_rate=0.002,
-        backbone_rate=0.1,
-        weight_decay=0.05,
-        clip_norm=10,
-        warmup_steps=60,
-        warmup_from=0.02,
-    ),
+    train=short_recipe(minutes=10, batch=32, learning_rate=0.002, backbone_rate=0.1),
     predict=SurroundingsSettings(),
     model=ClassifierSettings(),
 )

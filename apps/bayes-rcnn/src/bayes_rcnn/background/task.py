@@ -49,10 +49,8 @@ class BackgroundTask:
         if wrong := [n for n, label in enumerate(predicted) if label != truth[n]]:
             chosen = wrong[:: -(-len(wrong) // _MISTAKES)]
             pictures = [self._mistake(*self.val[n], predicted[n]) for n in chosen]
-            rows = [pictures[n : n + _IN_A_ROW] for n in range(0, len(pictures), _IN_A_ROW)]
-            sections.append(
-                ReportSection("Mistakes", f"{len(chosen)} of {len(wrong)}.", figures=rows)
-            )
+            text = f"{len(chosen)} of {len(wrong)}."
+            sections.append(ReportSection.gallery("Mistakes", text, pictures, _IN_A_ROW))
         return Evaluation(scores, {"accuracy": scores["accuracy"]}, sections)
 
     def _mistake(self, path: Path, name: str, predicted: int) -> Picture:

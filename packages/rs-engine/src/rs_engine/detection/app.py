@@ -12,7 +12,7 @@ from rs_engine.detection.model import DETECTING_SETTINGS, DetectionModel
 from rs_engine.detection.settings import DetectionSettings, M
 from rs_engine.detection.start import Transfer
 from rs_engine.detection.task import DetectionTask
-from rs_engine.errors import UsageError
+from rs_engine.errors import UsageError, building
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import checked_field, model_path, read_model, rebuilt
 from rs_engine.settings import Changes, changed, parse_assignments
@@ -23,7 +23,6 @@ _PREDICTION_SETTINGS = (
     "data.ignore",
     "data.bands",
     "data.levels",
-    "data.gsd",
 )
 
 
@@ -52,15 +51,9 @@ class DetectionApp(Generic[M]):
     ) -> DetectionModel:
         """An untrained model."""
         torch.manual_seed(settings.train.seed)
-        try:
+        weights = "model.backbone.pretrained"
+        with building("These settings make no model", weights, f"go without: {weights}=false"):
             network = self.build(settings.model, len(classes), fetch_weights)
-        except ValueError as error:
-            raise UsageError(f"These settings make no model: {error}.") from None
-        except OSError as error:
-            raise UsageError(
-                f"{str(error).rstrip('.')}. Give a local file with --set "
-                "model.backbone.pretrained=FILE, or go without: model.backbone.pretrained=false."
-            ) from None
         return DetectionModel(self.name, hardware.place_model(network), classes, settings, hardware)
 
     def load(

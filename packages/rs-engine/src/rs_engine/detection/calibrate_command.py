@@ -10,7 +10,7 @@ from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.scoring import detect_labelled
 from rs_engine.detection.tables import print_calibration
 from rs_engine.errors import UsageError
-from rs_engine.model_file import MODEL_FILE, copy_model
+from rs_engine.model_file import copy_model, model_target
 from rs_engine.printing import print_json
 
 
@@ -24,18 +24,19 @@ def calibrate(
     as_json: bool,
 ) -> None:
     """Only the calibration changes, in the file at `path` or in a copy of it at `out`."""
-    if out and out.suffix.lower() != ".safetensors":
-        out /= MODEL_FILE
-    if out and out.exists() and not out.samefile(path):
+    out = model_target(out) if out else path
+    if out.exists() and not out.samefile(path):
         raise UsageError(f"{out} exists. Choose another --out.")
     detected = detect_labelled(model, data, split, labelling)
-    if learned := sum(own in model.learned for own in detected.fingerprints):
+    if learned := sum(detected.learned):
         say(f"Left out, because the model was trained on them: {learned} images.")
     if (calibrated := detected.calibrated()) is None:
         raise UsageError(f"{data} is too little, so nothing was changed. {TOO_LITTLE} Label more.")
     if names := [model.classes[label] for label in detected.unlabelled]:
-        say(f"Not in these labels, so treated like the other classes: {', '.join(names)}.")
-    out = out or path
+        say(
+            "Not in these labels, so left with rough probabilities, and with no recall promise or "
+            f"count interval: {', '.join(names)}."
+        )
     out.parent.mkdir(parents=True, exist_ok=True)
     calibration = calibrated.model.stored_fields()["calibration"]
     ranks.on_first(lambda: copy_model(path, out, calibration=calibration))

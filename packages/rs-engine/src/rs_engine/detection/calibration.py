@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 from rs_eval import (
@@ -18,13 +19,13 @@ TOO_LITTLE = f"Calibrating takes {LEAST_HITS} right detections, on images that w
 _SAMPLING = "model.uncertainty."
 
 Conditions = Mapping[str, Any]
-"""By dotted name, the settings that decide which detections there are, and their numbers."""
+"""By dotted name, the settings that decide which detections there are, and any such `--option`."""
 
 
 @dataclass(frozen=True)
 class Calibration:
     conditions: dict[str, Any]
-    folds: dict[str, int]  # by each calibration image's fingerprint
+    folds: dict[str, int]  # by each calibration image's footprint
     recall: RecallRecord
     plain: CrossFit
     with_uncertainty: CrossFit | None
@@ -36,7 +37,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, evidence: Evidence, images: Sequence[str], conditions: Conditions) -> Self | None:
-        """`images` are the fingerprints of `evidence`'s. None if it is too little."""
+        """`images` are the footprints of `evidence`'s. None if it is too little."""
         folds = assign_folds(images)
         own = [folds[image] for image in images]
         if (plain := CrossFit.fit(evidence, own)) is None:
@@ -53,15 +54,20 @@ class Calibration:
     ) -> dict[str, Any]:
         """A calibration image is scored by the calibrator that was fitted without its fold."""
         fit, folds = self._suited(conditions), [self.folds.get(image) for image in images]
-        return summarise_calibration(evidence, fit.parts(evidence, folds)) | {
+        usable = [fold is None or fit.without[fold] is not None for fold in folds]
+        if 2 * sum(usable) < len(usable):  # What is left would speak for too few images.
+            usable = [False] * len(usable)
+        parts = fit.parts(evidence, folds) if any(usable) else []
+        return summarise_calibration(evidence, parts) | {
             "threshold": fit.whole.threshold,
-            "cross_fitted_images": sum(fold is not None for fold in folds),
+            "cross_fitted_images": sum(fold is not None for fold in compress(folds, usable)),
+            "unscored_images": usable.count(False),
         }
 
     def departures(self, conditions: Conditions) -> list[str]:
         """How it was fitted, wherever detections are now found in another way."""
         changed = (name for name in self._changed(conditions) if not name.startswith(_SAMPLING))
-        return [f"{name}={self.conditions[name]}" for name in changed]
+        return [f"{name}={self.conditions.get(name)}" for name in changed]
 
     def _suited(self, conditions: Conditions) -> CrossFit:
         """Uncertainty from other draws is on another scale, so the score alone is used then."""
@@ -69,4 +75,6 @@ class Calibration:
         return self.with_uncertainty if self.with_uncertainty and drawn_alike else self.plain
 
     def _changed(self, conditions: Conditions) -> list[str]:
-        return [name for name, then in self.conditions.items() if conditions.get(name) != then]
+        """A setting that is newer than the calibration has a default that changes nothing."""
+        names = {**self.conditions, **{name: None for name in conditions if name.startswith("--")}}
+        return [name for name in names if conditions.get(name) != self.conditions.get(name)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rs_engine.detection.report_sections import draw_labels, middlemost_window, varied_scenes
+from rs_engine.detection.scene_pictures import draw_labels, middlemost_window, varied_scenes
 from rs_engine.report import Picture, ReportSection
 from rs_imagery import Raster, RasterStore, Reading, Scene
 
@@ -17,8 +17,8 @@ def contact_sheet(
         chosen = (scenes[n] for n in varied_scenes(scenes, _PICTURES))
         pictures = [_picture(scene, scene.open(store), classes) for scene in chosen]
     text = "Images chosen to show many classes. Grey labels are neither hits nor misses."
-    rows = [pictures[n : n + _IN_A_ROW] for n in range(0, len(pictures), _IN_A_ROW)]
-    return ReportSection("Contact sheet", text if rows else "No image can be shown.", figures=rows)
+    text = text if pictures else "No image can be shown."
+    return ReportSection.gallery("Contact sheet", text, pictures, _IN_A_ROW)
 
 
 def _picture(scene: Scene, raster: Raster, classes: Sequence[str]) -> Picture:

@@ -12,6 +12,7 @@ from rs_boxes import Detections, Objects
 from rs_engine.detection.calibration import Calibration
 from rs_engine.detection.model import DetectionModel
 from rs_eval import Evidence, Outlines, summarise_calibration
+from rs_imagery import Scene, overlapping
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,18 @@ class Detected:
     model: DetectionModel
     found: Sequence[Detections]
     truth: Sequence[Objects]
-    fingerprints: Sequence[str]
+    scenes: Sequence[Scene]
     classes: tuple[str, ...]  # the model's, then any others of the dataset
     unlabelled: tuple[int, ...] = ()  # the model's classes that the dataset does not have
+
+    @cached_property
+    def learned(self) -> list[bool]:
+        """Which scenes the model was trained on, in whole or in part."""
+        return overlapping(self.scenes, self.model.learned)
+
+    @cached_property
+    def footprints(self) -> list[str]:
+        return [scene.footprint() for scene in self.scenes]
 
     @cached_property
     def outlines(self) -> Outlines:
@@ -38,16 +48,16 @@ class Detected:
 
     def calibrated(self) -> "Detected | None":
         """With the model calibrated on the scenes that it did not learn, if those are enough."""
-        new = [own not in self.model.learned for own in self.fingerprints]
+        new = [not learned for learned in self.learned]
         if not any(new):
             return None
-        lists = {n: [*compress(getattr(self, n), new)] for n in ("found", "truth", "fingerprints")}
+        lists = {n: [*compress(getattr(self, n), new)] for n in ("found", "truth", "scenes")}
         own = replace(self, **lists)  # type: ignore[arg-type]
-        calibration = Calibration.fit(own.evidence, own.fingerprints, self.model.conditions)
+        calibration = Calibration.fit(own.evidence, own.footprints, self.model.conditions)
         model = replace(self.model, calibration=calibration)
         return replace(own, model=model) if calibration else None
 
     def calibration_summary(self) -> dict[str, Any]:
         if calibration := self.model.calibration:
-            return calibration.summary(self.evidence, self.fingerprints, self.model.conditions)
+            return calibration.summary(self.evidence, self.footprints, self.model.conditions)
         return summarise_calibration(self.evidence, [])

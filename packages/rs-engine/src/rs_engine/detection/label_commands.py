@@ -16,12 +16,14 @@ def score(
     predictions: Annotated[Path, Argument(help="A folder or zip of Task1_<class>.txt files.")],
     truth: Annotated[Path, Argument(metavar="LABELS", help="A dataset, or its label folder.")],
     split: options.Split = None,
+    threshold: options.FailureThreshold = None,
     as_json: options.Json = False,
 ) -> None:
     """Score existing results as the DOTA devkit does. Needs no model and no images."""
-    from rs_engine.detection import scoring, tables
+    from rs_engine.detection import file_scoring, tables
 
-    tables.print_scores(scoring.score_files(predictions, truth, split, labelling), as_json)
+    scores = file_scoring.score_files(predictions, truth, split, labelling, threshold)
+    tables.print_scores(scores, as_json)
 
 
 def inspect(

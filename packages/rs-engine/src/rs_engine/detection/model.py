@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -22,7 +21,7 @@ from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import write_model
 from rs_engine.settings import dotted
-from rs_imagery import AnyImage, DataError, Raster, RasterStore, Reading, Window
+from rs_imagery import AnyImage, DataError, Raster, RasterStore, Reading, Window, as_tensor
 
 DETECTING_SETTINGS = (
     "predict.",
@@ -31,6 +30,7 @@ DETECTING_SETTINGS = (
     "model.rpn.proposals",
     "model.rpn.max_proposals",
     "data.scale",
+    "data.gsd",
 )
 """Those that may change after training, and with them the detections in one and the same image."""
 _RESAMPLING, _SAME_RESOLUTION = (1 / 64, 8), 0.02
@@ -45,7 +45,7 @@ class DetectionModel:
     hardware: Hardware
     image_gsd: float | None = field(default=None, kw_only=True)  # in place of each image's own
     calibration: Calibration | None = field(default=None, kw_only=True)
-    learned: frozenset[str] = field(default=frozenset(), kw_only=True)  # scenes' fingerprints
+    learned: frozenset[str] = field(default=frozenset(), kw_only=True)  # scenes' footprints
 
     @property
     def scale(self) -> float:
@@ -65,6 +65,7 @@ class DetectionModel:
     def conditions(self) -> dict[str, Any]:
         """What a calibration depends on, besides the weights and the imagery."""
         values = dotted(self.settings.model_dump(mode="json"))
+        del values["data.scale_jitter"]
         return {name: own for name, own in values.items() if name.startswith(DETECTING_SETTINGS)}
 
     def scale_for(self, raster: Raster) -> float:
@@ -120,7 +121,7 @@ class DetectionModel:
         """
         least = self.trust.threshold(threshold, recall)
         with self._opened(image, gsd) as raster:
-            found = self.trust.annotate(self.detect(raster), raster.gsd)
+            found = self.trust.annotate(self.detect(raster), raster)
             return self.describe(raster, found[found.scores >= least])
 
     def count(self, image: AnyImage, gsd: float | None = None) -> dict[str, Count]:
@@ -176,8 +177,7 @@ class DetectionModel:
             return self.network(self.pixels(picture))[0].to("cpu")
 
     def pixels(self, picture: Image.Image) -> Tensor:
-        pixels = torch.from_numpy(np.array(picture))
-        return self.hardware.place_images(pixels.permute(2, 0, 1)[None])
+        return self.hardware.place_images(as_tensor(picture)[None])
 
 
 def check_gsd(gsd: float | None) -> None:

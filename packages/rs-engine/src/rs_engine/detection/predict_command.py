@@ -14,6 +14,7 @@ from rs_engine.detection.review import Review
 from rs_engine.detection.trust import Trust
 from rs_engine.each_image import OnProgress, for_each_image
 from rs_engine.errors import UsageError
+from rs_engine.options import labels_named
 from rs_imagery import (
     DataError,
     Layer,
@@ -41,7 +42,10 @@ class Request:
 
 def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: Request) -> None:
     """Task1 files are for scoring, so they keep low scores unless a threshold is asked for."""
-    images, wanted = find_images(sources, distinct_names=False), _labels(model, request.classes)
+    images, wanted = (
+        find_images(sources, distinct_names=False),
+        labels_named(request.classes or model.classes, model.classes, "--classes"),
+    )
     aoi = read_areas(request.aoi) if request.aoi else None
     trust, names = model.trust, [model.classes[label] for label in wanted]
     least = trust.threshold(request.threshold, request.recall, wanted)
@@ -57,7 +61,7 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
         if part.area is not None and part.area.is_empty:
             say(f"{path} lies outside {request.aoi}.", any_rank=True)
         found = model.detect(part, on_progress).moved(x, y)
-        found = trust.annotate(found[torch.isin(found.labels, torch.tensor(wanted))], raster.gsd)
+        found = trust.annotate(found[torch.isin(found.labels, torch.tensor(wanted))], raster)
         kept = model.describe(raster, found[found.scores >= least])
         if request.pictures:
             files.draw(path, part, kept.moved(-x, -y))
@@ -68,12 +72,12 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
         return len(kept)
 
     kept, unreadable = for_each_image(images, "Predicting", write, model.store)
-    files.finish()
+    counts = files.finish()
     if kept:
         review.finish(notes)
         if len(kept) == 1:
-            _print_counts(*files.counts.values())
-        found = f"Objects that score {least:.3g} or more: {sum(kept)}"
+            _print_counts(counts[0])
+        found = f"Objects that score {least:.4g} or more: {sum(kept)}"
         print(f"Images: {len(kept)}. {found}. Written to {out}")
     if unreadable:
         raise DataError("\n".join(unreadable))
@@ -88,14 +92,14 @@ def _notes(trust: Trust, request: Request, least: float, wanted: Sequence[int]) 
     images = f"{len(trust.calibration.folds)} calibration images"
     if request.recall:
         yield (
-            f"On images like the {images}, a threshold of {least:.3g} finds at least "
+            f"On images like the {images}, a threshold of {least:.4g} finds at least "
             f"{100 * request.recall:g} % of an image's objects, on average."
         )
         if unseen := sorted(set(wanted) - set(trust.calibration.recall.labels)):
             names = ", ".join(trust.classes[label] for label in unseen)
             yield f"Those images had none of these, so that promise leaves them out: {names}."
     elif request.threshold is None:
-        yield f"The threshold, {least:.3g}, was the best on the {images}."
+        yield f"The threshold, {least:.4g}, was the best on the {images}."
 
 
 def _print_counts(counts: Counts) -> None:
@@ -103,15 +107,6 @@ def _print_counts(counts: Counts) -> None:
         if count["expected"] >= 0.5:
             interval = "" if count["low"] is None else ", 90 % interval {low} to {high}"
             print(f"{name}:", f"{{expected:.1f}} expected{interval}".format(**count))
-
-
-def _labels(model: DetectionModel, names: Sequence[str]) -> list[int]:
-    known = {name.casefold(): label for label, name in enumerate(model.classes)}
-    for name in names:
-        if name.casefold() not in known:
-            listed = ", ".join(model.classes)
-            raise UsageError(f"--classes: the model has no class {name!r}. Choose from: {listed}.")
-    return [known[name.casefold()] for name in names or model.classes]
 
 
 def _formats(image: Path, request: Request) -> Collection[Format]:

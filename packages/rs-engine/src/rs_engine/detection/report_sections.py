@@ -1,21 +1,24 @@
 """What a detection run's report shows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib import colormaps
 from PIL import Image
-from torch import Tensor
 
 from rs_boxes import Detections, to_corners
 from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.scene_pictures import (
+    draw_labels,
+    in_view,
+    middlemost_window,
+    varied_scenes,
+)
 from rs_engine.detection.tables import confusion_rows, score_rows, size_rows
-from rs_engine.detection.trust import USUAL_THRESHOLD
 from rs_engine.plots import panels, picture
 from rs_engine.report import Picture, ReportSection
 from rs_eval import DetectionScores
-from rs_imagery import Raster, Scene, Window, draw_boxes
+from rs_imagery import Raster, Scene, draw_boxes
 
 _EXAMPLES = 6
 _EXAMPLE_SIDE = 640
@@ -43,14 +46,14 @@ def detection_sections(
         ReportSection("Precision and recall", figures=[[_curves(scores)]]),
         ReportSection(
             "Confusion",
-            f"Detections that score {USUAL_THRESHOLD} or more, at IoU 0.5.",
+            f"Detections that score {model.trust.threshold():.4g} or more, at IoU 0.5.",
             table=confusion_rows(summary),
         ),
         ReportSection("Recall by size", table=size_rows(summary)),
         ReportSection(
             "Examples",
             f"Validation images, chosen by their labels to show many classes. Detections score "
-            f"{model.trust.threshold():.2f} or more, as `predict` keeps. Grey labels are "
+            f"{model.trust.threshold():.4g} or more, as `predict` keeps. Grey labels are "
             "neither hits nor misses.",
             figures=examples,
         ),
@@ -70,41 +73,6 @@ def _curves(scores: DetectionScores) -> Picture:
     return picture(figure)
 
 
-def varied_scenes(scenes: Sequence[Scene], most: int) -> Iterator[int]:
-    """Scenes that each add the most classes not yet shown, and then the most objects."""
-    waiting = {n: set(s.objects.labels.tolist()) for n, s in enumerate(scenes) if s.has_objects}
-    shown: set[int] = set()
-    for _ in range(min(most, len(waiting))):
-        best = max(waiting, key=lambda n: (len(waiting[n] - shown), len(scenes[n].objects)))
-        shown |= waiting.pop(best)
-        yield best
-
-
-def middlemost_window(scene: Scene, raster: Raster, scale: float, side: int) -> Window:
-    """Of the scaled scene, around its middlemost object."""
-    extent, centres = raster.extent(scale), scene.objects.boxes[:, :2] * scale
-    x, y = centres[(centres - centres.median(0).values).norm(dim=1).argmin()].tolist()
-    width, height = min(side, extent.width), min(side, extent.height)
-    left = int(np.clip(x - width / 2, 0, extent.width - width))
-    top = int(np.clip(y - height / 2, 0, extent.height - height))
-    return Window(left, top, width, height)
-
-
-def draw_labels(
-    image: Image.Image, scene: Scene, window: Window, scale: float, classes: Sequence[str]
-) -> Image.Image:
-    """`image` is that window of the scaled scene."""
-    polygons, seen = _in_view(scene.objects.polygons, window, scale)
-    truth = scene.objects[seen]
-    return draw_boxes(image, polygons, truth.labels, classes, ignore=truth.ignore)
-
-
-def _in_view(polygons: Tensor, window: Window, scale: float) -> tuple[Tensor, Tensor]:
-    polygons = polygons * scale - polygons.new_tensor(window[:2])
-    seen = ((polygons.amax(1) > 0) & (polygons.amin(1) < polygons.new_tensor(window[2:]))).all(1)
-    return polygons[seen], seen
-
-
 def _example(
     model: DetectionModel, scene: Scene, raster: Raster, found: Detections
 ) -> list[Picture]:
@@ -112,8 +80,8 @@ def _example(
     window = middlemost_window(scene, raster, model.scale, _EXAMPLE_SIDE)
     image = raster.view(window, model.scale)
     labelled = draw_labels(image, scene, window, model.scale, model.classes)
-    found = found[found.scores >= model.trust.threshold()]
-    polygons, seen = _in_view(to_corners(found.boxes), window, model.scale)
+    found = model.trust.annotate(found[found.scores >= model.trust.threshold()])
+    polygons, seen = in_view(to_corners(found.boxes), window, model.scale)
     found = found[seen].moved(0, 0, model.scale)
     detected = draw_boxes(
         image, polygons, found.labels, model.classes, found.scores, columns=found.columns

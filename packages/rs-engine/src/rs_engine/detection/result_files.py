@@ -20,6 +20,7 @@ from rs_imagery import (
     draw_boxes,
     refuse_edited,
     refuse_foreign_json,
+    remove_unedited,
     result_fields,
     whole,
     whole_and_signed,
@@ -45,7 +46,7 @@ class ResultFiles:
         self.stems = distinct_stems(list(formats))
         self._scored: dict[Path, Detections] = {}
         self._coco: dict[Path, CocoImage] = {}
-        self.counts: dict[Path, Counts] = {}
+        self._counts: dict[Path, Counts] = {}
         for image, own in formats.items():
             if Format.JSON in own:
                 refuse_foreign_json(self._path(image, ".json"))
@@ -74,7 +75,7 @@ class ResultFiles:
             name = image.name if self.stems[image] == image.stem else image.as_posix()
             size, corners = (raster.width, raster.height), to_corners(kept.boxes)
             self._coco[image] = CocoImage(name, size, corners, kept.labels, fields)
-        self.counts[image] = counts
+        self._counts[image] = counts
         if Format.DOTA in formats:
             self._scored[image] = scored
 
@@ -92,11 +93,12 @@ class ResultFiles:
                 column_classes=self.model.column_classes,
             ).save(partial, quality=90)
 
-    def finish(self) -> None:
-        """Writes the formats that hold all images together, from every rank's share."""
-        self.counts, self._coco = self._joined(self.counts), self._joined(self._coco)
+    def finish(self) -> list[Counts]:
+        """Writes the files that hold all images, from every rank's share. Returns the counts."""
+        self._counts, self._coco = self._joined(self._counts), self._joined(self._coco)
         self._scored = self._joined(self._scored)
         ranks.on_first(self._write_joint_files)
+        return list(self._counts.values())
 
     def _joined(self, own: dict[Path, Any]) -> dict[Path, Any]:
         every = ChainMap(*ranks.gather(own))
@@ -105,10 +107,12 @@ class ResultFiles:
     def _write_joint_files(self) -> None:
         if rows := [
             [str(image), name, *count.values()]
-            for image, counts in self.counts.items()
+            for image, counts in self._counts.items()
             for name, count in counts.items()
         ]:
             write_csv(self.out / COUNTS_FILE, [["image", "class", *Count.__annotations__], *rows])
+        elif self._counts:
+            remove_unedited(self.out / COUNTS_FILE)
         if self._scored:
             scored = {self.stems[image]: own for image, own in self._scored.items()}
             write_task1(self.out, scored, self.model.classes)

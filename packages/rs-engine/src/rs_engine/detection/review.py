@@ -13,7 +13,15 @@ from torch import Tensor
 from rs_boxes import Detections
 from rs_engine import ranks
 from rs_engine.report import Picture, ReportSection, write_report
-from rs_imagery import LON_LAT, Raster, draw_close_up, refuse_edited, whole_and_signed, write_csv
+from rs_imagery import (
+    LON_LAT,
+    Raster,
+    draw_close_up,
+    refuse_edited,
+    remove_unedited,
+    whole_and_signed,
+    write_csv,
+)
 
 PAGE_FILE, RANKING_FILE = "review.html", "review.csv"
 _CROPS, _IN_A_ROW, _IMAGES_SHOWN = 120, 6, 50
@@ -74,17 +82,18 @@ class Review:
         rows = [[own.image, round(own.bits, 2), own.doubtful, own.kept] for own in lessons]
         write_csv(self.out / RANKING_FILE, [heading, *rows])
         if not self.with_page:
+            remove_unedited(self.out / PAGE_FILE)
             return
         pictures = [crop.picture for crop in self._crops]
         sections = [
-            ReportSection(
+            ReportSection.gallery(
                 "Doubtful objects",
                 f"The {len(pictures)} nearest to an even chance, of "
                 f"{sum(own.doubtful for own in lessons):,} between {_DOUBTFUL:g} and "
                 f"{1 - _DOUBTFUL:g}. Those that are left out scored under the threshold, and may "
                 "be misses. Any circles are where the true corners should lie.",
-                figures=[pictures[n : n + _IN_A_ROW] for n in range(0, len(pictures), _IN_A_ROW)],
-                columns=_IN_A_ROW,
+                pictures,
+                _IN_A_ROW,
             ),
             ReportSection(
                 "Images to label next",
@@ -103,7 +112,7 @@ class Review:
             place += f"\nlat {latitude:.6f}, lon {longitude:.6f}"
         figures = {"probability": one.columns.get("probability"), "score": one.scores}
         numbers = ", ".join(
-            f"{n} {float(own):.2f}" for n, own in figures.items() if own is not None
+            f"{n} {float(own):.3f}" for n, own in figures.items() if own is not None
         )
         verdict = f"{self.classes[int(one.labels)]}: {'kept' if kept else 'left out'}"
         caption = f"{verdict}\n{numbers}\n{image.name}: {place}"

@@ -1,12 +1,9 @@
-"""Scoring a model, or its result files, against a labelled folder."""
+"""Scoring a model against a labelled folder."""
 
 from collections.abc import Sequence
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
-
-import numpy as np
 
 from rs_boxes import Detections, Objects
 from rs_engine import ranks
@@ -15,7 +12,6 @@ from rs_engine.detection.detected import Detected
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.outcome_layer import write_outcomes
-from rs_engine.detection.trust import USUAL_THRESHOLD
 from rs_engine.errors import UsageError
 from rs_eval import DetectionScores, Outlines, score_detections, summarise_failures
 from rs_imagery import (
@@ -25,26 +21,32 @@ from rs_imagery import (
     Place,
     Scene,
     count_images,
+    overlapping,
     read_place,
-    read_task1,
     refuse_edited,
 )
 
 
 def score_detected(
-    found: Outlines, truth: Sequence[Objects], classes: Sequence[str]
+    found: Outlines, truth: Sequence[Objects], classes: Sequence[str], threshold: float
 ) -> tuple[DetectionScores, dict[str, Any]]:
     """The curves, and what `eval --json` prints."""
     scores = score_detections(found, truth, classes)
-    failures = summarise_failures(found, truth, classes, USUAL_THRESHOLD)
+    failures = summarise_failures(found, truth, classes, threshold)
     return scores, scores.summary() | {"failures": failures}
 
 
 def score_model(
-    model: DetectionModel, data: Path, split: str | None, labelling: Labelling, out: Path | None
+    model: DetectionModel,
+    data: Path,
+    split: str | None,
+    labelling: Labelling,
+    out: Path | None,
+    threshold: float | None = None,
 ) -> dict[str, Any]:
-    detected = detect_labelled(model, data, split, labelling, out)
-    _, summary = score_detected(detected.outlines, detected.truth, detected.classes)
+    least = model.trust.threshold(threshold)
+    detected = detect_labelled(model, data, split, labelling, out, least)
+    _, summary = score_detected(detected.outlines, detected.truth, detected.classes, least)
     return summary | {"calibration": detected.calibration_summary()}
 
 
@@ -54,14 +56,14 @@ def detect_labelled(
     split: str | None,
     labelling: Labelling,
     out: Path | None = None,
+    threshold: float = 0,
 ) -> Detected:
-    """With `out`, hits, false alarms and misses are written there as a map layer."""
+    """With `out`, hits, false alarms and misses at `threshold` are written there as a layer."""
     settings = model.settings.data
     dataset = labelling.read(data).renamed(settings.new_names, settings.ignore)
     split = split or dataset.split_like(settings.val_split)
-    classes, scenes = _aligned(dataset, split, model.classes)
-    fingerprints = [scene.fingerprint() for scene in scenes]
-    if learned := sum(own in model.learned for own in fingerprints):
+    classes, scenes = aligned_scenes(dataset, split, model.classes)
+    if learned := sum(overlapping(scenes, model.learned)):
         say(f"The model was trained on {learned} of these images. --split val has those held out.")
     elif split is None and UNSPLIT in dataset.splits and not model.learned:
         say("If this folder was trained on, --split val scores only what was held out then.")
@@ -85,14 +87,14 @@ def detect_labelled(
     if out:
         out.mkdir(parents=True, exist_ok=True)
         rows = zip(scenes, places, found, truth, strict=True)
-        kept = ((s.name, p, f[f.scores >= USUAL_THRESHOLD], t) for s, p, f, t in rows if p)
+        kept = ((s.name, p, f[f.scores >= threshold], t) for s, p, f, t in rows if p)
         ranks.on_first(lambda: write_outcomes(out / OUTCOMES_FILE, kept, classes))
         say(f"Hits, false alarms and misses: {out / OUTCOMES_FILE}")
     elif all(places):
         say("--out FOLDER also writes the hits, false alarms and misses as a map layer.")
     named = {name.casefold() for name in dataset.classes}
     unlabelled = tuple(n for n, name in enumerate(model.classes) if name.casefold() not in named)
-    return Detected(model, found, truth, fingerprints, classes, unlabelled)
+    return Detected(model, found, truth, scenes, classes, unlabelled)
 
 
 def _detect(model: DetectionModel, scenes: list[Scene]) -> list[tuple[Detections, Place | None]]:
@@ -104,48 +106,7 @@ def _detect(model: DetectionModel, scenes: list[Scene]) -> list[tuple[Detections
         return [(model.detect(raster), raster.place) for raster in rasters]
 
 
-def score_files(
-    predictions: Path, truth: Path, split: str | None, labelling: Labelling
-) -> dict[str, Any]:
-    results = read_task1(predictions)
-    classes, scenes = _aligned(
-        labelling.read(truth, images=False).renamed({}), split, list(results)
-    )
-    names: dict[str, list[int]] = {}
-    for number, scene in enumerate(scenes):
-        name = scene.require_image().stem if scene.window else scene.name
-        names.setdefault(name.casefold(), []).append(number)
-    # A COCO file may write an image's name as a URL.
-    known = {unquote(name).casefold(): numbers for name, numbers in names.items()} | names
-    rows = []
-    for label, of_class in enumerate(results.values()):
-        for result in of_class:
-            if result.image.casefold() not in known:
-                raise result.row.error(
-                    f"the image {result.image!r} has no labels in {truth}. Choose the right "
-                    "--split, or add an empty label file if the image has no objects."
-                )
-            for number in known[result.image.casefold()]:
-                if corners := _in_scene(result.corners, scenes[number]):
-                    rows.append([number, label, result.score, *corners])
-    table = np.array(rows).reshape(-1, 11)
-    (images, labels), numbers = table[:, :2].astype(np.int64).T, table[:, 2:].astype(np.float32)
-    found = Outlines(images, numbers[:, 1:].reshape(-1, 4, 2), numbers[:, 0], labels)
-    return score_detected(found, [scene.objects for scene in scenes], classes)[1]
-
-
-def _in_scene(corners: list[float], scene: Scene) -> list[float] | None:
-    """In the scene's own pixels, or None if their middle is outside its labelled area."""
-    if scene.area is None:
-        return corners
-    import shapely
-
-    points = np.reshape(corners, (4, 2))
-    inside = shapely.intersects_xy(scene.area, *points.mean(0))
-    return (points - scene.corner).flatten().tolist() if inside else None
-
-
-def _aligned(
+def aligned_scenes(
     dataset: Dataset, split: str | None, predicted: Sequence[str]
 ) -> tuple[tuple[str, ...], list[Scene]]:
     """The scenes to score, and class names that begin with the `predicted` ones."""

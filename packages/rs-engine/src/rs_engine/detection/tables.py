@@ -68,7 +68,9 @@ def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
         return
     if seen := summary["cross_fitted_images"]:
         yield f"Calibration images, each scored by a fit that left it out: {seen:,}."
-    threshold = f"The default threshold is {summary['threshold']:.3f}"
+    if unscored := summary["unscored_images"]:
+        yield f"Left out of these figures, since no fit can do without them: {unscored:,} images."
+    threshold = f"The default threshold is {summary['threshold']:.4g}"
     if {"precision", "recall"} <= summary.keys():
         threshold += ": precision {precision:.3f}, recall {recall:.3f}".format(**summary)
     yield f"{threshold}."
@@ -88,7 +90,7 @@ def print_scores(summary: Mapping[str, Any], as_json: bool = False) -> None:
         print_json(summary)
     else:
         print_table(score_rows(summary), footer=True)
-        print(f"Of the detections that score {summary['failures']['threshold']} or more:")
+        print(f"Of the detections that score {summary['failures']['threshold']:.4g} or more:")
         print_table(confusion_rows(summary), tight=True)
         print_table(size_rows(summary))
         if "calibration" in summary:

@@ -52,14 +52,15 @@ class DetectionTask:
         own = track(ranks.share(self.val), "Scoring")
         found = ranks.rejoin([self.detector.detect(raster) for _, raster in own])
         truth = [self.detector.truth(scene.objects) for scene, _ in self.val]
-        fingerprints = [scene.fingerprint() for scene, _ in self.val]
-        detected = Detected(self.detector, found, truth, fingerprints, self.detector.classes)
-        if calibrated := detected.calibrated():
-            self.detector = calibrated.model
-        calibration = replace(detected, model=self.detector).calibration_summary()
-        scores, summary = score_detected(detected.outlines, truth, detected.classes)
-        sections = detection_sections(self.detector, scores, summary, self.val, found)
+        scenes = [scene for scene, _ in self.val]
+        detected = Detected(self.detector, found, truth, scenes, self.detector.classes)
+        model = calibrated.model if (calibrated := detected.calibrated()) else self.detector
+        calibration = replace(detected, model=model).calibration_summary()
+        least = model.trust.threshold()
+        scores, summary = score_detected(detected.outlines, truth, model.classes, least)
+        sections = detection_sections(model, scores, summary, self.val, found)
         sections.append(reliability_section(calibration))
         if found[0].columns:
             sections.append(uncertainty_section(detected.evidence))
-        return Evaluation(summary | {"calibration": calibration}, headline(summary), sections)
+        metrics = summary | {"calibration": calibration}
+        return Evaluation(metrics, headline(summary), sections, model.save)

@@ -79,6 +79,7 @@ def train_on(
     with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
         of_images = fit_to_images(dataset.splits["train"], store, settings.data)
         settings = changed(settings, of_images, "Settings fitted to the images")
+        store.reading = replace(store.reading, levels=settings.data.levels)
         train_scenes, val_scenes = (
             [
                 at_one_resolution(scene, store, settings.data.gsd)
@@ -92,7 +93,8 @@ def train_on(
         model = app.create(
             settings, dataset.classes, hardware, fetch_weights=not (start or resumed)
         )
-        model = replace(model, learned=_learned(dataset) | set(options.get(_LEARNED_BEFORE, ())))
+        learned = (scene.footprint() for scene in dataset.splits["train"])
+        model = replace(model, learned=frozenset([*learned, *options.get(_LEARNED_BEFORE, ())]))
         notes = [*notes, *_describe(dataset, [*train_scenes, *val_scenes], settings)]
         task = app.task(model, train_scenes, val_scenes)
         if not resumed:
@@ -124,13 +126,6 @@ def _renamed(dataset: Dataset, data: DataSettings) -> Dataset:
     return dataset.renamed(data.new_names, data.ignore)
 
 
-def _learned(dataset: Dataset) -> frozenset[str]:
-    """Where only areas of an image were learned, the image as a whole counts too."""
-    scenes = dataset.splits["train"]
-    wholes = [replace(scene, window=None) for scene in scenes if scene.window]
-    return frozenset(scene.fingerprint() for scene in (*scenes, *wholes))
-
-
 def _inputs(classes: Sequence[str], splits: Mapping[str, OpenScenes]) -> dict[str, str]:
     """By name, what each scene gives to training, so that resuming can tell what has changed."""
     inputs = {"the list of classes": repr(classes)}
@@ -138,9 +133,8 @@ def _inputs(classes: Sequence[str], splits: Mapping[str, OpenScenes]) -> dict[st
         for scene, raster in scenes:
             own, name = scene.objects, f"{split}/{scene.name}"
             columns = (c.tolist() for c in (own.polygons, own.labels, own.ignore, own.crowds))
-            parts = inputs.get(name), scene.fingerprint(), raster.width, raster.height, *columns
-            area = scene.area.wkb if scene.area else b""
-            inputs[name] = hashlib.sha256(repr(parts).encode() + area).hexdigest()[:16]
+            parts = inputs.get(name), scene.footprint(), raster.width, raster.height, *columns
+            inputs[name] = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
     return inputs
 
 

@@ -14,10 +14,9 @@ from rs_imagery import Raster, RasterStore, Scene, describe_levels, pooled_level
 def fit_to_images(
     scenes: Sequence[Scene], store: RasterStore, data: DataSettings
 ) -> dict[str, Any]:
-    """The levels and the resolution that are not set yet. `store` then reads by those levels."""
+    """The levels and the resolution that are not set yet."""
     rasters = [scene.open(store) for scene in track(scenes, "Reading images")]
     levels = data.levels or pooled_levels([raster.rendering for raster in rasters])
-    store.reading = replace(store.reading, levels=levels)
     known = [raster.gsd for raster in rasters if raster.gsd]
     gsd = data.gsd or (float(f"{median_low(known):.5g}") if known else None)
     return {"data.levels": levels, "data.gsd": gsd}

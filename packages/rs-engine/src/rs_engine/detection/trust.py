@@ -1,5 +1,6 @@
 """Putting a model's calibration to use: its threshold, probabilities, radii and counts."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TypedDict
@@ -10,9 +11,10 @@ from rs_boxes import Detections
 from rs_engine.detection.calibration import Calibration, Conditions
 from rs_engine.errors import UsageError
 from rs_eval import NoPromiseError
+from rs_imagery import Raster
 
 USUAL_THRESHOLD = 0.5
-"""For a model without a calibration, and for tables that compare one model with another."""
+"""Where there is no calibration."""
 
 
 class Count(TypedDict):
@@ -66,14 +68,17 @@ class Trust:
             remedy = "Ask for less, or `calibrate` on more images, or train a better model."
             raise UsageError(f"No promise can be made: {error}. {remedy}") from None
 
-    def annotate(self, found: Detections, gsd: float | None) -> Detections:
-        """With `probability`, `radius_px` and, given metres a pixel, `radius_m`."""
+    def annotate(self, found: Detections, raster: Raster | None = None) -> Detections:
+        """With `probability`, `radius_px` and, if the raster has a resolution, `radius_m`."""
         if self.calibration is None:
             return found
         calibrator = self.calibration.calibrator(self.conditions)
         radius = calibrator.radius(found)
         added = {"probability": calibrator.probabilities(found), "radius_px": radius}
-        added |= {"radius_m": radius * gsd} if gsd else {}
+        if raster and raster.gsd:
+            middle = raster.width / 2, raster.height / 2
+            elongation = raster.place.elongation(*middle) if raster.place else 1
+            added["radius_m"] = radius * raster.gsd * elongation
         columns = {name: torch.from_numpy(values).float() for name, values in added.items()}
         return replace(found, columns=columns | found.columns)
 
@@ -83,7 +88,7 @@ class Trust:
             return {}
         calibrator = self.calibration.calibrator(self.conditions)
         expected, *ends = calibrator.counts(found.labels.numpy(), calibrator.probabilities(found))
-        low, high = ([None] * len(expected) if e is None else e.astype(int).tolist() for e in ends)
+        low, high = ([None if math.isnan(n) else int(n) for n in end] for end in ends)
         return {
             name: Count(expected=round(float(expected[n]), 2), low=low[n], high=high[n])
             for n, name in enumerate(self.classes)

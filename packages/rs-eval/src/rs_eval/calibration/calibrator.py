@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -31,17 +32,22 @@ class Calibrator:
         """From the score and those `columns`. None with under `LEAST_HITS` right detections."""
         if evidence.right.sum() < LEAST_HITS:
             return None
-        found, classes = evidence.found, evidence.objects.shape[1]
-        logits = score_logits(found)
-        correction = Linear.fit(found, evidence.right.astype(float), classes, columns, logits)
-        counts = CountModel.fit(evidence, sigmoid(logits + correction(found)))
-        return cls(
-            correction, CornerRadius.fit(evidence, columns), counts, best_threshold(evidence)
-        )
+
+        def correction(own: Evidence) -> Linear:
+            right, classes = own.right.astype(float), own.objects.shape[1]
+            return Linear.fit(own.found, right, classes, columns, score_logits(own.found))
+
+        counts = CountModel.fit(evidence, lambda own: partial(_corrected, correction(own)))
+        radius = CornerRadius.fit(evidence, columns)
+        return cls(correction(evidence), radius, counts, best_threshold(evidence))
 
     def probabilities(self, found: Detections) -> Floats:
         """That each has the right class, an IoU over 0.5, and no better twin."""
-        return sigmoid(score_logits(found) + self.correction(found))
+        return _corrected(self.correction, found)
+
+
+def _corrected(correction: Linear, found: Detections) -> Floats:
+    return sigmoid(score_logits(found) + correction(found))
 
 
 @dataclass(frozen=True)

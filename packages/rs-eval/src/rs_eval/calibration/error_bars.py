@@ -1,10 +1,11 @@
 """Conformal error bars: a radius around a box's corners, and an interval around a count.
 
 Each predicts how large an error is likely to be, and stretches that by the factor that covered
-90 % of the calibration images' errors.
+90 % of the errors on calibration images that were held out of that prediction's fit.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -14,6 +15,8 @@ from numpy.typing import NDArray
 from rs_boxes import Detections
 from rs_eval.calibration.evidence import Evidence, Floats
 from rs_eval.calibration.regression import Linear, diagonals
+
+Probabilities = Callable[[Detections], Floats]
 
 COVERAGE = 0.9
 _FOLDS = 5
@@ -59,11 +62,11 @@ class CornerRadius:
 
 
 class Counts(NamedTuple):
-    """By class. The ends are whole numbers, or None if there was too little data to set them."""
+    """By class. The ends are whole numbers, or NaN if there was too little data to set them."""
 
     expected: Floats
-    low: Floats | None
-    high: Floats | None
+    low: Floats
+    high: Floats
 
 
 @dataclass(frozen=True)
@@ -75,21 +78,34 @@ class CountModel:
     """
 
     factors: tuple[float, ...]  # (K,) objects for each one that is detected at any score
-    rate_errors: tuple[float, ...]  # (K,) the relative standard error of an expected count
-    stretch: float | None
+    rate_errors: tuple[float | None, ...]  # (K,) an expected count's relative standard error
+    stretch: float | None = None
 
     @classmethod
-    def fit(cls, evidence: Evidence, probabilities: Floats) -> Self:
+    def fit(cls, evidence: Evidence, learn: Callable[[Evidence], Probabilities]) -> Self:
+        """`learn` fits probabilities to some of the images."""
+        errors, folds = [], evidence.objects.any(1).cumsum() % _FOLDS
+        for fold in range(_FOLDS):
+            held_out = folds == fold
+            rest, own = evidence.within(~held_out), evidence.within(held_out)
+            if rest.right.any():
+                probabilities = learn(rest)
+                model = cls._unstretched(rest, probabilities(rest.found))
+                expected, spread = model._estimate(*_sums(own, probabilities(own.found)))
+                counted = _present(own.objects, expected) & np.isfinite(spread)
+                errors += (np.abs(own.objects - expected) / spread)[counted].tolist()
+        model = cls._unstretched(evidence, learn(evidence)(evidence.found))
+        return replace(model, stretch=conformal_quantile(np.array(errors)))
+
+    @classmethod
+    def _unstretched(cls, evidence: Evidence, probabilities: Floats) -> Self:
         true = evidence.objects
         hits = evidence.by_image_and_class(evidence.right.astype(float)).sum(0)
-        usual = true.sum() / hits.sum()
-        factors = (true.sum(0) + _PRIOR_OBJECTS * usual) / (hits + _PRIOR_OBJECTS)
-        sums, doubts = _sums(evidence, probabilities)
-        expected = sums * factors
+        factors = (true.sum(0) + _PRIOR_OBJECTS * true.sum() / hits.sum()) / (hits + _PRIOR_OBJECTS)
+        expected = evidence.by_image_and_class(probabilities) * factors
         rate_errors = np.sqrt(np.square(true - expected).sum(0) + 1) / (expected.sum(0) + 1)
-        model = cls(tuple(factors.tolist()), tuple(rate_errors.tolist()), None)
-        errors = np.abs(true - expected) / model._spread(sums, doubts)
-        return replace(model, stretch=conformal_quantile(errors[_present(true, expected)]))
+        known = zip(rate_errors.tolist(), true.sum(0).tolist(), strict=True)
+        return cls(tuple(factors.tolist()), tuple(own if seen else None for own, seen in known))
 
     def __call__(self, labels: NDArray[np.int64], probabilities: Floats) -> Counts:
         """For one scene, from all of its detections, however weak."""
@@ -99,23 +115,22 @@ class CountModel:
 
     def covers(self, evidence: Evidence, probabilities: Floats) -> NDArray[np.bool_]:
         """Whether the interval holds, for each image and class that has or expects an object."""
-        expected, low, high = self._counts(*_sums(evidence, probabilities))
-        if low is None or high is None:
-            return np.zeros(0, bool)
-        true = evidence.objects
-        return ((low <= true) & (true <= high))[_present(true, expected)]
+        true, (expected, low, high) = (
+            evidence.objects,
+            self._counts(*_sums(evidence, probabilities)),
+        )
+        return ((low <= true) & (true <= high))[_present(true, expected) & np.isfinite(low)]
 
     def _counts(self, sums: Floats, doubts: Floats) -> Counts:
-        expected = sums * self.factors
-        if self.stretch is None:
-            return Counts(expected, None, None)
-        reach = np.maximum(self.stretch * self._spread(sums, doubts), 0.5)
+        expected, spread = self._estimate(sums, doubts)
+        reach = np.maximum(spread * (np.nan if self.stretch is None else self.stretch), 0.5)
         return Counts(expected, np.ceil((expected - reach).clip(min=0)), np.floor(expected + reach))
 
-    def _spread(self, sums: Floats, doubts: Floats) -> Floats:
+    def _estimate(self, sums: Floats, doubts: Floats) -> tuple[Floats, Floats]:
+        """The expected count, and a standard deviation that is right up to one factor."""
         expected = sums * self.factors
-        missed, systematic = expected - sums, np.square(expected * self.rate_errors)
-        return np.sqrt(doubts + missed + systematic + _UNSEEN_VARIANCE)
+        missed, systematic = expected - sums, expected * np.array(self.rate_errors, float)
+        return expected, np.sqrt(doubts + missed + systematic**2 + _UNSEEN_VARIANCE)
 
 
 def _sums(evidence: Evidence, p: Floats) -> tuple[Floats, Floats]:

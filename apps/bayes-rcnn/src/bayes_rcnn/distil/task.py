@@ -2,43 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
+from bayes_rcnn.distil.settings import DistilSettings
 from rs_backbones import Distiller
 from rs_boxes import Objects
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import BACKBONE_KIND, write_model
-from rs_engine.optimisation import TrainSettings
 from rs_engine.report import ReportSection
-from rs_engine.settings import Section
 from rs_engine.task import Evaluation
 from rs_imagery import Augmentation, GridWindows, Raster
 
 _BATCHES, _BATCH = 16, 4  # for measuring the teacher's channels, and for scoring
-
-
-class WindowSettings(Section):
-    scale: float = Field(default=1, ge=1 / 16, le=8)
-    window: int = Field(default=128, ge=64, le=2048, multiple_of=32)
-    rotation: float = Field(default=0.5, ge=0, le=1)
-    scale_jitter: float = Field(default=0.7, ge=0, le=3)
-    light_jitter: float = Field(default=0.2, ge=0, le=3)
-
-
-class PairSettings(Section):
-    student: Literal["mrenet_tiny", "mrenet"] = "mrenet_tiny"
-    teacher: str = "convnext_atto.d2_in1k"
-    teacher_weights: str | None = None
-
-
-class DistilSettings(Section):
-    data: WindowSettings
-    train: TrainSettings
-    model: PairSettings
 
 
 class DistilTask:

@@ -6,31 +6,16 @@ from pathlib import Path
 
 import torch
 
-from bayes_rcnn.distil_task import DistilSettings, DistilTask, PairSettings, WindowSettings
+from bayes_rcnn.distil.settings import DEFAULTS, PairSettings
+from bayes_rcnn.distil.task import DistilTask
 from bayes_rcnn.unlabelled import open_unlabelled
-from rs_backbones import Distiller, TimmPyramid, WeightsUnavailableError
+from rs_backbones import Distiller, TimmPyramid
 from rs_engine.console import say
-from rs_engine.errors import UsageError
-from rs_engine.optimisation import TrainSettings
+from rs_engine.errors import building
 from rs_engine.options import Training
 from rs_engine.run import print_places, run
 from rs_engine.settings import Changes, layered
 from rs_imagery import RasterStore, find_images, fingerprints
-
-DEFAULTS = DistilSettings(
-    data=WindowSettings(),
-    train=TrainSettings(
-        minutes=15,
-        batch=8,
-        optimiser="muon",
-        learning_rate=0.004,
-        weight_decay=0.05,
-        clip_norm=10,
-        warmup_steps=60,
-        warmup_from=0.02,
-    ),
-    model=PairSettings(),
-)
 
 
 def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
@@ -61,15 +46,7 @@ def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
 
 
 def _distiller(pair: PairSettings) -> Distiller:
-    try:
-        teacher = TimmPyramid(
-            pair.teacher, pretrained=pair.teacher_weights or True, frozen_stages=0
-        )
-    except ValueError as error:
-        raise UsageError(f"--teacher: {error}.") from None
-    except WeightsUnavailableError as error:
-        raise UsageError(
-            f"{str(error).rstrip('.')}. Choose another --teacher, or give a local file with "
-            "--set model.teacher_weights=FILE."
-        ) from None
+    with building("--teacher", "model.teacher_weights", "choose another --teacher"):
+        weights = pair.teacher_weights or True
+        teacher = TimmPyramid(pair.teacher, pretrained=weights, frozen_stages=0)
     return Distiller(TimmPyramid(pair.student, pretrained=False, frozen_stages=0), teacher)

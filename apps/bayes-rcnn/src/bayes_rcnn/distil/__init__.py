@@ -1,0 +1,1 @@
+"""Giving MRENet a start, from a pretrained backbone's features."""
