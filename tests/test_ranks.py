@@ -137,6 +137,17 @@ def test_predict_and_eval_share_out_the_images(fgaa, run, scenes, tmp_path):
 
 
 @pytest.mark.slow
+def test_an_error_on_one_rank_alone_is_reported(run, odd, tmp_path):
+    data = shutil.copytree(odd / "val", tmp_path / "val")
+    (data / "images/demo0007.jpg").write_bytes(b"broken")
+    command = [sys.executable, "-m", "fgaa", "eval", run, data, "--devices=2"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    assert done.returncode != 0
+    assert "demo0007.jpg" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
 def test_ranks_stop_together_and_resume_under_another_launcher(fgaa, tiny, odd, tmp_path):
     arguments = ["train", odd, "--steps=30", *tiny, "--out"]
     command, log = [sys.executable, "-m", "fgaa", *arguments], tmp_path / "run/metrics.csv"
@@ -152,6 +163,7 @@ def test_ranks_stop_together_and_resume_under_another_launcher(fgaa, tiny, odd, 
     )
 
     job = {"NTASKS": "2", "NNODES": "2", "NTASKS_PER_NODE": "1", "LOCALID": "0", "STEP_ID": "0"}
+    job["JOB_NAME"] = "interactive"
     env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     tasks = [
         subprocess.Popen(

@@ -9,8 +9,9 @@ import sys
 import time
 
 import pytest
+import timm
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import fgaa as package
 from bayes_rcnn import load
@@ -58,9 +59,14 @@ def test_only_the_same_run_is_resumed(fgaa, tiny, few, ctrl_c, tmp_path):
     labels.write_text(labels.read_text() + "9 9 40 9 40 20 9 20 ship 0\n")
     assert "train/demo0001 has changed" in fgaa(*command, "--resume", status=2).err
 
+    fgaa("train", tmp_path / "mistyped", "--out", out, "--overwrite", status=2)
+    rescue = "--init", out / "checkpoint.safetensors", "--out", tmp_path / "new", "--steps=1"
+    assert "Starting from checkpoint" in fgaa("train", data, *rescue, *tiny, status=130).err
+
     assert "after step 1" in fgaa("train", few, "--out", out, "--resume").err
     assert json.loads((out / "metrics.json").read_text())["training"]["steps"] == 3
-    assert "has finished" in fgaa(*command, "--resume", "--steps=3", *tiny).err
+    assert "other data" in fgaa(*command, "--resume", status=2).err
+    assert "has finished" in fgaa("train", few, "--out", out, "--resume", "--steps=3", *tiny).err
     assert "train.steps was 3" in fgaa(*command, "--resume", "--steps=9", status=2).err
 
 
@@ -87,9 +93,17 @@ def test_fine_tuning_is_resumed_without_its_start(
     assert load(tmp_path / "run").learned >= learned
 
 
-@pytest.mark.parametrize("trainer", ["superres", "background"])
+@pytest.mark.parametrize("trainer", ["superres", "background", "distil"])
 def test_the_other_trainers_resume_too(bayes_rcnn, few, trainer, tmp_path, request):
+    teacher = tmp_path / "teacher.safetensors"
+    save_file(timm.create_model("test_resnet").state_dict(), teacher)
     own = {
+        "distil": [
+            few / "train/images",
+            "--teacher=test_resnet",
+            f"--set=model.teacher_weights={teacher}",
+            "--set=data.window=64",
+        ],
         "superres": [few / "train/images", "--set=model.channels=8"],
         "background": [
             few.parent / "ground",
@@ -97,10 +111,11 @@ def test_the_other_trainers_resume_too(bayes_rcnn, few, trainer, tmp_path, reque
             "--set=model.pretrained=false",
         ],
     }[trainer]
-    command = trainer, "train", *own, "--steps=4", "--set=train.batch=2"
+    command = trainer, *["train"] * (trainer != "distil"), *own, "--steps=4", "--set=train.batch=2"
     bayes_rcnn(*command, "--out", tmp_path / "alone")
     request.getfixturevalue("ctrl_c")
     bayes_rcnn(*command, "--out", tmp_path / "run", status=130)
+    teacher.unlink()
     bayes_rcnn(*command, "--out", tmp_path / "run", "--resume")
     same_weights(tmp_path / "run", tmp_path / "alone")
 

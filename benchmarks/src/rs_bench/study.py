@@ -101,11 +101,11 @@ class Study:
     ) -> Path:
         """The folder of a run on that `part` of the data, trained only if that is still to do."""
         folder = self.folder / app / row.name / f"seed-{seed}"
-        if (folder / CHECKPOINT_FILE).exists() or not (folder / MODEL_FILE).exists():
+        if (resume := (folder / CHECKPOINT_FILE).exists()) or not (folder / MODEL_FILE).exists():
             say(f"Training {(title := f'{app}, row {row.name}, seed {seed}')}.")
             (folder / _RANKING_FILE).unlink(missing_ok=True)
             settings, dataset = self.settings(app, row, seed), part(self.dataset(app))
-            train_on(_APPS[app], dataset, folder, settings, self.hardware, title)
+            train_on(_APPS[app], dataset, folder, settings, self.hardware, title, resume=resume)
         return folder
 
     def load(self, app: str, path: Path, sets: Sequence[str] = ()) -> DetectionModel:

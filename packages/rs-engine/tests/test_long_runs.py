@@ -73,7 +73,16 @@ def train(task, folder, data=None, **options):
         train=TrainSettings(**({} if "minutes" in options else {"steps": 12}) | options)
     )
     cpu = Hardware.choose("cpu", "float32")
-    return run(task, folder, settings, settings.train, cpu, "", data=data or {})["training"]
+    return run(
+        task,
+        folder,
+        settings,
+        settings.train,
+        cpu,
+        "",
+        resume=(folder / "checkpoint.safetensors").exists(),
+        data=data or {},
+    )["training"]
 
 
 def send(number):
@@ -153,6 +162,8 @@ def test_changes_are_refused_by_name(tmp_path):
         UsageError, match=r"a has changed; b is gone; c is new; train.seed was 0, and is now 1\."
     ):
         train(Toy(), tmp_path, {"a": "0", "c": "3"}, seed=1)
+    with pytest.raises(UsageError, match="another order"):
+        train(Toy(), tmp_path, {"b": "2", "a": "1"})
     assert train(Toy(), tmp_path, {"a": "1", "b": "2"}, checkpoint_minutes=1)["steps"] == 12
 
 
@@ -170,6 +181,12 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.safetensors", "metrics.csv"}
     train(task := Toy(), tmp_path)
     assert task.seen[0][0] == 6
+
+
+def test_a_log_without_room_does_not_stop_the_run(tmp_path, capsys):
+    (tmp_path / "metrics.csv").symlink_to("/dev/full")
+    assert train(Toy(), tmp_path)["steps"] == 12
+    assert capsys.readouterr().err.count("metrics.csv: No space left") == 1
 
 
 def test_a_damaged_checkpoint_is_refused(tmp_path):

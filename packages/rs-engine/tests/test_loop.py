@@ -104,4 +104,7 @@ def test_the_default_folder_is_always_new(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     choose_folder(None, "a", overwrite=True).mkdir(parents=True)
     assert choose_folder(None, "a", overwrite=True).as_posix() == "runs/a-2"
-    assert choose_folder(None, "a", overwrite=False, resume=True).as_posix() == "runs/a"
+    for file in ("a-3/checkpoint", "a-4/model", "a-b/checkpoint"):
+        (tmp_path / "runs" / file).parent.mkdir()
+        (tmp_path / f"runs/{file}.safetensors").touch()
+    assert choose_folder(None, "a", overwrite=False, resume=True).as_posix() == "runs/a-3"

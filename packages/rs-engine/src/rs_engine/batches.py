@@ -54,7 +54,8 @@ def loading_workers(hardware: Hardware) -> int:
     if hardware.device.type == "cpu":
         return 0
     neighbours = min(ranks.count(), torch.cuda.device_count())
-    return min(_MOST_WORKERS, max((os.cpu_count() or 1) // neighbours - 1, 0))
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(_MOST_WORKERS, max(cores // neighbours - 1, 0))
 
 
 def _leave_signals_to_the_loop(_: Any) -> None:

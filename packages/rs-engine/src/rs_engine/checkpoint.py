@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ from rs_engine.model_file import checked_field, read_fields, read_model, write_t
 from rs_engine.settings import dotted
 from rs_imagery.whole_files import PARTIAL_PREFIX
 
-CHECKPOINT_FILE, _KIND = "checkpoint.safetensors", "checkpoint"
-FREE_SETTINGS = ("train.checkpoint_minutes", "train.tensorboard")
-"""They change no weight, so they may change on resuming."""
+CHECKPOINT_FILE, CHECKPOINT_KIND = "checkpoint.safetensors", "checkpoint"
+FREE_SETTINGS = ("train.checkpoint_minutes", "train.tensorboard", "data.areas")
+"""They may change on resuming. The areas themselves are part of the data."""
 _NAMED = 5
 _FATES = {(True, True): "has changed", (True, False): "is gone", (False, True): "is new"}
 
@@ -29,6 +29,7 @@ class Recipe:
     settings: dict[str, Any]
     data: dict[str, str]  # a fingerprint for each named input, such as an image with its labels
     options: dict[str, Any]  # those of the command that are no settings
+    model: dict[str, Any] = field(default_factory=dict)  # its file's fields, which are not compared
 
     def refuse_changes(self, now: "Recipe") -> None:
         then, values = dotted(self.settings), dotted(now.settings)
@@ -48,6 +49,8 @@ class Recipe:
             for name in {**self.data, **now.data}
             if self.data.get(name) != now.data.get(name)
         ]
+        if not changes and list(self.data) != list(now.data):
+            changes = ["the images are in another order"]
         if changes:
             more = f"; and {len(changes) - _NAMED:,} more" * (len(changes) > _NAMED)
             raise UsageError(
@@ -59,6 +62,7 @@ class Recipe:
 class Checkpoint:
     path: Path
     recipe: Recipe
+    written: bool = True  # False at a run's start, whatever file an older run has left
 
     @classmethod
     def find(cls, folder: Path) -> "Checkpoint | None":
@@ -81,7 +85,9 @@ class Checkpoint:
                 tensors[f"{part}/{n:04}/{name}"] = torch.tensor(values, dtype=torch.float64)
         counts = asdict(replace(history, clock={}, losses={}))
         try:
-            write_tensors(self.path, tensors, _KIND, recipe=asdict(self.recipe), history=counts)
+            write_tensors(
+                self.path, tensors, CHECKPOINT_KIND, recipe=asdict(self.recipe), history=counts
+            )
         except OSError as error:
             raise OSError(
                 f"Cannot write {self.path}: {error.strerror}. Any earlier checkpoint is whole. "
@@ -89,10 +95,9 @@ class Checkpoint:
             ) from None
 
     def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> History:
-        """Without a file, this is the start."""
-        if not self.path.exists():
+        if not self.written:
             return History()
-        tensors, fields = read_model(self.path, _KIND)
+        tensors, fields = read_model(self.path, CHECKPOINT_KIND)
         history = checked_field(self.path, fields.get("history"), History)
         model.load_state_dict(_under("model", tensors))
         for name, parameter in model.named_parameters():
@@ -106,6 +111,15 @@ class Checkpoint:
         return history
 
 
+def read_unfinished(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The weights and fields of the model in a checkpoint, as `read_model` gives them."""
+    tensors, fields = read_model(path, CHECKPOINT_KIND)
+    model = checked_field(path, fields.get("recipe"), Recipe).model
+    if model.get("kind") not in kinds:
+        raise UsageError(f"{path} is from no run of {' or '.join(kinds)}. Give another.")
+    return _under("model", tensors), model
+
+
 def remove_fragments(folder: Path) -> None:
     """A process that is killed while it writes leaves a hidden folder with part of a file."""
     for fragment in folder.glob(f"{PARTIAL_PREFIX}*/{CHECKPOINT_FILE}"):
@@ -114,7 +128,7 @@ def remove_fragments(folder: Path) -> None:
 
 def _fields(path: Path) -> dict[str, Any]:
     try:
-        return read_fields(path, _KIND)
+        return read_fields(path, CHECKPOINT_KIND)
     except UsageError as error:
         cause = str(error).rpartition(". ")[0]
         raise UsageError(

@@ -22,8 +22,10 @@ from rs_engine.task import Task
 
 _MOST_SKIPS = 10
 _SAVING_SHARE = 0.02  # Epochs so short that saving would take more of the time are passed over.
+_GO_ON = "Add --resume to go on, without any --overwrite."
 _DIVERGED = (
-    "No model was saved. Check those images, or start anew with a lower train.learning_rate."
+    "No model was saved. Check those images, or lower train.learning_rate, in a new run. "
+    "A detector's --init takes this run's checkpoint."
 )
 
 
@@ -34,7 +36,7 @@ def fit(
     checkpoint: Checkpoint | None = None,
     log: Callable[[History], None] = lambda history: None,
 ) -> History:
-    """Train `task.model` in place until the budget is spent, from the `checkpoint` if it exists."""
+    """Train `task.model` in place until the budget is spent, going on from any `checkpoint`."""
     if settings.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
@@ -72,7 +74,7 @@ def fit(
                 keeper.save()
             log(history)
             if stop:
-                message = f"Stopped after step {history.steps:,}. Add --resume to go on."
+                message = f"Stopped after step {history.steps:,}. {_GO_ON}"
                 raise Stopped(message, 128 + stop)
             show(progress, f"step {history.steps}  loss {history.recent_loss():.3f}")
     _share_running_statistics(step.model)

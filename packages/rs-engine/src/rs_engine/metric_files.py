@@ -3,10 +3,12 @@
 import csv
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from rs_engine import ranks
+from rs_engine.console import say
 from rs_engine.history import History
 
 CSV_FILE, TENSORBOARD_FOLDER = "metrics.csv", "tensorboard"
@@ -22,7 +24,8 @@ def metric_files(folder: Path, tensorboard: bool) -> Iterator[Callable[[History]
         yield lambda history: None
         return
     with ExitStack() as stack:
-        file = stack.enter_context((folder / CSV_FILE).open("w", 1, "utf-8", newline=""))
+        file = (folder / CSV_FILE).open("w", 1, "utf-8", newline="")
+        stack.callback(_close, file)
         table, board, written = csv.writer(file), None, 0
         if tensorboard:
             from tensorboardX import SummaryWriter
@@ -40,4 +43,17 @@ def metric_files(folder: Path, tensorboard: bool) -> Iterator[Callable[[History]
                 for name, value in row.items() if board else ():
                     board.add_scalar(name, value, step)  # type: ignore[union-attr]
 
-        yield write
+        def write_while_there_is_room(history: History) -> None:
+            try:
+                if not file.closed:
+                    write(history)
+            except OSError as error:
+                say(f"Cannot write {file.name}: {error.strerror}. Training goes on without it.")
+                _close(file)
+
+        yield write_while_there_is_room
+
+
+def _close(file: TextIO) -> None:
+    with suppress(OSError):  # Closing tries once more to write what a full disk refused.
+        file.close()

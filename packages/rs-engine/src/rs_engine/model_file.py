@@ -81,7 +81,7 @@ def _decoded(metadata: dict[str, str]) -> dict[str, Any]:
 
 
 def model_kind(path: Path, *kinds: str) -> str:
-    """Which of these `kinds` a model is."""
+    """Which of these `kinds` a model is. With none given, any is accepted."""
     with _opened(path, kinds) as (_, metadata):
         return metadata["kind"]
 

@@ -12,7 +12,7 @@ from datetime import timedelta
 from itertools import chain, zip_longest
 from typing import Any, TypeVar
 
-from rs_engine.errors import UsageError
+from rs_engine.errors import Stopped, UsageError
 
 T = TypeVar("T")
 
@@ -22,11 +22,12 @@ _WAIT_FOR_SAME_ERROR = timedelta(seconds=10)
 fabric: Any = None
 """Lightning's handle on the processes, once there are several."""
 _messages: Any = None  # A group on the CPU, whatever carries the gradients.
+_failures: Any = None  # Another, in which no rank waits long.
 
 
 def launch(accelerator: str, devices: int | None) -> None:
     """Join the processes of torchrun or srun, or else run this command in `devices` of them."""
-    global fabric, _messages
+    global fabric, _messages, _failures
     launcher, started, nodes = _launcher()
     if launcher and devices not in (None, started // nodes):
         raise UsageError(
@@ -58,6 +59,7 @@ def launch(accelerator: str, devices: int | None) -> None:
     except (RuntimeError, ValueError) as error:
         raise UsageError(f"Cannot start {count} processes: {error}") from None
     fabric, _messages = joined, torch.distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    _failures = torch.distributed.new_group(backend="gloo", timeout=_WAIT_FOR_SAME_ERROR)
     if rank():
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
 
@@ -68,15 +70,11 @@ def _launcher() -> tuple[str, int, int]:
     if "TORCHELASTIC_RUN_ID" in env:
         count = int(env["WORLD_SIZE"])
         return "torchrun", count, count // int(env["LOCAL_WORLD_SIZE"])
-    # An sbatch script sees its job's number of tasks, but is alone until it calls srun.
+    # An sbatch script or an salloc shell sees its job's tasks, but is alone until it calls srun.
     in_script = env.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in env
-    in_shell = env.get("SLURM_JOB_NAME") in ("bash", "interactive")
-    if (
-        "SLURM_PROCID" in env
-        and int(env.get("SLURM_NTASKS", 1)) > 1
-        and not (in_script or in_shell)
-    ):
-        return "srun", int(env["SLURM_NTASKS"]), int(env.get("SLURM_NNODES", 1))
+    count = int(env.get("SLURM_STEP_NUM_TASKS", env.get("SLURM_NTASKS", 1)))
+    if "SLURM_PROCID" in env and count > 1 and not in_script:
+        return "srun", count, int(env.get("SLURM_NNODES", 1))
     return "", 0, 1
 
 
@@ -95,7 +93,10 @@ def gather(value: T) -> list[T]:
     from torch import distributed
 
     values: list[Any] = [None] * count()
-    distributed.all_gather_object(values, value, _messages)
+    try:
+        distributed.all_gather_object(values, value, _messages)
+    except RuntimeError as error:
+        raise Stopped(f"Process {rank()} has lost the others. See their messages.", 2) from error
     return values
 
 
@@ -125,13 +126,13 @@ def rejoin(results: Sequence[T]) -> list[T]:
 
 
 def reported_by_first() -> bool:
-    """For a rank that is failing: whether the first one is too, so that one message is enough."""
+    """For a rank that is failing: whether all the others are too, so that one message is enough."""
     if not fabric:
         return False
-    from torch import distributed
+    import torch
 
     try:
-        distributed.monitored_barrier(_messages, _WAIT_FOR_SAME_ERROR)
+        torch.distributed.all_reduce(torch.zeros(1), group=_failures)
     except RuntimeError:
         return False
     return rank() > 0

@@ -1,5 +1,6 @@
 """A run: training a task, and the files that it leaves."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from rs_engine import ranks
 from rs_engine.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe, remove_fragments
 from rs_engine.console import say
+from rs_engine.errors import Stopped, UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.history import History
 from rs_engine.loop import fit
@@ -32,22 +34,28 @@ def run(
     title: str,
     notes: Sequence[str] = (),
     *,
+    resume: bool = False,
     data: Mapping[str, str] = {},
     options: Mapping[str, Any] = {},
+    model: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
     """Train, save, evaluate and report. Returns the metrics.
 
-    A checkpoint in `folder` is resumed, if it had the same settings, `data` and `options`.
+    To `resume`, the run in `folder` must have had the same settings, `data` and `options`.
+    Checkpoints keep the fields in `model`, so that a new run can start from one.
     """
     options = {**options, "the number of processes": ranks.count()}
-    recipe = Recipe(settings.model_dump(mode="json"), dict(data), options)
-    if earlier := Checkpoint.find(folder):
+    recipe = Recipe(settings.model_dump(mode="json"), dict(data), options, dict(model))
+    data_digest = hashlib.sha256(json.dumps(recipe.data).encode()).hexdigest()[:16]
+    if resume:
+        if (earlier := Checkpoint.find(folder)) is None:
+            raise _finished(folder, data_digest)
         earlier.recipe.refuse_changes(recipe)
         say(f"Resuming {folder} after step {earlier.steps:,}.")
     folder.mkdir(parents=True, exist_ok=True)
     ranks.on_first(lambda: remove_fragments(folder))
     say(f"Training on {hardware}.")
-    checkpoint = Checkpoint(folder / CHECKPOINT_FILE, recipe)
+    checkpoint = Checkpoint(folder / CHECKPOINT_FILE, recipe, written=resume)
     with metric_files(folder, training.tensorboard) as log:
         history = fit(task, training, hardware, checkpoint, log)
     say(effort := _effort(history, hardware))
@@ -61,7 +69,9 @@ def run(
     ranks.on_first(save_model)
     evaluation = task.evaluate()
     counts = {name: getattr(history, name) for name in ("steps", "seconds", "skipped")}
-    metrics = evaluation.metrics | {"training": counts | {"hardware": str(hardware)}}
+    metrics = evaluation.metrics | {
+        "training": counts | {"hardware": str(hardware), "data": data_digest}
+    }
 
     def finish() -> None:
         if evaluation.save:
@@ -81,6 +91,14 @@ def run(
 
 def print_places(folder: Path) -> None:
     print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
+
+
+def _finished(folder: Path, data_digest: str) -> Exception:
+    metrics = folder / METRICS_FILE
+    trained = json.loads(metrics.read_bytes()).get("training", {}) if metrics.exists() else {}
+    if trained.get("data") != data_digest:
+        return UsageError(f"{folder} holds a model of other data. Choose another --out.")
+    return Stopped(f"The run in {folder} has finished. To train it further, use --init.", 0)
 
 
 def _effort(history: History, hardware: Hardware) -> str:

@@ -40,12 +40,12 @@ def train(data: Path | None, training: Training, named: Changes) -> None:
     """Every image is read before the first step. Without `data`, use demo scenes."""
     name, layers = data.resolve().name if data else "demo", training.layers(named)
     settings = layered(DEFAULTS if data else shortened_for_demo(DEFAULTS), layers, implied)
-    folder, settings, hardware = training.begin(f"background-{name}", settings, layers)
+    folder, settings, hardware, resume = training.begin(f"background-{name}", settings, layers)
     notes = [] if data else [DEMO_NOTE]
     dataset = read_class_folders(data or demo_data(folder, write_demo_backgrounds)).for_training()
     images, val = dataset.splits["train"], dataset.splits["val"]
     classes, counts = classes_of(images), Counter(own for _, own in images)
-    network = hardware.place_model(_classifier(settings, len(classes)))
+    network = hardware.place_model(_classifier(settings, len(classes), not resume))
     matched_classes(classes, val)
     crop = AUTO_CROPS[0] if settings.data.least_crop == "auto" else settings.data.least_crop
     with RasterStore() as store:
@@ -62,7 +62,17 @@ def train(data: Path | None, training: Training, named: Changes) -> None:
         task = BackgroundTask(BackgroundModel(network, classes, settings, hardware), opened, val)
         title = f"Backgrounds by {settings.model.name}: {name}"
         inputs = fingerprints([path for path, _ in images + val])
-        metrics = run(task, folder, settings, settings.train, hardware, title, notes, data=inputs)
+        metrics = run(
+            task,
+            folder,
+            settings,
+            settings.train,
+            hardware,
+            title,
+            notes,
+            resume=resume,
+            data=inputs,
+        )
     _print_scores(metrics)
     print_places(folder)
 
@@ -77,11 +87,13 @@ def evaluate(model: BackgroundModel, data: Path, split: str | None, as_json: boo
     (print_json if as_json else _print_scores)(scores)
 
 
-def _classifier(settings: BackgroundSettings, classes: int) -> TimmClassifier:
+def _classifier(settings: BackgroundSettings, classes: int, fetch_weights: bool) -> TimmClassifier:
     torch.manual_seed(settings.train.seed)
     model = settings.model
     with building("--model", "model.pretrained", "go without: model.pretrained=false"):
-        return TimmClassifier(model.name, classes, settings.data.size, model.pretrained)
+        return TimmClassifier(
+            model.name, classes, settings.data.size, fetch_weights and model.pretrained
+        )
 
 
 def _print_scores(scores: Mapping[str, Any]) -> None:

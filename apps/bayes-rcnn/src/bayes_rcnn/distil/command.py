@@ -21,9 +21,9 @@ from rs_imagery import RasterStore, find_images, fingerprints
 def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
     settings = layered(DEFAULTS, layers := training.layers(named))
     images, name = find_images(sources, distinct_names=False), settings.model.student
-    folder, settings, hardware = training.begin(f"{name}-distilled", settings, layers)
+    folder, settings, hardware, resume = training.begin(f"{name}-distilled", settings, layers)
     torch.manual_seed(settings.train.seed)
-    distiller = _distiller(settings.model)
+    distiller = _distiller(settings.model, fetch_weights=not resume)
     with RasterStore() as store:
         train, val, note = open_unlabelled(images, store)
         say(note)
@@ -37,6 +37,7 @@ def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
             hardware,
             title,
             [note],
+            resume=resume,
             data=fingerprints(images),
         )
     shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
@@ -45,8 +46,8 @@ def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
     print(f"Next:   bayes-rcnn train DATA --init {shlex.quote(str(folder))}")
 
 
-def _distiller(pair: PairSettings) -> Distiller:
+def _distiller(pair: PairSettings, fetch_weights: bool) -> Distiller:
     with building("--teacher", "model.teacher_weights", "choose another --teacher"):
-        weights = pair.teacher_weights or True
+        weights = fetch_weights and (pair.teacher_weights or True)
         teacher = TimmPyramid(pair.teacher, pretrained=weights, frozen_stages=0)
     return Distiller(TimmPyramid(pair.student, pretrained=False, frozen_stages=0), teacher)

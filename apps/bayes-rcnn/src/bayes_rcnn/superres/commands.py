@@ -38,7 +38,7 @@ def train(sources: Sequence[Path], training: Training, named: Changes) -> None:
     layers = training.layers(named)
     settings = layered(DEFAULTS if sources else shortened_for_demo(DEFAULTS), layers)
     name = f"superres-x{settings.model.scale}"
-    folder, settings, hardware = training.begin(name, settings, layers)
+    folder, settings, hardware, resume = training.begin(name, settings, layers)
     images, notes = find_sharp_images(sources or [demo_data(folder, write_demo_dataset)])
     notes += [] if sources else [DEMO_NOTE]
     torch.manual_seed(settings.train.seed)
@@ -57,6 +57,7 @@ def train(sources: Sequence[Path], training: Training, named: Changes) -> None:
             hardware,
             title,
             notes,
+            resume=resume,
             data=fingerprints(list(images)),
         )
     if "model" in metrics:

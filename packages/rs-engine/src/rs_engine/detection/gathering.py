@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rs_engine.checkpoint import CHECKPOINT_KIND
 from rs_engine.demo import shortened_for_demo
 from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.settings import DetectionSettings, M
@@ -10,6 +11,9 @@ from rs_engine.detection.start import Start
 from rs_engine.errors import UsageError
 from rs_engine.model_file import BACKBONE_KIND, model_kind, model_path, read_fields
 from rs_engine.settings import Layer, changed, layered
+
+SET_BY_BACKBONE = ("model.backbone.name", "model.backbone.pretrained")
+"""A distilled `--init` decides these, whatever the user's other choices say."""
 
 
 def gather_settings(
@@ -28,11 +32,12 @@ def gather_settings(
     if init is None:
         return layered(settings, layers, app.implied), None
     path = model_path(init)
-    if app.transfer and model_kind(path, *app.transfer.kinds, BACKBONE_KIND) != BACKBONE_KIND:
+    others = BACKBONE_KIND, CHECKPOINT_KIND
+    if app.transfer and model_kind(path, *app.transfer.kinds, *others) != BACKBONE_KIND:
         start = Start.read(path, app.transfer, settings)
         return layered(start.preset, layers, app.implied), start
     name = read_fields(path, BACKBONE_KIND).get("name")
-    backbone = {"model.backbone.name": name, "model.backbone.pretrained": str(path)}
+    backbone = dict(zip(SET_BY_BACKBONE, (name, str(path)), strict=True))
     # Distilled features are a rougher start than published ones, so all of them keep learning.
     settings = changed(settings, {"model.backbone.frozen_stages": 0}, "--init")
     return layered(settings, [*layers, (backbone, "--init")], app.implied), None

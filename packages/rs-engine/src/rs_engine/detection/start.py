@@ -8,10 +8,11 @@ from typing import Any, Generic
 import torch
 from torch import Tensor
 
+from rs_engine.checkpoint import CHECKPOINT_KIND, read_unfinished
 from rs_engine.detection.settings import DetectionSettings, M
 from rs_engine.detection.task import DetectionTask
 from rs_engine.errors import UsageError
-from rs_engine.model_file import checked_field, read_model
+from rs_engine.model_file import checked_field, model_kind, read_model
 from rs_engine.settings import changed
 
 _FINE_TUNING_RATE = 0.2  # of the preset's, which is meant for heads that know nothing
@@ -45,7 +46,8 @@ class Start(Generic[M]):
 
     @classmethod
     def read(cls, path: Path, transfer: Transfer[M], preset: DetectionSettings[M]) -> "Start[M]":
-        weights, fields = read_model(path, *transfer.kinds)
+        read = read_unfinished if model_kind(path) == CHECKPOINT_KIND else read_model
+        weights, fields = read(path, *transfer.kinds)
         stored = checked_field(path, fields.get("settings"), type(preset))
         classes = checked_field(path, fields.get("classes"), tuple[str, ...])
         preset = preset.model_copy(update={"model": transfer.settings(preset.model, stored.model)})

@@ -11,7 +11,7 @@ from rs_engine.checkpoint import Checkpoint
 from rs_engine.console import say, track
 from rs_engine.demo import DEMO_NOTE, demo_data
 from rs_engine.detection.app import DetectionApp
-from rs_engine.detection.gathering import gather_settings
+from rs_engine.detection.gathering import SET_BY_BACKBONE, gather_settings
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.model import check_gsd
 from rs_engine.detection.settings import DataSettings, DetectionSettings, M
@@ -28,7 +28,7 @@ from rs_engine.run import print_places, run
 from rs_engine.settings import Changes, changed
 from rs_imagery import Dataset, RasterStore, Reading, are_upright, fingerprint, write_demo_dataset
 
-_PRESET, _LEARNED_BEFORE = "small", "the images that --init had learned"
+_PRESET = "small"
 
 
 def train(
@@ -44,15 +44,20 @@ def train(
     check_gsd(gsd)
     name, layers = data.resolve().name if data else "demo", training.layers(named)
     settings, start = gather_settings(app, preset or _PRESET, layers, init, demo=not data)
-    folder, settings, hardware = training.begin(f"{app.name}-{name}", settings, layers)
-    earlier = Checkpoint.find(folder)
+    if init and not start:
+        layers = [
+            ({n: v for n, v in own.items() if n not in SET_BY_BACKBONE}, s) for own, s in layers
+        ]
+    folder, settings, hardware, resume = training.begin(f"{app.name}-{name}", settings, layers)
+    earlier = Checkpoint.find(folder) if resume else None
     options = earlier.recipe.options if earlier else {"--preset": _PRESET, "--init": None}
     options |= {"--preset": preset.lower()} if preset else {}
     options |= {"--init": f"the file {fingerprint(model_path(init))}"} if init else {}
-    options |= {_LEARNED_BEFORE: sorted(start.learned)} if start and not earlier else {}
     dataset = read_for_training(data or demo_data(folder, write_demo_dataset), settings.data)
     title, notes = f"{app.name}: {name}", [] if data else [DEMO_NOTE]
-    metrics = train_on(app, dataset, folder, settings, hardware, title, notes, gsd, start, options)
+    metrics = train_on(
+        app, dataset, folder, settings, hardware, title, notes, gsd, start, options, resume=resume
+    )
     print_scores(metrics)
     print_places(folder)
 
@@ -73,9 +78,13 @@ def train_on(
     gsd: float | None = None,
     start: Start[M] | None = None,
     options: Mapping[str, Any] = {},
+    resume: bool = False,
 ) -> dict[str, Any]:
     """`dataset` has the splits `train` and `val`. Returns the metrics."""
-    resumed = Checkpoint.find(folder)
+    learned = {scene.footprint() for scene in dataset.splits["train"]}
+    if resume and (earlier := Checkpoint.find(folder)):
+        learned.update(earlier.recipe.model.get("learned", ()))
+    learned.update(start.learned if start else ())
     with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
         of_images = fit_to_images(dataset.splits["train"], store, settings.data)
         settings = changed(settings, of_images, "Settings fitted to the images")
@@ -90,14 +99,11 @@ def train_on(
         settings = changed(
             settings, _from_labels(settings, train_scenes), "Settings fitted to the labels"
         )
-        model = app.create(
-            settings, dataset.classes, hardware, fetch_weights=not (start or resumed)
-        )
-        learned = (scene.footprint() for scene in dataset.splits["train"])
-        model = replace(model, learned=frozenset([*learned, *options.get(_LEARNED_BEFORE, ())]))
+        model = app.create(settings, dataset.classes, hardware, fetch_weights=not (start or resume))
+        model = replace(model, learned=frozenset(learned))
         notes = [*notes, *_describe(dataset, [*train_scenes, *val_scenes], settings)]
         task = app.task(model, train_scenes, val_scenes)
-        if not resumed:
+        if not resume:
             notes += [start.fill(task)] if start else _untrained(settings)
         for note in notes:
             say(note)
@@ -111,7 +117,9 @@ def train_on(
             title,
             notes,
             data=inputs,
+            resume=resume,
             options=options,
+            model={"kind": app.name, **model.stored_fields()},
         )
 
 
