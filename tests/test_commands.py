@@ -125,11 +125,20 @@ def test_scoring_against_the_wrong_images_is_refused(fgaa, scenes, tmp_path):
     )
 
 
-def test_help_does_not_wait_for_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "fgaa", "train", "--help"]
+@pytest.mark.parametrize("app", ["fgaa", "bayes_rcnn"])
+def test_help_does_not_wait_for_torch(app):
+    command = [sys.executable, "-X", "importtime", "-m", app, "train", "--help"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert "minutes" in done.stdout
     assert "torch" not in done.stderr
+
+
+def test_without_a_network_the_error_gives_both_ways_out(fgaa, scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    printed = fgaa("train", scenes, "--steps=1", "--out", tmp_path, status=2).err
+    assert "model.backbone.pretrained=FILE" in printed
+    assert "model.backbone.pretrained=false" in printed
 
 
 def test_predict_keeps_a_labelling_tools_json(fgaa, run, tmp_path):

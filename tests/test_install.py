@@ -62,7 +62,7 @@ def shell(tmp_path_factory):
     env = {
         name: value
         for name, value in os.environ.items()
-        if name not in ("VIRTUAL_ENV", "PYTHONPATH")
+        if name not in ("VIRTUAL_ENV", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
     }
     env |= dict.fromkeys(("UV_CONSTRAINT", "PIP_CONSTRAINT"), str(home / "constraints.txt"))
     env |= {"UV_TOOL_DIR": str(home / "tools"), "UV_TOOL_BIN_DIR": str(home / "bin")}

@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 
 def command_group(about: str) -> typer.Typer:
     return typer.Typer(
-        help=about, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+        help=about,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # Plain help comes in half the time.
     )
 
 

@@ -111,7 +111,7 @@ class Review:
             longitude, latitude = raster.place.to_map((x, y), LON_LAT)
             place += f"\nlat {latitude:.6f}, lon {longitude:.6f}"
         figures = {"probability": one.columns.get("probability"), "score": one.scores}
-        numbers = ", ".join(
+        numbers = "\n".join(
             f"{n} {float(own):.3f}" for n, own in figures.items() if own is not None
         )
         verdict = f"{self.classes[int(one.labels)]}: {'kept' if kept else 'left out'}"
