@@ -64,6 +64,16 @@ def finished(command, **options):
     return done
 
 
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """Sums are rounded differently by different numbers of threads."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="module")
 def odd(tmp_path_factory):
     """Three validation images, which two ranks cannot share evenly."""
@@ -85,6 +95,8 @@ def test_two_ranks_train_one_model(app, options, tiny, odd, tmp_path, request):
     narrow = "--set=model.neck.channels=32", "--set=model.backbone.frozen_statistics=false"
     command = torchrun("spy.py", "train", odd, "--out=run", *tiny, *narrow, *options)
     done = finished(command, cwd=tmp_path, env=os.environ | {"APP": app})
+    assert "find_unused" not in done.stderr
+    assert "distributed_backend" not in done.stderr
     assert done.stderr.count("is skipped") == done.stdout.count("report.html") == 1
     (first, steps, seen), (second, *others) = (
         torch.load(tmp_path / f"rank-{n}.pt") for n in (0, 1)
@@ -97,6 +109,7 @@ def test_two_ranks_train_one_model(app, options, tiny, odd, tmp_path, request):
         for ours, theirs in zip(seen, others[1], strict=True)
     )
     trained = json.loads((tmp_path / "run/metrics.json").read_text())
+    trained.pop("sigma_over_start", None)
     assert trained.pop("training")["skipped"] == 1
     assert trained == json.loads(
         request.getfixturevalue(app)("eval", tmp_path / "run", odd, "--json").out

@@ -42,7 +42,11 @@ def launch(accelerator: str, devices: int | None) -> None:
 
     if accelerator == "cuda" and (found := torch.cuda.device_count()) < count // nodes:
         raise UsageError(f"Each of {count // nodes} processes needs a GPU, and {found} are seen.")
-    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+    if "OMP_NUM_THREADS" not in os.environ:  # Threads that fight for a core are many times slower.
+        fair_share = max((os.cpu_count() or 1) * nodes // count, 1)
+        torch.set_num_threads(min(torch.get_num_threads(), fair_share))
+    for name in ("lightning.fabric", "lightning.pytorch"):
+        logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module=r"lightning\.")
     cluster = {
         "torchrun": torchelastic.TorchElasticEnvironment,

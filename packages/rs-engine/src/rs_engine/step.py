@@ -80,6 +80,8 @@ class _Losses(nn.Module):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.model, self.losses = task.model, task.losses
+        # Told to look for unused parameters, DDP warns if it finds none.
+        self.unused = nn.Parameter(next(task.model.parameters()).new_zeros(1))
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         return self.losses(batch.samples, progress)
