@@ -24,6 +24,7 @@ from rs_engine.detection.settings import DetectionSettings
 from rs_engine.detection.train_command import read_for_training, train_on
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
+from rs_engine.launch import Launch
 from rs_engine.model_file import MODEL_FILE
 from rs_engine.settings import BUDGETS, parse_assignments, read_layers
 from rs_eval import Ranking
@@ -105,7 +106,7 @@ class Study:
             say(f"Training {(title := f'{app}, row {row.name}, seed {seed}')}.")
             (folder / _RANKING_FILE).unlink(missing_ok=True)
             settings, dataset = self.settings(app, row, seed), part(self.dataset(app))
-            train_on(_APPS[app], dataset, folder, settings, self.hardware, title, resume=resume)
+            train_on(_APPS[app], dataset, Launch(folder, self.hardware, resume), settings, title)
         return folder
 
     def load(self, app: str, path: Path, sets: Sequence[str] = ()) -> DetectionModel:

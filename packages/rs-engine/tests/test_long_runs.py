@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import math
 import resource
 import signal
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
@@ -181,6 +182,32 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.safetensors", "metrics.csv"}
     train(task := Toy(), tmp_path)
     assert task.seen[0][0] == 6
+
+
+def test_a_checkpoint_of_format_1_is_resumed(tmp_path):
+    """Written out by name, as users' stored runs have it. Never edit this one."""
+    task = Toy()
+    task.model = nn.Linear(1, 1, bias=False)
+    task.losses = lambda batch, progress: {"error": task.model.weight.sum()}
+    tensors = {
+        "model/weight": [[5.0]],
+        "optimiser/weight/momentum_buffer": [[10.0]],
+        "clock/0000/step": [11.0],
+        "clock/0001/seconds": [70.0],
+        "clock/0002/learning_rate": [1.0],
+        "losses/0000/error": [6.0],
+    }
+    options = {"optimiser": "sgd", "learning_rate": 1, "schedule": "step", "decay_by": 1}
+    recipe = {"settings": {"train": options}, "data": {"a": "1"}, "model": {}}
+    recipe["options"] = {"the number of processes": 1}
+    history = {"steps": 11, "seconds": 70, "skipped": 2, "skipped_in_a_row": 0}
+    metadata = {"format_version": "1", "kind": "checkpoint", "recipe": json.dumps(recipe)}
+    metadata["history"] = json.dumps(history | {"clock": {}, "losses": {}})
+    tensors = {name: torch.tensor(values) for name, values in tensors.items()}
+    save_file(tensors, tmp_path / "checkpoint.safetensors", metadata)
+    assert train(task, tmp_path, {"a": "1"}, **options)["skipped"] == 2
+    assert task.model.weight.item() == 5 - (0.9 * 10 + 1)
+    assert [row["loss"] for row in table(tmp_path)] == ["6", "5"]
 
 
 def test_a_log_without_room_does_not_stop_the_run(tmp_path, capsys):

@@ -13,13 +13,12 @@ from typer import Argument, Option
 from rs_engine import ranks
 from rs_engine.allocator import keep_large_blocks
 from rs_engine.choices import Device, Precision
-from rs_engine.console import say
 from rs_engine.errors import UsageError
 
 if TYPE_CHECKING:
     from rs_engine.detection.model import DetectionModel
     from rs_engine.hardware import Hardware
-    from rs_engine.settings import Layer, S
+    from rs_engine.settings import Layer
 
 Model = Annotated[Path, Argument(help="A model file, or the run folder that holds it.")]
 Sets = Annotated[
@@ -78,23 +77,6 @@ class Training:
         named = {f"train.{n}": vars(self)[n] for n in ("minutes", "steps", "epochs", "seed")}
         named["train.tensorboard"] = self.tensorboard or None
         return read_layers(self.config, self.sets or [], {**named, **own})
-
-    def begin(
-        self, name: str, settings: "S", layers: "list[Layer]"
-    ) -> "tuple[Path, S, Hardware, bool]":
-        """Starts the ranks. Gives the run's folder, by default called `name`, and if it is resumed.
-
-        A resumed run has its own settings in place of these.
-        """
-        from rs_engine.run_folder import choose_folder, holds_run, resumed_settings
-
-        hardware = launched(self.device, self.devices, self.precision)
-        folder = ranks.on_first(lambda: choose_folder(self.out, name, self.overwrite, self.resume))
-        if resumed := self.resume and holds_run(folder):
-            settings = resumed_settings(folder, type(settings), layers)
-        elif self.resume:
-            say(f"{folder} holds no checkpoint, so this run starts at the beginning.")
-        return folder, settings, hardware, resumed
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,10 @@ from rs_backbones import TimmClassifier
 from rs_engine.console import say, track
 from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
 from rs_engine.errors import building
+from rs_engine.launch import begin
 from rs_engine.options import Training
 from rs_engine.printing import print_json, print_table
-from rs_engine.run import print_places, run
+from rs_engine.run import print_places
 from rs_engine.settings import Changes, changed, layered
 from rs_imagery import (
     UNSPLIT,
@@ -40,12 +41,13 @@ def train(data: Path | None, training: Training, named: Changes) -> None:
     """Every image is read before the first step. Without `data`, use demo scenes."""
     name, layers = data.resolve().name if data else "demo", training.layers(named)
     settings = layered(DEFAULTS if data else shortened_for_demo(DEFAULTS), layers, implied)
-    folder, settings, hardware, resume = training.begin(f"background-{name}", settings, layers)
+    launch, settings = begin(training, f"background-{name}", settings, layers)
     notes = [] if data else [DEMO_NOTE]
-    dataset = read_class_folders(data or demo_data(folder, write_demo_backgrounds)).for_training()
+    data = data or demo_data(launch.folder, write_demo_backgrounds)
+    dataset = read_class_folders(data).for_training()
     images, val = dataset.splits["train"], dataset.splits["val"]
     classes, counts = classes_of(images), Counter(own for _, own in images)
-    network = hardware.place_model(_classifier(settings, len(classes), not resume))
+    network = launch.hardware.place_model(_classifier(settings, len(classes), not launch.resume))
     matched_classes(classes, val)
     crop = AUTO_CROPS[0] if settings.data.least_crop == "auto" else settings.data.least_crop
     with RasterStore() as store:
@@ -59,22 +61,14 @@ def train(data: Path | None, training: Training, named: Changes) -> None:
         listed = ", ".join(f"{own} {counts[own]:,}" for own in classes)
         notes += [*dataset.notes, f"Images to learn from: {listed}. To score on: {len(val):,}."]
         say("\n".join(notes))
-        task = BackgroundTask(BackgroundModel(network, classes, settings, hardware), opened, val)
+        task = BackgroundTask(
+            BackgroundModel(network, classes, settings, launch.hardware), opened, val
+        )
         title = f"Backgrounds by {settings.model.name}: {name}"
         inputs = fingerprints([path for path, _ in images + val])
-        metrics = run(
-            task,
-            folder,
-            settings,
-            settings.train,
-            hardware,
-            title,
-            notes,
-            resume=resume,
-            data=inputs,
-        )
+        metrics = launch.run(task, settings, title, notes, data=inputs)
     _print_scores(metrics)
-    print_places(folder)
+    print_places(launch.folder)
 
 
 def evaluate(model: BackgroundModel, data: Path, split: str | None, as_json: bool) -> None:

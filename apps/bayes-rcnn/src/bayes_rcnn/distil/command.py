@@ -12,8 +12,9 @@ from bayes_rcnn.unlabelled import open_unlabelled
 from rs_backbones import Distiller, TimmPyramid
 from rs_engine.console import say
 from rs_engine.errors import building
+from rs_engine.launch import begin
 from rs_engine.options import Training
-from rs_engine.run import print_places, run
+from rs_engine.run import print_places
 from rs_engine.settings import Changes, layered
 from rs_imagery import RasterStore, find_images, fingerprints
 
@@ -21,29 +22,19 @@ from rs_imagery import RasterStore, find_images, fingerprints
 def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
     settings = layered(DEFAULTS, layers := training.layers(named))
     images, name = find_images(sources, distinct_names=False), settings.model.student
-    folder, settings, hardware, resume = training.begin(f"{name}-distilled", settings, layers)
+    launch, settings = begin(training, f"{name}-distilled", settings, layers)
     torch.manual_seed(settings.train.seed)
-    distiller = _distiller(settings.model, fetch_weights=not resume)
+    distiller = _distiller(settings.model, fetch_weights=not launch.resume)
     with RasterStore() as store:
         train, val, note = open_unlabelled(images, store)
         say(note)
-        task = DistilTask(distiller, train, val, settings, hardware)
+        task = DistilTask(distiller, train, val, settings, launch.hardware)
         title = f"{settings.model.student}, distilled from {settings.model.teacher}"
-        metrics = run(
-            task,
-            folder,
-            settings,
-            settings.train,
-            hardware,
-            title,
-            [note],
-            resume=resume,
-            data=fingerprints(images),
-        )
+        metrics = launch.run(task, settings, title, [note], data=fingerprints(images))
     shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
     print(f"Share of the teacher's variance explained: {shares}")
-    print_places(folder)
-    print(f"Next:   bayes-rcnn train DATA --init {shlex.quote(str(folder))}")
+    print_places(launch.folder)
+    print(f"Next:   bayes-rcnn train DATA --init {shlex.quote(str(launch.folder))}")
 
 
 def _distiller(pair: PairSettings, fetch_weights: bool) -> Distiller:

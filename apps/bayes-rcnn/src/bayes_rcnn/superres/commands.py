@@ -15,9 +15,10 @@ from rs_engine.console import say, track
 from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
 from rs_engine.each_image import OnProgress, for_each_image
 from rs_engine.errors import UsageError
+from rs_engine.launch import begin
 from rs_engine.options import Training
 from rs_engine.printing import print_json, print_table
-from rs_engine.run import print_places, run
+from rs_engine.run import print_places
 from rs_engine.settings import Changes, layered
 from rs_imagery import (
     SPREAD_SUFFIX,
@@ -38,31 +39,21 @@ def train(sources: Sequence[Path], training: Training, named: Changes) -> None:
     layers = training.layers(named)
     settings = layered(DEFAULTS if sources else shortened_for_demo(DEFAULTS), layers)
     name = f"superres-x{settings.model.scale}"
-    folder, settings, hardware, resume = training.begin(name, settings, layers)
-    images, notes = find_sharp_images(sources or [demo_data(folder, write_demo_dataset)])
+    launch, settings = begin(training, name, settings, layers)
+    images, notes = find_sharp_images(sources or [demo_data(launch.folder, write_demo_dataset)])
     notes += [] if sources else [DEMO_NOTE]
     torch.manual_seed(settings.train.seed)
-    model = SuperresModel(hardware.place_model(build(settings)), settings, hardware)
+    model = SuperresModel(launch.hardware.place_model(build(settings)), settings, launch.hardware)
     with RasterStore(spill=True) as store:
         rasters, held_out, note = open_unlabelled(list(images), store)
         notes.append(note)
         say("\n".join(notes))
         task = SuperresTask(model, rasters, held_out)
         title = f"Super-resolution, ×{settings.model.scale}"
-        metrics = run(
-            task,
-            folder,
-            settings,
-            settings.train,
-            hardware,
-            title,
-            notes,
-            resume=resume,
-            data=fingerprints(list(images)),
-        )
+        metrics = launch.run(task, settings, title, notes, data=fingerprints(list(images)))
     if "model" in metrics:
         print_table(score_rows(metrics))
-    print_places(folder)
+    print_places(launch.folder)
 
 
 def evaluate(model: SuperresModel, sources: Sequence[Path], as_json: bool) -> None:

@@ -21,10 +21,10 @@ from rs_engine.detection.tables import print_scores
 from rs_engine.detection.task import OpenScenes
 from rs_engine.detection.training_images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.errors import UsageError
-from rs_engine.hardware import Hardware
+from rs_engine.launch import Launch, begin
 from rs_engine.model_file import model_path
 from rs_engine.options import Training
-from rs_engine.run import print_places, run
+from rs_engine.run import print_places
 from rs_engine.settings import Changes, changed
 from rs_imagery import Dataset, RasterStore, Reading, are_upright, fingerprint, write_demo_dataset
 
@@ -48,18 +48,16 @@ def train(
         layers = [
             ({n: v for n, v in own.items() if n not in SET_BY_BACKBONE}, s) for own, s in layers
         ]
-    folder, settings, hardware, resume = training.begin(f"{app.name}-{name}", settings, layers)
-    earlier = Checkpoint.find(folder) if resume else None
+    launch, settings = begin(training, f"{app.name}-{name}", settings, layers)
+    earlier = Checkpoint.find(launch.folder) if launch.resume else None
     options = earlier.recipe.options if earlier else {"--preset": _PRESET, "--init": None}
     options |= {"--preset": preset.lower()} if preset else {}
     options |= {"--init": f"the file {fingerprint(model_path(init))}"} if init else {}
-    dataset = read_for_training(data or demo_data(folder, write_demo_dataset), settings.data)
+    dataset = read_for_training(data or demo_data(launch.folder, write_demo_dataset), settings.data)
     title, notes = f"{app.name}: {name}", [] if data else [DEMO_NOTE]
-    metrics = train_on(
-        app, dataset, folder, settings, hardware, title, notes, gsd, start, options, resume=resume
-    )
+    metrics = train_on(app, dataset, launch, settings, title, notes, gsd, start, options)
     print_scores(metrics)
-    print_places(folder)
+    print_places(launch.folder)
 
 
 def read_for_training(root: Path, data: DataSettings) -> Dataset:
@@ -70,19 +68,17 @@ def read_for_training(root: Path, data: DataSettings) -> Dataset:
 def train_on(
     app: DetectionApp[M],
     dataset: Dataset,
-    folder: Path,
+    launch: Launch,
     settings: DetectionSettings[M],
-    hardware: Hardware,
     title: str,
     notes: Sequence[str] = (),
     gsd: float | None = None,
     start: Start[M] | None = None,
     options: Mapping[str, Any] = {},
-    resume: bool = False,
 ) -> dict[str, Any]:
     """`dataset` has the splits `train` and `val`. Returns the metrics."""
     learned = {scene.footprint() for scene in dataset.splits["train"]}
-    if resume and (earlier := Checkpoint.find(folder)):
+    if launch.resume and (earlier := Checkpoint.find(launch.folder)):
         learned.update(earlier.recipe.model.get("learned", ()))
     learned.update(start.learned if start else ())
     with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
@@ -99,28 +95,19 @@ def train_on(
         settings = changed(
             settings, _from_labels(settings, train_scenes), "Settings fitted to the labels"
         )
-        model = app.create(settings, dataset.classes, hardware, fetch_weights=not (start or resume))
+        model = app.create(
+            settings, dataset.classes, launch.hardware, fetch_weights=not (start or launch.resume)
+        )
         model = replace(model, learned=frozenset(learned))
         notes = [*notes, *_describe(dataset, [*train_scenes, *val_scenes], settings)]
         task = app.task(model, train_scenes, val_scenes)
-        if not resume:
+        if not launch.resume:
             notes += [start.fill(task)] if start else _untrained(settings)
         for note in notes:
             say(note)
         inputs = _inputs(dataset.classes, {"train": train_scenes, "val": val_scenes})
-        return run(
-            task,
-            folder,
-            settings,
-            settings.train,
-            hardware,
-            title,
-            notes,
-            data=inputs,
-            resume=resume,
-            options=options,
-            model={"kind": app.name, **model.stored_fields()},
-        )
+        fields = {"kind": app.name, **model.stored_fields()}
+        return launch.run(task, settings, title, notes, data=inputs, options=options, model=fields)
 
 
 def _renamed(dataset: Dataset, data: DataSettings) -> Dataset:
@@ -135,7 +122,10 @@ def _renamed(dataset: Dataset, data: DataSettings) -> Dataset:
 
 
 def _inputs(classes: Sequence[str], splits: Mapping[str, OpenScenes]) -> dict[str, str]:
-    """By name, what each scene gives to training, so that resuming can tell what has changed."""
+    """By name, what each scene gives to training, so that resuming can tell what has changed.
+
+    Stored checkpoints hold these, so they must never be computed in another way.
+    """
     inputs = {"the list of classes": repr(classes)}
     for split, scenes in splits.items():
         for scene, raster in scenes:
