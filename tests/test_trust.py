@@ -146,7 +146,7 @@ def test_the_promised_recall_is_reached_on_the_calibration_images(
         (["--recall=0"], "above 0"),
         (["--recall=nan"], "above 0"),
         (["--recall=0.1", "--threshold=0.2"], "only one"),
-        (["--recall=0.1", "--set=data.gsd=2"], "calibrated with data.gsd=None"),
+        (["--recall=0.1", "--set=data.gsd=2"], "calibrated with no data.gsd"),
         (["--recall=0.1", "--set=data.scale=1"], "calibrated with data.scale=0.6"),
     ],
 )
@@ -180,7 +180,7 @@ def test_bayesian_heads_calibrate_on_their_uncertainty(bayes_rcnn, run, scenes, 
 def test_an_option_that_training_never_had_ends_the_promise(calibrated):
     trust = package.load(calibrated).trust
     assert not replace(trust, conditions=trust.conditions | {"--superres": None}).caution()
-    with pytest.raises(ValueError, match="--superres=None"):
+    with pytest.raises(ValueError, match="with no --superres"):
         replace(trust, conditions=trust.conditions | {"--superres": "×2"}).threshold(recall=0.1)
 
 

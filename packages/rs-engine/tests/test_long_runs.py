@@ -247,5 +247,6 @@ def test_a_bad_gradient_under_a_finite_loss_is_skipped(tmp_path, capsys):
 
 def test_it_stops_if_that_goes_on(tmp_path):
     with pytest.raises(UsageError, match="10 steps in a row"):
-        train(Toy(dict.fromkeys(range(8, 99), spoil)), tmp_path)
+        train(Toy(dict.fromkeys(range(8, 99), spoil)), tmp_path, checkpoint_minutes=0)
+    assert Checkpoint.find(tmp_path).steps == 8
     assert not (tmp_path / "model.safetensors").exists()

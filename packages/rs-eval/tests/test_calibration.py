@@ -74,7 +74,7 @@ def test_both_regressions_are_scikit_learns():
 def test_the_measures_are_scikit_learns():
     evidence, _ = simulated(40, 1)
     scores, right, weights = evidence.scores, evidence.right, evidence.images % 3
-    observed, claimed = calibration_curve(right, scores, n_bins=10)
+    observed, claimed = calibration_curve(right, scores, n_bins=10, strategy="uniform")
     sizes = np.histogram(scores, 10, (0, 1))[0]
     assert ece(scores, right) == pytest.approx(np.abs(observed - claimed) @ sizes / len(scores))
     assert brier(scores, right) == pytest.approx(brier_score_loss(right, scores))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -70,7 +71,8 @@ def fit(
                 raise UsageError(f"{_MOST_SKIPS} steps in a row were not finite. {_DIVERGED}")
             progress = settings.progress(history.steps, history.seconds, epoch_steps)
             stop = max(map(max, filter(None, signals)), default=0)
-            if stop or progress >= 1 or keeper.is_due():
+            # Weights that may have diverged must not replace a checkpoint unasked.
+            if stop or (losses and (progress >= 1 or keeper.is_due())):
                 keeper.save()
             log(history)
             if stop:
@@ -115,15 +117,16 @@ class _Keeper:
 
 @contextmanager
 def _catching(signals: Sequence[int]) -> Iterator[list[int]]:
-    """Yields those that have come. Launchers pass a signal on, so only a third one ends it now."""
+    """Yields those that have come. Launchers pass a signal on, so only a third Ctrl-C acts now."""
     caught: list[int] = []
 
     def catch(number: int, _: object) -> None:
         caught.append(number)
-        if len(caught) > 2:
+        if caught.count(signal.SIGINT) > 2:
             raise KeyboardInterrupt
 
-    before = {stop: signal.signal(stop, catch) for stop in signals}
+    may_catch = threading.current_thread() is threading.main_thread()
+    before = {stop: signal.signal(stop, catch) for stop in signals if may_catch}
     try:
         yield caught
     finally:

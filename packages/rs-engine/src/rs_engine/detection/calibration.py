@@ -67,7 +67,8 @@ class Calibration:
     def departures(self, conditions: Conditions) -> list[str]:
         """How it was fitted, wherever detections are now found in another way."""
         changed = (name for name in self._changed(conditions) if not name.startswith(_SAMPLING))
-        return [f"{name}={self.conditions.get(name)}" for name in changed]
+        then = {name: self.conditions.get(name) for name in changed}
+        return [f"no {name}" if own is None else f"{name}={own}" for name, own in then.items()]
 
     def _suited(self, conditions: Conditions) -> CrossFit:
         """Uncertainty from other draws is on another scale, so the score alone is used then."""
