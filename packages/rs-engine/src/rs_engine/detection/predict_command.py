@@ -95,6 +95,8 @@ def _notes(trust: Trust, request: Request, least: float, wanted: Sequence[int]) 
             f"On images like the {images}, a threshold of {least:.4g} finds at least "
             f"{100 * request.recall:g} % of an image's objects, on average."
         )
+        if least > (usual := trust.threshold()):
+            yield f"That keeps fewer objects than the default threshold, {usual:.4g}, would."
         if unseen := sorted(set(wanted) - set(trust.calibration.recall.labels)):
             names = ", ".join(trust.classes[label] for label in unseen)
             yield f"Those images had none of these, so that promise leaves them out: {names}."
