@@ -1,7 +1,6 @@
 """Peak memory of whole commands. `.ci/full` runs these."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -16,12 +15,19 @@ from rs_boxes import to_corners
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Linux's units")]
 
 
+# A process starts with its parent's peak, so a small one stands between pytest and the command.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9)
+"""
+
+
 def peak_gigabytes(*arguments, app="fgaa"):
     command = [sys.executable, "-m", app, *map(str, arguments), "--device", "cpu"]
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    assert status == 0
-    print(f"peak: {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
-    return usage.ru_maxrss * 1024 / 1e9
+    peak = float(subprocess.check_output([sys.executable, "-c", MEASURE, *command]))
+    print(f"peak: {peak:.2f} GB")
+    return peak
 
 
 def write_labels(root, count, extent):
