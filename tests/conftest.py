@@ -77,12 +77,21 @@ def tiny():
 
 
 @pytest.fixture(scope="session")
-def scenes(tmp_path_factory):
-    root = tmp_path_factory.mktemp("scènes à trier")
-    write_demo_dataset(root, train=8, val=4)
-    for labels in root.glob("*/labelTxt/*"):
-        labels.write_text(labels.read_text().replace("vehicle", "<i>$car$[/x]"))
-    return root
+def write_scenes(tmp_path_factory):
+    """Writes demo scenes in which one class's name looks like markup."""
+
+    def write(name, train, val):
+        write_demo_dataset(root := tmp_path_factory.mktemp(name), train, val)
+        for labels in root.glob("*/labelTxt/*"):
+            labels.write_text(labels.read_text().replace("vehicle", "<i>$car$[/x]"))
+        return root
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def scenes(write_scenes):
+    return write_scenes("scènes à trier", train=8, val=4)
 
 
 @pytest.fixture(scope="session")

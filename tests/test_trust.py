@@ -18,17 +18,13 @@ from bayes_rcnn import load
 from rs_engine.detection.calibration import Calibration
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.scoring import detect_labelled
-from rs_imagery import Place, Raster, write_demo_dataset
+from rs_imagery import Place, Raster
 
 
 @pytest.fixture(scope="module")
-def region(tmp_path_factory):
+def region(write_scenes):
     """Its first eight training images are those that `run` learned."""
-    root = tmp_path_factory.mktemp("region")
-    write_demo_dataset(root, train=26, val=1)
-    for labels in root.glob("*/labelTxt/*"):
-        labels.write_text(labels.read_text().replace("vehicle", "<i>$car$[/x]"))
-    return root / "train"
+    return write_scenes("region", train=26, val=1) / "train"
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,7 @@ def command_group(about: str) -> typer.Typer:
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
-        rich_markup_mode=None,  # Plain help comes in half the time.
+        rich_markup_mode=None,  # Plain help imports less.
     )
 
 

@@ -1,5 +1,6 @@
 """`calibrate`: fitting a model's probabilities, thresholds and error bars to new images."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 from rs_engine import ranks
@@ -28,9 +29,10 @@ def calibrate(
     if out.exists() and not out.samefile(path):
         raise UsageError(f"{out} exists. Choose another --out.")
     detected = detect_labelled(model, data, split, labelling)
-    if learned := sum(detected.learned):
+    new = detected.unlearned()
+    if learned := len(detected.scenes) - len(new.scenes):
         say(f"Left out, because the model was trained on them: {learned} images.")
-    if (calibrated := detected.calibrated()) is None:
+    if (calibration := new.fit_calibration()) is None:
         raise UsageError(f"{data} is too little, so nothing was changed. {TOO_LITTLE} Label more.")
     if names := [model.classes[label] for label in detected.unlabelled]:
         say(
@@ -38,8 +40,7 @@ def calibrate(
             f"count interval: {', '.join(names)}."
         )
     out.parent.mkdir(parents=True, exist_ok=True)
-    calibration = calibrated.model.stored_fields()["calibration"]
-    ranks.on_first(lambda: copy_model(path, out, calibration=calibration))
-    summary = calibrated.calibration_summary()
+    ranks.on_first(lambda: copy_model(path, out, calibration=asdict(calibration)))
+    summary = new.calibration_summary(calibration)
     (print_json if as_json else print_calibration)(summary)
-    say(f"Calibrated on {len(calibrated.found)} images: {out}")
+    say(f"Calibrated on {len(new.scenes)} images: {out}")

@@ -27,11 +27,6 @@ class Detected:
     unlabelled: tuple[int, ...] = ()  # the model's classes that the dataset does not have
 
     @cached_property
-    def learned(self) -> list[bool]:
-        """Which scenes the model was trained on, in whole or in part."""
-        return overlapping(self.scenes, self.model.learned)
-
-    @cached_property
     def footprints(self) -> list[str]:
         return [scene.footprint() for scene in self.scenes]
 
@@ -46,18 +41,25 @@ class Detected:
         found = [own[~torch.isin(own.labels, unlabelled)] for own in self.found]
         return Evidence.of(found, self.truth, len(self.model.classes))
 
-    def calibrated(self) -> "Detected | None":
-        """With the model calibrated on the scenes that it did not learn, if those are enough."""
-        new = [not learned for learned in self.learned]
-        if not any(new):
-            return None
-        lists = {n: [*compress(getattr(self, n), new)] for n in ("found", "truth", "scenes")}
-        own = replace(self, **lists)  # type: ignore[arg-type]
-        calibration = Calibration.fit(own.evidence, own.footprints, self.model.conditions)
-        model = replace(self.model, calibration=calibration)
-        return replace(own, model=model) if calibration else None
+    def unlearned(self) -> "Detected":
+        """Without the scenes that the model was trained on, in whole or in part."""
+        new = [not learned for learned in overlapping(self.scenes, self.model.learned)]
+        if all(new):
+            return self  # whose evidence then serves both fitting and scoring
+        return replace(
+            self,
+            found=[*compress(self.found, new)],
+            truth=[*compress(self.truth, new)],
+            scenes=[*compress(self.scenes, new)],
+        )
 
-    def calibration_summary(self) -> dict[str, Any]:
-        if calibration := self.model.calibration:
+    def fit_calibration(self) -> Calibration | None:
+        """None if these scenes are too little."""
+        if not self.scenes:
+            return None
+        return Calibration.fit(self.evidence, self.footprints, self.model.conditions)
+
+    def calibration_summary(self, calibration: Calibration | None) -> dict[str, Any]:
+        if calibration:
             return calibration.summary(self.evidence, self.footprints, self.model.conditions)
         return summarise_calibration(self.evidence, [])

@@ -42,10 +42,8 @@ class Request:
 
 def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: Request) -> None:
     """Task1 files are for scoring, so they keep low scores unless a threshold is asked for."""
-    images, wanted = (
-        find_images(sources, distinct_names=False),
-        labels_named(request.classes or model.classes, model.classes, "--classes"),
-    )
+    images = find_images(sources, distinct_names=False)
+    wanted = labels_named(request.classes or model.classes, model.classes, "--classes")
     aoi = read_areas(request.aoi) if request.aoi else None
     trust, names = model.trust, [model.classes[label] for label in wanted]
     least = trust.threshold(request.threshold, request.recall, wanted)

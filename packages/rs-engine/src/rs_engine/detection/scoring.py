@@ -47,7 +47,7 @@ def score_model(
     least = model.trust.threshold(threshold)
     detected = detect_labelled(model, data, split, labelling, out, least)
     _, summary = score_detected(detected.outlines, detected.truth, detected.classes, least)
-    return summary | {"calibration": detected.calibration_summary()}
+    return summary | {"calibration": detected.calibration_summary(model.calibration)}
 
 
 def detect_labelled(

@@ -54,8 +54,8 @@ class DetectionTask:
         truth = [self.detector.truth(scene.objects) for scene, _ in self.val]
         scenes = [scene for scene, _ in self.val]
         detected = Detected(self.detector, found, truth, scenes, self.detector.classes)
-        model = calibrated.model if (calibrated := detected.calibrated()) else self.detector
-        calibration = replace(detected, model=model).calibration_summary()
+        model = replace(self.detector, calibration=detected.unlearned().fit_calibration())
+        calibration = detected.calibration_summary(model.calibration)
         least = model.trust.threshold()
         scores, summary = score_detected(detected.outlines, truth, model.classes, least)
         sections = detection_sections(model, scores, summary, self.val, found)

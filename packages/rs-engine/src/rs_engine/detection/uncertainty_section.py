@@ -14,7 +14,7 @@ def uncertainty_section(evidence: Evidence) -> ReportSection:
     evidence = evidence.where(evidence.scores > LEAST_SCORE)
     groups = {"right": evidence.right, "wrong": ~evidence.right}
     groups = {name: rows for name, rows in groups.items() if rows.any()}
-    columns = {name: c.numpy() for name, c in evidence.found.columns.items() if c.any()}
+    columns = {name: evidence.found.columns[name].numpy() for name in evidence.informative_columns}
     if not (groups and columns):
         return ReportSection("Uncertainty", f"No detection scores above {LEAST_SCORE}.")
 
