@@ -25,7 +25,7 @@ from mmrotate.structures import RotatedBoxes
 from mmrotate.utils import register_all_modules
 from torch import Tensor, nn
 
-from rs_boxes import Objects, paired_iou, regularize, roi_align, to_corners, to_xyxy
+from rs_boxes import Objects, Targets, paired_iou, regularize, roi_align, to_corners, to_xyxy
 from rs_detectors import Detector
 from rs_detectors.mmrotate import import_checkpoint
 from rs_heads import Sampler
@@ -139,9 +139,8 @@ def losses(theirs: Any, ours: Detector, levels: list[Tensor]) -> Iterator[Check]
         "class": second["loss_cls"],
         "box": second["loss_bbox"],
     }
-    own = ours.rpn.losses(levels, [objects], SIZE) | ours.head.losses(
-        levels, [proposals], [objects]
-    )
+    targets = Targets.of([objects])
+    own = ours.rpn.losses(levels, targets, SIZE) | ours.head.losses(levels, [proposals], targets)
     for name, value in expected.items():
         yield f"{name} loss, {float(value):.3g}", relative(own[name], value), 1e-4
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from bayes_rcnn.app import PAPER
-from rs_boxes import Detections, Objects, from_xyxy, hull_iou, to_corners
+from rs_boxes import Detections, Objects, Targets, from_xyxy, hull_iou, to_corners
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.task import DetectionTask
 from rs_engine.hardware import Hardware
@@ -22,7 +22,9 @@ BOXES = from_xyxy(torch.tensor([[10.0, 10, 20, 20], [50, 50, 60, 60], [98, 50, 1
 
 
 def test_in_training():
-    assert Matcher(hull_iou, 0.5, 0.5)(BOXES, TRUTH).tolist() == [1, UNUSED, BACKGROUND]
+    assert Matcher(hull_iou, 0.5, 0.5)(BOXES, Targets.of([TRUTH])).tolist() == [
+        [1, UNUSED, BACKGROUND]
+    ]
 
 
 def test_a_preset_that_learns_difficult_objects_does_not_learn_crowds():

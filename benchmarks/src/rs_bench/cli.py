@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rs_engine import options
-from rs_engine.choices import Device, Precision
+from rs_engine.choices import Precision
 from rs_engine.cli import command_group, run_commands
 from rs_engine.detection.labelling import Labelling
 
@@ -63,7 +63,7 @@ def accuracy(
     out: StudyFolder = None,
     baseline: Baseline = None,
     as_json: options.Json = False,
-    device: options.DeviceOption = Device.AUTO,
+    device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Train and score the rows of the papers' tables. Run it again to go on where it stopped."""
@@ -99,7 +99,7 @@ def uncertainty(
     sets: options.Sets = None,
     out: StudyFolder = None,
     as_json: options.Json = False,
-    device: options.DeviceOption = Device.AUTO,
+    device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Test what Bayes R-CNN's uncertainty tells, and whether calibration keeps its promises."""
@@ -133,7 +133,7 @@ def speed(
     peer: Peer = _PEER,
     out: Out = Path("runs/bench-speed"),
     as_json: options.Json = False,
-    device: options.DeviceOption = Device.CPU,
+    device: options.DeviceOption = "cpu",
 ) -> None:
     """Time us and mmrotate in turn, on the same inputs and weights."""
     from rs_bench import speed

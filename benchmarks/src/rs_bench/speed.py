@@ -118,7 +118,7 @@ def _detector_timings(
             keep_large_blocks()  # as the `predict` command does
         titles = [
             f"{'FGAA-FPN' if own.full else 'Plain FPN'}, {_DETECTOR[work]}, "
-            f"{'bfloat16' if own.hardware.bfloat16 else 'float32'}"
+            f"{own.hardware.precision}"
             for own in contenders
         ]
         ours = {title: own[work] for title, own in zip(titles, offered, strict=True)}

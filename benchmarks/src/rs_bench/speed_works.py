@@ -127,10 +127,9 @@ class Contender:
 
 def convolution(hardware: Hardware) -> tuple[Work, int]:
     """A 3×3 convolution of 256 channels, as we run them, and its floating-point operations."""
-    dtype = torch.bfloat16 if hardware.bfloat16 else torch.float32
-    side = 128 if hardware.device.type == "cpu" else 512
+    side = 128 if hardware.is_cpu else 512
     maps, kernel = (
-        hardware.place_images(torch.randn(count, _CHANNELS, n, n, dtype=dtype))
+        hardware.place_images(torch.randn(count, _CHANNELS, n, n, dtype=hardware.dtype))
         for count, n in ((1, side), (_CHANNELS, 3))
     )
     return lambda: F.conv2d(maps, kernel, padding=1), 2 * side**2 * kernel.numel()

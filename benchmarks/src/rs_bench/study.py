@@ -110,8 +110,7 @@ class Study:
         return folder
 
     def load(self, app: str, path: Path, sets: Sequence[str] = ()) -> DetectionModel:
-        precision = "bfloat16" if self.hardware.bfloat16 else "float32"
-        return _APPS[app].load(path, self.hardware.device.type, precision, sets)
+        return _APPS[app].load(path, str(self.hardware.device), self.hardware.precision, sets)
 
     def run(self, app: str, row: Row, seed: int) -> Ranking:
         """Trains and scores only if that is still to do."""
@@ -126,7 +125,7 @@ class Study:
         return Ranking(**load_file(ranking))
 
     def _keep_to(self, plan: dict[str, Any]) -> None:
-        plan = plan | {"bfloat16": self.hardware.bfloat16}
+        plan = plan | {"bfloat16": self.hardware.precision == "bfloat16"}
         del plan["data"]  # A dataset may be renamed, and its labels say which it is.
         file = self.folder / _PLAN_FILE
         if any(self.folder.glob("*/*/seed-*/*.safetensors")):

@@ -93,12 +93,12 @@ def test_uncertainty_is_that_of_the_whole_head_run_under_each_draw():
     detector = build()
     (found,), levels = detector(IMAGES[:1]), detector.pyramid(IMAGES[:1]).levels
     (proposals,) = detector.rpn.propose(levels, 30)
-    scores, _ = detector.head.refine(levels, proposals)
+    scores, _ = detector.head.refine(levels, [proposals])
     rows = (scores[:, found.labels] - found.scores).abs().argmin(0)
     p, widths = [], []
     for draw in DrawBank(detector.head, 8):
         with draw:
-            scores, boxes = detector.head.refine(levels, proposals)
+            scores, boxes = detector.head.refine(levels, [proposals])
         p.append(scores[rows, found.labels])
         widths.append(boxes[rows, 2])
     p, columns = torch.stack(p), found.columns

@@ -4,7 +4,7 @@ import torch
 
 from rs_bayes import bayes_layers, to_bayesian
 from rs_bayes.bayesian_torch import to_bayesian_torch
-from rs_boxes import Objects, to_corners
+from rs_boxes import Objects, Targets, to_corners
 from rs_detectors import (
     BackboneSettings,
     DetectorSettings,
@@ -27,7 +27,9 @@ def test_every_layer_of_a_converted_detector_is_drawn():
     boxes = torch.tensor([[40, 40, 30, 20, 0.3]])
     objects = Objects.from_polygons(to_corners(boxes), torch.tensor([0]))
     sum(
-        detector.head.losses(levels, detector.rpn.propose(levels, 500), [objects]).values()
+        detector.head.losses(
+            levels, detector.rpn.propose(levels, 500), Targets.of([objects])
+        ).values()
     ).backward()
     assert detector.neck.fgfm["4"].generator[0].rho_kernel.grad.abs().max() > 0
     assert detector.head.first.rho_weight.grad.abs().max() > 0

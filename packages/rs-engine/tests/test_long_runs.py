@@ -111,10 +111,10 @@ def no_plots(monkeypatch):
 @pytest.mark.parametrize(
     ("optimiser", "workers"), [("sgd", 0), ("adamw", 0), ("muon", 0), ("muon", 1)]
 )
-def test_a_run_that_is_stopped_ends_as_one_left_alone(tmp_path, optimiser, workers, monkeypatch):
+def test_a_run_that_is_stopped_ends_as_one_left_alone(tmp_path, optimiser, workers):
     options = {"optimiser": optimiser, "warmup_steps": 6, "accumulate": 2, "tensorboard": True}
     train(Toy(), tmp_path / "alone", **options)
-    monkeypatch.setattr(loop, "loading_workers", lambda hardware: workers)
+    options["workers"] = workers
     for index, number in ((2, signal.SIGINT), (9, signal.SIGTERM)):
         with pytest.raises(Stopped, match=f"after step {index // 2 + 1}") as stop:
             train(Toy({index: send(number)}), tmp_path, **options)

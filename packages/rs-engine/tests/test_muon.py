@@ -10,7 +10,9 @@ def test_singular_values_go_to_about_one_and_directions_stay():
     torch.manual_seed(0)
     matrix = torch.randn(60, 20) * torch.logspace(0, -1.5, 20)
     u, _, v = torch.linalg.svd(matrix, full_matrices=False)
-    torch.testing.assert_close(u.T @ orthogonalise(matrix) @ v.T, torch.eye(20), atol=0.33, rtol=0)
+    torch.testing.assert_close(
+        u.T @ orthogonalise(matrix[None])[0] @ v.T, torch.eye(20), atol=0.33, rtol=0
+    )
 
 
 def test_matrices_follow_torchs_muon_and_the_rest_its_adamw():

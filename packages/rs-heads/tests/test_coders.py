@@ -51,6 +51,6 @@ def test_wild_offsets_decode_to_finite_boxes(coder):
 
 
 def test_anchors_sit_on_the_grid_with_no_half_cell_shift():
-    (anchors,) = AnchorGrid([4], 8, (0.25, 1))([torch.zeros(1, 1, 2, 3)])
+    anchors = AnchorGrid([4], 8, (0.25, 1))([torch.zeros(1, 1, 2, 3)])
     assert anchors[:3].tolist() == [[0, 0, 64, 16, 0], [0, 0, 32, 32, 0], [4, 0, 64, 16, 0]]
     assert anchors[-1].tolist() == [8, 4, 32, 32, 0]

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rs_boxes import Objects, box_iou, hull_iou, sparse_iou, to_corners
+from rs_boxes import Objects, Targets, box_iou, hull_iou, sparse_iou, to_corners
 from rs_heads import (
     RPN,
     AnchorGrid,
@@ -47,16 +47,34 @@ def test_matching_equals_a_dense_loop(best_from):
     for n, column in enumerate(counted.T):
         if best_from and column.max() >= best_from:
             expected[column == column.max()] = n
-    assert torch.equal(Matcher(sparse_iou, 0.6, 0.3, best_from)(candidates, truth), expected)
+    assert torch.equal(
+        Matcher(sparse_iou, 0.6, 0.3, best_from)(candidates, Targets.of([truth]))[0], expected
+    )
     assert {UNUSED, BACKGROUND} < set(expected.tolist())
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_images_matches_do_not_depend_on_its_batch(shared):
+    candidates = torch.stack([random_boxes(500) for _ in range(3)])
+    candidates[:, -20:] = torch.nan
+    truth, matcher = [objects(12, 3), objects(0), objects(7)], Matcher(sparse_iou, 0.5, 0.3, 0.2)
+    together = matcher(candidates[0] if shared else candidates, Targets.of(truth))
+    for n, before in enumerate((0, 12, 12)):
+        (alone,) = matcher(candidates[0 if shared else n], Targets.of([truth[n]]))
+        assert torch.equal(together[n], alone + before * (alone >= 0))
+    assert together[:, -20:].eq(UNUSED).all()
+    assert together.amax(1).tolist() == [11, BACKGROUND, 18]
 
 
 @pytest.mark.parametrize(("available", "drawn"), [(3, 3), (50, 8)])
 def test_background_fills_what_positives_leave(available, drawn):
     matches = torch.tensor([0] * available + [UNUSED] * 100 + [BACKGROUND] * 100)
-    positives, negatives = Sampler(32, 0.25)(matches)
-    assert matches[positives.unique()].tolist() == [0] * drawn
-    assert matches[negatives.unique()].tolist() == [BACKGROUND] * (32 - drawn)
+    scarce = torch.full_like(matches, UNUSED).index_fill(0, torch.tensor([4, 7]), BACKGROUND)
+    image, chosen = Sampler(32, 0.25)(torch.stack([matches, scarce]))
+    assert matches[chosen[image == 0].unique()].tolist() == [0] * drawn + [BACKGROUND] * (
+        32 - drawn
+    )
+    assert sorted(chosen[image == 1].tolist()) == [4, 7]
 
 
 def make_rpn(**options):
@@ -72,8 +90,8 @@ def test_sampled_rpn_losses_and_gradients_equal_the_dense_pass():
         torch.nn.init.normal_(parameter, std=0.2)
     outputs = [rpn(F.pad(level, (1, 1, 1, 1))) for level in maps]
     logits, offsets = (torch.cat(column, 1) for column in zip(*outputs, strict=True))
-    anchors = torch.cat(rpn.anchors(maps))
-    matches = torch.stack([rpn.matcher(anchors, target) for target in targets])
+    anchors = rpn.anchors(maps)
+    matches = torch.cat([rpn.matcher(anchors, Targets.of([target])) for target in targets])
     used, positive = matches != UNUSED, matches >= 0
     truth = torch.cat([t.boxes[m[m >= 0]] for t, m in zip(targets, matches, strict=True)])
     wanted = rpn.coder.encode(anchors.expand(2, -1, -1)[positive], truth)
@@ -82,7 +100,7 @@ def test_sampled_rpn_losses_and_gradients_equal_the_dense_pass():
         "rpn_class": F.binary_cross_entropy_with_logits(logits[used], positive[used].float()),
         "rpn_box": box / used.sum(),
     }
-    found = rpn.losses(maps, targets, (64, 96))
+    found = rpn.losses(maps, Targets.of(targets), (64, 96))
     torch.testing.assert_close(found, expected)
     inputs = [*maps, *rpn.parameters()]
     torch.testing.assert_close(
@@ -92,7 +110,7 @@ def test_sampled_rpn_losses_and_gradients_equal_the_dense_pass():
 
 def test_anchors_across_the_border_do_not_train_by_default():
     maps = levels()
-    sum(make_rpn().losses(maps, [objects(5), objects(4)], (64, 96)).values()).backward()
+    sum(make_rpn().losses(maps, Targets.of([objects(5), objects(4)]), (64, 96)).values()).backward()
     assert maps[0].grad.any()
     assert not maps[0].grad[..., 0, 0].any()
 
@@ -113,7 +131,7 @@ def test_roi_losses_are_over_all_sampled_boxes():
         "class": F.cross_entropy(logits, torch.tensor([1, 1, 3, 3, 3])),
         "box": F.smooth_l1_loss(offsets[:2], wanted, reduction="sum") / 5,
     }
-    torch.testing.assert_close(head.losses(maps, [proposals] * 2, targets), expected)
+    torch.testing.assert_close(head.losses(maps, [proposals] * 2, Targets.of(targets)), expected)
 
 
 def test_the_iou_term_ignores_which_way_a_square_points():

@@ -22,7 +22,7 @@ def test_a_wide_layer_is_a_linear_one(rows):
     assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize("nms_iou", [0.05, 0.8], ids=["the shortlist runs out", "it suffices"])
+@pytest.mark.parametrize("nms_iou", [0.05, 0.8])
 @pytest.mark.parametrize("level_proposals", [None, 200])
 @torch.no_grad()
 def test_proposals_are_the_best_survivors_of_all(nms_iou, level_proposals):
@@ -32,14 +32,17 @@ def test_proposals_are_the_best_survivors_of_all(nms_iou, level_proposals):
         8, AnchorGrid([4, 8, 16], 4), *parts, nms_iou=nms_iou, level_proposals=level_proposals
     )
     levels = [torch.randn(2, 8, 32 >> n, 32 >> n) * 20 for n in range(3)]
-    for image, proposed in enumerate(rpn.propose(levels, 40)):
+    by_level = rpn.anchors(levels).split([3 * level[0, 0].numel() for level in levels])
+    for image, (proposed, count) in enumerate(
+        zip(rpn.propose(levels, [40, 15]), [40, 15], strict=True)
+    ):
         rows = []
-        for n, (level, anchors) in enumerate(zip(levels, rpn.anchors(levels), strict=True)):
+        for n, (level, anchors) in enumerate(zip(levels, by_level, strict=True)):
             logits, offsets = (own[image] for own in rpn(F.pad(level, (1, 1, 1, 1))))
-            best = logits.argsort(descending=True)[: level_proposals or 40]
+            best = logits.argsort(descending=True)[: level_proposals or count]
             rows.append((rpn.coder.decode(anchors, offsets)[best], logits[best], best * 0 + n))
         boxes, scores, level = map(torch.cat, zip(*rows, strict=True))
-        expected = boxes[batched_nms(to_xyxy(boxes), scores, level, nms_iou)[:40]]
+        expected = boxes[batched_nms(to_xyxy(boxes), scores, level, nms_iou)[:count]]
         assert_close(proposed, expected, atol=1e-3, rtol=0)
 
 

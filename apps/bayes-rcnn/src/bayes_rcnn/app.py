@@ -1,4 +1,4 @@
-"""The parts that `bayes-rcnn` chooses: its two presets. docs/bayes-rcnn.md gives the reasons."""
+"""The parts that `bayes-rcnn` chooses: its presets. docs/bayes-rcnn.md gives the reasons."""
 
 from dataclasses import replace
 from typing import Annotated, Any
@@ -18,10 +18,25 @@ from rs_detectors import (
     shaped_like,
     transfer_weights,
 )
-from rs_detectors.small_parts import SMALL_BACKBONE, SMALL_FGAA, SMALL_HEAD, SMALL_RPN
+from rs_detectors.preset_parts import (
+    LARGE_BACKBONE,
+    LARGE_FGAA,
+    LARGE_HEAD,
+    LARGE_RPN,
+    SMALL_BACKBONE,
+    SMALL_FGAA,
+    SMALL_HEAD,
+    SMALL_RPN,
+)
 from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.recipes import (
+    AUTO_PREDICT,
+    LARGE_DATA,
+    LARGE_TRAIN,
+    SMALL_DATA,
+    SMALL_TRAIN,
+)
 from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
-from rs_engine.detection.small_recipe import SMALL_DATA, SMALL_PREDICT, SMALL_TRAIN
 from rs_engine.detection.start import Transfer
 from rs_engine.optimisation import TrainSettings
 
@@ -60,7 +75,7 @@ PAPER = Settings(
 SMALL = Settings(
     data=SMALL_DATA,
     train=SMALL_TRAIN,
-    predict=SMALL_PREDICT,
+    predict=AUTO_PREDICT,
     model=BayesSettings(
         SMALL_BACKBONE,
         BFPNSettings(channels=64),
@@ -71,11 +86,25 @@ SMALL = Settings(
     ),
 )
 
+LARGE = Settings(
+    data=LARGE_DATA,
+    train=LARGE_TRAIN,
+    predict=AUTO_PREDICT,
+    model=BayesSettings(
+        LARGE_BACKBONE,
+        BFPNSettings(channels=LARGE_FGAA.channels),
+        LARGE_RPN,
+        replace(LARGE_HEAD, focal_gamma=2, class_weight=2),
+        SMALL.model.output,
+        boxes="auto",
+    ),
+)
+
 
 def _shaped_like(recipe: Model, trained: Model) -> Model:
     """A model of `fgaa` keeps its neck, and gets Bayesian heads."""
     if isinstance(trained, BayesHeadsSettings):
-        neck = SMALL_FGAA if recipe == SMALL.model else NeckSettings()
+        neck = {SMALL.model: SMALL_FGAA, LARGE.model: LARGE_FGAA}.get(recipe, NeckSettings())
         parts: dict[str, Any] = vars(recipe) | {"neck": neck}
         recipe = BayesHeadsSettings(**parts)
     return shaped_like(recipe, trained)
@@ -83,7 +112,7 @@ def _shaped_like(recipe: Model, trained: Model) -> Model:
 
 APP = DetectionApp[Model](
     "bayes-rcnn",
-    {"small": SMALL, "paper": PAPER},
+    {"small": SMALL, "large": LARGE, "paper": PAPER},
     build_detector,
     BayesTask,
     lambda settings: implied_by(settings.model.backbone, learn_statistics=True),

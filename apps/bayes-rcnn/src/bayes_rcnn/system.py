@@ -62,10 +62,21 @@ class System(DetectionModel):
             say("At this zoom they have every pixel that it can use, so they are not enlarged.")
         return replace(self, judged_zoom=zoom)
 
-    def detect(self, raster: Raster, on_window: OnProgress = lambda done: None) -> Detections:
+    def detect_each(
+        self, rasters: Sequence[Raster], on_progress: OnProgress = lambda done: None
+    ) -> list[Detections]:
         if self.superres is None:
-            return super().detect(raster, on_window)
-        times = self.superres.scale
+            return super().detect_each(rasters, on_progress)
+
+        def within(number: int) -> OnProgress:
+            return lambda done: on_progress((number + done) / len(rasters))
+
+        return [self._enlarged(self.superres, own, within(n)) for n, own in enumerate(rasters)]
+
+    def _enlarged(
+        self, superres: SuperresModel, raster: Raster, on_window: OnProgress
+    ) -> Detections:
+        times = superres.scale
         if self.zoom is None and raster.gsd and self.settings.data.gsd:
             scale = self.scale_for(raster)
         else:
@@ -74,7 +85,7 @@ class System(DetectionModel):
         if scale <= 1:
             return self.at_scale(scale).detect(raster, on_window)
         with RasterStore() as store:
-            parts = self.superres.enlarged_parts(raster, lambda done: on_window(done * _ENLARGING))
+            parts = superres.enlarged_parts(raster, lambda done: on_window(done * _ENLARGING))
             found = self.at_scale(scale / times).detect(
                 store.enlarged(raster, times, parts),
                 lambda done: on_window(_ENLARGING + done * (1 - _ENLARGING)),

@@ -1,4 +1,4 @@
-"""The parts that `fgaa` chooses: its two presets. docs/fgaa-fpn.md gives the reasons."""
+"""The parts that `fgaa` chooses: its presets. docs/fgaa-fpn.md gives the reasons."""
 
 from rs_detectors import (
     DetectorSettings,
@@ -8,10 +8,25 @@ from rs_detectors import (
     shaped_like,
     transfer_weights,
 )
-from rs_detectors.small_parts import SMALL_BACKBONE, SMALL_FGAA, SMALL_HEAD, SMALL_RPN
+from rs_detectors.preset_parts import (
+    LARGE_BACKBONE,
+    LARGE_FGAA,
+    LARGE_HEAD,
+    LARGE_RPN,
+    SMALL_BACKBONE,
+    SMALL_FGAA,
+    SMALL_HEAD,
+    SMALL_RPN,
+)
 from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.recipes import (
+    AUTO_PREDICT,
+    LARGE_DATA,
+    LARGE_TRAIN,
+    SMALL_DATA,
+    SMALL_TRAIN,
+)
 from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
-from rs_engine.detection.small_recipe import SMALL_DATA, SMALL_PREDICT, SMALL_TRAIN
 from rs_engine.detection.start import Transfer
 from rs_engine.optimisation import TrainSettings
 
@@ -38,7 +53,7 @@ PAPER = Settings(
 SMALL = Settings(
     data=SMALL_DATA,
     train=SMALL_TRAIN,
-    predict=SMALL_PREDICT,
+    predict=AUTO_PREDICT,
     model=DetectorSettings(
         SMALL_BACKBONE,
         SMALL_FGAA,
@@ -49,9 +64,18 @@ SMALL = Settings(
     ),
 )
 
+LARGE = Settings(
+    data=LARGE_DATA,
+    train=LARGE_TRAIN,
+    predict=AUTO_PREDICT,
+    model=DetectorSettings(
+        LARGE_BACKBONE, LARGE_FGAA, LARGE_RPN, LARGE_HEAD, SMALL.model.output, boxes="auto"
+    ),
+)
+
 APP = DetectionApp[DetectorSettings](
     "fgaa",
-    {"small": SMALL, "paper": PAPER},
+    {"small": SMALL, "large": LARGE, "paper": PAPER},
     build_detector,
     implied=lambda settings: implied_by(settings.model.backbone),
     transfer=Transfer(("fgaa",), shaped_like, transfer_weights),

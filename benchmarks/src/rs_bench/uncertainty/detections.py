@@ -34,9 +34,12 @@ def gather(model: DetectionModel, scenes: Sequence[Scene]) -> Evidence:
     network, sampler = model.network, model.network.sampler
 
     def with_entropy(
-        features: Sequence[Tensor], levels: Sequence[Tensor], proposals: Tensor, found: Detections
+        features: Sequence[Tensor],
+        levels: Sequence[Tensor],
+        proposals: Sequence[Tensor],
+        found: Detections,
     ) -> dict[str, Tensor]:
-        entropy = torch.special.entr(network.head(levels, [proposals])[0].softmax(1)).sum(1)
+        entropy = torch.special.entr(network.head(levels, proposals)[0].softmax(1)).sum(1)
         return sampler(features, levels, proposals, found) | {"entropy": entropy}
 
     found = []

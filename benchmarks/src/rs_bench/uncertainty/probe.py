@@ -80,5 +80,5 @@ def _by_window(
             features = network.features(model.pixels(degrade(raster.view(window, scale))))
             levels = network.neck(features).levels
             logits = network.head(levels, [boxes])[0]
-            drawn = network.sampler.outputs(features, levels, boxes)[0]
+            drawn = network.sampler.outputs(features, levels, [boxes])[0]
         yield own.labels, logits.cpu(), drawn.cpu().transpose(0, 1)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from rs_bayes.flat import flat_posterior, flat_prior
 from rs_bayes.layers import bayes_layers
 
 
@@ -11,14 +12,14 @@ def kl_divergence(model: nn.Module) -> Tensor:
 
     Count it once a step, and divide it by the size of the training set if the data loss is a mean.
     """
-    total = torch.zeros(())
-    for layer in bayes_layers(model):
-        for mu, sigma in zip(layer.mu, layer.sigma, strict=True):
-            if mu is not None and sigma is not None:
-                exact = torch.promote_types(mu.dtype, torch.float32)
-                mu, sigma = mu.to(exact) / layer.prior_sigma, sigma.to(exact) / layer.prior_sigma
-                total = total + ((mu.square() + sigma.square() - 1) / 2 - sigma.log()).sum()
-    return total
+    if not (layers := bayes_layers(model)):
+        return torch.zeros(())
+    mu, sigma = flat_posterior(layers)
+    exact = torch.promote_types(mu.dtype, torch.float32)
+    mu, sigma = mu.to(exact), sigma.to(exact)
+    prior = flat_prior(layers, mu)
+    mu, sigma = mu / prior, sigma / prior
+    return ((mu.square() + sigma.square() - 1) / 2 - sigma.log()).sum()
 
 
 def kl_weight(progress: float, warmup: float = 0.25) -> float:

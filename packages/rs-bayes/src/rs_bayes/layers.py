@@ -48,8 +48,12 @@ class BayesLayer(nn.Module):
         return self._pair("mu")
 
     @property
+    def rho(self) -> Weights:
+        return self._pair("rho")
+
+    @property
     def sigma(self) -> Weights:
-        weight, bias = self._pair("rho")
+        weight, bias = self.rho
         return Weights(F.softplus(weight), None if bias is None else F.softplus(bias))
 
     @property
@@ -147,13 +151,21 @@ class BayesConv2d(BayesLayer):
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size, self.stride = plain.kernel_size, plain.stride
         self.padding, self.dilation, self.padding_mode = plain.padding, plain.dilation, padding_mode
-        self._margins = plain._reversed_padding_repeated_twice
 
     def compute(self, x: Tensor, weights: Weights) -> Tensor:
         padding: Any = self.padding
         if self.padding_mode != "zeros":
-            x, padding = F.pad(x, self._margins, self.padding_mode), 0
+            x, padding = F.pad(x, self._margins(), self.padding_mode), 0
         return F.conv2d(x, *weights, self.stride, padding, self.dilation, self.groups)
+
+    def _margins(self) -> list[int]:
+        """The padding on the left, right, top and bottom."""
+        if isinstance(self.padding, str):
+            sides = zip(self.kernel_size, self.dilation, strict=True)
+            totals = [(size - 1) * step * (self.padding == "same") for size, step in sides]
+        else:
+            totals = [2 * margin for margin in self.padding]
+        return [margin for total in totals[::-1] for margin in (total // 2, total - total // 2)]
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, {self.kernel_size}, stride={self.stride}"

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 from torch import nn
 
+from rs_bayes.flat import flat_posterior, unflattened
 from rs_bayes.layers import BayesLayer, Weights, bayes_layers
 
 
@@ -20,15 +21,18 @@ def sampling(model: nn.Module, seed: int | None = None) -> AbstractContextManage
 
     A `seed` names the draw, on any device, and leaves torch's own random state alone.
     """
-    generator = None if seed is None else torch.Generator().manual_seed(seed)
     layers = bayes_layers(model)
-    return _holding(layers, [layer.draw(layer.noise(generator)) for layer in layers])
+    if seed is not None or not layers:
+        return next(iter(DrawBank(model, 1, seed or 0)))
+    mu, sigma = flat_posterior(layers)
+    return _holding(layers, unflattened(mu.addcmul(sigma, torch.randn_like(mu)), layers))
 
 
 class DrawBank:
-    """`count` seeded draws whose noise is made once. It stays valid as the model trains.
+    """`count` seeded draws whose noise is made once, and kept on the model's device.
 
-    The first draws of a larger bank are those of a smaller one.
+    Its numbers are the same on every device. It stays valid as the model trains. The first draws
+    of a larger bank are those of a smaller one.
     """
 
     def __init__(self, model: nn.Module, count: int, seed: int = 0) -> None:

@@ -9,6 +9,7 @@ A box is `(cx, cy, w, h, angle)` in pixels and radians. Pixel (0, 0) covers [0, 
     y                `le90`. Every operator also takes any other form of the same rectangle.
 """
 
+from rs_boxes.batching import constant, image_index, rows_per_image
 from rs_boxes.convert import (
     align,
     from_corners,
@@ -22,29 +23,37 @@ from rs_boxes.convert import (
     wrap_angle,
 )
 from rs_boxes.iou import Overlaps, box_iou, hull_iou, paired_intersection, paired_iou, sparse_iou
-from rs_boxes.masks import box_mask
+from rs_boxes.masks import box_mask, box_masks
+from rs_boxes.pairs import Groups
 from rs_boxes.pooling import roi_align
-from rs_boxes.structures import ANY_CLASS, Detections, Objects
-from rs_boxes.suppression import nms, usual_nms_iou
+from rs_boxes.structures import ANY_CLASS, Detections, Objects, Targets
+from rs_boxes.suppression import hull_nms, nms, usual_nms_iou
 
 __all__ = [
     "ANY_CLASS",
     "Detections",
+    "Groups",
     "Objects",
     "Overlaps",
+    "Targets",
     "align",
     "box_iou",
     "box_mask",
+    "box_masks",
+    "constant",
     "from_corners",
     "from_torchvision",
     "from_xyxy",
     "hull_iou",
+    "hull_nms",
+    "image_index",
     "nms",
     "paired_intersection",
     "paired_iou",
     "regularize",
     "roi_align",
     "rotate",
+    "rows_per_image",
     "sparse_iou",
     "to_corners",
     "to_torchvision",

@@ -5,6 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from rs_boxes.batching import constant
+
+UNIT_CORNERS = (-0.5, 0.5, 0.5, -0.5), (-0.5, -0.5, 0.5, 0.5)
+
 
 def at_least_float32(values: Tensor) -> Tensor:
     """Half precision cannot place a pixel, and integers cannot hold an angle."""
@@ -40,7 +44,7 @@ def align(boxes: Tensor, references: Tensor) -> Tensor:
     turn = wrap_angle(boxes[..., 4:] - references[..., 4:])
     swapped_turn = wrap_angle(turn + math.pi / 2)
     keep = turn.abs() < swapped_turn.abs()
-    sides = boxes[..., 2:4].where(keep, boxes[..., [3, 2]])
+    sides = boxes[..., 2:4].where(keep, boxes[..., 2:4].flip(-1))
     angle = references[..., 4:] + turn.where(keep, swapped_turn)
     return torch.cat([boxes[..., :2], sides, angle], -1)
 
@@ -48,7 +52,7 @@ def align(boxes: Tensor, references: Tensor) -> Tensor:
 def to_corners(boxes: Tensor) -> Tensor:
     """Corners (..., 4, 2), clockwise on screen, from the top left at angle 0."""
     cx, cy, w, h, angle = at_least_float32(boxes)[..., None].unbind(-2)
-    along, across = w.new_tensor([[-0.5, 0.5, 0.5, -0.5], [-0.5, -0.5, 0.5, 0.5]])
+    along, across = constant(UNIT_CORNERS, w)
     x, y = rotate(along * w, across * h, angle)
     return torch.stack([cx + x, cy + y], -1)
 

@@ -5,14 +5,15 @@ that encloses exactly A ∩ B, whose area is ∮ x dy. That integral is continuo
 equal, parallel and touching sides need no special case.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rs_boxes.convert import at_least_float32, rotate, to_xyxy
-from rs_boxes.pairs import touching_pairs
+from rs_boxes.batching import constant
+from rs_boxes.convert import UNIT_CORNERS, at_least_float32, rotate, to_xyxy
+from rs_boxes.pairs import Groups, touching_pairs
 
 _TINY = 1e-12
 
@@ -37,22 +38,25 @@ def box_iou(a: Tensor, b: Tensor) -> Tensor:
     return iou.new_zeros(len(a), len(b)).index_put_((i, j), iou)
 
 
-def sparse_iou(a: Tensor, b: Tensor) -> Overlaps:
-    """`box_iou` without its zeros, in memory that follows the number of nearby pairs."""
-    return _overlaps(a, b, safe_hulls(a), safe_hulls(b), paired_iou)
+def sparse_iou(a: Tensor, b: Tensor, groups: Groups | None = None) -> Overlaps:
+    """`box_iou` without its zeros, in memory that follows the number of nearby pairs.
+
+    `groups` numbers the boxes of both sets, say by image, and only equal numbers are paired.
+    """
+    return _overlaps(a, b, touching_pairs(safe_hulls(a), safe_hulls(b), groups), paired_iou)
 
 
-def hull_iou(a: Tensor, b: Tensor) -> Overlaps:
+def hull_iou(a: Tensor, b: Tensor, groups: Groups | None = None) -> Overlaps:
     """Like `sparse_iou`, between the boxes' upright hulls."""
     a, b = to_xyxy(a), to_xyxy(b)
-    return _overlaps(a, b, a, b, _paired_hull_iou)
+    return _overlaps(a, b, touching_pairs(a, b, groups), paired_hull_iou)
 
 
 def safe_hulls(boxes: Tensor) -> Tensor:
     """Upright hulls widened by their rounding error, so that no overlap is missed."""
     hulls = to_xyxy(boxes.detach())
     error = hulls.abs().amax(1, keepdim=True) * torch.finfo(hulls.dtype).eps * 2
-    return hulls + error * hulls.new_tensor([-1, -1, 1, 1])
+    return hulls + error * constant((-1, -1, 1, 1), hulls)
 
 
 def paired_intersection(a: Tensor, b: Tensor) -> Tensor:
@@ -87,11 +91,12 @@ def _corners_in_frame(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     turn = a_angle - b_angle
     frame = (*rotate(ax - bx, ay - by, -b_angle), turn.cos(), turn.sin(), w, h)
     cx, cy, cos, sin, w, h = (value.to(a.dtype) for value in frame)
-    along, across = a.new_tensor([[-0.5, 0.5, 0.5, -0.5], [-0.5, -0.5, 0.5, 0.5]])[..., None]
+    along, across = constant(UNIT_CORNERS, a)[..., None]
     return cx + along * (w * cos) - across * (h * sin), cy + along * (w * sin) + across * (h * cos)
 
 
-def _paired_hull_iou(a: Tensor, b: Tensor) -> Tensor:
+def paired_hull_iou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU (N,) of `a[n]` with `b[n]`, both upright hulls (N, 4)."""
     a, b = a.T.contiguous(), b.T.contiguous()
     shared = (torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])).clamp(min=0)
     return _over_union(shared.prod(0), (a[2:] - a[:2]).prod(0), (b[2:] - b[:2]).prod(0))
@@ -103,10 +108,10 @@ def _over_union(shared: Tensor, area_a: Tensor, area_b: Tensor) -> Tensor:
 
 
 def _overlaps(
-    a: Tensor, b: Tensor, a_hulls: Tensor, b_hulls: Tensor, iou: Callable[[Tensor, Tensor], Tensor]
+    a: Tensor,
+    b: Tensor,
+    pairs: Iterable[tuple[Tensor, Tensor]],
+    iou: Callable[[Tensor, Tensor], Tensor],
 ) -> Overlaps:
-    blocks = [
-        (i, j, iou(a.index_select(0, i), b.index_select(0, j)))
-        for i, j in touching_pairs(a_hulls, b_hulls)
-    ]
+    blocks = [(i, j, iou(a.index_select(0, i), b.index_select(0, j))) for i, j in pairs]
     return Overlaps(*(torch.cat(column) for column in zip(*blocks, strict=True)))

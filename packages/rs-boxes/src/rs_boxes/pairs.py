@@ -1,48 +1,81 @@
-"""Finding the pairs of upright hulls that touch, without comparing all with all."""
+"""Finding the pairs of upright hulls that touch, without comparing all with all.
+
+A hull is held as its bounds (left, top, −right, −bottom), so that one comparison serves all its
+sides, and the bounds of several hulls are their minimum. A group is one more axis, of no extent.
+
+Shapes: N hulls, D bounds, P pairs of a tile and a hull, T hulls in a tile.
+"""
 
 from collections.abc import Iterator
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from rs_boxes.batching import constant
 
-def touching_pairs(a: Tensor, b: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+Groups = tuple[Tensor, Tensor]
+"""A whole number for each box of two sets, such as its image. Only equal numbers make a pair."""
+
+_TILE = 32
+_CURVE_SIDE = 1024
+_SPREAD_BITS = tuple(int(f"{n:b}", 4) for n in range(_CURVE_SIDE))
+
+
+def touching_pairs(
+    a: Tensor, b: Tensor, groups: Groups | None = None
+) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield blocks of indices (i, j) for which hulls `a[i]` and `b[j]`, (N, 4), touch.
 
-    The larger set is halved in space, and each half keeps only the others that reach it, until
-    a block is small enough to compare outright. Each pair comes once; no block is large.
+    Each pair comes once, there is at least one block, and no block is large.
     """
+    group_a, group_b = groups or (None, None)
+    return _pairs(_bounds(a, group_a), _bounds(b, group_b))
+
+
+def _bounds(hulls: Tensor, group: Tensor | None) -> Tensor:
+    low, high = hulls.detach().chunk(2, 1)
+    if group is None:
+        return torch.cat([low, -high], 1)
+    group = group[:, None].to(hulls.dtype)
+    return torch.cat([low, group, -high, -group], 1)
+
+
+def _pairs(a: Tensor, b: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """The larger set is packed into tiles of neighbours, whose own pairs are found first."""
+    if len(a) < len(b):
+        yield from ((i, j) for j, i in _pairs(b, a))
+        return
     # A CPU wants blocks that fit its cache; an accelerator wants few launches.
-    block = 2**18 if a.device.type == "cpu" else 2**23
-    pending = [(torch.arange(len(a), device=a.device), torch.arange(len(b), device=b.device))]
-    while pending:
-        i, j = pending.pop()
-        some_a, some_b = a.index_select(0, i), b.index_select(0, j)
-        if len(i) * len(j) <= block:
-            rows, columns = _touch(some_a, some_b).nonzero(as_tuple=True)
-            yield i[rows], j[columns]
-        elif len(i) >= len(j):
-            pending += [(i[half], j[near]) for half, near in _halve(some_a, some_b)]
-        else:
-            pending += [(i[near], j[half]) for half, near in _halve(some_b, some_a)]
+    outright, block = (2**16, 2**18) if a.is_cpu else (2**23, 2**23)
+    reach = -b.roll(b.shape[1] // 2, 1)[:, :, None]
+    if len(a) * len(b) <= outright:
+        j, i = _touching(a.T.contiguous(), reach)
+        yield i, j
+        return
+    order = _along_curve(a)
+    tiles = F.pad(a.index_select(0, order), (0, 0, 0, -len(a) % _TILE), value=torch.nan)
+    tiles = tiles.unflatten(0, (-1, _TILE)).mT.contiguous()
+    for near in _pairs(tiles.nan_to_num(torch.inf).amin(2), b):
+        for tile, j in zip(*(index.split(block // _TILE) for index in near), strict=True):
+            pair, place = _touching(tiles.index_select(0, tile), reach.index_select(0, j))
+            rank = place.add(tile.index_select(0, pair), alpha=_TILE)
+            yield order.index_select(0, rank), j.index_select(0, pair)
 
 
-def _touch(a: Tensor, b: Tensor) -> Tensor:
-    left, top, right, bottom = a.T.contiguous()[:, :, None]
-    b = b.T.contiguous()
-    return (left <= b[2]) & (b[0] <= right) & (top <= b[3]) & (b[1] <= bottom)
+def _touching(tiles: Tensor, reach: Tensor) -> tuple[Tensor, ...]:
+    """Where bounds (P, D, T) lie within the reach (P, D, 1) of another hull. NaN never does."""
+    return ((reach - tiles).amin(1) >= 0).nonzero(as_tuple=True)
 
 
-def _halve(hulls: Tensor, others: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Two halves of `hulls` along their wider spread, each with the `others` that reach it."""
-    # One NaN would otherwise hide every box of its half.
-    hulls = hulls.nan_to_num().T.contiguous()
-    centres = hulls[:2] + hulls[2:]
-    along = centres[(centres.amax(1) - centres.amin(1)).argmax()]
-    lower = torch.zeros_like(along, dtype=torch.bool)
-    lower[along.topk(len(along) // 2, largest=False, sorted=False).indices] = True
-    for side in (lower, ~lower):
-        half = side.nonzero()[:, 0]
-        part = hulls.index_select(1, half)
-        extent = torch.cat([part[:2].amin(1), part[2:].amax(1)])
-        yield half, _touch(extent[None], others)[0].nonzero()[:, 0]
+def _along_curve(bounds: Tensor) -> Tensor:
+    """An order by group and then along a Z-shaped curve, in which neighbours stay close."""
+    low, minus_high = bounds.T.chunk(2)
+    centres = (low[:2] - minus_high[:2]).nan_to_num(0, 0, 0).contiguous()
+    centres = centres - centres.amin(1, keepdim=True)
+    cells = (centres / centres.amax()).nan_to_num().mul_(_CURVE_SIDE - 1).long()
+    x, y = constant(_SPREAD_BITS, cells)[cells]
+    code = x.add(y, alpha=2)
+    if len(low) > 2:
+        code = code.add(low[2].long(), alpha=_CURVE_SIDE**2)
+    return code.argsort(stable=True)

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rs_boxes.batching import constant, image_index
 from rs_boxes.convert import at_least_float32, rotate
 
 
@@ -30,18 +31,17 @@ def roi_align(
     along its side `w`. Samples more than a cell outside the map are zero. Gradients reach the
     features, not the boxes.
     """
-    rois = at_least_float32(torch.cat(list(boxes))).detach()
-    image = torch.cat([torch.full((len(b),), n, device=rois.device) for n, b in enumerate(boxes)])
+    rois, image = at_least_float32(torch.cat(list(boxes))).detach(), image_index(boxes)
     scale = (rois[:, 2] * rois[:, 3]).sqrt() / finest_size
     level = (scale + 1e-6).log2().floor().nan_to_num().clamp(0, len(features) - 1).long()
 
-    shapes = image.new_tensor([feature.shape[-2:] for feature in features])
+    shapes = constant(tuple(feature.shape[-2:] for feature in features), image)
     level_rows = shapes.prod(1) * len(features[0])
     height, width = shapes[level].T[..., None, None]
     first_row = (level_rows.cumsum(0) - level_rows)[level, None, None]
     first_row = first_row + image[:, None, None] * height * width
 
-    x, y = _sample_points(rois, rois.new_tensor(strides)[level], size, samples)
+    x, y = _sample_points(rois, constant(tuple(strides), rois)[level], size, samples)
     (columns, x_weights), (rows, y_weights) = _neighbours(x, width), _neighbours(y, height)
     taps = [(down, right) for down in (0, 1) for right in (0, 1)]
     rows = [(first_row + row * width).int() for row in rows]
@@ -60,7 +60,7 @@ def _sample_points(rois: Tensor, stride: Tensor, size: int, samples: int) -> tup
     steps = torch.arange(size * samples, device=rois.device, dtype=rois.dtype)
     steps = ((steps + 0.5) / len(steps) - 0.5).view(size, samples)
     along = steps.repeat(size, samples)
-    across = steps.repeat_interleave(size, 0).repeat_interleave(samples, 1)
+    across = steps[:, None, :, None].expand(-1, size, -1, samples).reshape(along.shape)
     cx, cy, w, h = (rois[:, :4] / stride[:, None]).T[..., None, None]
     x, y = rotate(along * w, across * h, rois[:, 4, None, None])
     return x + (cx - 0.5), y + (cy - 0.5)
@@ -92,7 +92,9 @@ class _WeightedRows(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         index, weight = ctx.saved_tensors
         rows, order = index.flatten().sort(stable=True)
-        starts = torch.searchsorted(rows, torch.arange(ctx.rows).to(rows))
+        starts = torch.searchsorted(
+            rows, torch.arange(ctx.rows, dtype=rows.dtype, device=rows.device)
+        )
         bags, weight = order // index.shape[1], weight.flatten().index_select(0, order)
         table = F.embedding_bag(
             bags, gradient.contiguous(), starts, per_sample_weights=weight, mode="sum"

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
+from rs_boxes.batching import image_index
 from rs_boxes.convert import from_corners, from_xyxy, to_corners
 from rs_boxes.suppression import nms
 
@@ -61,6 +63,31 @@ class Objects:
 
 
 @dataclass(frozen=True)
+class Targets:
+    """The labelled objects of all the images of a batch, in one list, as training reads them."""
+
+    boxes: Tensor  # (N, 5)
+    labels: Tensor  # (N,)
+    ignore: Tensor  # (N,)
+    crowd: Tensor  # (N,)
+    image: Tensor  # (N,) the number of each object's image, rising
+    counts: list[int]  # of each image's objects
+
+    @classmethod
+    def of(cls, objects: Sequence[Objects], device: torch.device | None = None) -> "Targets":
+        """From each image's objects, moved to `device` if one is given."""
+        no = objects[0].ignore.new_zeros(())
+        rows = [
+            (o.boxes, o.labels, o.ignore, no.expand(len(o)) if o.crowd is None else o.crowd)
+            for o in objects
+        ]
+        columns = [torch.cat(column) for column in zip(*rows, strict=True)]
+        columns.append(image_index([o.labels for o in objects]))
+        boxes, labels, ignore, crowd, image = (column.to(device) for column in columns)
+        return cls(boxes, labels, ignore, crowd, image, [len(o) for o in objects])
+
+
+@dataclass(frozen=True)
 class Detections:
     """Detected objects. Named `columns`, each (N, ...), follow their rows everywhere.
 
@@ -88,12 +115,25 @@ class Detections:
         return self._map(lambda column: column[index])
 
     def to(self, device: torch.device | str) -> "Detections":
-        return self._map(lambda column: column.to(device))
+        """The columns of one number type travel together, since each copy waits for a GPU."""
+        columns = self.boxes, self.scores, self.labels, *self.columns.values()
+        moved: dict[int, Tensor] = {}
+        for dtype in {column.dtype for column in columns}:
+            alike = [column for column in columns if column.dtype == dtype]
+            joined = torch.cat([column.flatten() for column in alike]).to(device)
+            parts = joined.split([column.numel() for column in alike])
+            moved |= {id(c): part.view(c.shape) for c, part in zip(alike, parts, strict=True)}
+        return self._map(lambda column: moved[id(column)])
 
     def moved(self, x: float, y: float, scale: float = 1) -> "Detections":
         """Shifted by (x, y), then scaled about the origin."""
         lengths = {n: column * scale for n, column in self.columns.items() if n.endswith("_px")}
         return replace(self, boxes=_moved(self.boxes, x, y, scale), columns=self.columns | lengths)
+
+    def split(self, counts: Sequence[int]) -> list["Detections"]:
+        """Consecutive parts of these lengths, which undoes `cat`."""
+        ends = accumulate(counts)
+        return [self[end - count : end] for count, end in zip(counts, ends, strict=True)]
 
     def nms(self, threshold: float) -> "Detections":
         """The survivors of NMS within each class, best first."""

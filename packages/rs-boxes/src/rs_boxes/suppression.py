@@ -1,15 +1,21 @@
-"""Greedy non-maximum suppression of rotated boxes."""
+"""Greedy non-maximum suppression, for every image and class of a batch at once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import count
 
 import torch
 from torch import Tensor
 
-from rs_boxes.convert import at_least_float32
-from rs_boxes.iou import paired_iou, safe_hulls
+from rs_boxes.convert import at_least_float32, to_xyxy
+from rs_boxes.iou import paired_hull_iou, paired_iou, safe_hulls
 from rs_boxes.pairs import touching_pairs
 
-_FEW = 384
+_FEW = 256
+_FIRST_ROUNDS = 8
+_ROUNDING = 1e-3  # pixels
+
+_Conflicts = Iterator[tuple[Tensor, Tensor, Tensor]]
+"""Blocks of a better box, a worse one, and whether the first would suppress the second."""
 
 
 @torch.no_grad()
@@ -22,43 +28,92 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, groups: Tensor | None =
     boxes = at_least_float32(boxes)[order]
     groups = torch.zeros_like(order) if groups is None else groups[order]
     hulls, areas = safe_hulls(boxes), boxes[:, 2] * boxes[:, 3]
+    outlines = torch.column_stack([hulls, areas])
 
-    def conflicts(better: Tensor, worse: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Blocks of positions in `better` and `worse` where the first would suppress the second."""
-        for i, j in touching_pairs(hulls[better], hulls[worse]):
-            a, b = better[i], worse[j]
-            hull_a, hull_b, area_a, area_b = hulls[a].T, hulls[b].T, areas[a], areas[b]
-            # The hulls bound the shared area, which spares most pairs the exact IoU.
-            sides = torch.minimum(hull_a[2:], hull_b[2:]) - torch.maximum(hull_a[:2], hull_b[:2])
-            bound = torch.minimum(sides[0] * sides[1], torch.minimum(area_a, area_b))
-            possible = bound >= threshold * (area_a + area_b - bound)
-            pairs = (possible & (a < b) & (groups[a] == groups[b])).nonzero()[:, 0]
-            pairs = pairs[paired_iou(boxes[a[pairs]], boxes[b[pairs]]) > threshold]
-            yield i[pairs], j[pairs]
+    def conflicts(better: Tensor, worse: Tensor) -> _Conflicts:
+        """With positions in `better` and `worse`."""
+        for i, j in touching_pairs(hulls[better], hulls[worse], (groups[better], groups[worse])):
+            a, b = better.index_select(0, i), worse.index_select(0, j)
+            possible = _may_overlap(*_rows(outlines, a, b), threshold) & (a < b)
+            pairs = possible.nonzero()[:, 0]
+            i, j, a, b = (index.index_select(0, pairs) for index in (i, j, a, b))
+            # Group numbers past 2²⁴ can look alike to `touching_pairs`.
+            rivals = torch.eq(*_rows(groups, a, b))
+            yield i, j, (paired_iou(*_rows(boxes, a, b)) > threshold) & rivals
 
-    def survivors(ranks: Tensor) -> Tensor:
-        """Settle the better half first, so that only its survivors meet the other half."""
-        if len(ranks) <= _FEW:
-            return ranks[_greedy(len(ranks), conflicts(ranks, ranks))]
-        better, worse = ranks.chunk(2)
-        better = survivors(better)
-        free = torch.ones_like(worse, dtype=torch.bool)
-        for _, suppressed in conflicts(better, worse):
-            free[suppressed] = False
-        return torch.cat([better, survivors(worse[free])])
-
-    return order[survivors(torch.arange(len(order), device=order.device))]
+    return order[_in_stages(groups, conflicts)]
 
 
-def _greedy(count: int, conflicts: Iterator[tuple[Tensor, Tensor]]) -> list[int]:
-    edges = (edge for i, j in conflicts for edge in zip(i.tolist(), j.tolist(), strict=True))
-    suppressed: set[int] = set()
-    for better, worse in sorted(edges):
-        if better not in suppressed:
-            suppressed.add(worse)
-    return [rank for rank in range(count) if rank not in suppressed]
+@torch.no_grad()
+def hull_nms(boxes: Tensor, scores: Tensor, threshold: float, groups: Tensor) -> Tensor:
+    """Like `nms`, between the boxes' upright hulls. It suits the high thresholds of an RPN."""
+    order = scores.argsort(descending=True, stable=True)
+    hulls, groups = to_xyxy(boxes)[order], groups[order]
+    # Hulls that overlap by that much still touch when both shrink to these cores.
+    low, high = hulls.chunk(2, 1)
+    margin = (high - low) * (threshold / (1 + threshold)) - _ROUNDING
+    cores = torch.cat([low + margin, high - margin], 1)
+
+    def conflicts() -> _Conflicts:
+        for i, j in touching_pairs(cores, cores, (groups, groups)):
+            pairs = ((i < j) & (paired_hull_iou(*_rows(hulls, i, j)) > threshold)).nonzero()[:, 0]
+            yield i[pairs], j[pairs], torch.ones_like(pairs, dtype=torch.bool)
+
+    return order[_greedy(len(order), conflicts())]
 
 
 def usual_nms_iou(upright: bool) -> float:
     """Oriented boxes of two objects barely overlap. Upright ones of two slanted objects do."""
     return 0.5 if upright else 0.1
+
+
+def _rows(table: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    return table.index_select(0, a), table.index_select(0, b)
+
+
+def _may_overlap(a: Tensor, b: Tensor, threshold: float) -> Tensor:
+    """The hulls and areas (N, 5) bound the shared area, which spares most pairs the exact IoU."""
+    a, b = a.T.contiguous(), b.T.contiguous()
+    width, height, area = torch.minimum(a[2:], b[2:])
+    left, top = torch.maximum(a[:2], b[:2])
+    bound = torch.minimum((width - left) * (height - top), area)
+    return bound >= threshold * (a[4] + b[4] - bound)
+
+
+def _in_stages(groups: Tensor, conflicts: Callable[[Tensor, Tensor], _Conflicts]) -> Tensor:
+    """The best of each group are settled first, so that only their survivors meet the others."""
+    by_group, ranks = groups.sort(stable=True)
+    place = torch.arange(len(ranks), device=ranks.device) - torch.searchsorted(by_group, by_group)
+    waiting, kept = ranks[place.argsort(stable=True)], [ranks[:0]]
+    # A CPU saves pairs by many stages. An accelerator saves launches by taking two.
+    size, growth = (_FEW, 2) if ranks.is_cpu else (max(_FEW, len(ranks) // 8 + 1), 8)
+    while len(waiting):
+        best, waiting = waiting[:size], waiting[size:]
+        kept.append(best[_greedy(len(best), conflicts(best, best))])
+        if len(waiting):
+            hits = torch.zeros_like(waiting)
+            for _, worse, suppresses in conflicts(kept[-1], waiting):
+                hits.index_add_(0, worse, suppresses.long())
+            waiting = waiting[hits == 0]
+        size *= growth
+    return torch.cat(kept).sort().values
+
+
+def _greedy(boxes: int, conflicts: _Conflicts) -> Tensor:
+    """The positions that the greedy loop would keep, in rising order.
+
+    Each round keeps the boxes that none kept in the round before would suppress. That settles at
+    least one more link of every chain of conflicts, and ends when nothing changes.
+    """
+    better, worse, suppresses = (torch.cat(column) for column in zip(*conflicts, strict=True))
+    no_hits = better.new_zeros(boxes, dtype=torch.int32)
+    weights, kept = suppresses.int(), no_hits == 0
+    for doublings in count():
+        # An accelerator is asked whether it is done only now and then, since that is a wait.
+        for _ in range(1 if kept.is_cpu else _FIRST_ROUNDS << doublings):
+            before = kept
+            kept = no_hits.index_add(0, worse, weights * kept.index_select(0, better)) == 0
+        changed, survivors = torch.stack([kept != before, kept]).sum(1).tolist()
+        if not changed:
+            break
+    return (~kept).byte().argsort(stable=True)[:survivors]

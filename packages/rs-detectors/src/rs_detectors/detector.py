@@ -10,7 +10,16 @@ from torch import Tensor, nn
 
 from rs_backbones import TimmPyramid
 from rs_bayes import posterior_mean, sampling
-from rs_boxes import Detections, Objects, from_xyxy, to_xyxy
+from rs_boxes import (
+    Detections,
+    Objects,
+    Targets,
+    from_xyxy,
+    image_index,
+    nms,
+    rows_per_image,
+    to_xyxy,
+)
 from rs_detectors.posterior import PosteriorSampler
 from rs_heads import RPN, RoIHead
 from rs_necks import FPN, Pyramid
@@ -59,23 +68,30 @@ class Detector(nn.Module):
         self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1) * 255)
 
     def forward(self, images: Tensor) -> list[Detections]:
-        """Each image's detections, best first."""
+        """Each image's detections, best first. They do not depend on the batch's other images."""
         with posterior_mean(self):
             features = self.features(images)
-            by_image = zip(_by_image(features), _by_image(self.neck(features).levels), strict=True)
-            return [self._describe(*own, *images.shape[-2:]) for own in by_image]
+            levels = self.neck(features).levels
+            found, counts = self._search(levels, images.shape[2], images.shape[3])
+            proposals = found.columns["proposal"].split(counts)
+            columns = self.sampler(features, levels, proposals, found) if self.sampler else {}
+        return replace(found, columns=columns).split(counts)
 
     def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
-        """The weighted terms whose sum is the data loss. Bayesian layers need their KL added."""
+        """The weighted terms whose sum is the data loss. Bayesian layers need their KL added.
+
+        `targets` has each image's objects, on any device.
+        """
+        truth = Targets.of(targets, images.device)
         if self.upright:
-            targets = [replace(own, boxes=from_xyxy(to_xyxy(own.boxes))) for own in targets]
+            truth = replace(truth, boxes=from_xyxy(to_xyxy(truth.boxes)))
         with sampling(self) if self.training else nullcontext():
             pyramid = self.pyramid(images)
             proposals = self.rpn.propose(pyramid.levels, self.training_proposals)
             return {
-                **self.rpn.losses(pyramid.levels, targets, (images.shape[2], images.shape[3])),
-                **self.head.losses(pyramid.levels, proposals, targets),
-                **self.neck.losses(pyramid, [objects.boxes for objects in targets]),
+                **self.rpn.losses(pyramid.levels, truth, (images.shape[2], images.shape[3])),
+                **self.head.losses(pyramid.levels, proposals, truth),
+                **self.neck.losses(pyramid, truth.boxes.split(truth.counts)),
             }
 
     def features(self, images: Tensor) -> list[Tensor]:
@@ -96,39 +112,54 @@ class Detector(nn.Module):
         maps = F.interpolate(logits[min(logits)], scale_factor=min(logits), mode="bilinear")
         return maps[:, 0, : images.shape[2], : images.shape[3]].sigmoid()
 
-    def _describe(
-        self, features: Sequence[Tensor], levels: Sequence[Tensor], height: int, width: int
-    ) -> Detections:
-        found = self._detect(levels, height, width)
-        proposals = found.columns["proposal"]
-        columns = self.sampler(features, levels, proposals, found) if self.sampler else {}
-        return replace(found, columns=columns)
-
-    def _detect(self, levels: Sequence[Tensor], height: int, width: int) -> Detections:
-        """The column `proposal` holds the box that the head's last pass looked at."""
-        count = self.proposals
+    def _search(
+        self, levels: Sequence[Tensor], height: int, width: int
+    ) -> tuple[Detections, list[int]]:
+        """Images that turn out to be crowded are searched again, together, with more proposals."""
+        wanted = dict.fromkeys(range(len(levels[0])), self.proposals)
+        results, own_levels = dict[int, Detections](), levels
         while True:
-            proposals = self.rpn.propose(levels, count)[0]
-            scores, boxes = self.head.refine(levels, proposals)
-            for _ in range(self.passes - 1):
-                proposals = boxes[scores.amax(1) > self.min_score]
-                scores, boxes = self.head.refine(levels, proposals)
-            found = self._select(scores, boxes, proposals, height, width)
-            needed = int((found.scores > _CONFIDENT).sum()) * _PROPOSALS_PER_OBJECT
-            if needed <= count or count >= self.max_proposals:
-                return found
-            count = min(2 * needed, self.max_proposals)
+            found, confident = self._detect(own_levels, list(wanted.values()), height, width)
+            results |= zip(wanted, found, strict=True)
+            needed = (count * _PROPOSALS_PER_OBJECT for count in confident)
+            wanted = {
+                image: min(2 * more, self.max_proposals)
+                for (image, count), more in zip(wanted.items(), needed, strict=True)
+                if count < min(more, self.max_proposals)
+            }
+            if not wanted:
+                return Detections.cat(list(results.values())), list(map(len, results.values()))
+            own_levels = [torch.cat([level[n : n + 1] for n in wanted]) for level in levels]
 
-    def _select(
-        self, scores: Tensor, boxes: Tensor, proposals: Tensor, height: int, width: int
-    ) -> Detections:
+    def _detect(
+        self, levels: Sequence[Tensor], counts: list[int], height: int, width: int
+    ) -> tuple[list[Detections], list[int]]:
+        """Each image's detections from that many proposals, and how many of them are confident.
+
+        The column `proposal` holds the box that the head's last pass looked at.
+        """
+        proposals: Sequence[Tensor] = self.rpn.propose(levels, counts)
+        image = image_index(proposals)
+        scores, boxes = self.head.refine(levels, proposals)
+        for _ in range(self.passes - 1):
+            likely = scores.amax(1) > self.min_score
+            # Sorting drops the unlikely as one more image, and spares a wait.
+            image, order = image.where(likely, len(counts)).sort(stable=True)
+            *proposals, _ = boxes[order].split(rows_per_image(image, len(counts) + 1))
+            scores, boxes = self.head.refine(levels, proposals)
+            image = image[: len(boxes)]
+
         row, label = (scores > self.min_score).nonzero(as_tuple=True)
-        boxes = boxes[row]
+        boxes, image = boxes[row], image[row]
         boxes[:, 0].clamp_(0, width - 1)
         boxes[:, 1].clamp_(0, height - 1)
-        found = Detections(boxes, scores[row, label], label, {"proposal": proposals[row]})
-        return found.nms(self.nms_iou)[: self.max_detections]
-
-
-def _by_image(maps: Sequence[Tensor]) -> list[tuple[Tensor, ...]]:
-    return list(zip(*(level.split(1) for level in maps), strict=True))
+        looked_at = {"proposal": torch.cat(list(proposals))[row]}
+        found = Detections(boxes, scores[row, label], label, looked_at)
+        kept = nms(boxes, found.scores, self.nms_iou, image * scores.shape[1] + label)
+        image, order = image[kept].sort(stable=True)
+        found = found[kept[order]]
+        tally = rows_per_image(2 * image + (found.scores > _CONFIDENT), 2 * len(counts))
+        weak, confident = tally[::2], tally[1::2]
+        by_image = found.split([a + b for a, b in zip(weak, confident, strict=True)])
+        most = self.max_detections
+        return [own[:most] for own in by_image], [min(count, most) for count in confident]

@@ -9,7 +9,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from rs_bayes import DrawBank, sampling, split_uncertainty
+from rs_bayes import DrawBank, split_uncertainty
 from rs_boxes import Detections, align
 from rs_heads import RoIHead
 from rs_necks import FPN
@@ -31,29 +31,32 @@ class PosteriorSampler:
         self,
         features: Sequence[Tensor],
         levels: Sequence[Tensor],
-        proposals: Tensor,
+        proposals: Sequence[Tensor],
         found: Detections,
     ) -> dict[str, Tensor]:
-        """Columns (N,) for `found`, from one image's backbone maps and its mean neck's levels."""
+        """Columns (N,) for what was `found` in a batch, from each image's own `proposals`.
+
+        `features` are the backbone's maps, and `levels` those of the neck at its mean.
+        """
         logits, offsets = self.outputs(features, levels, proposals)
-        boxes = self.head.coder.decode(proposals.repeat(self.draws, 1), offsets.flatten(0, 1))
-        # In float32, a sure object's p rounds to 1 and its variances to 0.
-        probabilities = logits.double().softmax(2)
-        own = probabilities[:, torch.arange(len(found)), found.labels]
-        _, aleatoric, epistemic = split_uncertainty(own, diagonal=True)
+        references = torch.cat(list(proposals)).repeat(self.draws, 1)
+        boxes = self.head.coder.decode(references, offsets.flatten(0, 1))
+        _, aleatoric, epistemic = split_uncertainty(
+            _rarer_side(logits, found.labels), diagonal=True
+        )
         spreads = box_spreads(boxes.unflatten(0, (self.draws, len(found))), found.boxes)
-        return {"epistemic": epistemic.float(), "aleatoric": aleatoric.float(), **spreads}
+        return {"epistemic": epistemic, "aleatoric": aleatoric, **spreads}
 
     def outputs(
-        self, features: Sequence[Tensor], levels: Sequence[Tensor], proposals: Tensor
+        self, features: Sequence[Tensor], levels: Sequence[Tensor], proposals: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """The head's logits (T, N, K + 1) and offsets for any boxes (N, 5), under each draw."""
-        hidden, outputs = self.head.embed(levels, [proposals]), []
+        """The head's logits (T, N, K + 1) and offsets for each image's boxes, under each draw."""
+        hidden, outputs = self.head.embed(levels, proposals), []
         for number, draw in enumerate(self._bank):
-            if self.draw_neck and len(proposals):
-                # The neck's noise is too large to keep, and cheap beside its convolutions.
-                with sampling(self.neck, self.seed + 1 + number):
-                    hidden = self.head.embed(self.neck(features).levels, [proposals])
+            if self.draw_neck and len(hidden):
+                (neck_draw,) = self._neck_banks[number]
+                with neck_draw:
+                    hidden = self.head.embed(self.neck(features).levels, proposals)
             with draw:
                 outputs.append(self.head.predict(hidden))
         logits, offsets = (torch.stack(column) for column in zip(*outputs, strict=True))
@@ -62,6 +65,21 @@ class PosteriorSampler:
     @cached_property
     def _bank(self) -> DrawBank:
         return DrawBank(self.head, self.draws, self.seed)
+
+    @cached_property
+    def _neck_banks(self) -> list[DrawBank]:
+        """Each draw has a seed of its own, which stored calibrations were fitted with."""
+        return [DrawBank(self.neck, 1, self.seed + 1 + n) for n in range(self.draws)]
+
+
+def _rarer_side(logits: Tensor, labels: Tensor) -> Tensor:
+    """The probability p (T, N) of each detection's class, or 1 − p where that is the smaller.
+
+    Both have the same variances, but in float32 a sure object's p rounds to 1, and they to 0.
+    """
+    own = labels[:, None] == torch.arange(logits.shape[2], device=logits.device)
+    odds = logits.where(own, 0).sum(2) - logits.where(~own, -torch.inf).logsumexp(2)
+    return odds.where(odds.mean(0) < 0, -odds).sigmoid()
 
 
 def box_spreads(draws: Tensor, boxes: Tensor) -> dict[str, Tensor]:

@@ -16,7 +16,7 @@ from rs_engine.settings import dotted
 from rs_imagery.whole_files import PARTIAL_PREFIX
 
 CHECKPOINT_FILE, CHECKPOINT_KIND = "checkpoint.safetensors", "checkpoint"
-FREE_SETTINGS = ("train.checkpoint_minutes", "train.tensorboard", "data.areas")
+FREE_SETTINGS = ("train.checkpoint_minutes", "train.workers", "train.tensorboard", "data.areas")
 """They may change on resuming. The areas themselves are part of the data."""
 _NAMED = 5
 _FATES = {(True, True): "has changed", (True, False): "is gone", (False, True): "is new"}

@@ -3,16 +3,11 @@
 from enum import StrEnum, auto
 
 
-class Device(StrEnum):
-    AUTO = auto()
-    CPU = auto()
-    CUDA = auto()
-
-
 class Precision(StrEnum):
     AUTO = auto()
     FLOAT32 = auto()
     BFLOAT16 = auto()
+    FLOAT16 = auto()
 
 
 class Format(StrEnum):

@@ -10,15 +10,17 @@ from typer import Argument, Option
 
 from rs_engine import options, ranks
 from rs_engine.allocator import reduce_page_faults
-from rs_engine.choices import Format
+from rs_engine.choices import Format, Precision
 from rs_engine.console import say
 from rs_engine.detection.label_commands import convert, inspect, score
 from rs_engine.detection.labelling import Labelling
-from rs_engine.errors import Stopped, UsageError
+from rs_engine.errors import Stopped, UsageError, needing_memory
 from rs_engine.options import Load
 
 if TYPE_CHECKING:
     from rs_engine.detection.app import DetectionApp
+
+_LESS_MEMORY = "Lower train.batch or predict.window with --set, or choose another --device."
 
 
 def command_group(about: str) -> typer.Typer:
@@ -55,7 +57,9 @@ def detection_commands(
         ] = None,
         preset: Annotated[
             str | None,
-            Option(help="small, or the paper's own recipe: paper.", show_default="small"),
+            Option(
+                help="small; large, for a GPU; or paper, the paper's own.", show_default="small"
+            ),
         ] = None,
         init: Annotated[
             Path | None,
@@ -161,6 +165,22 @@ def detection_commands(
         loaded = loading.open(load, model)
         calibrate(loaded, model_path(model), data, split, labelling, out, as_json)
 
+    @cli.command()
+    def doctor(
+        device: options.DeviceOption = "auto",
+        precision: options.PrecisionOption = Precision.AUTO,
+        as_json: options.Json = False,
+    ) -> None:
+        """Check that a device computes as the CPU does, and measure its speed."""
+        from rs_engine.detection.doctor import examine, print_findings
+        from rs_engine.hardware import Hardware
+        from rs_engine.printing import print_json
+
+        findings = examine(load_app(), Hardware.choose(device, precision))
+        (print_json if as_json else print_findings)(findings)
+        if not findings["passed"]:
+            raise typer.Exit(1)
+
     for command in (score, inspect, convert):
         cli.command()(options.adding(Labelling)(command))
     return cli
@@ -170,7 +190,8 @@ def run_commands(cli: typer.Typer) -> None:
     """Run `cli`. A user's mistake ends in one message and exit status 2."""
     reduce_page_faults()
     try:
-        cli()
+        with needing_memory("This", _LESS_MEMORY):
+            cli()
     except Stopped as stop:
         _end(str(stop), stop.status)
     except (ValueError, OSError) as error:

@@ -1,7 +1,13 @@
 """The two ways in which a command ends early without a traceback."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_OUT_OF_MEMORY = re.compile(
+    "OutOfMemory|out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
+    "|ALLOCATION_FAILED|Invalid buffer size"
+)
 
 
 class UsageError(ValueError):
@@ -14,6 +20,23 @@ class Stopped(Exception):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an error class for this. The others say it in words."""
+    said = isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(f"{type(error)} {error}")
+    return isinstance(error, MemoryError) or bool(said)
+
+
+@contextmanager
+def needing_memory(work: str, remedy: str) -> Iterator[None]:
+    """Turns running out of memory, on any device, into one message."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UsageError(f"{work} needs more memory than is free. {remedy}") from None
 
 
 @contextmanager

@@ -1,47 +1,106 @@
 """Choosing the device, precision and memory layout for the user."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rs_engine import ranks
-from rs_engine.choices import Device, Precision
-from rs_engine.errors import UsageError
+from rs_engine.choices import Precision
+from rs_engine.devices import device_named, fastest_precision
 
 Module = TypeVar("Module", bound=nn.Module)
+
+_ASSUMED_MEMORY = 4 * 2**30  # of a device that does not say
+_BYTES_PER_PIXEL = 2048  # The `paper` presets' peak in float32, with room to spare.
+_MOST_PIXELS = 2**24  # More than this fills no card any better.
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, and the number type that networks compute in there."""
+
     device: torch.device
-    bfloat16: bool
+    precision: Precision
 
     @classmethod
-    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
-        """CUDA if there is any, and bfloat16 where it is native: emulating it is slow."""
-        device, precision = Device(device), Precision(precision)
-        cuda = device != "cpu" and torch.cuda.is_available()
-        if device == "cuda" and not cuda:
-            raise UsageError("PyTorch finds no CUDA device here. Leave out --device cuda.")
-        if cuda:
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            native = torch.cpu._is_avx512_bf16_supported()
-        bfloat16 = native if precision == "auto" else precision == "bfloat16"
-        return cls(torch.device("cuda" if cuda else "cpu"), bfloat16)
+    def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> "Hardware":
+        """`device` is any name that torch knows. By default: CUDA, then Apple's MPS, then the CPU.
+
+        `precision` is float32, bfloat16 or float16, and by default the fastest that is native.
+        """
+        chosen = device_named(device)
+        if chosen.type == "cuda" and chosen.index is None:  # Other threads have other defaults.
+            chosen = torch.device("cuda", torch.cuda.current_device())
+        wanted = Precision(precision)
+        return cls(chosen, fastest_precision(chosen) if wanted == Precision.AUTO else wanted)
 
     def __str__(self) -> str:
+        name = str(self.device)
         if self.device.type == "cuda":
             name = torch.cuda.get_device_name(self.device)
-        else:
+        elif self.is_cpu:
             name = f"{torch.get_num_threads()} CPU threads"
         name = f"{ranks.count()} × {name}" if ranks.count() > 1 else name
-        return f"{name} in {'bfloat16' if self.bfloat16 else 'float32'}"
+        return f"{name} in {self.precision}"
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+    @property
+    def memory(self) -> int:
+        """An accelerator's whole memory in bytes. What is free varies, and results must not."""
+        if self.device.type == "mps":
+            return torch.mps.recommended_max_memory()
+        if self.device.type in ("cuda", "xpu"):
+            module = torch.get_device_module(self.device)
+            return module.get_device_properties(self.device).total_memory
+        return _ASSUMED_MEMORY
+
+    @property
+    def cores(self) -> int:
+        """This process's share of the machine's CPU cores."""
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+        sharing = min(ranks.count(), torch.cuda.device_count()) or 1
+        return max((allowed or os.cpu_count() or 1) // sharing, 1)
+
+    @property
+    def batch_pixels(self) -> int:
+        """How many pixels to predict on at once. A CPU gains nothing from a batch, so it is 0."""
+        return 0 if self.is_cpu else min(self.memory // _BYTES_PER_PIXEL, _MOST_PIXELS)
+
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        """Around a forward pass."""
+        mixed = self.precision != Precision.FLOAT32
+        cast = torch.autocast(self.device.type, self.dtype) if mixed else nullcontext()
+        with self.exact_float32(), cast:
+            yield
+
+    @contextmanager
+    def exact_float32(self) -> Iterator[None]:
+        """Left alone, NVIDIA's cards round float32 convolutions to TF32's 10 bits."""
+        kernels: list[Any] = []
+        if self.device.type == "cuda" and self.precision == Precision.FLOAT32:
+            kernels = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+        before = [kind.fp32_precision for kind in kernels]
+        for kind in kernels:
+            kind.fp32_precision = "ieee"
+        try:
+            yield
+        finally:
+            for kind, value in zip(kernels, before, strict=True):
+                kind.fp32_precision = value
 
     def place_model(self, model: Module) -> Module:
         return model.to(self.device, memory_format=self._layout)  # type: ignore[call-overload]
@@ -49,8 +108,32 @@ class Hardware:
     def place_images(self, images: Tensor) -> Tensor:
         return images.to(self.device).contiguous(memory_format=self._layout)
 
+    def staging(self, *shape: int) -> Tensor:
+        """Return bytes to fill and give to `send_ahead`. For CUDA they are pinned."""
+        if self.device.type != "cuda":
+            return torch.empty(shape, dtype=torch.uint8)
+        with torch.cuda.device(self.device):
+            return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
+
+    def send_ahead(self, staged: Tensor) -> Tensor:
+        """For a background thread: copy to a CUDA device, beside the work that it is doing.
+
+        Other devices have no such copy, so there the bytes stay where they are until they are used.
+        """
+        if self.device.type != "cuda":
+            return staged
+        with torch.cuda.stream(_copy_stream(self.device)):
+            sent = staged.to(self.device)
+        sent.record_stream(torch.cuda.default_stream(self.device))
+        return sent
+
     @property
     def _layout(self) -> torch.memory_format:
         """Channels-last helps every CPU convolution, but a GPU's only on its tensor cores."""
-        gains = self.bfloat16 or self.device.type == "cpu"
+        gains = self.is_cpu or self.precision != Precision.FLOAT32
         return torch.channels_last if gains else torch.contiguous_format
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

@@ -12,6 +12,7 @@ class History:
     seconds: float = 0
     skipped: int = 0
     skipped_in_a_row: int = 0
+    scaler: dict[str, int | float] = field(default_factory=dict)  # float16's, at the checkpoint
     clock: dict[str, list[float]] = field(default_factory=dict)  # step, seconds, learning_rate
     losses: dict[str, list[float]] = field(default_factory=dict)
 

@@ -5,21 +5,23 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rs_engine import ranks
-from rs_engine.batches import STOP_SIGNALS, loading_workers, stream
+from rs_engine.batches import stream
 from rs_engine.checkpoint import Checkpoint
 from rs_engine.console import progress_bar, say
-from rs_engine.errors import Stopped, UsageError
+from rs_engine.errors import Stopped, UsageError, needing_memory
 from rs_engine.hardware import Hardware
 from rs_engine.history import History
 from rs_engine.optimisation import TrainSettings
 from rs_engine.step import NotFinite, Step
 from rs_engine.task import Task
+from rs_engine.workers import STOP_SIGNALS
 
 _MOST_SKIPS = 10
 _SAVING_SHARE = 0.02  # Epochs so short that saving would take more of the time are passed over.
@@ -38,19 +40,18 @@ def fit(
     log: Callable[[History], None] = lambda history: None,
 ) -> History:
     """Train `task.model` in place until the budget is spent, going on from any `checkpoint`."""
-    if settings.deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
     step = Step(task, settings, hardware)
     history = checkpoint.restore(step.model, step.optimiser) if checkpoint else History()
+    if history.scaler:
+        step.scaler.load_state_dict(history.scaler)
     epoch_steps = task.samples.epoch_size / (settings.batch * settings.accumulate * ranks.count())
     keeper = _Keeper(checkpoint, step, history, epoch_steps)
     progress = settings.progress(history.steps, history.seconds, epoch_steps)
     with (
         _catching(STOP_SIGNALS if checkpoint else ()) as caught,
-        closing(
-            stream(task.samples, settings, history.steps, loading_workers(hardware))
-        ) as batches,
+        needing_memory("A training step", _smaller_steps(settings)),
+        _reproducible() if settings.deterministic else nullcontext(),
+        closing(stream(task.samples, settings, history.steps, hardware)) as batches,
         progress_bar("Training", progress) as show,
     ):
         if not history.steps:
@@ -107,12 +108,38 @@ class _Keeper:
 
     def _write(self) -> float:
         started = time.monotonic()
-        for name, value in self.step.model.state_dict().items():
-            if not value.isfinite().all():
+        weights = self.step.model.state_dict()
+        finite = torch.stack([value.isfinite().all() for value in weights.values()]).tolist()
+        for name, is_finite in zip(weights, finite, strict=True):
+            if not is_finite:
                 raise UsageError(f"{name} is not finite at step {self.history.steps}. {_DIVERGED}")
         if self.checkpoint:
+            self.history.scaler = self.step.scaler.state_dict()
             self.checkpoint.save(self.step.model, self.step.optimiser, self.history)
         return time.monotonic() - started
+
+
+def _smaller_steps(settings: TrainSettings) -> str:
+    if settings.batch == 1:
+        return "Lower data.window, or whichever setting gives the size of a sample."
+    return (
+        f"Lower train.batch, as in --set train.batch={settings.batch // 2}. With "
+        f"--set train.accumulate={2 * settings.accumulate} too, a step learns from as much."
+    )
+
+
+@contextmanager
+def _reproducible() -> Iterator[None]:
+    """A GPU's fused attention adds up its gradient in any order, so it gives way to the plain."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(before, warn_only=only_warned)
 
 
 @contextmanager

@@ -21,7 +21,9 @@ class TrainSettings(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     deterministic: bool = False
     batch: int = Field(default=1, gt=0, le=4096)
+    largest_batch: int | None = Field(default=None, gt=0, le=4096)
     accumulate: int = Field(default=1, gt=0, le=1024)
+    workers: int | None = Field(default=None, ge=0, le=256)
     optimiser: Literal["sgd", "adamw", "muon"] = "adamw"
     learning_rate: float = Field(default=1e-3, gt=0)
     backbone_rate: float = Field(default=1, ge=0)
@@ -67,14 +69,13 @@ def short_recipe(**own: Any) -> TrainSettings:
 
 
 def make_optimiser(
-    model: nn.Module, settings: TrainSettings, bfloat16: bool = False
+    model: nn.Module, settings: TrainSettings, number_type: torch.dtype = torch.float32
 ) -> torch.optim.Optimizer:
-    """Each parameter group holds its `full_rate`."""
+    """Each parameter group holds its `full_rate`. Muon's products are in `number_type`."""
     groups: dict[_Treatment, list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             groups.setdefault(_treatment(name, parameter, settings), []).append(parameter)
-    number_type = torch.bfloat16 if bfloat16 else torch.float32
     options = [
         {"params": parameters, "lr": rate, "full_rate": rate, "weight_decay": decay}
         | ({"orthogonalise_in": number_type} if muon else {})

@@ -12,7 +12,8 @@ from typer import Argument, Option
 
 from rs_engine import ranks
 from rs_engine.allocator import keep_large_blocks
-from rs_engine.choices import Device, Precision
+from rs_engine.choices import Precision
+from rs_engine.console import say
 from rs_engine.errors import UsageError
 
 if TYPE_CHECKING:
@@ -37,12 +38,14 @@ FailureThreshold = Annotated[
     Option(min=0, max=1, help="For the tables of mistakes.", show_default="the model's, or 0.5"),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-DeviceOption = Annotated[Device, Option(case_sensitive=False, help="Where to compute.")]
+DeviceOption = Annotated[
+    str, Option(metavar="NAME", help="cpu, cuda, cuda:1, mps or another of PyTorch's devices.")
+]
 Devices = Annotated[
     int | None, Option(min=1, max=64, help="How many GPUs, or CPU processes.", show_default="1")
 ]
 PrecisionOption = Annotated[
-    Precision, Option(case_sensitive=False, help="auto is bfloat16 where that is faster.")
+    Precision, Option(case_sensitive=False, help="auto is the fastest that the device has.")
 ]
 
 Command = Callable[..., None]
@@ -66,7 +69,7 @@ class Training:
     resume: Annotated[bool, Option("--resume", help="Go on from the run's checkpoint.")] = False
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run.")] = False
     tensorboard: Annotated[bool, Option("--tensorboard", help="Log to TensorBoard too.")] = False
-    device: DeviceOption = Device.AUTO
+    device: DeviceOption = "auto"
     devices: Devices = None
     precision: PrecisionOption = Precision.AUTO
 
@@ -86,7 +89,7 @@ class Loading:
     bands: Bands = None
     gsd: Gsd = None
     sets: Sets = None
-    device: DeviceOption = Device.AUTO
+    device: DeviceOption = "auto"
     devices: Devices = None
     precision: PrecisionOption = Precision.AUTO
 
@@ -98,12 +101,20 @@ class Loading:
         return load(model, self.device, self.precision, sets).with_gsd(self.gsd)
 
 
-def launched(device: Device, devices: int | None, precision: Precision) -> "Hardware":
+def launched(device: str, devices: int | None, precision: Precision) -> "Hardware":
+    from rs_engine.devices import device_named, unusable_gpu
     from rs_engine.hardware import Hardware
 
-    hardware = Hardware.choose(device, precision)
-    ranks.launch(hardware.device.type, devices)
-    return hardware
+    chosen = device_named(device)
+    ranks.launch(chosen.type, devices)
+    if chosen.index is not None and ranks.count() > 1:
+        raise UsageError(
+            f"Several processes cannot share {chosen}. Give --device {chosen.type}, and choose "
+            "the cards with CUDA_VISIBLE_DEVICES."
+        )
+    if device == "auto" and (problem := unusable_gpu()):
+        say(problem)
+    return Hardware.choose(chosen, precision)
 
 
 def band_numbers(bands: str | None) -> list[int] | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 _MEMORY = 0.99
 
@@ -19,13 +20,33 @@ class SGD(torch.optim.SGD):
             loss = closure() if closure else None
         for group in self.param_groups:
             for parameter in group["params"]:
-                state = self.state[parameter]
                 # The fused step fails once a branch that was skipped at first gets a gradient.
-                if "momentum_buffer" not in state:
+                if "momentum_buffer" not in (state := self.state[parameter]):
                     state["momentum_buffer"] = torch.zeros_like(parameter)
-                if group.get("normalised") and (gradient := parameter.grad) is not None:
-                    square = gradient.square()
-                    mean = state.setdefault("mean_square", square).lerp_(square, 1 - _MEMORY)
-                    gradient.mul_(1 - group["momentum"]).div_(mean.sqrt().add_(1e-12))
+            learning = [parameter for parameter in group["params"] if parameter.grad is not None]
+            if group.get("normalised") and learning:
+                self._normalise(learning, 1 - group["momentum"])
         super().step()
         return loss
+
+    def _normalise(self, parameters: list[Any], share: float) -> None:
+        """Divide the gradients by their running size, all as one vector."""
+        for parameter in parameters:
+            if "mean_square" not in (state := self.state[parameter]):
+                state["mean_square"] = parameter.grad.square()
+        gradient = _joined([parameter.grad for parameter in parameters])
+        mean = _joined([self.state[parameter]["mean_square"] for parameter in parameters])
+        mean.lerp_(gradient.square(), 1 - _MEMORY)
+        gradient.mul_(share).div_(mean.sqrt().add_(1e-12))
+        sizes = [parameter.numel() for parameter in parameters]
+        for parameter, own, own_mean in zip(
+            parameters, gradient.split(sizes), mean.split(sizes), strict=True
+        ):
+            layout = parameter.shape, parameter.stride()
+            parameter.grad = own.as_strided(*layout)
+            self.state[parameter]["mean_square"] = own_mean.as_strided(*layout)
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    """In the order that their values have in memory, which is their parameters' too."""
+    return torch.cat([tensor.as_strided((tensor.numel(),), (1,)) for tensor in tensors])

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,11 +22,25 @@ class NotFinite(ArithmeticError):
     """The step was skipped, and left the model as it was. The message names its images."""
 
 
+class _Report(NamedTuple):
+    """What one rank found in a step."""
+
+    losses: dict[str, float]
+    fault: str  # the first loss that is not finite, if any
+    images: list[str]  # those of the step, if a loss or the gradient is not finite
+
+
 class Step:
     def __init__(self, task: Task, settings: TrainSettings, hardware: Hardware) -> None:
         self.task, self.settings, self.hardware = task, settings, hardware
         self.model = hardware.place_model(task.model).train()
-        self.optimiser = make_optimiser(self.model, settings, hardware.bfloat16)
+        self.parameters = [p for p in self.model.parameters() if p.requires_grad]
+        self.statistics = list(_running_statistics(self.model))
+        self.optimiser = make_optimiser(self.model, settings, hardware.dtype)
+        # float16 would round small gradients to zero, so the loss is scaled up while it can be.
+        self.scaler = torch.GradScaler(
+            hardware.device.type, growth_interval=500, enabled=hardware.dtype == torch.float16
+        )
         self.losses: Any = _Losses(task)
         if ranks.fabric:
             self.losses = ranks.fabric.setup_module(self.losses, move_to_device=False)
@@ -34,40 +48,55 @@ class Step:
     def __call__(self, number: int, progress: float, batches: Iterator[Batch]) -> dict[str, float]:
         """Returns each loss's mean over the ranks and the accumulated batches."""
         own = list(islice(batches, self.settings.accumulate))
+        # Running statistics change in the forward pass, before the loss is known.
+        before, scaling = [buffer.clone() for buffer in self.statistics], self.scaler.state_dict()
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["full_rate"] * self.settings.rate_factor(number, progress)
+        while True:
+            reports = ranks.gather(self._gradients(number, progress, own))
+            self.scaler.update()
+            if not any(report.images for report in reports):
+                break
+            self.optimiser.zero_grad()
+            for buffer, value in zip(self.statistics, before, strict=True):
+                buffer.copy_(value)
+            # Where only the scaled gradient overflowed, the step is taken again at half the scale.
+            if any(report.fault for report in reports) or self.scaler.get_scale() <= 1:
+                self.scaler.load_state_dict(scaling)
+                raise _not_finite(reports)
+        with self.hardware.exact_float32():
+            self.optimiser.step()
+        self.optimiser.zero_grad()
+        names = reports[0].losses
+        return {name: sum(own.losses[name] for own in reports) / len(reports) for name in names}
+
+    def _gradients(self, number: int, progress: float, batches: list[Batch]) -> _Report:
+        """Leaves the clipped gradient in the parameters."""
         entropy = np.random.SeedSequence([self.settings.seed, number, ranks.rank()])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
-        # Running statistics change in the forward pass, before the loss is known.
-        before = [(buffer, buffer.clone()) for buffer in _running_statistics(self.model)]
-        losses = self._accumulate(own, progress)
-        norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
-        faults = [f"the {name} loss is {v}" for name, v in losses.items() if not math.isfinite(v)]
-        names = [] if norm.isfinite() and not faults else self._sources(own)
-        reports = ranks.gather((losses, faults[:1], names))
-        try:
-            _refuse_faults(reports)
-            for group in self.optimiser.param_groups:
-                group["lr"] = group["full_rate"] * self.settings.rate_factor(number, progress)
-            self.optimiser.step()
-        except NotFinite:
-            for buffer, value in before:
-                buffer.copy_(value)
-            raise
-        finally:
-            self.optimiser.zero_grad()
-        return {name: sum(other[name] for other, _, _ in reports) / len(reports) for name in losses}
-
-    def _accumulate(self, batches: list[Batch], progress: float) -> dict[str, float]:
-        means: dict[str, float] = defaultdict(float)
+        names, terms = [], []
         for batch in batches:
             waits = ranks.fabric and batch is not batches[-1]
             with ranks.fabric.no_backward_sync(self.losses) if waits else nullcontext():
                 with self.hardware.autocast():
-                    losses = self.losses(batch, progress)
-                terms = torch.stack(list(losses.values())) / len(batches)
-                terms.sum().backward()
-            for name, value in zip(losses, terms.tolist(), strict=True):
-                means[name] += value
-        return means
+                    named = self.losses(batch, progress)
+                own = torch.stack(list(named.values())) / len(batches)
+                with self.hardware.exact_float32():
+                    self.scaler.scale(own.sum()).backward()
+            names += named
+            terms.append(own.detach())
+        self.scaler.unscale_(self.optimiser)
+        # On MPS, torch refuses to be told to work on all the tensors at once.
+        together = self.hardware.device.type != "mps" or None
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm, foreach=together)
+        *values, size = torch.cat([*terms, norm[None]]).tolist()
+        losses: dict[str, float] = defaultdict(float)
+        for name, value in zip(names, values, strict=True):
+            losses[name] += value
+        faults = [f"the {name} loss is {v}" for name, v in losses.items() if not math.isfinite(v)]
+        if math.isfinite(size) and not faults:
+            return _Report(losses, "", [])
+        return _Report(losses, (*faults, "")[0], self._sources(batches))
 
     def _sources(self, batches: list[Batch]) -> list[str]:
         source = getattr(self.task.samples, "source", "sample {}".format)
@@ -93,10 +122,8 @@ def _running_statistics(model: nn.Module) -> Iterator[Tensor]:
             yield from module.buffers(recurse=False)
 
 
-def _refuse_faults(reports: list[tuple[Any, list[str], list[str]]]) -> None:
+def _not_finite(reports: list[_Report]) -> NotFinite:
     """One rank's bad loss spoils every rank's gradient, so only its own images are named."""
-    guilty = [report for report in reports if report[1]] or [r for r in reports if r[2]]
-    if guilty:
-        names = dict.fromkeys(name for _, _, own in guilty for name in own)
-        fault = (*guilty[0][1], "the gradient is not finite")[0]
-        raise NotFinite(f"{fault} on {', '.join(names)}")
+    guilty = [report for report in reports if report.fault] or reports
+    images = dict.fromkeys(image for report in guilty for image in report.images)
+    return NotFinite(f"{guilty[0].fault or 'the gradient is not finite'} on {', '.join(images)}")

@@ -38,7 +38,10 @@ class Task(Protocol):
     def samples(self) -> Samples: ...
 
     def losses(self, batch: list[Any], progress: float) -> dict[str, Tensor]:
-        """Named terms to be summed, for a list of samples, with `progress` from 0 to 1."""
+        """Named terms to be summed, with `progress` from 0 to 1.
+
+        `batch` is a list of samples, whose tensors are already on the model's device.
+        """
 
     def save(self, path: Path) -> None:
         """Write the model file."""

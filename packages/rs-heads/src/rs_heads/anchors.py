@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -15,16 +16,31 @@ class AnchorGrid:
     scale: float = 8
     ratios: Sequence[float] = (0.5, 1, 2)
 
-    def __call__(self, levels: Sequence[Tensor]) -> list[Tensor]:
-        """Boxes (H·W·A, 5) for each level (B, C, H, W), ordered by row, column, ratio."""
-        return [self._level(*pair) for pair in zip(levels, self.strides, strict=True)]
+    def __call__(self, levels: Sequence[Tensor]) -> Tensor:
+        """Boxes (N, 5) for levels (B, C, H, W), ordered by level, row, column and ratio.
 
-    def _level(self, level: Tensor, stride: int) -> Tensor:
-        height, width = level.shape[-2:]
-        root = torch.tensor(self.ratios, dtype=torch.float32, device=level.device).sqrt()
+        Calls with the same sizes share one tensor, so do not change it in place.
+        """
+        sizes = tuple(level.shape[-2:] for level in levels)
+        shapes = tuple(self.strides), self.scale, tuple(self.ratios)
+        return _anchors(sizes, *shapes, levels[0].device)
+
+
+@lru_cache(maxsize=4)
+@torch.inference_mode(False)
+def _anchors(
+    sizes: tuple[torch.Size, ...],
+    strides: tuple[int, ...],
+    scale: float,
+    ratios: tuple[float, ...],
+    device: torch.device,
+) -> Tensor:
+    root, levels = torch.tensor(ratios, dtype=torch.float32, device=device).sqrt(), []
+    for (height, width), stride in zip(sizes, strides, strict=True):
         anchors = root.new_zeros(height, width, len(root), 5)
-        anchors[..., 0] = torch.arange(width, device=level.device)[:, None] * stride
-        anchors[..., 1] = torch.arange(height, device=level.device)[:, None, None] * stride
-        anchors[..., 2] = self.scale * stride / root
-        anchors[..., 3] = self.scale * stride * root
-        return anchors.view(-1, 5)
+        anchors[..., 0] = torch.arange(width, device=device)[:, None] * stride
+        anchors[..., 1] = torch.arange(height, device=device)[:, None, None] * stride
+        anchors[..., 2] = scale * stride / root
+        anchors[..., 3] = scale * stride * root
+        levels.append(anchors.view(-1, 5))
+    return torch.cat(levels)

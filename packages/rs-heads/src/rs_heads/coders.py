@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rs_boxes import align, from_xyxy, regularize, rotate, to_corners, to_xyxy, wrap_angle
+from rs_boxes import align, constant, from_xyxy, regularize, rotate, to_corners, to_xyxy, wrap_angle
 
 _MAX_LOG_SIZE = math.log(1000 / 16)
 _UPRIGHT_WITHIN = 0.1  # pixels
@@ -32,10 +32,10 @@ class UprightCoder:
     stds: tuple[float, ...] = (1, 1, 1, 1)
 
     def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
-        return _hull_offsets(references, from_xyxy(to_xyxy(boxes))) / boxes.new_tensor(self.stds)
+        return _hull_offsets(references, from_xyxy(to_xyxy(boxes))) / constant(self.stds, boxes)
 
     def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
-        shift, log_size = (offsets * references.new_tensor(self.stds)).split(2, 1)
+        shift, log_size = (offsets * constant(self.stds, references)).split(2, 1)
         centre = references[:, :2] + shift * references[:, 2:4]
         return F.pad(torch.cat([centre, _resized(references, log_size)], 1), (0, 1))
 
@@ -52,7 +52,7 @@ class MidpointCoder:
 
     def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
         hulls = from_xyxy(to_xyxy(boxes))
-        x, y = to_corners(boxes * boxes.new_tensor([0, 0, 1, 1, 1])).unbind(-1)
+        x, y = to_corners(boxes * constant((0, 0, 1, 1, 1), boxes)).unbind(-1)
         # An upright box has two top and two right vertices: take the later of each, clockwise.
         # The tolerance must hold for both or neither, or the two vertices can be the same one.
         tilt = boxes[:, 2:4].amax(1, keepdim=True) * wrap_angle(boxes[:, 4:], math.pi / 2).sin()
@@ -60,12 +60,11 @@ class MidpointCoder:
         top = x.where(y <= y.amin(1, keepdim=True) + tolerance, -math.inf).amax(1)
         right = y.where(x >= x.amax(1, keepdim=True) - tolerance, -math.inf).amax(1)
         midpoints = torch.stack([top, right], 1) / hulls[:, 2:4]
-        return torch.cat([_hull_offsets(references, hulls), midpoints], 1) / boxes.new_tensor(
-            self.stds
-        )
+        offsets = torch.cat([_hull_offsets(references, hulls), midpoints], 1)
+        return offsets / constant(self.stds, boxes)
 
     def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
-        shift, log_size, midpoints = (offsets * references.new_tensor(self.stds)).split(2, 1)
+        shift, log_size, midpoints = (offsets * constant(self.stds, references)).split(2, 1)
         w, h = _resized(references, log_size).T
         along_top, along_right = midpoints.clamp(-0.5, 0.5).T
         top, right = torch.stack([along_top * w, -h / 2]), torch.stack([w / 2, along_right * h])
@@ -92,10 +91,10 @@ class RotatedCoder:
         boxes = align(boxes, references)
         log_size = (boxes[:, 2:4] / references[:, 2:4]).log()
         offsets = torch.cat([shift, log_size, boxes[:, 4:] - references[:, 4:]], 1)
-        return offsets / boxes.new_tensor(self.stds)
+        return offsets / constant(self.stds, boxes)
 
     def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
-        shift, log_size, turn = (offsets * references.new_tensor(self.stds)).split(2, 1)
+        shift, log_size, turn = (offsets * constant(self.stds, references)).split(2, 1)
         along, across = (shift * references[:, 2:4]).T
         centre = references[:, :2] + torch.stack(rotate(along, across, references[:, 4]), 1)
         size = _resized(references, log_size)

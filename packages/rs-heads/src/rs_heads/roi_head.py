@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rs_boxes import Objects, roi_align
+from rs_boxes import Targets, constant, roi_align, rows_per_image
 from rs_heads.coders import Coder
 from rs_heads.layers import LayerClass, apply_wide, initialised
 from rs_heads.losses import BoxLoss, FocalLoss
@@ -29,8 +29,8 @@ class RoIPooler:
 
     def __call__(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> Tensor:
         """Features (R, S·S·C). Channels come last, as they lie in memory."""
-        enlarge = boxes[0].new_tensor([1, 1, *self.context, 1])
-        levels, boxes = levels[: len(self.strides)], [b * enlarge for b in boxes]
+        enlarged = torch.cat(list(boxes)) * constant((1, 1, *self.context, 1), boxes[0])
+        levels, boxes = levels[: len(self.strides)], enlarged.split([len(b) for b in boxes])
         pooled = roi_align(levels, boxes, self.strides, self.size, finest_size=self.finest_size)
         return pooled.permute(0, 2, 3, 1).flatten(1)
 
@@ -86,33 +86,45 @@ class RoIHead(nn.Module):
         with torch.autocast(hidden.device.type, enabled=False):
             return self.logits(hidden), self.offsets(hidden)
 
-    def refine(self, levels: Sequence[Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """Class probabilities (R, K) without background, and better boxes, for one image."""
-        logits, offsets = self(levels, [boxes])
-        return logits.softmax(1)[:, :-1], self.coder.decode(boxes, offsets)
+    def refine(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Class probabilities (R, K) without background, and better boxes (R, 5)."""
+        logits, offsets = self(levels, boxes)
+        return logits.softmax(1)[:, :-1], self.coder.decode(torch.cat(list(boxes)), offsets)
 
     def losses(
-        self, levels: Sequence[Tensor], proposals: Sequence[Tensor], targets: Sequence[Objects]
+        self, levels: Sequence[Tensor], proposals: Sequence[Tensor], targets: Targets
     ) -> dict[str, Tensor]:
         """The class loss and the box loss, both over the number of sampled proposals."""
-        drawn = [self._sample(*pair) for pair in zip(proposals, targets, strict=True)]
-        boxes, labels, truth = (torch.cat(column) for column in zip(*drawn, strict=True))
-        logits, offsets = self(levels, [sample[0] for sample in drawn])
-        positive, count = labels != self.background, max(len(labels), 1)
-        box = self.box_loss(self.coder, boxes[positive], offsets[positive], truth)
+        candidates = self._candidates(proposals, targets)
+        matches = self.matcher(candidates, targets)
+        image, drawn = self.sampler(matches)
+        boxes, matches = candidates[image, drawn], matches[image, drawn]
+        positive, counts = (matches >= 0).nonzero()[:, 0], rows_per_image(image, len(proposals))
+        labels, matched = torch.full_like(matches, self.background), matches[positive]
+        labels[positive] = targets.labels[matched]
+
+        logits, offsets = self(levels, boxes.split(counts))
+        offsets = offsets.index_select(0, positive)
+        box = self.box_loss(self.coder, boxes[positive], offsets, targets.boxes[matched])
+        count = max(len(labels), 1)
         return {"class": self.class_loss(logits, labels) / count, "box": box / count}
 
-    def _sample(self, proposals: Tensor, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
-        """One image's training boxes, positives first, their labels, and the positives' truth."""
-        truth = objects.boxes[~objects.ignore]
-        candidates = torch.cat([truth, self._displaced(truth), proposals])
-        matches = self.matcher(candidates, objects)
-        positives, negatives = self.sampler(matches)
-        matched = objects[matches[positives]]
-        labels = torch.cat([matched.labels, torch.full_like(negatives, self.background)])
-        return candidates[torch.cat([positives, negatives])], labels, matched.boxes
+    def _candidates(self, proposals: Sequence[Tensor], targets: Targets) -> Tensor:
+        """Each image's objects, their displaced copies and its proposals, padded to (B, N, 5)."""
+        truth = targets.boxes.where(~targets.ignore[:, None], torch.nan)
+        copies = truth[:, None].expand(-1, self.truth_copies, -1)
+        noise = torch.randn(copies.shape[:2].numel(), len(self.coder.stds), device=truth.device)
+        copies = self.coder.decode(
+            copies.flatten(0, 1), noise * 1.5 * torch.rand_like(noise[:, :1])
+        )
+        labelled = torch.cat([truth[:, None], copies.view(len(truth), self.truth_copies, 5)], 1)
+        parts = zip(labelled.split(targets.counts), proposals, strict=True)
+        return _padded([(own.flatten(0, 1), proposed) for own, proposed in parts])
 
-    def _displaced(self, truth: Tensor) -> Tensor:
-        copies = truth.repeat(self.truth_copies, 1)
-        noise = torch.randn(len(copies), len(self.coder.stds), device=truth.device)
-        return self.coder.decode(copies, noise * 1.5 * torch.rand_like(noise[:, :1]))
+
+def _padded(images: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    lengths = [len(first) + len(second) for first, second in images]
+    longest, gap = max(lengths), constant((torch.nan,), images[0][0])
+    gaps = [gap.expand(longest - length, 5) for length in lengths]
+    rows = [part for own, rest in zip(images, gaps, strict=True) for part in (*own, rest)]
+    return torch.cat(rows).view(len(images), longest, 5)

@@ -8,16 +8,13 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import nms
 
-from rs_boxes import Objects, to_xyxy
+from rs_boxes import Targets, constant, hull_nms, rows_per_image, to_xyxy
 from rs_heads.anchors import AnchorGrid
 from rs_heads.coders import Coder
 from rs_heads.layers import LayerClass, initialised
 from rs_heads.losses import BoxLoss
 from rs_heads.matching import Matcher, Sampler
-
-_SHORTLIST = 2  # times the proposals wanted
 
 
 class RPN(nn.Module):
@@ -61,66 +58,74 @@ class RPN(nn.Module):
         return logits, offsets.unflatten(1, (-1, len(self.coder.stds)))
 
     @torch.no_grad()
-    def propose(self, levels: Sequence[Tensor], count: int) -> list[Tensor]:
-        """Each image's best boxes, at most (count, 5), after upright NMS within each level."""
-        boxes, scores = [], []
-        for level, anchors in zip(levels, self.anchors(levels), strict=True):
-            logits, offsets = self(F.pad(level, (1, 1, 1, 1)))
-            logits, best = logits.topk(min(self.level_proposals or count, len(anchors)))
-            offsets = offsets.take_along_dim(best[..., None], 1)
-            decoded = self.coder.decode(anchors[best.flatten()], offsets.flatten(0, 1))
-            boxes.append(decoded.unflatten(0, best.shape))
-            scores.append(logits)
-        by_image = zip(zip(*boxes, strict=True), zip(*scores, strict=True), strict=True)
-        return [self._best(*own, count) for own in by_image]
+    def propose(self, levels: Sequence[Tensor], count: int | Sequence[int]) -> list[Tensor]:
+        """Each image's best boxes, at most (count, 5), after upright NMS within each level.
 
-    def _best(self, boxes: Sequence[Tensor], scores: Sequence[Tensor], count: int) -> Tensor:
-        """From each level's boxes of one image, which come best first."""
-        ranked = torch.cat(list(scores)).sort(descending=True).values
-        # NMS takes quadratic time and never drops a box for a worse one, so try without the worst.
-        for floor in [*ranked[_SHORTLIST * count :][:1], -torch.inf]:
-            found, found_scores = [], []
-            for own, score in zip(boxes, scores, strict=True):
-                good = len(score) - int((score < floor).sum())
-                kept = nms(to_xyxy(own[:good]), score[:good], self.nms_iou)
-                kept = kept[(own[kept, 2:4] > 0).all(1)]
-                found.append(own[kept])
-                found_scores.append(score[kept])
-            if sum(map(len, found)) >= count:
-                break
-        return torch.cat(found)[
-            torch.cat(found_scores).argsort(descending=True, stable=True)[:count]
-        ]
+        `count` is one number for all the images, or one for each.
+        """
+        images = len(levels[0])
+        counts = [count] * images if isinstance(count, int) else list(count)
+        boxes, logits, level, rank = self._best_anchors(levels, self.level_proposals or max(counts))
+        usable = (boxes[..., 2:4] > 0).all(2)
+        if min(counts) < max(counts) and not self.level_proposals:
+            usable &= rank < rank.new_tensor(counts)[:, None]
+        boxes = boxes.where(usable[..., None], torch.nan).flatten(0, 1)
+        image = torch.arange(images, device=boxes.device)[:, None].expand_as(logits)
+        groups = (image * len(levels) + level).flatten()
+        kept = hull_nms(boxes, logits.flatten(), self.nms_iou, groups)
+        # Unusable boxes count as those of one more image, which is left out.
+        image, by_image = image.where(usable, images).flatten()[kept].sort(stable=True)
+        found = boxes[kept[by_image]].split(rows_per_image(image, images + 1))
+        return [own[:most] for own, most in zip(found[:images], counts, strict=True)]
+
+    def _best_anchors(
+        self, levels: Sequence[Tensor], count: int
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Boxes (B, N, 5) and logits (B, N), with each column's level and rank in it, (N,)."""
+        columns, start = [], 0
+        # Autocast would keep the weights that it casts here, without their gradient, for the loss.
+        with _uncached_autocast(levels[0].device.type):
+            for number, level in enumerate(levels):
+                scores, offsets = self(F.pad(level, (1, 1, 1, 1)))
+                logits, best = scores.topk(min(count, scores.shape[1]))
+                offsets = offsets.take_along_dim(best[..., None], 1)
+                rank = torch.arange(best.shape[1], device=best.device)[None]
+                columns.append((best + start, offsets, logits, torch.full_like(rank, number), rank))
+                start += scores.shape[1]
+        anchor, offsets, logits, level, rank = (torch.cat(c, 1) for c in zip(*columns, strict=True))
+        boxes = self.coder.decode(self.anchors(levels)[anchor.flatten()], offsets.flatten(0, 1))
+        return boxes.unflatten(0, anchor.shape), logits, level[0], rank[0]
 
     def losses(
-        self, levels: Sequence[Tensor], targets: Sequence[Objects], size: tuple[int, int]
+        self, levels: Sequence[Tensor], targets: Targets, size: tuple[int, int]
     ) -> dict[str, Tensor]:
         """BCE and the box loss over sampled anchors, for images of `size` (height, width).
 
         Only the sampled cells are computed. That is the dense pass's gradient, far cheaper.
         """
-        anchors = torch.cat(self.anchors(levels))
-        usable = torch.arange(len(anchors), device=anchors.device)
+        anchors = self.anchors(levels)
         if not self.border_anchors:
             left, top, right, bottom = to_xyxy(anchors).T
-            usable = usable[(left >= 0) & (top >= 0) & (right < size[1]) & (bottom < size[0])]
-
-        rows, candidates = [], anchors[usable]
-        for n, objects in enumerate(targets):
-            matches = self.matcher(candidates, objects)
-            positives, negatives = self.sampler(matches)
-            drawn = torch.cat([positives, negatives])
-            truth = objects.boxes[matches[positives]]
-            rows.append((torch.full_like(drawn, n), usable[drawn], matches[drawn] >= 0, truth))
-        image, anchor, positive, truth = (torch.cat(column) for column in zip(*rows, strict=True))
+            inside = (left >= 0) & (top >= 0) & (right < size[1]) & (bottom < size[0])
+            anchors = anchors.where(inside[:, None], torch.nan)
+        matches = self.matcher(anchors, targets)
+        image, anchor = self.sampler(matches)
+        matches = matches[image, anchor]
+        positive = (matches >= 0).nonzero()[:, 0]
 
         per_cell = len(self.anchors.ratios)
         logits, offsets = self(_neighbourhoods(levels, image, anchor // per_cell))
-        own = 0, 3 * torch.arange(len(anchor), device=anchor.device) * per_cell + anchor % per_cell
-        bce = F.binary_cross_entropy_with_logits(logits[own], positive.float(), reduction="sum")
-        box = self.box_loss(self.coder, anchors[anchor[positive]], offsets[own][positive], truth)
+        own = 3 * torch.arange(len(anchor), device=anchor.device) * per_cell + anchor % per_cell
+        logits, offsets = logits[0].index_select(0, own), offsets[0].index_select(0, own[positive])
+        bce = F.binary_cross_entropy_with_logits(logits, (matches >= 0).float(), reduction="sum")
+        truth = targets.boxes[matches[positive]]
+        box = self.box_loss(self.coder, anchors[anchor[positive]], offsets, truth)
         count = max(len(anchor), 1)
         return {"rpn_class": bce / count, "rpn_box": box / count}
+
+
+def _uncached_autocast(device: str) -> torch.autocast:
+    return torch.autocast(device, enabled=torch.is_autocast_enabled(device), cache_enabled=False)
 
 
 def _neighbourhoods(levels: Sequence[Tensor], image: Tensor, cell: Tensor) -> Tensor:
@@ -128,12 +133,12 @@ def _neighbourhoods(levels: Sequence[Tensor], image: Tensor, cell: Tensor) -> Te
 
     One strip convolves ten times faster than K tiny images, although two thirds of it is waste.
     """
-    shapes = cell.new_tensor([level.shape[-2:] for level in levels])
+    shapes = constant(tuple(level.shape[-2:] for level in levels), cell)
     ends = shapes.prod(1).cumsum(0)
     level = torch.bucketize(cell, ends, right=True)
     height, width = shapes[level].T[..., None, None]
     first = ends[level, None, None] - height * width
-    place, step = cell[:, None, None] - first, cell.new_tensor([-1, 0, 1])
+    place, step = cell[:, None, None] - first, constant((-1, 0, 1), cell)
     y, x = place // width + step[:, None], place % width + step
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     rows = image[:, None, None] * ends[-1] + (first + y * width + x) * inside

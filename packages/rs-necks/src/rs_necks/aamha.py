@@ -11,16 +11,17 @@ from torch.utils.checkpoint import checkpoint
 from rs_necks.attention import attention
 from rs_necks.norm import GroupNorm
 
-_BAND_PAIRS = 2**20  # of a query and a key, over the batch
+_BAND_PAIRS = 2**20  # of a query and a key, over the batch: what fits a CPU's cache
+_ACCELERATOR_PAIRS = 2**23  # for each image, so that a larger batch takes no more launches
 _KEPT_BYTES = 2**25  # of one head's weights; several tensors of that size wait for the gradient
 
 
 class AAMHA(nn.Module):
     """Self-attention over a map (B, C, H, W), biased by direction (γ) and by foreground (β).
 
-    Queries attend a band at a time. At inference a band is one row, so no N×N tensor exists.
-    In training, bands are as large as is cheap, and those of a large map are recomputed for the
-    gradient. `embed_channels` is the paper's D, and C unless given.
+    Queries attend a band of rows at a time, so a large map needs no N×N tensor. In training, the
+    bands of a large map are recomputed for the gradient. `embed_channels` is the paper's D, and C
+    unless given.
     """
 
     def __init__(
@@ -62,8 +63,11 @@ class AAMHA(nn.Module):
                 bias = bias.addcmul(of_query, of_key, value=self.beta)  # Eq. 18–19
             return attention(q[:, :, band], k, v, bias, self.dropout * self.training)  # Eq. 20–21
 
-        pairs = len(x) * (height * width) ** 2
-        step = max(1, height * _BAND_PAIRS // pairs) if self.training else 1
+        images, most = (len(x), _BAND_PAIRS) if x.is_cpu else (1, _ACCELERATOR_PAIRS)
+        pairs = images * (height * width) ** 2
+        if x.is_cpu and not self.training:
+            most //= 16  # A single row's bias needs no copy, so only small maps gain from more.
+        step = max(1, height * most // pairs)
         bands = [range(height)[row : row + step] for row in range(0, height, step)]
         if pairs * q.element_size() > _KEPT_BYTES and torch.is_grad_enabled():
             parts = [checkpoint(attend, rows, use_reentrant=False) for rows in bands]
@@ -93,6 +97,8 @@ def _seen_from(rows: range, by_offset: Tensor) -> Tensor:
     height, width = ((side + 1) // 2 for side in by_offset.shape[1:])
     reached = by_offset[:, height - rows.stop : 2 * height - 1 - rows.start]
     # By the query's column, the offset in rows, and the key's column. A row sees a slice of that.
-    spread = reached.unfold(2, width, 1).transpose(1, 2).contiguous().flip(1)
-    seen = [spread[:, :, top : top + height].flatten(2) for top in reversed(range(len(rows)))]
-    return torch.cat(seen, 1) if len(seen) > 1 else seen[0]
+    spread = reached.unfold(2, width, 1).transpose(1, 2).contiguous().flip(1).flatten(2)
+    seen = spread.unfold(2, height * width, width).transpose(1, 2)
+    if len(rows) > 1:
+        seen = seen.index_select(1, torch.arange(len(rows) - 1, -1, -1, device=seen.device))
+    return seen.flatten(1, 2)

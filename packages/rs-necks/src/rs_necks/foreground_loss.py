@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rs_boxes import box_mask
+from rs_boxes import box_masks
 
 _MAX_FOREGROUND_WEIGHT = 20
 
@@ -19,10 +19,9 @@ def foreground_loss(
     `logits` maps each stride to (B, 1, H, W); `boxes` holds each image's (N, 5), in pixels.
     """
     losses, valid = [], []
-    for stride, level in logits.items():
-        level = level[:, 0].float()
-        _, height, width = level.shape
-        truth = torch.stack([box_mask(b, height, width, stride) for b in boxes]).float()
+    grids = [(level.shape[2], level.shape[3], stride) for stride, level in logits.items()]
+    for level, inside in zip(logits.values(), box_masks(boxes, grids), strict=True):
+        level, truth = level[:, 0].float(), inside.float()
         count = truth.sum()
         weight = ((truth.numel() - count) / count.clamp(min=1)).clamp(1, _MAX_FOREGROUND_WEIGHT)
         bce = F.binary_cross_entropy_with_logits(level, truth, pos_weight=weight)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rs_engine import options
-from rs_engine.choices import Device, Precision
+from rs_engine.choices import Precision
 from rs_engine.cli import command_group
 
 cli = command_group("Tell kinds of ground apart, such as sea from city.")
@@ -39,7 +39,7 @@ def evaluate(
     data: Annotated[Path, Argument(help=_DATA)],
     split: options.Split = None,
     as_json: options.Json = False,
-    device: options.DeviceOption = Device.AUTO,
+    device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Give five measures for each class, and the confusion matrix."""

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rs_engine import options
-from rs_engine.choices import Device, Precision
+from rs_engine.choices import Precision
 from rs_engine.cli import command_group
 
 cli = command_group("Enlarge images with Bayesian LESRCNN.")
@@ -40,7 +40,7 @@ def evaluate(
     model: options.Model,
     images: Annotated[list[Path], Argument(help="Sharp images, or folders of them.")],
     as_json: options.Json = False,
-    device: options.DeviceOption = Device.AUTO,
+    device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Shrink images, enlarge them again, and give PSNR and SSIM beside bicubic's."""
@@ -59,7 +59,7 @@ def run(
         bool, Option("--spread", help="Also write each pixel's spread over draws of the weights.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
-    device: options.DeviceOption = Device.AUTO,
+    device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Enlarge images of any size."""

@@ -98,7 +98,9 @@ def enlarge(
             parts = model.spread_parts(raster, draws, lambda d: show((1 + d * draws) / (1 + draws)))
             write_enlarged(spread, raster, model.scale, parts)
 
-    done, unreadable = for_each_image(images, "Enlarging", write)
+    done, unreadable = for_each_image(
+        images, "Enlarging", lambda group, show: (write(*image, show) for image in group)
+    )
     if done:
         print(f"Images enlarged ×{model.scale}: {len(done)}. Written to {out}")
     if unreadable:

@@ -26,7 +26,7 @@ def gather_settings(
     """The preset, then what `init` and the user's choices imply, then those choices themselves."""
     settings = app.presets.get(preset.lower())
     if settings is None:
-        raise UsageError(f"There is no preset {preset!r}. Choose {' or '.join(app.presets)}.")
+        raise UsageError(f"There is no preset {preset!r}. Choose from: {', '.join(app.presets)}.")
     if demo and settings.train.minutes:
         settings = shortened_for_demo(settings)
     if init is None:

@@ -14,9 +14,10 @@ from torch import Tensor
 from rs_boxes import Detections, Objects, usual_nms_iou
 from rs_engine.console import say
 from rs_engine.detection.calibration import Calibration
-from rs_engine.detection.scene_search import SceneSearch
+from rs_engine.detection.scene_search import SceneSearch, search_scenes
 from rs_engine.detection.settings import DetectionSettings
 from rs_engine.detection.trust import Count, Trust
+from rs_engine.detection.window_batches import WindowBatches
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import write_model
@@ -130,15 +131,22 @@ class DetectionModel:
         with self._opened(image, gsd) as raster:
             return self.trust.counts(self.detect(raster))
 
-    @torch.no_grad()
     def detect(
-        self, raster: Raster, on_window: Callable[[float], None] = lambda done: None
+        self, raster: Raster, on_progress: Callable[[float], None] = lambda done: None
     ) -> Detections:
         """Every detection in a scene, however weak, merged from overlapping windows."""
+        return self.detect_each([raster], on_progress)[0]
+
+    def detect_each(
+        self, rasters: Sequence[Raster], on_progress: Callable[[float], None] = lambda done: None
+    ) -> list[Detections]:
+        """`detect` for several scenes, whose windows share the batches."""
         options = self.settings.predict
         iou = usual_nms_iou(self.upright) if options.merge_iou is None else options.merge_iou
-        sizes = self.scale_for(raster), int(options.window), int(options.overlap)
-        return SceneSearch(self._detect_in, raster, *sizes, iou).run(on_window)
+        sizes = int(options.window), int(options.overlap), iou
+        searches = [SceneSearch(raster, self.scale_for(raster), *sizes) for raster in rasters]
+        batches = WindowBatches(self.network, self.hardware, self.hardware.batch_pixels)
+        return search_scenes(searches, batches, on_progress)
 
     def describe(self, raster: Raster, kept: Detections) -> Detections:
         """Where an app adds columns that are too costly for every weak detection."""
@@ -171,10 +179,6 @@ class DetectionModel:
             if caution := self.trust.caution():
                 say(caution)
             yield raster
-
-    def _detect_in(self, picture: Image.Image) -> Detections:
-        with self.hardware.autocast():
-            return self.network(self.pixels(picture))[0].to("cpu")
 
     def pixels(self, picture: Image.Image) -> Tensor:
         return self.hardware.place_images(as_tensor(picture)[None])

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import torch
 
+from rs_boxes import Detections
 from rs_engine.choices import MAP_FORMATS, Format
 from rs_engine.console import say
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.result_files import Counts, ResultFiles
 from rs_engine.detection.review import Review
 from rs_engine.detection.trust import Trust
-from rs_engine.each_image import OnProgress, for_each_image
+from rs_engine.each_image import OnProgress, OpenImages, for_each_image
 from rs_engine.errors import UsageError
 from rs_engine.options import labels_named
 from rs_imagery import (
@@ -54,11 +55,15 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
         say(note)
     model = model.suited_to(images)
 
-    def write(path: Path, raster: Raster, on_progress: OnProgress) -> int:
-        part, x, y = _within(raster, aoi, model) if aoi else (raster, 0, 0)
+    def search(group: OpenImages, on_progress: OnProgress) -> Iterator[int]:
+        parts = [_within(raster, aoi, model) if aoi else (raster, 0, 0) for _, raster in group]
+        results = model.detect_each([part for part, _, _ in parts], on_progress)
+        for (path, raster), (part, x, y), found in zip(group, parts, results, strict=True):
+            yield write(path, raster, found.moved(x, y), part, x, y)
+
+    def write(path: Path, raster: Raster, found: Detections, part: Raster, x: int, y: int) -> int:
         if part.area is not None and part.area.is_empty:
             say(f"{path} lies outside {request.aoi}.", any_rank=True)
-        found = model.detect(part, on_progress).moved(x, y)
         found = trust.annotate(found[torch.isin(found.labels, torch.tensor(wanted))], raster)
         kept = model.describe(raster, found[found.scores >= least])
         if request.pictures:
@@ -69,7 +74,8 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
         files.write(path, raster, kept, scored, counts)
         return len(kept)
 
-    kept, unreadable = for_each_image(images, "Predicting", write, model.store)
+    pixels = model.hardware.batch_pixels
+    kept, unreadable = for_each_image(images, "Predicting", search, model.store, pixels)
     counts = files.finish()
     if kept:
         review.finish(notes)

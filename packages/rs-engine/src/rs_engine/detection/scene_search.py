@@ -1,63 +1,103 @@
-"""Running a detector over a scene of any size, in overlapping windows."""
+"""Running a detector over scenes of any size, in overlapping windows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
 
 import torch
-from PIL import Image
 
 from rs_boxes import Detections
 from rs_engine.detection.seams import at_inner_edge, covers, joined_hulls, left_to_neighbours
-from rs_imagery import Raster, Window, grid, is_blank
+from rs_engine.detection.window_batches import Look, WindowBatches
+from rs_imagery import Raster, Window, grid
 
 _WORTH_A_SECOND_LOOK = 0.3  # a fragment's score
 _ROOM = 1.2  # a second look's window, over what it is to show
+
+_Seen = Iterator[tuple[Look, Detections]]
+"""The looks that were not blank, each with what it showed in its own pixels."""
+
+
+def search_scenes(
+    searches: Sequence["SceneSearch"], batches: WindowBatches, on_progress: Callable[[float], None]
+) -> list[Detections]:
+    """Return each scene's detections, best first, in its raster's own pixels.
+
+    The scenes share their batches, so many small images fill a GPU as one large image does.
+    """
+    first = _seen([search.first_looks() for search in searches], batches, on_progress)
+    parts = [
+        search.whole_and_cut(seen, batches.nothing)
+        for search, seen in zip(searches, first, strict=True)
+    ]
+    wanted = [search.second_looks(cut) for search, (_, cut) in zip(searches, parts, strict=True)]
+    second = _seen(wanted, batches, lambda done: None)
+    return [
+        search.merged(*own, seen) for search, own, seen in zip(searches, parts, second, strict=True)
+    ]
+
+
+def _seen(
+    looks: list[list[Look]], batches: WindowBatches, on_progress: Callable[[float], None]
+) -> list[_Seen]:
+    results = iter(batches.detect(list(chain(*looks)), on_progress))
+    by_scene = [list(zip(own, islice(results, len(own)), strict=True)) for own in looks]
+    return [((look, found) for look, found in own if found is not None) for own in by_scene]
 
 
 @dataclass(frozen=True)
 class SceneSearch:
     """Sizes and boxes are in the pixels of the scene once it is resized by `scale`."""
 
-    detect: Callable[[Image.Image], Detections]
     raster: Raster
     scale: float
     size: int
     overlap: int
     merge_iou: float
 
-    def run(self, on_progress: Callable[[float], None]) -> Detections:
-        """Every detection, best first, in the raster's own pixels."""
-        extent = self.raster.extent(self.scale)
-        windows = grid(extent, self.size, self.overlap)
-        xs, ys = sorted({w.x for w in windows}), sorted({w.y for w in windows})
-        wanted = self._in_area(windows)
-        whole, cut = [], []
-        for done, (window, picture) in enumerate(
-            zip(wanted, self._read_ahead(wanted), strict=True)
-        ):
-            if not is_blank(picture):
-                found = self.detect(picture).moved(window.x, window.y)
-                found = found[~left_to_neighbours(found.boxes, window, xs, ys)]
-                at_edge = at_inner_edge(found.boxes, window, extent)
-                whole.append(found[~at_edge])
-                cut.append(found[at_edge])
-            on_progress((done + 1) / len(wanted))
-        if not whole:  # Only the network knows which columns to leave empty.
-            return self.detect(Image.new("RGB", (64, 64)))[:0]
-        found = Detections.cat(whole)
-        if len(windows) > 1:
-            found = self._mended(found, Detections.cat(cut)).nms(self.merge_iou)
-        return self._centred_in_area(found.moved(0, 0, 1 / self.scale))
+    def first_looks(self) -> list[Look]:
+        return [Look(self.raster, window, self.scale) for window in self._in_area(self._windows)]
 
-    def _mended(self, whole: Detections, cut: Detections) -> Detections:
-        """Fragments give way to their whole object, which is sought if no window held it."""
-        cut = cut[~covers(whole, cut)[1]]
+    def whole_and_cut(
+        self, seen: _Seen, nothing: Callable[[], Detections]
+    ) -> tuple[Detections, Detections]:
+        """What the first looks showed whole, and the fragments of what none of them did."""
+        extent = self.raster.extent(self.scale)
+        xs, ys = sorted({w.x for w in self._windows}), sorted({w.y for w in self._windows})
+        wholes, cuts = [], []
+        for (_, window, _), own in seen:
+            if len(self._windows) == 1:
+                return own, own[:0]
+            found = own.moved(window.x, window.y)
+            found = found[~left_to_neighbours(found.boxes, window, xs, ys)]
+            at_edge = at_inner_edge(found.boxes, window, extent)
+            wholes.append(found[~at_edge])
+            cuts.append(found[at_edge])
+        if not wholes:
+            return (empty := nothing()), empty
+        whole, cut = Detections.cat(wholes), Detections.cat(cuts)
+        return whole, cut[~covers(whole, cut)[1]]
+
+    def second_looks(self, cut: Detections) -> list[Look]:
+        """Windows that should hold the fragments' whole objects."""
+        if not len(cut):
+            return []
         hulls = joined_hulls(cut[cut.scores >= _WORTH_A_SECOND_LOOK])
-        looks = dict.fromkeys(self._window_around(*hull) for hull in hulls.tolist())
-        again = Detections.cat([cut[:0], *(self._look(*look) for look in looks)])
-        mending, mended = covers(again, cut)
-        return Detections.cat([whole, again[mending], cut[~mended]])
+        windows = dict.fromkeys(self._window_around(*hull) for hull in hulls.tolist())
+        return [Look(self.raster, window, self.scale * shrink) for window, shrink in windows]
+
+    def merged(self, whole: Detections, cut: Detections, second: _Seen) -> Detections:
+        """Fragments give way to any whole object that a second look showed."""
+        if len(self._windows) > 1:
+            again = Detections.cat([cut[:0], *(self._uncut(*seen) for seen in second)])
+            mending, mended = covers(again, cut)
+            whole = Detections.cat([whole, again[mending], cut[~mended]]).nms(self.merge_iou)
+        return self._centred_in_area(whole.moved(0, 0, 1 / self.scale))
+
+    @cached_property
+    def _windows(self) -> list[Window]:
+        return grid(self.raster.extent(self.scale), self.size, self.overlap)
 
     def _window_around(
         self, left: float, top: float, right: float, bottom: float
@@ -73,22 +113,10 @@ class SceneSearch:
         y = min(max(y - height // 2, 0), extent.height - height)
         return Window(x, y, width, height), shrink
 
-    def _look(self, window: Window, shrink: float) -> Detections:
-        scale = self.scale * shrink
-        found = self.detect(self.raster.view(window, scale)).moved(window.x, window.y)
-        found = found[~at_inner_edge(found.boxes, window, self.raster.extent(scale))]
-        return found.moved(0, 0, 1 / shrink)
-
-    def _read_ahead(self, windows: Sequence[Window]) -> Iterator[Image.Image]:
-        """Each window is read while the one before it is computed."""
-        with ThreadPoolExecutor(1) as reader:
-            waiting = None
-            for window in windows:
-                ready, waiting = waiting, reader.submit(self.raster.view, window, self.scale)
-                if ready:
-                    yield ready.result()
-            if waiting:
-                yield waiting.result()
+    def _uncut(self, look: Look, found: Detections) -> Detections:
+        found = found.moved(look.window.x, look.window.y)
+        found = found[~at_inner_edge(found.boxes, look.window, self.raster.extent(look.scale))]
+        return found.moved(0, 0, self.scale / look.scale)
 
     def _in_area(self, windows: list[Window]) -> list[Window]:
         if self.raster.area is None:

@@ -1,17 +1,18 @@
 """Scoring a model against a labelled folder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 from rs_boxes import Detections, Objects
 from rs_engine import ranks
-from rs_engine.console import say, track
+from rs_engine.console import progress_bar, say
 from rs_engine.detection.detected import Detected
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.outcome_layer import write_outcomes
+from rs_engine.each_image import opened_in_groups
 from rs_engine.errors import UsageError
 from rs_eval import DetectionScores, Outlines, score_detections, summarise_failures
 from rs_imagery import (
@@ -19,6 +20,8 @@ from rs_imagery import (
     UNSPLIT,
     Dataset,
     Place,
+    Raster,
+    RasterStore,
     Scene,
     count_images,
     overlapping,
@@ -81,7 +84,7 @@ def detect_labelled(
         refuse_edited(out / OUTCOMES_FILE)
     model = model.suited_to(images)
     by_image = [list(own) for _, own in groupby(scenes, lambda scene: scene.image)]
-    results = ranks.rejoin([_detect(model, own) for own in track(ranks.share(by_image), "Scoring")])
+    results = ranks.rejoin(list(_detect(model, ranks.share(by_image))))
     found, places = zip(*chain(*results), strict=True)
     truth = [model.truth(scene.objects) for scene in scenes]
     if out:
@@ -97,13 +100,24 @@ def detect_labelled(
     return Detected(model, found, truth, scenes, classes, unlabelled)
 
 
-def _detect(model: DetectionModel, scenes: list[Scene]) -> list[tuple[Detections, Place | None]]:
-    """In the scenes of one image."""
-    with model.store() as store:
+def _detect(
+    model: DetectionModel, by_image: Sequence[list[Scene]]
+) -> Iterator[list[tuple[Detections, Place | None]]]:
+    """For the scenes of each image."""
+
+    def open_image(scenes: list[Scene], store: RasterStore) -> list[Raster]:
         rasters = [scene.open(store) for scene in scenes]
         if note := rasters[0].rendering.note:
             say(f"{scenes[0].image}: {note}", any_rank=True)
-        return [(model.detect(raster), raster.place) for raster in rasters]
+        return rasters
+
+    done, pixels = 0, model.hardware.batch_pixels
+    with progress_bar("Scoring") as show:
+        for group in opened_in_groups(by_image, open_image, model.store, pixels):
+            found = iter(model.detect_each([raster for _, own in group for raster in own]))
+            yield from ([(next(found), raster.place) for raster in own] for _, own in group)
+            done += len(group)
+            show(done / len(by_image), f"{done} of {len(by_image)}")
 
 
 def aligned_scenes(

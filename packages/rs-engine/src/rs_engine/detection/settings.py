@@ -43,6 +43,7 @@ class DataSettings(_Windows):
     levels: tuple[Range, Range, Range] | None = None
     gsd: float | None = Field(default=None, gt=0)
     scale: Annotated[float, Field(ge=1 / 16, le=8)] | Literal["auto"] = 1.0
+    detail: float = Field(default=1, ge=0.5, le=4)
     window: Side | Literal["auto"] = 1024
     overlap: int = Field(default=200, ge=0)
     sampling: Literal["grid", "objects"] = "grid"

@@ -39,13 +39,14 @@ def fitted(settings: DetectionSettings[Any], labelled: Sequence[Objects]) -> dic
     diagonal = np.hypot(length, width)
     longest = max(np.quantile(diagonal[labels == label], 0.95) for label in np.unique(labels))
 
-    scale, window = settings.data.scale, settings.data.window
+    scale, window, detail = settings.data.scale, settings.data.window, settings.data.detail
     if scale == "auto":
         wanted = np.clip(np.clip(small, *_SMALL_OBJECT_SIZE) / small, *_SCALES)
         # Enlarging must not push the large objects out of the training window.
-        scale = round(float(min(wanted, max(1, _TRAINING_WINDOWS[1] / long))), 2)
+        scale = round(detail * float(min(wanted, max(1, _TRAINING_WINDOWS[1] / long))), 2)
     if window == "auto":
-        window = _rounded_up(long * scale, *_TRAINING_WINDOWS)
+        least, most = (math.ceil(side * detail / 64) * 64 for side in _TRAINING_WINDOWS)
+        window = _rounded_up(long * scale, least, most)
 
     overlap, predicted = settings.predict.overlap, settings.predict.window
     if overlap == "auto":

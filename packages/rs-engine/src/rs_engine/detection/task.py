@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rs_boxes import Objects
 from rs_engine import ranks
-from rs_engine.console import track
+from rs_engine.console import progress_bar
 from rs_engine.detection.detected import Detected
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.reliability_section import reliability_section
@@ -49,8 +49,9 @@ class DetectionTask:
 
     def evaluate(self) -> Evaluation:
         """Also calibrates the detector on the same images."""
-        own = track(ranks.share(self.val), "Scoring")
-        found = ranks.rejoin([self.detector.detect(raster) for _, raster in own])
+        with progress_bar("Scoring") as show:
+            own = [raster for _, raster in ranks.share(self.val)]
+            found = ranks.rejoin(self.detector.detect_each(own, lambda done: show(done, "")))
         truth = [self.detector.truth(scene.objects) for scene, _ in self.val]
         scenes = [scene for scene, _ in self.val]
         detected = Detected(self.detector, found, truth, scenes, self.detector.classes)

@@ -2,15 +2,17 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rs_engine import ranks
 from rs_engine.checkpoint import Checkpoint
 from rs_engine.console import say, track
 from rs_engine.demo import DEMO_NOTE, demo_data
 from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.batch_size import FITTED_TO_DEVICE, fitted_to_device
 from rs_engine.detection.gathering import SET_BY_BACKBONE, gather_settings
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.model import check_gsd
@@ -55,7 +57,8 @@ def train(
     options |= {"--init": f"the file {fingerprint(model_path(init))}"} if init else {}
     dataset = read_for_training(data or demo_data(launch.folder, write_demo_dataset), settings.data)
     title, notes = f"{app.name}: {name}", [] if data else [DEMO_NOTE]
-    metrics = train_on(app, dataset, launch, settings, title, notes, gsd, start, options)
+    free = FITTED_TO_DEVICE.difference(*(own for own, _ in layers))
+    metrics = train_on(app, dataset, launch, settings, title, notes, gsd, start, options, free)
     print_scores(metrics)
     print_places(launch.folder)
 
@@ -75,8 +78,12 @@ def train_on(
     gsd: float | None = None,
     start: Start[M] | None = None,
     options: Mapping[str, Any] = {},
+    free: Collection[str] = (),
 ) -> dict[str, Any]:
-    """`dataset` has the splits `train` and `val`. Returns the metrics."""
+    """`dataset` has the splits `train` and `val`. Returns the metrics.
+
+    A new run on a GPU fits the batch and the rate to it, as far as `free` names their settings.
+    """
     learned = {scene.footprint() for scene in dataset.splits["train"]}
     if launch.resume and (earlier := Checkpoint.find(launch.folder)):
         learned.update(earlier.recipe.model.get("learned", ()))
@@ -103,6 +110,11 @@ def train_on(
         task = app.task(model, train_scenes, val_scenes)
         if not launch.resume:
             notes += [start.fill(task)] if start else _untrained(settings)
+            if of_device := ranks.on_first(lambda: fitted_to_device(task, free)):
+                settings = changed(settings, of_device, "Settings fitted to the device")
+                task.detector = model = replace(model, settings=settings)
+                batch, rate = settings.train.batch, settings.train.learning_rate
+                notes.append(f"On this device a batch is {batch} windows, at a rate of {rate:g}.")
         for note in notes:
             say(note)
         inputs = _inputs(dataset.classes, {"train": train_scenes, "val": val_scenes})

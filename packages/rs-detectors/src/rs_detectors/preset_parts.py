@@ -1,4 +1,6 @@
-"""The parts that both apps' `small` presets share. docs/fgaa-fpn.md gives the reasons."""
+"""The parts that both apps' `small` and `large` presets share. docs/fgaa-fpn.md gives the reasons."""
+
+from dataclasses import replace
 
 from rs_detectors.settings import BackboneSettings, HeadSettings, NeckSettings, RPNSettings
 
@@ -29,3 +31,8 @@ SMALL_HEAD = HeadSettings(
     box_weight=0.25,
     iou_weight=2,
 )
+
+LARGE_BACKBONE = BackboneSettings("convnext_tiny.in12k_ft_in1k")
+LARGE_FGAA = NeckSettings(channels=192, foreground_channels=32, generator_channels=64, dropout=0)
+LARGE_RPN = replace(SMALL_RPN, samples=256, training_proposals=500, proposals=2000)
+LARGE_HEAD = replace(SMALL_HEAD, width=1024, samples=192)

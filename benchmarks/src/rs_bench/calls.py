@@ -1,0 +1,79 @@
+"""How many operator calls and waits a step and a prediction would cost a GPU, counted without one."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+from bayes_rcnn.app import APP as BAYES_RCNN
+from fgaa.app import APP as FGAA
+from rs_bench.report import table
+from rs_engine.batches import Batch, on_device
+from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.doctor import demo_task
+from rs_engine.hardware import Hardware
+from rs_engine.step import Step
+from rs_imagery import Raster
+
+BATCHES = (2, 8)
+PRESETS = ("small", "large", "paper")
+
+
+def count_calls(window: int = 256, presets: Sequence[str] = PRESETS) -> list[dict[str, Any]]:
+    """Return a row for each app, preset and work, with its `calls` and `waits` at each batch."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as own_process:
+        return own_process.submit(_count, window, presets).result()
+
+
+def blocks(rows: list[dict[str, Any]]) -> list[str]:
+    heading = [f"{what.capitalize()}, batch {n}" for what in ("calls", "waits") for n in BATCHES]
+    cells = [
+        [row["app"], row["preset"], row["work"], *(f"{n:,}" for n in row["calls"] + row["waits"])]
+        for row in rows
+    ]
+    return [
+        "## Calls and waits",
+        "Counted on a pretend device, for untrained models on synthetic windows. A step includes "
+        "the optimiser. A wait is the host asking the device for a value.",
+        table(["App", "Preset", "Work", *heading], cells),
+    ]
+
+
+def _count(window: int, presets: Sequence[str]) -> list[dict[str, Any]]:
+    from rs_bench.pretend import DEVICE, pretending
+
+    rows = []
+    apps: list[DetectionApp[Any]] = [FGAA, BAYES_RCNN]
+    with pretending() as counts:
+        for app, preset in ((app, preset) for app in apps for preset in presets):
+            for name, work in _works(app, preset, window, Hardware.choose(DEVICE)):
+                work(1)()  # The first makes the optimiser's state, the constants and the noise.
+                row: dict[str, Any] = {"calls": [], "waits": []}
+                for ready in map(work, BATCHES):
+                    counts.clear()
+                    ready()
+                    for what, own in row.items():
+                        own.append(counts[what])
+                rows.append({"app": app.name, "preset": preset, "work": name, **row})
+    return rows
+
+
+def _works(
+    app: DetectionApp[Any], preset: str, window: int, hardware: Hardware
+) -> Iterator[tuple[str, Callable[[int], Callable[[], object]]]]:
+    """Each takes the batch's size, gets its inputs ready, and returns the work to count."""
+    sizes = {"data.window": window, "data.overlap": 0, "predict.window": window}
+    task = demo_task(app, hardware, sizes, preset)
+
+    def predict(size: int) -> Callable[[], object]:
+        windows = [Raster.of(task.samples[n][0].permute(1, 2, 0).numpy()) for n in range(size)]
+        return lambda: task.detector.detect_each(windows)
+
+    def train(size: int) -> Callable[[], object]:
+        batch = Batch(range(size), on_device([task.samples[n] for n in range(size)], hardware))
+        return lambda: step(0, 0.5, iter([batch]))
+
+    task.model.eval()
+    yield "prediction", predict
+    step = Step(task, task.detector.settings.train, hardware)
+    yield "step", train

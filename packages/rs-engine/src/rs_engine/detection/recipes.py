@@ -1,0 +1,24 @@
+"""How both apps' `small` and `large` presets cut and train. docs/fgaa-fpn.md gives the reasons."""
+
+from rs_engine.detection.settings import DataSettings, PredictSettings
+from rs_engine.optimisation import short_recipe
+
+SMALL_DATA = DataSettings(
+    scale="auto",
+    window="auto",
+    overlap=0,
+    sampling="objects",
+    learn_difficult=False,
+    rotation=0.75,
+    scale_jitter=0.25,
+    light_jitter=0.2,
+)
+SMALL_TRAIN = short_recipe(
+    minutes=20, batch=4, largest_batch=128, learning_rate=0.0025, backbone_rate=0.25
+)
+AUTO_PREDICT = PredictSettings(window="auto", overlap="auto")
+
+LARGE_DATA = SMALL_DATA.model_copy(update={"detail": 1.5})
+LARGE_TRAIN = short_recipe(
+    minutes=60, batch=8, largest_batch=32, learning_rate=0.001, backbone_rate=0.1
+)
