@@ -25,7 +25,8 @@ def write_demo_dataset(root: Path, train: int = 96, val: int = 24, seed: int = 0
         for number in numbers:
             image, objects = demo_scene(np.random.default_rng([seed, number]))
             image.save(root / split / "images" / f"demo{number:04}.jpg", quality=92)
-            with (root / split / "labelTxt" / f"demo{number:04}.txt").open("w") as file:
+            labels = root / split / "labelTxt" / f"demo{number:04}.txt"
+            with labels.open("w", encoding="utf-8") as file:
                 print("imagesource:synthetic", file=file)
                 for name, box in objects:
                     corners = to_corners(torch.tensor(box)).flatten().tolist()

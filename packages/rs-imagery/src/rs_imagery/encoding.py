@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from rs_imagery.decoding import open_image
 from rs_imagery.raster import Raster
+from rs_imagery.whole_files import folder_beside
 from rs_imagery.windows import Window
 
 Part = tuple[Window, NDArray[Any]]
@@ -43,11 +43,11 @@ def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]
     rgb = first[1].dtype == np.uint8
     profile |= {"photometric": "rgb", "alpha": "yes"} if rgb else {"nodata": np.nan}
     with (
-        TemporaryDirectory(prefix=".", dir=path.parent) as folder,
+        folder_beside(path) as folder,
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
         rasterio.Env(GDAL_CACHEMAX=2**28),
     ):
-        whole = Path(folder, path.name).absolute()
+        whole = folder / path.name
         tiff = whole.with_suffix(".tif")
         try:
             with rasterio.open(tiff, "w", "GTiff", **profile, **_LAYOUT) as file:
@@ -58,7 +58,7 @@ def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]
                 tiff.unlink()
         except CPLE_BaseError as error:
             raise OSError(f"Cannot write {path} ({error}). Check the space on its disk.") from None
-        for made in sorted(Path(folder).iterdir(), key=lambda made: made.name == path.name):
+        for made in sorted(folder.iterdir(), key=lambda made: made.name == path.name):
             made.replace(path.with_name(made.name))
 
 

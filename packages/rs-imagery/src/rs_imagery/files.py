@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, count
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from rs_imagery.decoding import without_tiles
 from rs_imagery.errors import DataError
@@ -73,6 +73,19 @@ def find_images(sources: Iterable[Path], distinct_names: bool = True) -> list[Pa
     if not images:
         raise DataError("These are only pictures of earlier results. Give the images themselves.")
     return list((by_stem(images) if distinct_names else {p.resolve(): p for p in images}).values())
+
+
+def shared_folder(files: Iterable[PurePath]) -> PurePath:
+    """The deepest folder that holds them all. Across Windows' drives it has no parts."""
+    first, *others = {file.parent for file in files}
+    holders = (f for f in (first, *first.parents) if all(o.is_relative_to(f) for o in others))
+    return next(holders, type(first)())
+
+
+def below_shared_folder(files: Sequence[Path]) -> dict[Path, Path]:
+    """Each one's path from the folder that they share, or in full if there is none."""
+    depth = len(shared_folder(file.absolute() for file in files).parts)
+    return {file: Path(*file.absolute().parts[depth:]) for file in files}
 
 
 def as_path(file_name: str) -> PurePosixPath:

@@ -1,13 +1,12 @@
 """Sharp images and their coarse twins: as benchmarks publish them, or made by bicubic shrinking."""
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from PIL import Image
 
-from rs_imagery.files import find_images
+from rs_imagery.files import below_shared_folder, find_images
 
 _COARSE = re.compile(r"(?<![a-z])lr(bicx?)?(?![a-z])")
 _SHARP = re.compile(r"(?<![a-z])(hr|gt|gtmod)(?![a-z])")
@@ -19,8 +18,7 @@ def find_sharp_images(sources: Iterable[Path]) -> tuple[dict[Path, Path | None],
     Beside images marked so, one marked LR is never itself a truth, and a note says that.
     """
     images = find_images(sources, distinct_names=False)
-    shared = os.path.commonpath([path.absolute().parent for path in images])
-    names = {p: str(p.absolute().relative_to(shared).with_suffix("")).casefold() for p in images}
+    names = {p: str(n.with_suffix("")).casefold() for p, n in below_shared_folder(images).items()}
     marked = any(_SHARP.search(name) and not _COARSE.search(name) for name in names.values())
     coarse = {path for path in images if marked and _COARSE.search(names[path])}
     by_name = {names[path]: path for path in sorted(coarse)}

@@ -1,10 +1,11 @@
 """Writing files so that each appears whole or not at all, and none that a user edited is lost."""
 
 import hashlib
+import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from rs_imagery.errors import DataError
 
@@ -12,10 +13,24 @@ PARTIAL_PREFIX = ".partial-"
 
 
 @contextmanager
+def folder_beside(path: Path) -> Iterator[Path]:
+    """Yields a hidden folder to make `path` in, and removes it afterwards."""
+    folder = path.absolute().parent / f"{PARTIAL_PREFIX}{secrets.token_hex(6)}"
+    # Not tempfile's, which is private: on Windows, what is made in it stays so when moved out.
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
+
+
+@contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """Yields where to write. The file or folder takes its name once the block ends well."""
-    with TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as folder:
-        yield (partial := Path(folder, path.name).absolute())
+    with folder_beside(path) as folder:
+        yield (partial := folder / path.name)
+        if partial.is_dir() and path.is_dir():
+            path.rmdir()  # Windows renames nothing onto a folder, even an empty one.
         partial.replace(path)
 
 
@@ -31,7 +46,7 @@ def whole_and_signed(path: Path) -> Iterator[Path]:
     with whole(path) as partial:
         yield partial
         checksum = _checksum(partial)
-    _signature(path).write_text(checksum)
+    _signature(path).write_text(checksum, encoding="utf-8")
 
 
 def remove_unedited(path: Path) -> None:
@@ -47,7 +62,7 @@ def refuse_edited(path: Path) -> None:
     # While QGIS has a GeoPackage open, its edits are in a file beside it.
     if path.exists() and (
         not signature.exists()
-        or signature.read_text() != _checksum(path)
+        or signature.read_bytes() != _checksum(path).encode()
         or path.with_name(f"{path.name}-wal").exists()
     ):
         raise DataError(

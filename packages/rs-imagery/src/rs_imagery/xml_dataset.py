@@ -1,6 +1,5 @@
 """A dataset with an XML file for each image, beside it or in a folder of their own."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from rs_imagery.dataset import Dataset
 from rs_imagery.errors import DataError
-from rs_imagery.files import IMAGE_SUFFIXES, as_path, find_files
+from rs_imagery.files import IMAGE_SUFFIXES, as_path, find_files, shared_folder
 from rs_imagery.problems import ReadOptions
 from rs_imagery.sheets import Sheet, assemble
 from rs_imagery.splits import SPLIT_NAMES, UNSPLIT, split_named
@@ -148,7 +147,7 @@ class _Images:
         def nearness(image: Path) -> tuple[bool, int, bool]:
             return (
                 split_named(str(image.parent)) == split_named(str(file.parent)),
-                len(Path(os.path.commonpath([image, file])).parts),
+                len(shared_folder([image, file]).parts),
                 image.name.casefold() == as_path(annotation.image_name).name.casefold(),
             )
 

@@ -134,7 +134,8 @@ def _listed_images(root: Path, listing: Path) -> Iterator[Path]:
 def _located(root: Path, written: str) -> Path | None:
     """By the longest end of the path that exists under `root`, as its start may be foreign."""
     parts = [part for part in as_path(written).parts if part not in ("/", "..")]
-    if (root / written).exists() and written[:1] != "/" and not written.startswith("../"):
+    outside = Path(written).anchor or written.startswith(("../", "..\\"))
+    if (root / written).exists() and not outside:
         return root / written
     for start in range(len(parts)):
         path: Path | None = root
