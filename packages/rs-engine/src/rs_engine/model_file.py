@@ -66,7 +66,8 @@ def model_target(out: Path) -> Path:
 def read_model(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The weights and the fields of a model of one of these `kinds`."""
     with _opened(path, kinds) as (file, metadata):
-        weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        # Copies, as these keep the file mapped, and then Windows can neither replace nor delete it.
+        weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         return weights, _decoded(metadata)
 
 
