@@ -5,6 +5,7 @@ Lightning starts or finds them. In a single process, every function here is triv
 
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -29,21 +30,27 @@ def launch(accelerator: str, devices: int | None) -> None:
     """Join the processes of torchrun or srun, or else run this command in `devices` of them."""
     global fabric, _messages, _failures
     launcher, started, nodes = _launcher()
-    if launcher and devices not in (None, started // nodes):
-        raise UsageError(
-            f"{launcher} started {started // nodes} processes a machine. Leave out --devices."
-        )
-    if (count := started or devices or 1) == 1:
+    count = started or devices or 1
+    here = _tasks_here(count // nodes) if launcher == "srun" else count // nodes
+    if launcher and devices not in (None, here):
+        raise UsageError(f"{launcher} started {here} processes a machine. Leave out --devices.")
+    if count == 1:
         return
+    if accelerator not in ("cpu", "cuda"):
+        raise UsageError(
+            f"Several processes run on cpu or cuda, not on {accelerator}. "
+            "Start only one, or add --device cpu."
+        )
     import torch
     from lightning.fabric import Fabric
     from lightning.fabric.plugins.environments import lightning, slurm, torchelastic
     from lightning.fabric.strategies.ddp import DDPStrategy
 
-    if accelerator == "cuda" and (found := torch.cuda.device_count()) < count // nodes:
-        raise UsageError(f"Each of {count // nodes} processes needs a GPU, and {found} are seen.")
+    gpus = _gpus(here, launcher) if accelerator == "cuda" else []
+    if launcher == "srun":  # Lightning insists on it, and only --ntasks-per-node sets it.
+        os.environ["SLURM_NTASKS_PER_NODE"] = str(here)
     if "OMP_NUM_THREADS" not in os.environ:  # Threads that fight for a core are many times slower.
-        fair_share = max((os.cpu_count() or 1) * nodes // count, 1)
+        fair_share = max((os.cpu_count() or 1) // here, 1)
         torch.set_num_threads(min(torch.get_num_threads(), fair_share))
     for name in ("lightning.fabric", "lightning.pytorch"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -55,17 +62,42 @@ def launch(accelerator: str, devices: int | None) -> None:
     }[launcher]
     try:
         # A rank without objects, or one whose MRENet skips a branch, leaves parameters unused.
-        strategy = DDPStrategy(cluster_environment=cluster(), find_unused_parameters=True)
-        joined = Fabric(
-            accelerator=accelerator, strategy=strategy, devices=count // nodes, num_nodes=nodes
+        strategy = DDPStrategy(
+            parallel_devices=[torch.device("cuda", index) for index in gpus],
+            cluster_environment=cluster(),
+            find_unused_parameters=True,
         )
-        joined.launch()
+        # Lightning counts processes by `parallel_devices`, and checks `devices` against those seen.
+        seen = len(set(gpus)) or here
+        joined = Fabric(accelerator=accelerator, strategy=strategy, devices=seen, num_nodes=nodes)
+        joined.launch()  # This also makes the process's GPU torch's current one.
     except (RuntimeError, ValueError) as error:
         raise UsageError(f"Cannot start {count} processes: {error}") from None
     fabric, _messages = joined, torch.distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
     _failures = torch.distributed.new_group(backend="gloo", timeout=_WAIT_FOR_SAME_ERROR)
     if rank():
-        sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
+        sys.stdout = open(os.devnull, "w", encoding="utf-8", errors="replace")  # noqa: PTH123, SIM115
+
+
+def _gpus(processes: int, launcher: str) -> list[int]:
+    """For each process on this machine, the index under which it sees its GPU."""
+    import torch
+
+    found = torch.cuda.device_count()
+    if found >= processes:
+        return list(range(processes))
+    if launcher == "srun" and found == 1:
+        # --gpus-per-task 1 hides the others' GPUs, and NCCL fails when it tries to reach them.
+        os.environ.setdefault("NCCL_P2P_DISABLE", "1")
+        return [0] * processes
+    raise UsageError(f"Each of {processes} processes needs a GPU, and {found} are seen.")
+
+
+def _tasks_here(even_share: int) -> int:
+    """srun may fill machines unevenly. It writes two with 4 tasks and one with 3 as `4(x2),3`."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    tasks = [int(each) for each, machines in runs for _ in range(int(machines or 1))]
+    return tasks[int(os.environ["SLURM_NODEID"])] if tasks else even_share
 
 
 def _launcher() -> tuple[str, int, int]:
