@@ -16,6 +16,7 @@ from rs_engine.detection.label_commands import convert, inspect, score
 from rs_engine.detection.labelling import Labelling
 from rs_engine.errors import Stopped, UsageError, needing_memory
 from rs_engine.options import Load
+from rs_engine.printing import escape_unprintable
 
 if TYPE_CHECKING:
     from rs_engine.detection.app import DetectionApp
@@ -189,6 +190,7 @@ def detection_commands(
 def run_commands(cli: typer.Typer) -> None:
     """Run `cli`. A user's mistake ends in one message and exit status 2."""
     reduce_page_faults()
+    escape_unprintable()
     try:
         with needing_memory("This", _LESS_MEMORY):
             cli()

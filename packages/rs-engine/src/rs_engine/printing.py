@@ -1,12 +1,22 @@
 """Results on standard output."""
 
+import io
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+_PLAIN_SIGNS = str.maketrans({"↓": "v", "→": ">", "√": "sqrt "})
+
+
+def escape_unprintable() -> None:
+    """Redirected output on Windows is in a code page, which lacks most of users' characters."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -15,9 +25,17 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 def print_table(rows: Sequence[Sequence[str]], footer: bool = False, tight: bool = False) -> None:
     """The first row is the heading."""
+    console = Console(markup=False, emoji=False)
+    rows = [[_printable(cell, console.encoding) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE, show_footer=footer, padding=(0, 0 if tight else 1))
     for n, (title, last) in enumerate(zip(rows[0], rows[-1], strict=True)):
         table.add_column(title, last, justify="right" if n else "left", overflow="fold")
     for row in rows[1 : len(rows) - footer]:
         table.add_row(*row)
-    Console(markup=False, emoji=False).print(table)
+    console.print(table)
+
+
+def _printable(cell: str, encoding: str) -> str:
+    """Escaped before the columns are measured, so that they stay aligned."""
+    plain = cell if encoding.startswith("utf") else cell.translate(_PLAIN_SIGNS)
+    return plain.encode(encoding, "backslashreplace").decode(encoding)
