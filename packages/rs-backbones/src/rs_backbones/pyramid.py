@@ -1,6 +1,7 @@
 """Any timm model as a detector's backbone."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -18,6 +19,7 @@ _ANY_SIZE: tuple[dict[str, Any], ...] = (
     {"strict_img_size": False},
     {},
 )
+_PROBE_SIZE = 96, 160
 
 
 class TimmPyramid(nn.Module):
@@ -28,6 +30,9 @@ class TimmPyramid(nn.Module):
     counts as mmdetection does: n > 0 freezes the stem and the first n stages, up to stride
     2ⁿ⁺¹. `frozen_statistics` keeps BatchNorm's means and variances, which a few windows a step
     estimate badly; its scale and bias still train.
+
+    A model whose maps do not lie on the grid of their strides, as with unpadded convolutions, is
+    refused. `allow_offset` makes that a warning, for weights that were trained on such maps.
     """
 
     @torch.inference_mode(False)  # Which also turns gradients on: `_freeze` needs them.
@@ -38,6 +43,7 @@ class TimmPyramid(nn.Module):
         pretrained: bool | str = True,
         frozen_stages: int = 1,
         frozen_statistics: bool = True,
+        allow_offset: bool = False,
     ) -> None:
         super().__init__()
         if not strides or min(strides) < 1 or list(strides) != sorted(set(strides)):
@@ -54,9 +60,14 @@ class TimmPyramid(nn.Module):
         self.std: tuple[float, ...] = tuple(self.body.pretrained_cfg["std"])
 
         try:
-            maps = self.eval()._own_maps(torch.zeros(1, 3, 96, 160))
+            maps = self.eval()._own_maps(torch.zeros(1, 3, *_PROBE_SIZE))
         except (AssertionError, RuntimeError) as error:
             raise ValueError(f"{name} takes images of only one size, so choose another") from error
+        if fault := self._offset(maps):
+            message = f"{name} gives maps that are offset from the image ({fault})"
+            if not allow_offset:
+                raise ValueError(f"{message}, so choose another")
+            warnings.warn(f"{message}. Another backbone would place boxes better.", stacklevel=1)
         if frozen_stages:
             self._freeze([m for own, m in maps.items() if own <= 2 ** (frozen_stages + 1)])
         self.train()
@@ -85,6 +96,16 @@ class TimmPyramid(nn.Module):
         if getattr(self.body, "output_fmt", None) == "NHWC":
             maps = [feature.permute(0, 3, 1, 2) for feature in maps]
         return dict(zip(self.own_strides, maps, strict=True))
+
+    def _offset(self, maps: dict[int, Tensor]) -> str | None:
+        """Describes the first of the probe's maps that has lost or gained a whole cell."""
+        for source, stride in zip(self.sources, self.strides, strict=True):
+            for cells, pixels in zip(maps[source].shape[2:], _PROBE_SIZE, strict=True):
+                extra = cells - pixels / source
+                # Resampling mends a map that was stretched, but not one that has lost its border.
+                if extra <= -1 or (extra >= 1 and source == stride):
+                    return f"{pixels} pixels become {cells} cells at stride {source}"
+        return None
 
     def _freeze(self, maps: list[Tensor]) -> None:
         """Families name their stages differently, so ask autograd what these maps depend on."""

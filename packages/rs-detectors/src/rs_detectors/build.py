@@ -44,7 +44,8 @@ def build_detector(
     Turn `fetch_weights` off when stored weights will replace the backbone's pretrained ones.
     """
     pretrained = fetch_weights and settings.backbone.pretrained
-    backbone = TimmPyramid(**asdict(replace(settings.backbone, pretrained=pretrained)))
+    backbone_options = asdict(replace(settings.backbone, pretrained=pretrained))
+    backbone = TimmPyramid(**backbone_options, allow_offset=not fetch_weights)
     neck_options: dict[str, Any] = asdict(settings.neck) | {"in_strides": backbone.strides}
     conv: LayerClass = nn.Conv2d
     linear: LayerClass = nn.Linear
