@@ -81,6 +81,7 @@ def odd(tmp_path_factory):
     return root
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv, which torch lacks there")
 @pytest.mark.parametrize(
     ("app", "options"),
     [

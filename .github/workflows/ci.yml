@@ -33,12 +33,31 @@ jobs:
             runs/ci/*.md
             runs/ci/*.png
 
+  test:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    env:
+      # The tests read UTF-8 without saying so. test_encodings.py holds the source to code pages.
+      PYTHONUTF8: "1"
+    steps:
+      - uses: actions/checkout@v4
+      - uses: astral-sh/setup-uv@v6
+        with:
+          python-version: "3.11"
+      - run: uv run pytest
+
   full:
     if: github.event_name == 'schedule' || github.ref_type == 'tag'
     runs-on: ubuntu-latest
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # Stored models are checked against an earlier commit.
       - uses: astral-sh/setup-uv@v6
         with:
           python-version: "3.11"

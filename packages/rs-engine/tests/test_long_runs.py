@@ -4,8 +4,8 @@ import csv
 import itertools
 import json
 import math
-import resource
 import signal
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -169,6 +169,7 @@ def test_changes_are_refused_by_name(tmp_path):
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
+    resource = pytest.importorskip("resource", reason="needs POSIX's limit on file size")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill(x):
@@ -210,6 +211,7 @@ def test_a_checkpoint_of_format_1_is_resumed(tmp_path):
     assert [row["loss"] for row in table(tmp_path)] == ["6", "5"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_log_without_room_does_not_stop_the_run(tmp_path, capsys):
     (tmp_path / "metrics.csv").symlink_to("/dev/full")
     assert train(Toy(), tmp_path)["steps"] == 12
