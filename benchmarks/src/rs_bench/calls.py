@@ -1,7 +1,8 @@
-"""How many operator calls and waits a step and a prediction would cost a GPU, counted without one."""
+"""The operator calls and waits that a step and a prediction cost a GPU, counted without one."""
 
 import multiprocessing
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -16,13 +17,12 @@ from rs_engine.step import Step
 from rs_imagery import Raster
 
 BATCHES = (2, 8)
-PRESETS = ("small", "large", "paper")
 
 
-def count_calls(window: int = 256, presets: Sequence[str] = PRESETS) -> list[dict[str, Any]]:
+def count_calls(window: int = 256) -> list[dict[str, Any]]:
     """Return a row for each app, preset and work, with its `calls` and `waits` at each batch."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as own_process:
-        return own_process.submit(_count, window, presets).result()
+        return own_process.submit(_count, window).result()
 
 
 def blocks(rows: list[dict[str, Any]]) -> list[str]:
@@ -39,23 +39,28 @@ def blocks(rows: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def _count(window: int, presets: Sequence[str]) -> list[dict[str, Any]]:
-    from rs_bench.pretend import DEVICE, pretending
+def count_here(
+    counts: Counter[str], app: DetectionApp[Any], preset: str, window: int
+) -> Iterator[dict[str, Any]]:
+    """Yield the rows of one preset, in a process that is already pretending."""
+    for name, work in _works(app, preset, window, Hardware.choose("pretend")):
+        work(1)()  # The first makes the optimiser's state, the constants and the noise.
+        row: dict[str, Any] = {"calls": [], "waits": []}
+        for ready in map(work, BATCHES):
+            counts.clear()
+            ready()
+            for what, own in row.items():
+                own.append(counts[what])
+        yield {"app": app.name, "preset": preset, "work": name, **row}
 
-    rows = []
+
+def _count(window: int) -> list[dict[str, Any]]:
+    from rs_bench.pretend import pretending
+
     apps: list[DetectionApp[Any]] = [FGAA, BAYES_RCNN]
     with pretending() as counts:
-        for app, preset in ((app, preset) for app in apps for preset in presets):
-            for name, work in _works(app, preset, window, Hardware.choose(DEVICE)):
-                work(1)()  # The first makes the optimiser's state, the constants and the noise.
-                row: dict[str, Any] = {"calls": [], "waits": []}
-                for ready in map(work, BATCHES):
-                    counts.clear()
-                    ready()
-                    for what, own in row.items():
-                        own.append(counts[what])
-                rows.append({"app": app.name, "preset": preset, "work": name, **row})
-    return rows
+        presets = ((app, preset) for app in apps for preset in app.presets)
+        return [row for own in presets for row in count_here(counts, *own, window)]
 
 
 def _works(

@@ -1,4 +1,7 @@
-"""The parts that both apps' `small` and `large` presets share. docs/fgaa-fpn.md gives the reasons."""
+"""The parts that both apps' `small` and `large` presets share.
+
+docs/fgaa-fpn.md gives the reasons.
+"""
 
 from dataclasses import replace
 

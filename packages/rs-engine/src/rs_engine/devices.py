@@ -1,5 +1,6 @@
 """Which devices this build of torch can use on this machine, and in which number types."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -14,12 +15,22 @@ _FIRST_WITH_FLOAT16, _FIRST_WITH_BFLOAT16 = 7, 8  # NVIDIA's generations: Volta,
 _INSTALL_HELP = "docs/hardware.md says which build to install."
 
 
+def best_device() -> torch.device:
+    """Return CUDA if this build can use the card, or else Apple's MPS, or else the CPU."""
+    if torch.cuda.is_available() and _has_kernels(0):
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
 def device_named(name: str | torch.device) -> torch.device:
-    """Return the device, once it is clear that it works. `auto` is the best that there is."""
+    """Return the device, once it is clear that it works.
+
+    `auto` is the one that the environment variable `RS_DEVICE` names, or else the best.
+    """
     if (name := str(name).strip().lower()) == "auto":
-        if torch.cuda.is_available() and _has_kernels(0):
-            return torch.device("cuda")
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+        name = os.environ.get("RS_DEVICE", "").strip().lower() or "auto"
+    if name == "auto":
+        return best_device()
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -27,7 +38,7 @@ def device_named(name: str | torch.device) -> torch.device:
             f"PyTorch knows no device {name!r}. Give auto, cpu, cuda, cuda:1, mps or the like."
         ) from None
     if problem := _problem(device):
-        raise UsageError(f"--device {name} cannot be used. {problem}")
+        raise UsageError(f"The device {name} cannot be used. {problem}")
     return device
 
 

@@ -4,13 +4,16 @@ A few directions dominate a young network's gradient. Giving the weak ones equal
 lets layers that start from nothing learn in a few thousand steps.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.sgd import sgd
+
+from rs_engine.flat import joined, parted
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
@@ -26,7 +29,7 @@ class Muon(torch.optim.AdamW):
     """AdamW, except for the groups that name the `orthogonalise_in` number type.
 
     `torch.optim.Muon` takes neither convolutions nor a mix with other parameters, and works on one
-    matrix at a time. Here, the matrices of one shape are one stack.
+    matrix at a time. Here, similar matrices are one stack.
     """
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -40,62 +43,66 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def _update(self, group: dict[str, Any]) -> None:
-        by_shape = defaultdict(list)
-        for parameter in group["params"]:
-            if parameter.grad is not None:
-                by_shape[parameter.shape].append(parameter)
-        parameters = [parameter for alike in by_shape.values() for parameter in alike]
-        updates = [update for alike in by_shape.values() for update in self._updates(alike, group)]
-        # Without momentum, SGD's step is p − rate × (update + decay × p), for all of them at once.
-        plain: dict[str, Any] = {
-            "momentum": 0,
-            "dampening": 0,
-            "nesterov": False,
-            "maximize": False,
-        }
-        rates = {name: group[name] for name in ("lr", "weight_decay")}
-        sgd(parameters, updates, [None] * len(updates), fused=True, **plain, **rates)
-
-    def _updates(self, alike: list[Tensor], group: dict[str, Any]) -> list[Tensor]:
-        """For parameters of one shape. Their gradients are used up, so that AdamW skips them."""
-        gradients, momenta, momentum = [], [], group["betas"][0]
-        for parameter in alike:
+        parameters = sorted((p for p in group["params"] if p.grad is not None), key=_sides)
+        if not parameters:
+            return
+        for parameter in parameters:
             if not (state := self.state[parameter]):
                 state["momentum"] = torch.zeros_like(parameter)
-            momenta.append(state["momentum"])
-            gradients.append(parameter.grad)
-            parameter.grad = None
-        ahead, averages = _stacked(gradients), _stacked(momenta)
+        ahead, momentum = joined([parameter.grad for parameter in parameters]), group["betas"][0]
+        averages = joined([self.state[parameter]["momentum"] for parameter in parameters])
         ahead.lerp_(averages.lerp_(ahead, 1 - momentum), momentum)
-        matrices = orthogonalise(ahead.flatten(2), group["orthogonalise_in"])
-        ahead.flatten(2).copy_(matrices).mul_(_ADAM_RMS * max(matrices.shape[1:]) ** 0.5)
+        for parameter, average in zip(parameters, parted(averages, parameters), strict=True):
+            # AdamW skips what has no gradient.
+            parameter.grad, self.state[parameter]["momentum"] = None, average
 
-        updates = []
-        for parameter, average, update in zip(alike, averages, ahead, strict=True):
-            self.state[parameter]["momentum"] = average.movedim(-1, 1)
-            updates.append(_laid_out_as(parameter, update.movedim(-1, 1)))
-        return updates
+        _orthogonalise_all(_stacks(ahead, parameters), group["orthogonalise_in"])
+        # Without momentum, SGD's step is p − rate × (update + decay × p), for all of them at once.
+        plain: dict[str, Any] = {"momentum": 0, "dampening": 0, "nesterov": False}
+        plain |= {"maximize": False, "lr": group["lr"], "weight_decay": group["weight_decay"]}
+        sgd(parameters, parted(ahead, parameters), [None] * len(parameters), fused=True, **plain)
 
 
 def orthogonalise(matrices: Tensor, number_type: torch.dtype = torch.float32) -> Tensor:
-    """Return matrices (B, R, C) with the same singular vectors, and singular values of about 1."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT, number_type).mT
+    """Return matrices (B, R, C) with the same singular vectors, and singular values of about 1.
+
+    It is quickest with R <= C.
+    """
     a, b, c = _NEWTON_SCHULZ
-    x = torch.nn.functional.normalize(matrices, dim=(1, 2)).to(number_type)  # type: ignore[arg-type]
+    sizes = torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-12)
+    x = (matrices / sizes).to(number_type)
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
 
 
-def _stacked(tensors: list[Any]) -> Tensor:
-    """With each one's channels last, as a placed model's kernels lie in memory."""
-    return torch.stack([tensor.movedim(1, -1) for tensor in tensors]).contiguous()
+def _sides(parameter: Tensor) -> tuple[int, int, int]:
+    """As a matrix: its shorter side, its longer side, and its rows."""
+    rows, columns = len(parameter), parameter.numel() // len(parameter)
+    return min(rows, columns), max(rows, columns), rows
 
 
-def _laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
-    """Fused optimisers take both to lie alike in memory."""
-    if parameter.movedim(1, -1).is_contiguous():
-        return values.as_strided(parameter.shape, parameter.stride())
-    return torch.empty_like(parameter).copy_(values)
+def _stacks(values: Tensor, parameters: list[Tensor]) -> list[Tensor]:
+    """Views (B, shorter side, longer side) of the joined `values`, one for each run of a shape."""
+    runs = [(len(list(alike)), *sides) for sides, alike in groupby(parameters, _sides)]
+    parts = values.split([count * short * long for count, short, long, _ in runs])
+    return [
+        part.view(count, short, long) if rows == short else part.view(count, long, short).mT
+        for part, (count, short, long, rows) in zip(parts, runs, strict=True)
+    ]
+
+
+def _orthogonalise_all(stacks: list[Tensor], number_type: torch.dtype) -> None:
+    """In place, and scaled to AdamW's size.
+
+    Columns of zeros change nothing, so an accelerator pads the stacks of one height into one. That
+    spends arithmetic to save launches, which on a CPU would be a loss.
+    """
+    for _, run in groupby(stacks, lambda stack: stack.shape[1 : 3 if stack.is_cpu else 2]):
+        alike = list(run)
+        width = alike[-1].shape[2]
+        padded = [s if s.shape[2] == width else F.pad(s, (0, width - s.shape[2])) for s in alike]
+        results = orthogonalise(torch.cat(padded) if len(padded) > 1 else padded[0], number_type)
+        for stack, result in zip(alike, results.split([len(s) for s in alike]), strict=True):
+            stack.copy_(result[..., : stack.shape[2]]).mul_(_ADAM_RMS * stack.shape[2] ** 0.5)

@@ -112,7 +112,7 @@ def launched(device: str, devices: int | None, precision: Precision) -> "Hardwar
             f"Several processes cannot share {chosen}. Give --device {chosen.type}, and choose "
             "the cards with CUDA_VISIBLE_DEVICES."
         )
-    if device == "auto" and (problem := unusable_gpu()):
+    if device == "auto" and chosen.type == "cpu" and (problem := unusable_gpu()):
         say(problem)
     return Hardware.choose(chosen, precision)
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+
+from rs_engine.flat import joined, parted
 
 _MEMORY = 0.99
 
@@ -34,19 +35,10 @@ class SGD(torch.optim.SGD):
         for parameter in parameters:
             if "mean_square" not in (state := self.state[parameter]):
                 state["mean_square"] = parameter.grad.square()
-        gradient = _joined([parameter.grad for parameter in parameters])
-        mean = _joined([self.state[parameter]["mean_square"] for parameter in parameters])
+        gradient = joined([parameter.grad for parameter in parameters])
+        mean = joined([self.state[parameter]["mean_square"] for parameter in parameters])
         mean.lerp_(gradient.square(), 1 - _MEMORY)
         gradient.mul_(share).div_(mean.sqrt().add_(1e-12))
-        sizes = [parameter.numel() for parameter in parameters]
-        for parameter, own, own_mean in zip(
-            parameters, gradient.split(sizes), mean.split(sizes), strict=True
-        ):
-            layout = parameter.shape, parameter.stride()
-            parameter.grad = own.as_strided(*layout)
-            self.state[parameter]["mean_square"] = own_mean.as_strided(*layout)
-
-
-def _joined(tensors: list[Tensor]) -> Tensor:
-    """In the order that their values have in memory, which is their parameters' too."""
-    return torch.cat([tensor.as_strided((tensor.numel(),), (1,)) for tensor in tensors])
+        parts = parted(gradient, parameters), parted(mean, parameters)
+        for parameter, own, own_mean in zip(parameters, *parts, strict=True):
+            parameter.grad, self.state[parameter]["mean_square"] = own, own_mean

@@ -3,6 +3,8 @@
 Shapes: B images, A heads of d channels, N = H·W tokens, n queries in a band of whole rows.
 """
 
+from functools import lru_cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -81,15 +83,21 @@ class AAMHA(nn.Module):
 
         The middle entry is for a key at its query; keys below it and to its right come later.
         """
-        device = self.orientation.device
-        dx, dy = (torch.arange(side - 1.0, -side, -1, device=device) for side in (width, height))
-        offsets = torch.stack(torch.meshgrid(dx, dy, indexing="xy"))
-        u = offsets / (offsets.norm(dim=0) + 1e-6)
+        u = _directions(height, width, self.orientation.device)
         return self.gamma * (self.orientation[..., None, None] * u).sum(1)
 
     def _tokens(self, projected: Tensor) -> Tensor:
         """Eq. 12–13: (B, D, H, W) to (B, A, N, d)."""
         return projected.flatten(2).unflatten(1, (self.heads, -1)).transpose(2, 3).contiguous()
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def _directions(height: int, width: int, device: torch.device) -> Tensor:
+    """Eq. 15: the unit vector (2, 2H − 1, 2W − 1) of each offset."""
+    dx, dy = (torch.arange(side - 1.0, -side, -1, device=device) for side in (width, height))
+    offsets = torch.stack(torch.meshgrid(dx, dy, indexing="xy"))
+    return offsets / (offsets.norm(dim=0) + 1e-6)
 
 
 def _seen_from(rows: range, by_offset: Tensor) -> Tensor:

@@ -18,17 +18,17 @@ def foreground_loss(
 
     `logits` maps each stride to (B, 1, H, W); `boxes` holds each image's (N, 5), in pixels.
     """
-    losses, valid = [], []
     grids = [(level.shape[2], level.shape[3], stride) for stride, level in logits.items()]
-    for level, inside in zip(logits.values(), box_masks(boxes, grids), strict=True):
-        level, truth = level[:, 0].float(), inside.float()
-        count = truth.sum()
-        weight = ((truth.numel() - count) / count.clamp(min=1)).clamp(1, _MAX_FOREGROUND_WEIGHT)
-        bce = F.binary_cross_entropy_with_logits(level, truth, pos_weight=weight)
-        m = level.sigmoid()
-        dice = 1 - 2 * (m * truth).sum() / (m.sum() + count).clamp(min=1e-6)
-        losses.append(bce + dice_weight * dice)  # Eq. 25
-        valid.append(count > 0)
+    x = torch.cat([level.flatten(1) for level in logits.values()], 1).float()
+    truth = torch.cat([mask.flatten(1) for mask in box_masks(boxes, grids)], 1).float()
+    m, surprise = x.sigmoid(), F.binary_cross_entropy_with_logits(x, truth, reduction="none")
+    terms = [torch.ones_like(x), truth, surprise, surprise * truth, m, m * truth]
+    by_level = torch.stack(terms).sum(1).split([height * width for height, width, _ in grids], 1)
+    # Each of these has one sum for each level.
+    cells, count, bce, bce_inside, marked, shared = torch.stack([t.sum(1) for t in by_level], 1)
+    cells, count = cells.detach(), count.detach()
+    weight = ((cells - count) / count.clamp(min=1)).clamp(1, _MAX_FOREGROUND_WEIGHT)
+    dice = 1 - 2 * shared / (marked + count).clamp(min=1e-6)
+    losses = (bce + (weight - 1) * bce_inside) / cells + dice_weight * dice  # Eq. 25
     # Masking, not skipping, keeps every head in the graph, which distributed training needs.
-    mask = torch.stack(valid)
-    return (torch.stack(losses) * mask).sum() / mask.sum().clamp(min=1)
+    return (losses * (count > 0)).sum() / (count > 0).sum().clamp(min=1)

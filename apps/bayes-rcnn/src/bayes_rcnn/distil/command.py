@@ -40,5 +40,7 @@ def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
 def _distiller(pair: PairSettings, fetch_weights: bool) -> Distiller:
     with building("--teacher", "model.teacher_weights", "choose another --teacher"):
         weights = fetch_weights and (pair.teacher_weights or True)
-        teacher = TimmPyramid(pair.teacher, pretrained=weights, frozen_stages=0)
+        teacher = TimmPyramid(
+            pair.teacher, pretrained=weights, frozen_stages=0, allow_offset=not fetch_weights
+        )
     return Distiller(TimmPyramid(pair.student, pretrained=False, frozen_stages=0), teacher)

@@ -71,8 +71,8 @@ def print_findings(findings: dict[str, Any]) -> None:
         print("This device does not compute correctly. Use --device cpu, or another PyTorch.")
     for work, own in (findings["speed"] or {}).items():
         print(
-            f"{work.capitalize()}: {own['windows_per_second']:,.1f} windows of {own['window']:,} px "
-            f"a second, in batches of {own['batch']}."
+            f"{work.capitalize()}: {own['windows_per_second']:,.1f} windows of {own['window']:,} "
+            f"px a second, in batches of {own['batch']}."
         )
 
 
