@@ -128,14 +128,15 @@ def speed(
     size: Annotated[int, Option(min=128, max=4096, help="The window's side.")] = 1024,
     rounds: Annotated[int, Option(min=1, help="Timed turns, after warming up.")] = 3,
     only: Annotated[
-        str, Option(metavar="A,B", help="Of iou, nms-0.1, nms-0.5, roi-align, train and predict.")
+        str,
+        Option(metavar="A,B", help="Of iou, nms-0.1, nms-0.5, roi-align, train, predict, calls."),
     ] = "",
     peer: Peer = _PEER,
     out: Out = Path("runs/bench-speed"),
     as_json: options.Json = False,
     device: options.DeviceOption = "cpu",
 ) -> None:
-    """Time us and mmrotate in turn, on the same inputs and weights."""
+    """Time us and mmrotate in turn, on the same inputs and weights, and count a GPU's calls."""
     from rs_bench import speed
 
     works = speed.choose_works(options.listed(only))

@@ -41,7 +41,7 @@ class OnDevice(torch.Tensor):
         made.held = data
         return made
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"OnDevice({self.held})"
 
     def tolist(self) -> Any:

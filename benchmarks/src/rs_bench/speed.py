@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
+from rs_bench import calls
 from rs_bench.peer import Peer
 from rs_bench.peer_clock import PeerClock, peer_clock
 from rs_bench.race import Clock, Timing
@@ -18,6 +19,7 @@ from rs_bench.report import Plot, Report, escaped, table
 from rs_bench.speed_works import Contender, convolution, make_inputs, operators
 from rs_detectors.mmrotate import CheckpointError, import_checkpoint, read_checkpoint
 from rs_engine.allocator import keep_large_blocks
+from rs_engine.console import say
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 
@@ -28,6 +30,7 @@ _OPERATORS = {
     "roi-align": "RoIAlign and its gradient, 2,000 boxes",
 }
 _DETECTOR = {"train": "training step", "predict": "prediction"}
+_CALLS = "calls"
 _DOTA_CLASSES, _CLASS_BIAS = 15, "roi_head.bbox_head.fc_cls.bias"
 # torch has no count for this operator. It gets the shapes of its arguments.
 _UNCOUNTED = {
@@ -38,13 +41,34 @@ _UNCOUNTED = {
 
 
 def choose_works(names: Sequence[str]) -> list[str]:
-    known, wanted = [*_OPERATORS, *_DETECTOR], {name.lower() for name in names}
+    known, wanted = [*_OPERATORS, *_DETECTOR, _CALLS], {name.lower() for name in names}
     if unknown := wanted - set(known):
         raise UsageError(f"There is no work {min(unknown)!r}. Choose from: {', '.join(known)}.")
     return [name for name in known if name in wanted or not wanted]
 
 
 def report(
+    environment: Path,
+    works: Sequence[str],
+    checkpoint: Path | None,
+    image: Path | None,
+    size: int,
+    rounds: int,
+    device: str,
+) -> Report:
+    """The counts of calls need no mmrotate, so they can be had alone."""
+    timed = [work for work in works if work != _CALLS]
+    race = Report("speed", {}, ["# Speed"])
+    if timed:
+        race = _race(environment, timed, checkpoint, image, size, rounds, device)
+    if _CALLS not in works:
+        return race
+    say("Counting calls.")
+    rows = calls.count_calls()
+    return Report("speed", {**race.results, _CALLS: rows}, [*race.blocks, *calls.blocks(rows)])
+
+
+def _race(
     environment: Path,
     works: Sequence[str],
     checkpoint: Path | None,

@@ -1,7 +1,8 @@
 import pytest
 import torch
+from torchvision.ops import batched_nms
 
-from rs_boxes import box_iou, nms
+from rs_boxes import box_iou, hull_nms, nms, to_xyxy
 
 
 def naive_nms(boxes, scores, threshold, groups):
@@ -21,6 +22,21 @@ def test_equals_the_greedy_loop(count, classes, threshold):
     scores, groups = torch.rand(count).round(decimals=2), torch.randint(classes, (count,))
     kept = nms(boxes, scores, threshold, groups if classes > 1 else None)
     assert kept.tolist() == naive_nms(boxes, scores, threshold, groups)
+
+
+@pytest.mark.parametrize("threshold", [0, 0.3, 0.8])
+def test_upright_nms_is_torchvisions(threshold):
+    torch.manual_seed(0)
+    clusters = torch.rand(30, 5) * torch.tensor([400, 400, 60, 60, 6]) + 20
+    boxes = clusters.repeat(60, 1) + torch.randn(1800, 5) * torch.tensor([4, 4, 3, 3, 0.2])
+    scores, groups = torch.rand(1800), torch.randint(3, (1800,))
+    expected = batched_nms(to_xyxy(boxes), scores, groups, threshold)
+    assert hull_nms(boxes, scores, threshold, groups).tolist() == expected.tolist()
+
+
+def test_groups_may_have_any_numbers():
+    groups = torch.tensor([-5, 2**40, 2**40 + 1, 2**40])
+    assert nms(torch.ones(4, 5), torch.ones(4), 0.5, groups).tolist() == [0, 1, 2]
 
 
 def test_a_suppressed_box_suppresses_nothing():

@@ -6,6 +6,8 @@ import torch
 from rs_boxes import Objects, to_corners
 from rs_detectors import (
     BackboneSettings,
+    BayesSettings,
+    BFPNSettings,
     DetectorSettings,
     HeadSettings,
     NeckSettings,
@@ -47,6 +49,23 @@ def test_the_detection_loss_sends_no_gradient_into_the_foreground_head(detector)
     sum(losses.values()).backward()
     for name, parameter in detector.neck.named_parameters():
         assert (parameter.grad is None) == (".head." in name), name
+
+
+@pytest.mark.parametrize("bayesian", [False, True])
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16], ids=["float32", "bfloat16"])
+def test_every_parameter_gets_a_gradient(dtype, bayesian):
+    """torch 2.10 keeps a weight that was first cast under no_grad, and so loses its gradient."""
+    torch.manual_seed(0)
+    settings = (
+        BayesSettings(TINY.backbone, BFPNSettings(64), TINY.rpn, TINY.head) if bayesian else TINY
+    )
+    detector = build_detector(settings, classes=3)
+    with torch.autocast("cpu", dtype, enabled=dtype is not None):
+        losses = detector.losses(*sample(5))
+    sum(losses.values()).backward()
+    learning = {name: p for name, p in detector.named_parameters() if p.requires_grad}
+    assert [name for name, p in learning.items() if p.grad is None] == []
+    assert all(p.grad.any() for name, p in learning.items() if name.startswith(("rpn", "head")))
 
 
 def test_an_image_without_objects_trains_as_background(detector):

@@ -35,3 +35,18 @@ def test_matrices_follow_torchs_muon_and_the_rest_its_adamw():
     # torch's works in bfloat16.
     error = (ours.weight.flatten(1) - matrix).norm() / (matrix - start.flatten(1)).norm()
     assert error < 0.03
+
+
+def test_matrices_that_share_a_stack_move_as_each_would_alone():
+    torch.manual_seed(0)
+    shapes = (32, 64), (64, 32), (32, 64), (32, 40), (48, 48)
+    layers = torch.nn.ModuleList(torch.nn.Linear(*shape, bias=False) for shape in shapes)
+    alone, settings = copy.deepcopy(layers), TrainSettings(steps=1, optimiser="muon")
+    optimisers = [make_optimiser(model, settings) for model in (layers, *alone)]
+    for _ in range(2):
+        for one, other in zip(layers.parameters(), alone.parameters(), strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(layers.state_dict(), alone.state_dict())

@@ -5,6 +5,7 @@ torch's DataLoader would need `/dev/shm`, and would give each spawned process it
 
 import multiprocessing
 import pickle
+import shutil
 import signal
 import traceback
 from collections.abc import Iterator, Sequence
@@ -64,10 +65,10 @@ class Workers:
                 f"A process that loads samples ended with status {process.exitcode}. If memory "
                 "ran out, lower train.workers; 0 loads them in the main process."
             ) from None
-        if isinstance(answer, Exception):
-            raise answer
         with suppress(OSError):  # If it has ended since, its next turn will say so.
             pipe.send(None)
+        if isinstance(answer, Exception):
+            raise answer
         return answer
 
     def _start(self, folder: Path) -> None:
@@ -97,6 +98,10 @@ def _work(source: Samples | Path, starts: range, size: int, folder: Path, pipe: 
             if parent.sentinel in wait([pipe, parent.sentinel]):
                 break
             pipe.recv()
+        else:
+            return
+    # The run was killed, and so cannot clear up.
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _parcels(

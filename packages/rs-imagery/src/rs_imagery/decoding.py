@@ -1,5 +1,6 @@
 """Opening image files through GDAL, and nothing that they might point to elsewhere."""
 
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -26,6 +27,16 @@ _EXIF_TURNS = {
     "8": "ROTATE_90",
 }
 _SIDEWAYS = ("TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
+_OPENING = threading.Lock()
+
+
+def _reader(path: Path, drivers: list[str]) -> Any:
+    import rasterio
+    from rasterio.errors import NotGeoreferencedWarning
+
+    # The warnings' filters are the whole process's, so threads must take turns to change them.
+    with _OPENING, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        return rasterio.DatasetReader(path.absolute(), driver=drivers)
 
 
 @contextmanager
@@ -36,7 +47,7 @@ def open_image(path: Path, checked: bool = False) -> Iterator[Any]:
     """
     import rasterio
     from rasterio._err import CPLE_BaseError
-    from rasterio.errors import NotGeoreferencedWarning, RasterioError
+    from rasterio.errors import RasterioError
 
     mosaic = path.suffix.lower() == ".vrt"
     if not checked:
@@ -51,9 +62,8 @@ def open_image(path: Path, checked: bool = False) -> Iterator[Any]:
     }
     try:
         with (
-            warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
             rasterio.Env(**gdal),
-            rasterio.DatasetReader(path.absolute(), driver=["VRT"] if mosaic else _DRIVERS) as file,
+            _reader(path, ["VRT"] if mosaic else _DRIVERS) as file,
         ):
             if max(file.shape) > MAX_SIDE:
                 raise DataError(f"{path} is over {MAX_SIDE:,} pixels a side. Cut it into parts.")

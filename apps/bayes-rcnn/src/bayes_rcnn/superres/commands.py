@@ -13,7 +13,7 @@ from bayes_rcnn.superres.task import SuperresTask
 from bayes_rcnn.unlabelled import open_unlabelled
 from rs_engine.console import say, track
 from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
-from rs_engine.each_image import OnProgress, for_each_image
+from rs_engine.each_image import OnProgress, OpenImages, for_each_image
 from rs_engine.errors import UsageError
 from rs_engine.launch import begin
 from rs_engine.options import Training
@@ -23,7 +23,6 @@ from rs_engine.settings import Changes, layered
 from rs_imagery import (
     SPREAD_SUFFIX,
     DataError,
-    Raster,
     RasterStore,
     find_images,
     find_sharp_images,
@@ -90,17 +89,17 @@ def enlarge(
                 raise UsageError(f"{file} exists. Choose another --out, or add --overwrite.")
     out.mkdir(parents=True, exist_ok=True)
 
-    def write(path: Path, raster: Raster, show: OnProgress) -> None:
+    def write(alone: OpenImages, show: OnProgress) -> list[Path]:
+        ((path, raster),) = alone
         image, spread = _outputs(path, out, model.scale)
         parts = model.enlarged_parts(raster, lambda done: show(done / (1 + draws)))
         write_enlarged(image, raster, model.scale, parts)
         if draws:
             parts = model.spread_parts(raster, draws, lambda d: show((1 + d * draws) / (1 + draws)))
             write_enlarged(spread, raster, model.scale, parts)
+        return [image]
 
-    done, unreadable = for_each_image(
-        images, "Enlarging", lambda group, show: (write(*image, show) for image in group)
-    )
+    done, unreadable = for_each_image(images, "Enlarging", write)
     if done:
         print(f"Images enlarged ×{model.scale}: {len(done)}. Written to {out}")
     if unreadable:
