@@ -74,7 +74,7 @@ def test_a_model_is_replaced_only_when_asked(tiny, fgaa, run, scenes, tmp_path):
         (["--set", "model.neck.fgfm_strides=[3]"], "stride 3"),
         (["--set", "model.backbone.name=resnet19"], "no model called"),
         (["--set", "model.backbone.pretrained=absent.pth"], "pretrained=false"),
-        (["--preset", "large"], "small or paper"),
+        (["--preset", "huge"], "small, large, paper"),
         (["--minutes", "1"], "exactly one"),
         (["--config", "absent.yaml"], "absent.yaml"),
     ],

@@ -36,6 +36,6 @@ SMALL_HEAD = HeadSettings(
 )
 
 LARGE_BACKBONE = BackboneSettings("convnext_tiny.in12k_ft_in1k")
-LARGE_FGAA = NeckSettings(channels=192, foreground_channels=32, generator_channels=64, dropout=0)
+LARGE_FGAA = NeckSettings(channels=256, foreground_channels=32, generator_channels=64, dropout=0)
 LARGE_RPN = replace(SMALL_RPN, samples=256, training_proposals=500, proposals=2000)
 LARGE_HEAD = replace(SMALL_HEAD, width=1024, samples=192)

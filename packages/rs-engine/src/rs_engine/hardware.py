@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -84,23 +84,26 @@ class Hardware:
         """Around a forward pass."""
         mixed = self.precision != Precision.FLOAT32
         cast = torch.autocast(self.device.type, self.dtype) if mixed else nullcontext()
-        with self.exact_float32(), cast:
+        with self.kernels(), cast:
             yield
 
     @contextmanager
-    def exact_float32(self) -> Iterator[None]:
-        """Left alone, NVIDIA's cards round float32 convolutions to TF32's 10 bits."""
-        kernels: list[Any] = []
-        if self.device.type == "cuda" and self.precision == Precision.FLOAT32:
-            kernels = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
-        before = [kind.fp32_precision for kind in kernels]
-        for kind in kernels:
-            kind.fp32_precision = "ieee"
-        try:
+    def kernels(self) -> Iterator[None]:
+        """Around any computing. It turns off two of CUDA's defaults, and restores them afterwards.
+
+        cuDNN's attention is compiled anew for each size of window, which takes far longer than
+        running it. And float32 convolutions would be rounded to TF32's 10 bits.
+        """
+        cuda: Any = torch.backends.cuda
+        cudnn: Any = torch.backends.cudnn
+        with ExitStack() as restoring:
+            if self.device.type == "cuda":
+                restoring.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
+                cuda.enable_cudnn_sdp(False)
+                for kind in (cudnn.conv, cuda.matmul) if self.dtype == torch.float32 else ():
+                    restoring.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
+                    kind.fp32_precision = "ieee"
             yield
-        finally:
-            for kind, value in zip(kernels, before, strict=True):
-                kind.fp32_precision = value
 
     def place_model(self, model: Module) -> Module:
         return model.to(self.device, memory_format=self._layout)  # type: ignore[call-overload]

@@ -64,7 +64,7 @@ class Step:
             if any(report.fault for report in reports) or self.scaler.get_scale() <= 1:
                 self.scaler.load_state_dict(scaling)
                 raise _not_finite(reports)
-        with self.hardware.exact_float32():
+        with self.hardware.kernels():
             self.optimiser.step()
         self.optimiser.zero_grad()
         names = reports[0].losses
@@ -81,7 +81,7 @@ class Step:
                 with self.hardware.autocast():
                     named = self.losses(batch, progress)
                 own = torch.stack(list(named.values())) / len(batches)
-                with self.hardware.exact_float32():
+                with self.hardware.kernels():
                     self.scaler.scale(own.sum()).backward()
             names += named
             terms.append(own.detach())

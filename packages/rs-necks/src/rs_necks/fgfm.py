@@ -80,6 +80,7 @@ def _convolve_joined(conv: nn.Module, features: Tensor, m: Tensor) -> Tensor:
     # Joining would copy all the features, to a width that convolves slowly. And one channel has
     # no layout, so m's nine shifts go through a matrix product.
     of_features, of_m = conv.weight.split([features.shape[1], 1], 1)
-    shifts = F.unfold(m, 3, padding=1).mT.unflatten(1, m.shape[2:])
+    # The images go in as channels, since a GPU unfolds a batch one image at a time.
+    shifts = F.unfold(m.transpose(0, 1), 3, padding=1).view(len(m), 9, *m.shape[2:]).movedim(1, 3)
     share = F.linear(shifts, of_m.flatten(1)).movedim(3, 1)
     return F.conv2d(features, of_features, conv.bias, padding=1).add_(share)

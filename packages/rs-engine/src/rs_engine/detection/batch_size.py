@@ -10,10 +10,9 @@ from rs_engine.detection.task import DetectionTask
 
 FITTED_TO_DEVICE = frozenset({"train.batch", "train.learning_rate"})
 
-# Shares of the device's memory for a batch's activations. Speed goes roughly with memory, so
-# growing only to the first leaves a small card enough steps.
-_GROW_WITHIN, _SHRINK_OVER = 1 / 6, 1 / 2
-_WINDOWS_PER_CORE = 8  # What a loading process cuts while the card takes a step.
+# Shares of the device's memory for the tensors that wait for the gradient.
+_GROW_WITHIN, _SHRINK_OVER = 1 / 3, 1 / 2
+_WINDOWS_PER_CORE = 16  # What a loading process cuts while the card takes a step.
 _LEAST_STEPS = 1000  # of a budget in epochs
 _RATE_POWER = 0.25
 

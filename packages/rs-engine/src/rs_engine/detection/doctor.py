@@ -25,7 +25,7 @@ from rs_imagery.demo import demo_scene
 _LIBRARIES = ("rs-engine", "torch", "torchvision", "timm", "lightning", "rasterio")
 _TRAINING_WINDOW, _PREDICTION_WINDOW = 256, 1024
 _SIZES = {
-    "data.scale": 1,
+    "data.scale": 1.0,
     "data.window": _TRAINING_WINDOW,
     "predict.window": _PREDICTION_WINDOW,
     "predict.overlap": 0,

@@ -14,11 +14,11 @@ SMALL_DATA = DataSettings(
     light_jitter=0.2,
 )
 SMALL_TRAIN = short_recipe(
-    minutes=20, batch=4, largest_batch=128, learning_rate=0.0025, backbone_rate=0.25
+    minutes=20, batch=4, largest_batch=256, learning_rate=0.0025, backbone_rate=0.25
 )
 AUTO_PREDICT = PredictSettings(window="auto", overlap="auto")
 
 LARGE_DATA = SMALL_DATA.model_copy(update={"detail": 1.5})
 LARGE_TRAIN = short_recipe(
-    minutes=60, batch=8, largest_batch=32, learning_rate=0.001, backbone_rate=0.1
+    minutes=60, batch=8, largest_batch=128, learning_rate=0.001, backbone_rate=0.1
 )
