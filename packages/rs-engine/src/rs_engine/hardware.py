@@ -80,19 +80,19 @@ class Hardware:
         return 0 if self.is_cpu else min(self.memory // _BYTES_PER_PIXEL, _MOST_PIXELS)
 
     @contextmanager
-    def autocast(self) -> Iterator[None]:
-        """Around a forward pass."""
+    def autocast(self, one_off: bool = False) -> Iterator[None]:
+        """Around a forward pass. It is `one_off` if inputs of its shape may never come again."""
         mixed = self.precision != Precision.FLOAT32
         cast = torch.autocast(self.device.type, self.dtype) if mixed else nullcontext()
-        with self.kernels(), cast:
+        with self.kernels(one_off), cast:
             yield
 
     @contextmanager
-    def kernels(self) -> Iterator[None]:
-        """Around any computing. It turns off two of CUDA's defaults, and restores them afterwards.
+    def kernels(self, one_off: bool = False) -> Iterator[None]:
+        """Around any computing. It changes some of CUDA's defaults, and restores them afterwards.
 
-        cuDNN's attention is compiled anew for each size of window, which takes far longer than
-        running it. And float32 convolutions would be rounded to TF32's 10 bits.
+        cuDNN prepares its kernels for each new shape, which takes far longer than running them
+        once. And float32 convolutions would be rounded to TF32's 10 bits.
         """
         cuda: Any = torch.backends.cuda
         cudnn: Any = torch.backends.cudnn
@@ -100,6 +100,8 @@ class Hardware:
             if self.device.type == "cuda":
                 restoring.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
                 cuda.enable_cudnn_sdp(False)
+                restoring.callback(setattr, cudnn, "enabled", cudnn.enabled)
+                cudnn.enabled = cudnn.enabled and not one_off
                 for kind in (cudnn.conv, cuda.matmul) if self.dtype == torch.float32 else ():
                     restoring.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
                     kind.fp32_precision = "ieee"

@@ -50,5 +50,5 @@ def _bytes_per_window(task: DetectionTask) -> int:
         return sum(sizes)
 
     task.model.eval()  # which leaves running statistics as they are
-    with task.detector.hardware.autocast():
+    with task.detector.hardware.autocast(one_off=True):
         return max(saved(2) - saved(1), 1)

@@ -155,7 +155,7 @@ class DetectionModel:
     @torch.no_grad()
     def foreground(self, raster: Raster, window: Window) -> Tensor | None:
         """Foreground probabilities (H, W) in a window of the resized scene, if the neck has any."""
-        with self.hardware.autocast():
+        with self.hardware.autocast(one_off=True):
             maps = self.network.foreground(self.pixels(raster.view(window, self.scale_for(raster))))
         return None if maps is None else maps[0].cpu()
 

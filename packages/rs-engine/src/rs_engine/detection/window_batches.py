@@ -84,7 +84,7 @@ class WindowBatches:
         )
         with needing_memory(f"Predicting on a window of {width} × {height} px", remedy):
             try:
-                with self.hardware.autocast():
+                with self.hardware.autocast(one_off=count < most):
                     found = self.network(self.hardware.place_images(images.permute(0, 3, 1, 2)))
                 return Detections.cat(found).to("cpu").split([len(own) for own in found])
             except (RuntimeError, MemoryError) as error:
