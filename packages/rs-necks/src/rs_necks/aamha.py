@@ -106,7 +106,7 @@ def _seen_from(rows: range, by_offset: Tensor) -> Tensor:
     reached = by_offset[:, height - rows.stop : 2 * height - 1 - rows.start]
     # By the query's column, the offset in rows, and the key's column. A row sees a slice of that.
     spread = reached.unfold(2, width, 1).transpose(1, 2).contiguous().flip(1).flatten(2)
-    seen = spread.unfold(2, height * width, width).transpose(1, 2)
-    if len(rows) > 1:
-        seen = seen.index_select(1, torch.arange(len(rows) - 1, -1, -1, device=seen.device))
-    return seen.flatten(1, 2)
+    if not spread.is_cpu:  # All the slices at once take fewer launches, but a CPU thrice as long.
+        return spread.unfold(2, height * width, width).transpose(1, 2).flip(1).flatten(1, 2)
+    seen = [spread.narrow(2, top * width, height * width) for top in reversed(range(len(rows)))]
+    return torch.cat(seen, 1) if len(seen) > 1 else seen[0]
