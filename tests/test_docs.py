@@ -35,3 +35,11 @@ def test_the_settings_page_lists_every_value(preset, column):
     assert shown.keys() == values.keys()
     for name, value in values.items():
         assert shown[name] == value or shown[name] == pytest.approx(value, rel=0.005), name
+
+
+@pytest.mark.parametrize("app", [fgaa, bayes], ids=["fgaa", "bayes-rcnn"])
+def test_the_settings_page_lists_what_large_changes(app):
+    page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `([\w.]+)` \| (\S+) \|$", page, re.MULTILINE)
+    small, large = (dotted(preset.model_dump(mode="json")) for preset in (app.SMALL, app.LARGE))
+    assert small | {name: yaml.safe_load(value) for name, value in rows if name in small} == large

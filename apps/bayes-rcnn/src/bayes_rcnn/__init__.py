@@ -25,8 +25,9 @@ def load(
     """Open a model file, or the run folder that holds one. Call `.predict(image)` on the result.
 
     Its detections hold their uncertainty in `.columns`, from `draws` draws of the weights: the
-    model's own number unless given, and none for 0. `device` is auto, cpu or cuda; `precision` is
-    auto, float32 or bfloat16. The last four are `predict`'s options of the same names.
+    model's own number unless given, and none for 0. `device` is auto or any of torch's names, such
+    as cpu, cuda:1 or mps. `precision` is auto, float32, bfloat16 or float16.
+    The last four are `predict`'s options of the same names.
     """
     from bayes_rcnn.system import load_system
 

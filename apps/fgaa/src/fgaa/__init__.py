@@ -14,7 +14,8 @@ def load(
 ) -> "DetectionModel":
     """Open a model file, or the run folder that holds one. Call `.predict(image)` on the result.
 
-    `device` is auto, cpu or cuda; `precision` is auto, float32 or bfloat16.
+    `device` is auto or any of torch's names, such as cpu, cuda:1 or mps. `precision` is auto,
+    float32, bfloat16 or float16.
     """
     from fgaa.app import APP
 
