@@ -12,7 +12,9 @@ import rasterio
 import torch
 
 from rs_boxes import Detections
-from rs_engine.detection.scene_search import SceneSearch
+from rs_engine.detection.scene_search import SceneSearch, search_scenes
+from rs_engine.detection.window_batches import WindowBatches
+from rs_engine.hardware import Hardware
 from rs_imagery import Raster, Window, tiles
 from rs_imagery.demo import demo_scene
 
@@ -52,16 +54,16 @@ def merging() -> None:
     """A stand-in network gives 1,000 detections in each of 200 windows."""
     torch.manual_seed(0)
 
-    def detect(_: object) -> Detections:
+    def network(_: object) -> list[Detections]:
         boxes = torch.rand(1000, 5) * torch.tensor([1024, 1024, 30, 10, 3])
-        return Detections(
-            boxes + torch.tensor([0, 0, 15, 5, 0]), torch.rand(1000), torch.randint(3, (1000,))
-        )
+        boxes += torch.tensor([0, 0, 15, 5, 0])
+        return [Detections(boxes, torch.rand(1000), torch.randint(3, (1000,)))]
 
     noise = np.random.default_rng(0).integers(256, size=(1024, 1024, 3), dtype=np.uint8)
     raster = Raster(lambda window: noise, 824 * 20 + 200, 824 * 10 + 200)
     started = time.monotonic()
-    found = SceneSearch(detect, raster, 1, 1024, 200, 0.1).run(lambda done: None)
+    batches = WindowBatches(network, Hardware.choose("cpu"), pixels=0)
+    (found,) = search_scenes([SceneSearch(raster, 1, 1024, 200, 0.1)], batches, lambda done: None)
     print(f"merge 200,000 detections into {len(found):,}: {time.monotonic() - started:.1f} s")
 
 

@@ -153,3 +153,14 @@ def test_one_bad_image_does_not_cost_the_others(fgaa, run, scenes, tmp_path):
     options = "--out", tmp_path, "--format", "dota"
     assert "a.png" in fgaa("predict", run, tmp_path, scenes / "val/images", *options, status=2).err
     assert any(path.read_text() for path in tmp_path.glob("Task1_*"))
+
+
+def test_a_model_that_overflows_float16_finds_what_it_does_in_float32(run, scenes):
+    image, results = next(scenes.glob("val/images/*")), []
+    for precision in ("float16", "float32"):
+        model = package.load(run, "cpu", precision)
+        with torch.no_grad():
+            model.network.neck.output[0].bias[0] = 1e5
+        results.append(model.predict(np.asarray(Image.open(image))[:160, :160], 0).boxes)
+    assert len(results[1])
+    assert torch.equal(*results)

@@ -1,8 +1,10 @@
 """Peak memory of whole commands. `.ci/full` runs these."""
 
 import json
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,3 +77,9 @@ def test_memory_does_not_follow_the_size_of_a_scene(tmp_path):
     assert peak_gigabytes("train", tmp_path, "--out", tmp_path / "run", *options) < 2.7
     held_out = json.loads((tmp_path / "run/metrics.json").read_text())["classes"]["car"]["objects"]
     assert 9_000 < held_out < 13_000
+
+
+@pytest.mark.slow
+def test_the_merging_benchmark_runs(capsys):
+    runpy.run_path(Path(__file__).parents[1] / "benchmarks/large_data.py")["merging"]()
+    assert "merge 200,000 detections into 1" in capsys.readouterr().out

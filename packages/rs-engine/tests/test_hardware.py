@@ -108,6 +108,22 @@ def test_float16_takes_every_step_with_the_true_gradient(slope):
     assert task.model.weight.item() == pytest.approx(-3 * slope, rel=1e-3)
 
 
+def test_float16_gives_up_on_a_gradient_whose_norm_alone_overflows():
+    task = toy(None)
+    task.model = model = torch.nn.Linear(2, 1, bias=False)
+    task.losses = lambda *_: {"loss": model.weight.sum() * 1e20}
+    with pytest.raises(UsageError, match="10 steps in a row"):
+        fit(task, TrainSettings(steps=1), Hardware.choose("cpu", "float16"))
+
+
+def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("rs_engine.hardware._CPU_QUOTA", quota := tmp_path / "cpu.max")
+    for line, cores in ((b"250000 100000\n", 3), (b"max 100000\n", 64)):
+        quota.write_bytes(line)
+        assert CPU.cores == cores
+
+
 def too_much(*_):
     return torch.empty(2**60, dtype=torch.uint8)
 

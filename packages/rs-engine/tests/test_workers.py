@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -104,6 +105,17 @@ def test_a_workers_failure_ends_the_stream(fail, error, message, monkeypatch):
     starting_by("fork", monkeypatch)
     with pytest.raises(error, match=message):
         first_batches(Failing(fail), workers=2)
+
+
+@needs_fork
+def test_one_workers_failure_does_not_wait_for_another_that_is_stuck(monkeypatch):
+    class Stuck(Failing):
+        def __getitem__(self, index):
+            return signal.pause() if index == 12 else super().__getitem__(index)
+
+    starting_by("fork", monkeypatch)
+    with pytest.raises(DataError):
+        first_batches(Stuck(unreadable), workers=2)
 
 
 @needs_fork

@@ -72,6 +72,9 @@ class Detector(nn.Module):
         with posterior_mean(self):
             features = self.features(images)
             levels = self.neck(features).levels
+            # What is not finite gets no proposal, and would pass for an image without objects.
+            if levels[0].dtype == torch.float16 and not all(m.isfinite().all() for m in levels):
+                raise OverflowError("the features are too large for float16")
             found, counts = self._search(levels, images.shape[2], images.shape[3])
             proposals = found.columns["proposal"].split(counts)
             columns = self.sampler(features, levels, proposals, found) if self.sampler else {}

@@ -10,9 +10,16 @@ R = TypeVar("R")
 
 
 def map_ahead(
-    prepare: Callable[[T], R], items: Iterable[T], ahead: int = 1, threads: int = 1
+    prepare: Callable[[T], R],
+    items: Iterable[T],
+    ahead: int = 1,
+    threads: int = 1,
+    unblock: Callable[[], None] = lambda: None,
 ) -> Generator[R, None, None]:
-    """Like `map`, but up to `ahead` later results are already being made."""
+    """Like `map`, but up to `ahead` later results are already being made.
+
+    The threads are waited for at the end, after `unblock` has ended whatever they may wait for.
+    """
     pool, waiting = ThreadPoolExecutor(threads), deque[Future[R]]()
     try:
         for item in items:
@@ -22,4 +29,5 @@ def map_ahead(
         while waiting:
             yield waiting.popleft().result()
     finally:
+        unblock()
         pool.shutdown(cancel_futures=True)

@@ -52,15 +52,10 @@ def stream(
 
     with (
         Workers(samples, starts, size, workers) as pool,
-        closing(map_ahead(fetch, count(), ahead=2)) as parcels,
+        closing(map_ahead(fetch, count(), ahead=2, unblock=pool.kill)) as parcels,
     ):
-        try:
-            for start, (staged, sent) in zip(starts, parcels, strict=False):
-                yield Batch(
-                    range(start, start + size), open_parcel(staged, sent.to(hardware.device))
-                )
-        finally:
-            pool.kill()
+        for start, (staged, sent) in zip(starts, parcels, strict=False):
+            yield Batch(range(start, start + size), open_parcel(staged, sent.to(hardware.device)))
 
 
 def on_device(samples: list[Any], hardware: Hardware) -> list[Any]:

@@ -1,10 +1,13 @@
 """Choosing the device, precision and memory layout for the user."""
 
+import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +19,7 @@ from rs_engine.devices import device_named, fastest_precision
 
 Module = TypeVar("Module", bound=nn.Module)
 
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _ASSUMED_MEMORY = 4 * 2**30  # of a device that does not say
 _BYTES_PER_PIXEL = 2048  # The `paper` presets' peak in float32, with room to spare.
 _MOST_PIXELS = 2**24  # More than this fills no card any better.
@@ -72,7 +76,7 @@ class Hardware:
         """This process's share of the machine's CPU cores."""
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
         sharing = min(ranks.count(), torch.cuda.device_count()) or 1
-        return max((allowed or os.cpu_count() or 1) // sharing, 1)
+        return max(min(allowed or os.cpu_count() or 1, _container_cores()) // sharing, 1)
 
     @property
     def batch_pixels(self) -> int:
@@ -137,6 +141,12 @@ class Hardware:
         """Channels-last helps every CPU convolution, but a GPU's only on its tensor cores."""
         gains = self.is_cpu or self.precision != Precision.FLOAT32
         return torch.channels_last if gains else torch.contiguous_format
+
+
+def _container_cores() -> int:
+    """A container that is limited to the time of a few cores still sees all of its host's."""
+    quota, period = _CPU_QUOTA.read_bytes().split() if _CPU_QUOTA.exists() else (b"max", b"")
+    return sys.maxsize if quota == b"max" else math.ceil(int(quota) / int(period))
 
 
 @cache

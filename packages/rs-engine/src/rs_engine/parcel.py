@@ -22,11 +22,17 @@ _LENGTH_BYTES = 8
 
 def write_parcel(path: Path, contents: Any) -> None:
     """The file holds the block, then the pickle, and then the place where that starts."""
-    with path.open("wb") as file:
-        _Packer(rest := io.BytesIO(), file).dump(contents)
-        start = file.tell()
-        file.write(rest.getbuffer())
-        file.write(start.to_bytes(_LENGTH_BYTES))
+    try:
+        with path.open("wb") as file:
+            _Packer(rest := io.BytesIO(), file).dump(contents)
+            start = file.tell()
+            file.write(rest.getbuffer())
+            file.write(start.to_bytes(_LENGTH_BYTES))
+    except OSError as error:
+        raise OSError(
+            f"Cannot write samples to {path.parent}: {error.strerror}. Set TMPDIR to a larger "
+            "disk, or lower train.workers."
+        ) from None
 
 
 def open_parcel(parcel: Tensor, on_device: Tensor | None = None) -> Any:

@@ -54,14 +54,16 @@ class Step:
             group["lr"] = group["full_rate"] * self.settings.rate_factor(number, progress)
         while True:
             reports = ranks.gather(self._gradients(number, progress, own))
-            self.scaler.update()
             if not any(report.images for report in reports):
+                self.scaler.update()
                 break
             self.optimiser.zero_grad()
             for buffer, value in zip(self.statistics, before, strict=True):
                 buffer.copy_(value)
             # Where only the scaled gradient overflowed, the step is taken again at half the scale.
-            if any(report.fault for report in reports) or self.scaler.get_scale() <= 1:
+            scale = self.scaler.get_scale()
+            self.scaler.update()
+            if any(report.fault for report in reports) or not 1 <= self.scaler.get_scale() < scale:
                 self.scaler.load_state_dict(scaling)
                 raise _not_finite(reports)
         with self.hardware.kernels():

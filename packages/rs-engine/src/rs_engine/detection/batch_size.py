@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rs_engine import ranks
 from rs_engine.detection.task import DetectionTask
 
 FITTED_TO_DEVICE = frozenset({"train.batch", "train.learning_rate"})
@@ -25,7 +26,8 @@ def fitted_to_device(task: DetectionTask, free: Collection[str]) -> dict[str, An
     fitting = hardware.memory / _bytes_per_window(task)
     most = min(train.largest_batch, hardware.cores * _WINDOWS_PER_CORE, fitting * _GROW_WITHIN)
     if train.epochs:
-        most = min(most, train.epochs * task.samples.epoch_size / _LEAST_STEPS)
+        passes = _LEAST_STEPS * train.accumulate * ranks.count()
+        most = min(most, train.epochs * task.samples.epoch_size / passes)
     batch = train.batch
     while 2 * batch <= most:
         batch *= 2

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -145,8 +146,7 @@ class DetectionModel:
         iou = usual_nms_iou(self.upright) if options.merge_iou is None else options.merge_iou
         sizes = int(options.window), int(options.overlap), iou
         searches = [SceneSearch(raster, self.scale_for(raster), *sizes) for raster in rasters]
-        batches = WindowBatches(self.network, self.hardware, self.hardware.batch_pixels)
-        return search_scenes(searches, batches, on_progress)
+        return search_scenes(searches, self._batches, on_progress)
 
     def describe(self, raster: Raster, kept: Detections) -> Detections:
         """Where an app adds columns that are too costly for every weak detection."""
@@ -179,6 +179,11 @@ class DetectionModel:
             if caution := self.trust.caution():
                 say(caution)
             yield raster
+
+    @cached_property
+    def _batches(self) -> WindowBatches:
+        """Kept, since it learns what fits the device."""
+        return WindowBatches(self.network, self.hardware, self.hardware.batch_pixels)
 
     def pixels(self, picture: Image.Image) -> Tensor:
         return self.hardware.place_images(as_tensor(picture)[None])

@@ -1,7 +1,7 @@
 """Sending windows through a network, with those of equal size together."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from torch import Tensor
 
 from rs_boxes import Detections
 from rs_engine.ahead import map_ahead
+from rs_engine.choices import Precision
+from rs_engine.console import say
 from rs_engine.errors import is_out_of_memory, needing_memory
 from rs_engine.hardware import Hardware
 from rs_imagery import Raster, Window, is_blank
@@ -86,13 +88,19 @@ class WindowBatches:
             try:
                 with self.hardware.autocast(one_off=count < most):
                     found = self.network(self.hardware.place_images(images.permute(0, 3, 1, 2)))
-                return Detections.cat(found).to("cpu").split([len(own) for own in found])
+                parts = Detections.cat(found).to("cpu").split([len(own) for own in found])
+                # Copies, since a view would keep the whole batch's, and be pickled with it.
+                return [own[torch.arange(len(own))] for own in parts]
+            except OverflowError:
+                if self.hardware.precision != Precision.FLOAT16:
+                    raise
+                say("This model's values are too large for float16, so it goes on in float32.")
+                self.hardware = replace(self.hardware, precision=Precision.FLOAT32)
             except (RuntimeError, MemoryError) as error:
                 if count == 1 or not is_out_of_memory(error):
                     raise
-        # Only here has the error let go of the failed attempt's tensors.
-        self.pixels = count // 2 * height * width
-        return self._run(images)
+                self.pixels = count // 2 * height * width
+        return self._run(images)  # Only here has the error let go of the failed attempt's tensors.
 
 
 def _read(numbered: tuple[int, Look]) -> _Read | None:
