@@ -123,8 +123,8 @@ def _smaller_steps(settings: TrainSettings) -> str:
     if settings.batch == 1:
         return "Lower data.window, or whichever setting gives the size of a sample."
     return (
-        f"Lower train.batch, in a new run: --set train.batch={settings.batch // 2}. To learn as this "
-        f"one would, also set train.accumulate={2 * settings.accumulate} and "
+        f"Lower train.batch, in a new run: --set train.batch={settings.batch // 2}. To learn as "
+        f"this one would, also set train.accumulate={2 * settings.accumulate} and "
         f"train.learning_rate={settings.learning_rate:g}."
     )
 
