@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import fgaa as package
+from rs_engine.detection import doctor
 
 
 def test_train_eval_and_score_agree(fgaa, run, scenes, tmp_path):
@@ -164,3 +167,17 @@ def test_a_model_that_overflows_float16_finds_what_it_does_in_float32(run, scene
         results.append(model.predict(np.asarray(Image.open(image))[:160, :160], 0).boxes)
     assert len(results[1])
     assert torch.equal(*results)
+
+
+def test_the_doctor_times_a_sound_device_and_fails_a_wrong_one(fgaa, monkeypatch):
+    small = {"data.window": 128, "predict.window": 128, "model.backbone.name": "test_resnet"}
+    monkeypatch.setattr(doctor, "_SIZES", doctor._SIZES | small)
+    monkeypatch.setattr(doctor, "_PREDICTION_WINDOW", 128)
+    monkeypatch.setattr(doctor, "examine", partial(doctor.examine, seconds=0.1))
+    findings = json.loads(fgaa("doctor", "--json", "--device=cpu").out)
+    assert (findings["passed"], findings["versions"]["torch"]) == (True, version("torch"))
+    assert all(own["windows_per_second"] > 0 for own in findings["speed"].values())
+
+    answers = iter([torch.ones(3), torch.zeros(3)])
+    monkeypatch.setattr(doctor, "box_iou", lambda a, b: next(answers))
+    assert re.search(r"rotated IoU +1e\+00 +FAILED", fgaa("doctor", "--device=cpu", status=1).out)

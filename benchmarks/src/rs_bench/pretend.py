@@ -41,7 +41,7 @@ class OnDevice(torch.Tensor):
         made.held = data
         return made
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"OnDevice({self.held})"
 
     def tolist(self) -> Any:

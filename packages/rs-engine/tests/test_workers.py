@@ -20,6 +20,7 @@ from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.optimisation import TrainSettings
 from rs_engine.parcel import open_parcel, write_parcel
+from rs_engine.workers import Workers
 from rs_imagery import Augmentation, DataError, RandomWindows, Raster
 
 CPU = Hardware.choose("cpu")
@@ -59,6 +60,16 @@ def test_workers_give_the_main_processs_samples(method, monkeypatch):
         for index, (window, labels) in zip(batch.indices, batch.samples, strict=True):
             expected, expected_labels = samples[index]
             assert_close((window, vars(labels)), (expected, vars(expected_labels)), rtol=0, atol=0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no signal masks")
+def test_ctrl_c_does_not_end_a_worker_that_is_still_starting(monkeypatch):
+    starting_by("spawn", monkeypatch)
+    others = set(multiprocessing.active_children())
+    with Workers(range(9), range(9), 1, 1) as workers:
+        (worker,) = set(multiprocessing.active_children()) - others
+        os.kill(worker.pid, signal.SIGINT)
+        assert workers.parcel(0).exists()
 
 
 def test_a_parcels_arrays_are_stored_once_and_opened_without_a_copy(tmp_path):

@@ -27,18 +27,20 @@ def device_named(name: str | torch.device) -> torch.device:
 
     `auto` is the one that the environment variable `RS_DEVICE` names, or else the best.
     """
-    if (name := str(name).strip().lower()) == "auto":
-        name = os.environ.get("RS_DEVICE", "").strip().lower() or "auto"
+    name, source = str(name).strip().lower(), "--device"
+    if name == "auto":
+        name, source = os.environ.get("RS_DEVICE", "").strip().lower() or "auto", "RS_DEVICE"
     if name == "auto":
         return best_device()
     try:
         device = torch.device(name)
     except RuntimeError:
         raise UsageError(
-            f"PyTorch knows no device {name!r}. Give auto, cpu, cuda, cuda:1, mps or the like."
+            f"{source}: PyTorch knows no device {name!r}. Give auto, cpu, cuda, cuda:1, mps or "
+            "the like."
         ) from None
     if problem := _problem(device):
-        raise UsageError(f"The device {name} cannot be used. {problem}")
+        raise UsageError(f"{source}: {name} cannot be used. {problem}")
     return device
 
 
@@ -72,7 +74,7 @@ def unusable_gpu() -> str | None:
 def _problem(device: torch.device) -> str | None:
     if device.type == "cuda":  # A trial would take memory on a card that another rank is to use.
         if not torch.cuda.is_available():
-            return unusable_gpu() or "PyTorch finds no CUDA device here. Leave out --device."
+            return unusable_gpu() or "PyTorch finds no CUDA device here. Choose another, or auto."
         if (index := device.index or 0) >= (count := torch.cuda.device_count()):
             return f"PyTorch finds {count} here, and counts them from cuda:0."
         return None if _has_kernels(index) else _too_old(index)
@@ -83,7 +85,7 @@ def _problem(device: torch.device) -> str | None:
         AssertionError,
         ImportError,
     ):  # Each backend has its own way to be absent.
-        return "This PyTorch cannot compute there. Leave out --device."
+        return "This PyTorch cannot compute there. Choose another, or auto."
     return None
 
 

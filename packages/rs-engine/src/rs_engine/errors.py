@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 _OUT_OF_MEMORY = re.compile(
     "OutOfMemory|out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
-    "|ALLOCATION_FAILED|Invalid buffer size"
+    "|ALLOCATION_FAILED|Invalid buffer size|could not create a primitive$"
 )
 
 

@@ -49,7 +49,7 @@ class Hardware:
         if self.device.type == "cuda":
             name = torch.cuda.get_device_name(self.device)
         elif self.is_cpu:
-            name = f"{torch.get_num_threads()} CPU threads"
+            name = f"{(threads := torch.get_num_threads())} CPU thread{'s' * (threads > 1)}"
         name = f"{ranks.count()} × {name}" if ranks.count() > 1 else name
         return f"{name} in {self.precision}"
 

@@ -7,9 +7,11 @@ import multiprocessing
 import pickle
 import shutil
 import signal
+import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -80,10 +82,25 @@ class Workers:
             ours, theirs = context.Pipe()
             job = source, self._starts[n :: self._count], self._size, folder, theirs
             process = context.Process(target=_work, args=job, daemon=True)
-            process.start()
+            with _signals_held():
+                process.start()
             theirs.close()
             self._processes.append(process)
             self._pipes.append(ours)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """A new process inherits this, so Ctrl-C cannot end it while it is still importing torch."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting that helper would let the signals through again.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _work(source: Samples | Path, starts: range, size: int, folder: Path, pipe: Any) -> None:

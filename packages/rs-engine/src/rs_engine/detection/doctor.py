@@ -1,5 +1,6 @@
 """`doctor`: whether this installation computes correctly on a device, and how fast."""
 
+import math
 import platform
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.batch_size import FITTED_TO_DEVICE, fitted_to_device
 from rs_engine.detection.task import DetectionTask
 from rs_engine.devices import unusable_gpu
+from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.loop import fit
 from rs_engine.printing import print_table
@@ -45,6 +47,12 @@ def examine(app: DetectionApp[Any], hardware: Hardware, seconds: float = 5) -> d
     versions = {name: version(name) for name in (app.name, *_LIBRARIES)}
     checks = list(_checks(app, hardware))
     healthy = all(check["passed"] for check in checks)
+    try:
+        speed = _speeds(app, hardware, seconds) if healthy else None
+    except UsageError as error:  # Its remedy is a setting, and this command has none.
+        raise UsageError(
+            f"The checks passed, but not the timing. {str(error).split('. ')[0]}."
+        ) from None
     return {
         "versions": {"python": platform.python_version(), **versions, "cuda": torch.version.cuda},
         "device": str(hardware.device),
@@ -53,7 +61,7 @@ def examine(app: DetectionApp[Any], hardware: Hardware, seconds: float = 5) -> d
         "unusable_gpu": unusable_gpu(),
         "checks": checks,
         "passed": healthy,
-        "speed": _speeds(app, hardware, seconds) if healthy else None,
+        "speed": speed,
     }
 
 
@@ -63,7 +71,7 @@ def print_findings(findings: dict[str, Any]) -> None:
     if findings["unusable_gpu"]:
         print(findings["unusable_gpu"])
     rows = [
-        [check["name"], check["result"], "passed" if check["passed"] else "FAILED"]
+        [check["name"], _outcome(check), "passed" if check["passed"] else "FAILED"]
         for check in findings["checks"]
     ]
     print_table([["against the CPU, in float32", "relative difference", ""], *rows])
@@ -74,6 +82,11 @@ def print_findings(findings: dict[str, Any]) -> None:
             f"{work.capitalize()}: {own['windows_per_second']:,.1f} windows of {own['window']:,} "
             f"px a second, in batches of {own['batch']}."
         )
+
+
+def _outcome(check: dict[str, Any]) -> str:
+    difference = check.get("difference")
+    return check.get("error", "not finite") if difference is None else f"{difference:.0e}"
 
 
 def _checks(app: DetectionApp[Any], hardware: Hardware) -> Iterator[dict[str, Any]]:
@@ -89,9 +102,13 @@ def _checks(app: DetectionApp[Any], hardware: Hardware) -> Iterator[dict[str, An
         try:
             error = float((work(exact).cpu().float() - expected).norm() / expected.norm())
         except (RuntimeError, TypeError) as fault:  # A device can lack an operator or a type.
-            yield {"name": name, "passed": False, "result": str(fault).partition("\n")[0]}
+            yield {"name": name, "passed": False, "error": str(fault).partition("\n")[0]}
         else:
-            yield {"name": name, "passed": error <= limit, "result": f"{error:.0e}"}
+            yield {
+                "name": name,
+                "passed": error <= limit,
+                "difference": error if math.isfinite(error) else None,
+            }
 
 
 def _operators() -> dict[str, Callable[[Hardware], Tensor]]:
