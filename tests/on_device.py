@@ -22,6 +22,7 @@ from rs_boxes import hull_nms, nms
 from rs_engine.detection.doctor import examine
 from rs_engine.hardware import Hardware
 from rs_engine.history import History
+from rs_engine.optimisation import TrainSettings, make_optimiser
 from rs_imagery import Raster, RasterStore, Window, write_demo_backgrounds
 
 DEVICE = os.environ["RS_DEVICE"]
@@ -211,6 +212,19 @@ def test_nms_keeps_what_the_cpus_does(suppress):
     scores, groups = torch.rand(6000), torch.randint(4, (6000,))
     kept = suppress(boxes.to(DEVICE), scores.to(DEVICE), 0.3, groups.to(DEVICE))
     assert kept.tolist() == suppress(boxes, scores, 0.3, groups).tolist()
+
+
+def test_muons_padded_stacks_give_the_cpus_step():
+    steps = []
+    for device in ("cpu", DEVICE):
+        torch.manual_seed(0)
+        shapes = (32, 64), (90, 40), (64, 64), (160, 200), (300, 160)
+        layers = torch.nn.ModuleList(torch.nn.Linear(*shape, bias=False) for shape in shapes)
+        for weight in layers.to(device).parameters():
+            weight.grad = torch.randn(weight.shape).to(device)
+        make_optimiser(layers, TrainSettings(steps=1, optimiser="muon", learning_rate=1)).step()
+        steps.append([weight.detach().cpu() for weight in layers.parameters()])
+    assert_close(*steps, atol=1e-4, rtol=0)
 
 
 @pytest.mark.skipif(DEVICE == "pretend", reason="it has no mixed precision")

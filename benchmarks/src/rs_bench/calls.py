@@ -34,7 +34,8 @@ def blocks(rows: list[dict[str, Any]]) -> list[str]:
     return [
         "## Calls and waits",
         "Counted on a pretend device, for untrained models on synthetic windows. A step includes "
-        "the optimiser. A wait is the host asking the device for a value.",
+        "the optimiser. A prediction searches each window once, as it does unless one is crowded. "
+        "A wait is the host asking the device for a value.",
         table(["App", "Preset", "Work", *heading], cells),
     ]
 
@@ -68,7 +69,8 @@ def _works(
 ) -> Iterator[tuple[str, Callable[[int], Callable[[], object]]]]:
     """Each takes the batch's size, gets its inputs ready, and returns the work to count."""
     sizes = {"data.window": window, "data.overlap": 0, "predict.window": window}
-    task = demo_task(app, hardware, sizes, preset)
+    # Random weights can make a window look crowded, and searching it again is a second prediction.
+    task = demo_task(app, hardware, sizes | {"model.rpn.max_proposals": 1}, preset)
 
     def predict(size: int) -> Callable[[], object]:
         windows = [Raster.of(task.samples[n][0].permute(1, 2, 0).numpy()) for n in range(size)]

@@ -79,8 +79,9 @@ def to_xyxy(boxes: Tensor) -> Tensor:
     """The upright hull (..., 4) of each box, as left, top, right, bottom."""
     cx, cy, w, h, angle = at_least_float32(boxes).unbind(-1)
     cos, sin = angle.cos().abs(), angle.sin().abs()
-    dx, dy = (w * cos + h * sin) / 2, (w * sin + h * cos) / 2
-    return torch.stack([cx - dx, cy - dy, cx + dx, cy + dy], -1)
+    width, height = w * cos + h * sin, w * sin + h * cos
+    sides = [(cx, width), (cy, height)]
+    return torch.stack([c.add(side, alpha=half) for half in (-0.5, 0.5) for c, side in sides], -1)
 
 
 def from_xyxy(hulls: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ def _pairs(a: Tensor, b: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         yield from ((i, j) for j, i in _pairs(b, a))
         return
     # A CPU wants blocks that fit its cache; an accelerator wants few launches.
-    outright, block = (2**16, 2**18) if a.is_cpu else (2**23, 2**23)
+    outright, block = (2**16, 2**18) if a.is_cpu else (2**25, 2**25)
     reach = -b.roll(b.shape[1] // 2, 1)[:, :, None]
     if len(a) * len(b) <= outright:
         j, i = _touching(a.T.contiguous(), reach)
@@ -65,7 +65,9 @@ def _pairs(a: Tensor, b: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 
 def _touching(tiles: Tensor, reach: Tensor) -> tuple[Tensor, ...]:
     """Where bounds (P, D, T) lie within the reach (P, D, 1) of another hull. NaN never does."""
-    return ((reach - tiles).amin(1) >= 0).nonzero(as_tuple=True)
+    # The first is quicker on a CPU, and the second takes a quarter of the memory.
+    within = (reach - tiles).amin(1) >= 0 if tiles.is_cpu else (tiles <= reach).all(1)
+    return within.nonzero(as_tuple=True)
 
 
 def _along_curve(bounds: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from rs_boxes.iou import paired_hull_iou, paired_iou, safe_hulls
 from rs_boxes.pairs import touching_pairs
 
 _FEW = 256
-_FIRST_ROUNDS = 8
+_FIRST_ROUNDS = 12
 _ROUNDING = 1e-3  # pixels
 
 _Conflicts = Iterator[tuple[Tensor, Tensor, Tensor]]
@@ -106,14 +106,17 @@ def _greedy(boxes: int, conflicts: _Conflicts) -> Tensor:
     least one more link of every chain of conflicts, and ends when nothing changes.
     """
     better, worse, suppresses = (torch.cat(column) for column in zip(*conflicts, strict=True))
-    no_hits = better.new_zeros(boxes, dtype=torch.int32)
-    weights, kept = suppresses.int(), no_hits == 0
-    for doublings in count():
+    # A pair that is no conflict reads one more box, which is never kept.
+    better = better.where(suppresses, boxes)
+    kept = everyone = (torch.arange(boxes + 1, device=better.device) < boxes).int()
+    for turn in count():
         # An accelerator is asked whether it is done only now and then, since that is a wait.
-        for _ in range(1 if kept.is_cpu else _FIRST_ROUNDS << doublings):
+        for _ in range(1 if kept.is_cpu else _FIRST_ROUNDS * 2**turn):
             before = kept
-            kept = no_hits.index_add(0, worse, weights * kept.index_select(0, better)) == 0
-        changed, survivors = torch.stack([kept != before, kept]).sum(1).tolist()
+            kept = everyone.index_add(0, worse, kept.index_select(0, better), alpha=-1).clamp_(
+                min=0
+            )
+        changed, survivors = torch.stack([kept ^ before, kept]).sum(1).tolist()
         if not changed:
             break
-    return (~kept).byte().argsort(stable=True)[:survivors]
+    return kept.argsort(descending=True, stable=True)[:survivors]

@@ -17,6 +17,7 @@ from rs_engine.flat import joined, parted
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
+_LOW = 128  # rows
 _ADAM_RMS = 0.2  # Scaled to the size of AdamW's steps, one learning rate suits both.
 
 
@@ -96,13 +97,15 @@ def _stacks(values: Tensor, parameters: list[Tensor]) -> list[Tensor]:
 def _orthogonalise_all(stacks: list[Tensor], number_type: torch.dtype) -> None:
     """In place, and scaled to AdamW's size.
 
-    Columns of zeros change nothing, so an accelerator pads the stacks of one height into one. That
-    spends arithmetic to save launches, which on a CPU would be a loss.
+    Rows and columns of zeros change nothing, so an accelerator pads the stacks of one height into
+    one, and all the low ones too. That spends arithmetic to save launches: on a CPU, a loss.
     """
-    for _, run in groupby(stacks, lambda stack: stack.shape[1 : 3 if stack.is_cpu else 2]):
+    for _, run in groupby(stacks, lambda s: s.shape[1:] if s.is_cpu else max(s.shape[1], _LOW)):
         alike = list(run)
-        width = alike[-1].shape[2]
-        padded = [s if s.shape[2] == width else F.pad(s, (0, width - s.shape[2])) for s in alike]
+        height, width = (max(stack.shape[side] for stack in alike) for side in (1, 2))
+        margins = [(0, width - stack.shape[2], 0, height - stack.shape[1]) for stack in alike]
+        padded = [F.pad(s, own) if any(own) else s for s, own in zip(alike, margins, strict=True)]
         results = orthogonalise(torch.cat(padded) if len(padded) > 1 else padded[0], number_type)
         for stack, result in zip(alike, results.split([len(s) for s in alike]), strict=True):
-            stack.copy_(result[..., : stack.shape[2]]).mul_(_ADAM_RMS * stack.shape[2] ** 0.5)
+            _, rows, columns = stack.shape
+            torch.mul(result[:, :rows, :columns], _ADAM_RMS * columns**0.5, out=stack)
