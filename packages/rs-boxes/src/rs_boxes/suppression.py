@@ -74,9 +74,9 @@ def _rows(table: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 def _may_overlap(a: Tensor, b: Tensor, threshold: float) -> Tensor:
     """The hulls and areas (N, 5) bound the shared area, which spares most pairs the exact IoU."""
     a, b = a.T.contiguous(), b.T.contiguous()
-    width, height, area = torch.minimum(a[2:], b[2:])
+    right, bottom, area = torch.minimum(a[2:], b[2:])
     left, top = torch.maximum(a[:2], b[:2])
-    bound = torch.minimum((width - left) * (height - top), area)
+    bound = torch.minimum((right - left) * (bottom - top), area)
     return bound >= threshold * (a[4] + b[4] - bound)
 
 
@@ -112,10 +112,8 @@ def _greedy(boxes: int, conflicts: _Conflicts) -> Tensor:
     for turn in count():
         # An accelerator is asked whether it is done only now and then, since that is a wait.
         for _ in range(1 if kept.is_cpu else _FIRST_ROUNDS * 2**turn):
-            before = kept
-            kept = everyone.index_add(0, worse, kept.index_select(0, better), alpha=-1).clamp_(
-                min=0
-            )
+            before, hits = kept, kept.index_select(0, better)
+            kept = everyone.index_add(0, worse, hits, alpha=-1).clamp_(min=0)
         changed, survivors = torch.stack([kept ^ before, kept]).sum(1).tolist()
         if not changed:
             break

@@ -80,11 +80,7 @@ def _problem(device: torch.device) -> str | None:
         return None if _has_kernels(index) else _too_old(index)
     try:
         torch.zeros(1, device=device).cpu()
-    except (
-        RuntimeError,
-        AssertionError,
-        ImportError,
-    ):  # Each backend has its own way to be absent.
+    except (RuntimeError, AssertionError, ImportError):  # Each backend fails in its own way.
         return "This PyTorch cannot compute there. Choose another, or auto."
     return None
 

@@ -21,8 +21,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _ASSUMED_MEMORY = 4 * 2**30  # of a device that does not say
-_BYTES_PER_PIXEL = 2048  # The `paper` presets' peak in float32, with room to spare.
-_MOST_PIXELS = 2**24  # More than this fills no card any better.
+_BYTES_PER_PIXEL = 2048  # A generous guess. A batch that does not fit is halved.
+_MOST_PIXELS = 2**24  # This bounds the host's memory for the batches that wait.
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Hardware:
 
     @property
     def batch_pixels(self) -> int:
-        """How many pixels to predict on at once. A CPU gains nothing from a batch, so it is 0."""
+        """How many pixels to predict on at once. It is 0 for a CPU, which takes single windows."""
         return 0 if self.is_cpu else min(self.memory // _BYTES_PER_PIXEL, _MOST_PIXELS)
 
     @contextmanager
