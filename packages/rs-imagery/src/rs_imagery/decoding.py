@@ -15,7 +15,7 @@ MAX_BANDS = 1024
 _MAX_NESTING = 4
 
 # Named, so that a file cannot pose as an image and have GDAL fetch other files or addresses.
-_DRIVERS = ["PNG", "JPEG", "BMP", "GTiff", "JP2OpenJPEG"]
+_DRIVERS = ["PNG", "JPEG", "BMP", "GTiff", "JP2OpenJPEG", "WEBP"]
 _BEYOND_MOSAICS = ("subclass", "openoptions", "arraysource")
 _EXIF_TURNS = {
     "2": "FLIP_LEFT_RIGHT",

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath, PurePosixPath
 from rs_imagery.decoding import without_tiles
 from rs_imagery.errors import DataError
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".jp2", ".vrt")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".jp2", ".webp", ".vrt")
 PICTURE_SUFFIX, SPREAD_SUFFIX = ".detections.jpg", ".spread.tif"
 COCO_RESULTS, OUTCOMES_FILE = "detections.coco.json", "outcomes.geojson"
 """Our own results, which are read as labels only when given by name."""
@@ -18,6 +18,12 @@ COCO_RESULTS, OUTCOMES_FILE = "detections.coco.json", "outcomes.geojson"
 def subfolders(folder: Path) -> dict[str, Path]:
     """The folders directly in `folder`, by lower-case name."""
     return {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_dir()}
+
+
+def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Return the files directly in `folder`, sorted, leaving out those that `find_files` does."""
+    files = (path for path in folder.iterdir() if not path.name.startswith(".") and path.is_file())
+    return sorted(path for path in files if path.suffix.lower() in suffixes)
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
