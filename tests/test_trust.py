@@ -197,3 +197,12 @@ def test_the_radius_in_metres_holds_along_a_pixels_longer_side(calibrated, scene
     columns = model.trust.annotate(replace(found, columns={}), raster).columns
     north = Geod(ellps="WGS84").inv(10, 60, 10, 60 - 1e-5)[2]
     np.testing.assert_allclose(columns["radius_m"], columns["radius_px"] * north, rtol=1e-3)
+
+
+def test_calibrating_again_keeps_the_earlier_calibration(fgaa, calibrated, region, tmp_path):
+    model = shutil.copy(calibrated / "model.safetensors", tmp_path)
+    for _ in range(2):
+        fgaa("calibrate", model, region, "--set=model.output.max_detections=300")
+    (kept,) = tmp_path.glob("model.before-calibration-*")
+    assert kept.read_bytes() == (calibrated / "model.safetensors").read_bytes()
+    assert package.load(model).calibration != package.load(kept).calibration

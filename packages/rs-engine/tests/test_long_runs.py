@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import math
+import shutil
 import signal
 import sys
 from types import SimpleNamespace
@@ -18,12 +19,13 @@ from rs_engine import loop
 from rs_engine.checkpoint import Checkpoint
 from rs_engine.errors import Stopped, UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import write_model
+from rs_engine.model_file import read_model, write_model
 from rs_engine.optimisation import TrainSettings
 from rs_engine.run import run
-from rs_engine.run_folder import choose_folder
+from rs_engine.run_folder import claimed_folder
 from rs_engine.settings import Section
 from rs_engine.task import Evaluation
+from rs_imagery import DataError, Record
 
 
 class Settings(Section):
@@ -157,8 +159,8 @@ def test_a_checkpoint_is_taken_at_an_epochs_end(tmp_path, monkeypatch):
 def test_changes_are_refused_by_name(tmp_path):
     with pytest.raises(Stopped):
         train(Toy({3: send(signal.SIGINT)}), tmp_path, {"a": "1", "b": "2"})
-    with pytest.raises(UsageError, match="unfinished run"):
-        choose_folder(tmp_path, "", overwrite=False)
+    with pytest.raises(UsageError, match="unfinished run"), claimed_folder(tmp_path, "", False):
+        pass
     with pytest.raises(
         UsageError, match=r"a has changed; b is gone; c is new; train.seed was 0, and is now 1\."
     ):
@@ -180,7 +182,11 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
             train(Toy({6: fill}), tmp_path, checkpoint_minutes=0)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.safetensors", "metrics.csv"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        ".written",
+        "checkpoint.safetensors",
+        "metrics.csv",
+    }
     train(task := Toy(), tmp_path)
     assert task.seen[0][0] == 6
 
@@ -214,6 +220,7 @@ def test_a_checkpoint_of_format_1_is_resumed(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_log_without_room_does_not_stop_the_run(tmp_path, capsys):
     (tmp_path / "metrics.csv").symlink_to("/dev/full")
+    Record(tmp_path).adopt("metrics.csv")
     assert train(Toy(), tmp_path)["steps"] == 12
     assert capsys.readouterr().err.count("metrics.csv: No space left") == 1
 
@@ -252,3 +259,54 @@ def test_it_stops_if_that_goes_on(tmp_path):
         train(Toy(dict.fromkeys(range(8, 99), spoil)), tmp_path, checkpoint_minutes=0)
     assert Checkpoint.find(tmp_path).steps == 8
     assert not (tmp_path / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    "name", ["settings.yaml", "metrics.json", "report.html", "metrics.csv", "tensorboard/train/a"]
+)
+def test_a_users_file_of_a_runs_name_stops_it_at_the_start(tmp_path, name):
+    (mine := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    mine.write_text("mine")
+    with pytest.raises(DataError, match="not a file that we wrote"):
+        train(task := Toy(), tmp_path, tensorboard=True)
+    assert (mine.read_text(), task.seen) == ("mine", [])
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_run_replaces_an_earlier_runs_files_unless_they_were_edited(tmp_path, recorded):
+    class Described(Toy):
+        def save(self, path):
+            stored = Settings(train=TrainSettings(steps=12)).model_dump(mode="json")
+            write_model(path, self.model, "toy", settings=stored)
+
+    for _ in range(2):
+        train(Described(), tmp_path)
+        if not recorded:
+            shutil.rmtree(tmp_path / ".written")
+    settings = tmp_path / "settings.yaml"
+    settings.write_text(edited := settings.read_text() + "# worth keeping")
+    with pytest.raises(DataError, match=r"settings\.yaml"):
+        train(Described(), tmp_path)
+    assert settings.read_text() == edited
+
+
+def test_two_trainings_cannot_share_a_folder(tmp_path):
+    with (
+        claimed_folder(tmp_path, "", overwrite=False),
+        pytest.raises(UsageError, match="Another training is running"),
+        claimed_folder(tmp_path, "", overwrite=True),
+    ):
+        pass
+    with claimed_folder(tmp_path, "", overwrite=False) as folder:
+        assert folder == tmp_path
+
+
+@pytest.mark.parametrize(("value", "cause"), [(0, "only zeros"), (math.nan, "not finite")])
+def test_a_model_of_zeros_or_nan_is_refused(tmp_path, value, cause):
+    model = nn.ModuleDict({"backbone": nn.Linear(9, 9), "head": nn.Linear(2, 2)})
+    write_model(str(tmp_path / "new/sound"), model, "toy")
+    assert read_model(tmp_path / "new/sound")[0].keys() == model.state_dict().keys()
+    nn.init.constant_(model["head"].weight, value)
+    write_model(tmp_path, model, "toy")
+    with pytest.raises(UsageError, match=cause):
+        read_model(tmp_path / "model.safetensors")

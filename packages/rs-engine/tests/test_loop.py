@@ -12,7 +12,7 @@ from rs_engine.model_file import read_model, write_model
 from rs_engine.optimisation import TrainSettings
 from rs_engine.report import ReportSection
 from rs_engine.run import run
-from rs_engine.run_folder import choose_folder
+from rs_engine.run_folder import claimed_folder
 from rs_engine.task import Evaluation
 
 CPU = Hardware.choose("cpu", "float32")
@@ -50,7 +50,7 @@ class Line:
 def test_a_run_leaves_its_five_files(tmp_path):
     settings = TrainSettings(steps=150, learning_rate=0.2)
     run(Line(), tmp_path, settings, settings, CPU, "<b>title")
-    assert len(list(tmp_path.iterdir())) == 5
+    assert len(list(tmp_path.glob("[!.]*"))) == 5
     assert json.loads((tmp_path / "metrics.json").read_text())["slope"] == pytest.approx(
         3, abs=0.02
     )
@@ -60,8 +60,8 @@ def test_a_run_leaves_its_five_files(tmp_path):
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
     assert "<b>" not in page
-    with pytest.raises(UsageError, match="already holds a model"):
-        choose_folder(tmp_path, "line", overwrite=False)
+    with pytest.raises(UsageError, match="holds a model"), claimed_folder(tmp_path, "", False):
+        pass
     with pytest.raises(UsageError, match="kind 'line'"):
         read_model(tmp_path / "model.safetensors", "fgaa")
 
@@ -102,9 +102,11 @@ def test_minutes_hold_the_whole_schedule():
 
 def test_the_default_folder_is_always_new(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    choose_folder(None, "a", overwrite=True).mkdir(parents=True)
-    assert choose_folder(None, "a", overwrite=True).as_posix() == "runs/a-2"
+    with claimed_folder(None, "a", True) as first, claimed_folder(None, "a", True) as second:
+        assert (first.as_posix(), second.as_posix()) == ("runs/a", "runs/a-2")
+    assert not any((tmp_path / "runs").iterdir())
     for file in ("a-3/checkpoint", "a-4/model", "a-b/checkpoint"):
         (tmp_path / "runs" / file).parent.mkdir()
         (tmp_path / f"runs/{file}.safetensors").touch()
-    assert choose_folder(None, "a", overwrite=False, resume=True).as_posix() == "runs/a-3"
+    with claimed_folder(None, "a", overwrite=False, resume=True) as folder:
+        assert folder.as_posix() == "runs/a-3"

@@ -98,16 +98,6 @@ def test_a_layer_of_predictions_reads_back_as_labels(tmp_path, grid, suffix):
     assert_close(dataset.splits["all"][0].objects.boxes, BOXES, atol=0.01, rtol=0)
 
 
-def test_an_edited_layer_is_never_replaced(tmp_path):
-    place, path = image(tmp_path / "a.tif", *GRIDS["north"]), tmp_path / "a.geojson"
-    for _ in range(2):
-        write_layer(path, BOXES, place, FIELDS)
-    path.write_text(edited := path.read_text().replace("a ship", "a boat"))
-    with pytest.raises(DataError, match="was edited"):
-        write_layer(path, BOXES, place, FIELDS)
-    assert path.read_text() == edited
-
-
 def test_a_box_on_the_antimeridian_is_cut_in_two(tmp_path):
     x, y = Transformer.from_crs("EPSG:4326", "EPSG:32760", always_xy=True).transform(180, -17)
     place = image(tmp_path / "a.tif", "EPSG:32760", Affine(1, 0, x - 100, 0, -1, y + 50))

@@ -15,6 +15,7 @@ from rs_engine.console import say
 from rs_engine.detection.model import DetectionModel
 from rs_engine.each_image import OnProgress
 from rs_engine.errors import UsageError
+from rs_engine.model_file import checksum_of
 from rs_engine.settings import changed
 from rs_imagery import Raster, RasterStore, lacks_place
 
@@ -43,6 +44,12 @@ class System(DetectionModel):
     def conditions(self) -> dict[str, Any]:
         return super().conditions | {"--superres": self.superres and f"×{self.superres.scale}"}
 
+    @property
+    def options(self) -> dict[str, Any]:
+        stages = [stage for stage in (self.superres, self.background) if stage]
+        checksums = [checksum_of(stage.network, stage.settings.model_dump()) for stage in stages]
+        return super().options | {"zoom": self.zoom, "stages": checksums}
+
     def suited_to(self, images: Sequence[Path]) -> "System":
         """One zoom for all, since many images show it more surely than each alone."""
         if self.superres is None:
@@ -62,11 +69,9 @@ class System(DetectionModel):
             say("At this zoom they have every pixel that it can use, so they are not enlarged.")
         return replace(self, judged_zoom=zoom)
 
-    def detect_each(
-        self, rasters: Sequence[Raster], on_progress: OnProgress = lambda done: None
-    ) -> list[Detections]:
+    def search(self, rasters: Sequence[Raster], on_progress: OnProgress) -> list[Detections]:
         if self.superres is None:
-            return super().detect_each(rasters, on_progress)
+            return super().search(rasters, on_progress)
 
         def within(number: int) -> OnProgress:
             return lambda done: on_progress((number + done) / len(rasters))

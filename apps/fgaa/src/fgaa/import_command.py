@@ -12,6 +12,7 @@ from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import model_target
 from rs_engine.settings import changed
+from rs_imagery import require_writable
 
 _WINDOWS = (128, 8192)
 
@@ -24,6 +25,7 @@ def import_model(
         raise UsageError(f"{path} is the checkpoint itself. Choose another --out.")
     if path.exists() and not overwrite:
         raise UsageError(f"{path} exists. Choose another --out, or add --overwrite.")
+    require_writable(path.parent)
     try:
         imported = import_checkpoint(checkpoint, _read(config) if config else None, classes)
     except CheckpointError as error:
@@ -37,7 +39,6 @@ def import_model(
     settings = changed(
         PAPER.model_copy(update={"model": imported.settings}), changes, str(checkpoint)
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
     hardware = Hardware.choose("cpu")
     DetectionModel(APP.name, imported.detector, imported.classes, settings, hardware).save(path)
     say(f"Oriented R-CNN on {imported.settings.backbone.name.partition('.')[0]}.")

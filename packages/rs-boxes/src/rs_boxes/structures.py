@@ -52,6 +52,11 @@ class Objects:
         polygons = (self.polygons + self.polygons.new_tensor([x, y])) * scale
         return replace(self, boxes=_moved(self.boxes, x, y, scale), polygons=polygons)
 
+    def stretched(self, x: float, y: float) -> "Objects":
+        """Return these in an image that is `x` times as wide and `y` times as high."""
+        polygons = self.polygons * self.polygons.new_tensor([x, y])
+        return replace(self, boxes=from_corners(polygons).float(), polygons=polygons)
+
     def upright(self) -> "Objects":
         """Each object as the upright box around its polygon."""
         boxes = from_xyxy(torch.cat([self.polygons.amin(1), self.polygons.amax(1)], 1)).float()
@@ -98,15 +103,23 @@ class Detections:
     scores: Tensor  # (N,)
     labels: Tensor  # (N,) class indices
     columns: dict[str, Tensor] = field(default_factory=dict)
+    polygons: Tensor | None = None  # (N, 4, 2), once `stretched` has slanted the boxes' sides
 
     @classmethod
     def cat(cls, parts: Sequence["Detections"]) -> "Detections":
+        slanted = any(part.polygons is not None for part in parts)
         return cls(
             torch.cat([part.boxes for part in parts]),
             torch.cat([part.scores for part in parts]),
             torch.cat([part.labels for part in parts]),
             {name: torch.cat([part.columns[name] for part in parts]) for name in parts[0].columns},
+            torch.cat([part.corners for part in parts]) if slanted else None,
         )
+
+    @property
+    def corners(self) -> Tensor:
+        """Return each object's four corners (N, 4, 2)."""
+        return to_corners(self.boxes) if self.polygons is None else self.polygons
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -116,7 +129,8 @@ class Detections:
 
     def to(self, device: torch.device | str) -> "Detections":
         """The columns of one number type travel together, since each copy waits for a GPU."""
-        columns = self.boxes, self.scores, self.labels, *self.columns.values()
+        columns = [self.boxes, self.scores, self.labels, *self.columns.values()]
+        columns += [] if self.polygons is None else [self.polygons]
         moved: dict[int, Tensor] = {}
         for dtype in {column.dtype for column in columns}:
             alike = [column for column in columns if column.dtype == dtype]
@@ -128,7 +142,21 @@ class Detections:
     def moved(self, x: float, y: float, scale: float = 1) -> "Detections":
         """Shifted by (x, y), then scaled about the origin."""
         lengths = {n: column * scale for n, column in self.columns.items() if n.endswith("_px")}
-        return replace(self, boxes=_moved(self.boxes, x, y, scale), columns=self.columns | lengths)
+        boxes, polygons = _moved(self.boxes, x, y, scale), self.polygons
+        if polygons is not None:
+            polygons = (polygons + polygons.new_tensor([x, y])) * scale
+        return replace(self, boxes=boxes, columns=self.columns | lengths, polygons=polygons)
+
+    def stretched(self, x: float, y: float, upright: bool = False) -> "Detections":
+        """Return these in an image that is `x` times as wide and `y` times as high.
+
+        A turned box becomes a parallelogram, which `corners` gives exactly. `boxes` are then the
+        least rectangles around those. Lengths follow the larger factor.
+        """
+        polygons = self.corners * self.boxes.new_tensor([x, y])
+        boxes = self.boxes * self.boxes.new_tensor([x, y, x, y, 1])
+        boxes = boxes if upright else from_corners(polygons).to(boxes.dtype)
+        return replace(self.moved(0, 0, max(x, y)), boxes=boxes, polygons=polygons)
 
     def split(self, counts: Sequence[int]) -> list["Detections"]:
         """Consecutive parts of these lengths, which undoes `cat`."""
@@ -141,7 +169,9 @@ class Detections:
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Detections":
         columns = {name: change(column) for name, column in self.columns.items()}
-        return Detections(change(self.boxes), change(self.scores), change(self.labels), columns)
+        polygons = None if self.polygons is None else change(self.polygons)
+        boxes, scores, labels = map(change, (self.boxes, self.scores, self.labels))
+        return Detections(boxes, scores, labels, columns, polygons)
 
 
 def _moved(boxes: Tensor, x: float, y: float, scale: float) -> Tensor:

@@ -1,6 +1,5 @@
 """An unfinished run in one file: the weights, the optimiser, the history, and what it was for."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -13,7 +12,6 @@ from rs_engine.errors import UsageError
 from rs_engine.history import History
 from rs_engine.model_file import checked_field, read_fields, read_model, write_tensors
 from rs_engine.settings import dotted
-from rs_imagery.whole_files import PARTIAL_PREFIX
 
 CHECKPOINT_FILE, CHECKPOINT_KIND = "checkpoint.safetensors", "checkpoint"
 FREE_SETTINGS = ("train.checkpoint_minutes", "train.workers", "train.tensorboard", "data.areas")
@@ -118,12 +116,6 @@ def read_unfinished(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[st
     if model.get("kind") not in kinds:
         raise UsageError(f"{path} is from no run of {' or '.join(kinds)}. Give another.")
     return _under("model", tensors), model
-
-
-def remove_fragments(folder: Path) -> None:
-    """A process that is killed while it writes leaves a hidden folder with part of a file."""
-    for fragment in folder.glob(f"{PARTIAL_PREFIX}*/{CHECKPOINT_FILE}"):
-        shutil.rmtree(fragment.parent)
 
 
 def _fields(path: Path) -> dict[str, Any]:

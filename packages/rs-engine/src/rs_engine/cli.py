@@ -14,7 +14,7 @@ from rs_engine.choices import Format, Precision
 from rs_engine.console import say
 from rs_engine.detection.label_commands import convert, inspect, score
 from rs_engine.detection.labelling import Labelling
-from rs_engine.errors import Stopped, UsageError, needing_memory
+from rs_engine.errors import Stopped, UsageError, needing_memory, unwinding_on_signals
 from rs_engine.options import Load
 from rs_engine.printing import escape_unprintable
 
@@ -134,13 +134,22 @@ def detection_commands(
         ] = "",
         aoi: Annotated[Path | None, Option(help="A map layer of the area to search.")] = None,
         pictures: Annotated[bool, Option(help="Draw the detections, and the review page.")] = True,
+        overwrite: Annotated[
+            bool, Option("--overwrite", help="Remove the folder's earlier results first.")
+        ] = False,
+        coco_labels: Annotated[
+            Path | None,
+            Option(help="The COCO file whose ids to use.", show_default="one near the images"),
+        ] = None,
     ) -> None:
-        """Find objects in images of any size."""
+        """Find objects in images of any size, and add them to a folder of results."""
         from rs_engine.detection import predict_command
 
         loaded = loading.open(load, model)
         names = options.listed(classes)
-        request = predict_command.Request(formats or (), threshold, names, aoi, pictures, recall)
+        request = predict_command.Request(
+            formats or (), threshold, names, aoi, pictures, recall, overwrite, coco_labels
+        )
         predict_command.predict(loaded, images, out, request)
 
     @cli.command()
@@ -192,7 +201,7 @@ def run_commands(cli: typer.Typer) -> None:
     reduce_page_faults()
     escape_unprintable()
     try:
-        with needing_memory("This", _LESS_MEMORY):
+        with unwinding_on_signals(), needing_memory("This", _LESS_MEMORY):
             cli()
     except Stopped as stop:
         _end(str(stop), stop.status)

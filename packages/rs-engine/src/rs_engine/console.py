@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from rs_engine import ranks
+from rs_engine.printing import harmless
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 def say(message: str, *, any_rank: bool = False) -> None:
     """Only the first rank speaks, unless the message is about a rank's own share of the work."""
     if any_rank or not ranks.rank():
-        _console.print(message)
+        _console.print(harmless(message))
 
 
 @contextmanager
@@ -47,7 +48,7 @@ def progress_bar(title: str, start: float = 0) -> Iterator[Callable[[float, str]
             nonlocal last_line
             now = time.monotonic()
             left = timedelta(seconds=round((now - started) * (1 - done) / max(done - start, 1e-6)))
-            bar.update(task, completed=done, description=f"{left} left  {status}")
+            bar.update(task, completed=done, description=f"{left} left  {harmless(status)}")
             if not _console.is_terminal and now - last_line >= _SECONDS_BETWEEN_LINES:
                 last_line = now
                 say(f"{title} {done:4.0%}  {left} left  {status}")

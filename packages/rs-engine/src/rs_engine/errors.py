@@ -1,6 +1,8 @@
 """The two ways in which a command ends early without a traceback."""
 
 import re
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -37,6 +39,29 @@ def needing_memory(work: str, remedy: str) -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         raise UsageError(f"{work} needs more memory than is free. {remedy}") from None
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Let SIGTERM and a closed terminal end the process as Ctrl-C does, removing temporary files.
+
+    A signal that is ignored, as under nohup, stays so.
+    """
+    stops = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]
+    stops = [stop for stop in stops if signal.getsignal(stop) == signal.SIG_DFL]
+
+    def unwind(number: int, _: object) -> None:
+        for stop in stops:  # Launchers pass a signal on, and the second must not cut this short.
+            signal.signal(stop, signal.SIG_IGN)
+        sys.exit(128 + number)
+
+    for stop in stops:
+        signal.signal(stop, unwind)
+    try:
+        yield
+    finally:
+        for stop in stops:
+            signal.signal(stop, signal.SIG_DFL)
 
 
 @contextmanager

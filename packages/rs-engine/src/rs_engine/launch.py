@@ -1,16 +1,19 @@
 """From a training command's options to a run that is ready to start."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rs_engine import ranks
+from rs_engine.checkpoint import CHECKPOINT_FILE
 from rs_engine.console import say
 from rs_engine.hardware import Hardware
 from rs_engine.options import Training, launched
 from rs_engine.run import run
-from rs_engine.run_folder import choose_folder, holds_run, resumed_settings
+from rs_engine.run_files import checked_record
+from rs_engine.run_folder import claimed_folder, holds_run, resumed_settings
 from rs_engine.settings import Layer, S
 from rs_engine.task import Task
 
@@ -29,16 +32,22 @@ class Launch:
         return run(*given, resume=self.resume, **recipe)
 
 
-def begin(training: Training, name: str, settings: S, layers: Sequence[Layer]) -> tuple[Launch, S]:
-    """Starts the ranks, and chooses the folder, which by default is called `name`.
+@contextmanager
+def begin(
+    training: Training, name: str, settings: S, layers: Sequence[Layer]
+) -> Iterator[tuple[Launch, S]]:
+    """Start the ranks, and hold the run's folder until the block ends. By default it is `name`.
 
     A resumed run has its own settings in place of these.
     """
     hardware = launched(training.device, training.devices, training.precision)
     choices = training.out, name, training.overwrite, training.resume
-    folder = ranks.on_first(lambda: choose_folder(*choices))
-    if resume := training.resume and holds_run(folder):
-        settings = resumed_settings(folder, type(settings), layers)
-    elif training.resume:
-        say(f"{folder} holds no checkpoint, so this run starts at the beginning.")
-    return Launch(folder, hardware, resume), settings
+    with ExitStack() as held:
+        folder = ranks.on_first(lambda: held.enter_context(claimed_folder(*choices)))
+        if resume := training.resume and holds_run(folder):
+            settings = resumed_settings(folder, type(settings), layers)
+        elif training.resume:
+            say(f"{folder} holds no checkpoint, so this run starts at the beginning.")
+        if not resume or (folder / CHECKPOINT_FILE).exists():  # A finished run writes nothing.
+            ranks.on_first(lambda: checked_record(folder, training.tensorboard))
+        yield Launch(folder, hardware, resume), settings

@@ -1,36 +1,36 @@
 """Each step's figures as they come: a CSV file, and TensorBoard's on request."""
 
 import csv
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import TextIO
 
-from rs_engine import ranks
 from rs_engine.console import say
 from rs_engine.history import History
-
-CSV_FILE, TENSORBOARD_FOLDER = "metrics.csv", "tensorboard"
+from rs_engine.run_files import CSV_FILE, TENSORBOARD_FOLDER
+from rs_imagery import Record
 
 
 @contextmanager
-def metric_files(folder: Path, tensorboard: bool) -> Iterator[Callable[[History], None]]:
+def metric_files(record: Record | None, tensorboard: bool) -> Iterator[Callable[[History], None]]:
     """Yields a function that writes what is new in a history.
 
-    The files start afresh, so after resuming they hold no step twice.
+    The files start afresh, so after resuming they hold no step twice. Without a `record`, as on
+    every rank but the first, nothing is written.
     """
-    if ranks.rank():
+    if record is None:
         yield lambda history: None
         return
     with ExitStack() as stack:
-        file = (folder / CSV_FILE).open("w", 1, "utf-8", newline="")
+        file = stack.enter_context(record.growing(CSV_FILE)).open("w", 1, "utf-8", newline="")
         stack.callback(_close, file)
         table, board, written = csv.writer(file), None, 0
         if tensorboard:
             from tensorboardX import SummaryWriter
 
-            shutil.rmtree(events := folder / TENSORBOARD_FOLDER / "train", ignore_errors=True)
+            events = stack.enter_context(record.growing(TENSORBOARD_FOLDER)) / "train"
+            for earlier in events.glob("events.out.tfevents.*"):
+                earlier.unlink()
             board = stack.enter_context(SummaryWriter(str(events.absolute()), flush_secs=30))
 
         def write(history: History) -> None:

@@ -1,7 +1,9 @@
 """The model file: weights and their description in one `.safetensors` file, with no code."""
 
+import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -24,11 +26,13 @@ Module = TypeVar("Module", bound=nn.Module)
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
 BACKBONE_KIND = "backbone"
+_NO_WEIGHTS = ("optimiser/", "clock/", "losses/")  # in a checkpoint
+_DETECTOR_PARTS = ("backbone", "neck", "rpn", "head")
 
 
-def write_model(path: Path, model: nn.Module, kind: str, **fields: Any) -> None:
+def write_model(path: str | PathLike[str], model: nn.Module, kind: str, **fields: Any) -> None:
     """Each of `fields` is stored as JSON. An older file stays whole until the new one is."""
-    write_tensors(path, model.state_dict(), kind, **fields)
+    write_tensors(model_path(path), model.state_dict(), kind, **fields)
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], kind: str, **fields: Any) -> None:
@@ -53,6 +57,14 @@ def _write(
         os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
 
 
+def checksum_of(model: nn.Module, *fields: Any) -> str:
+    """Return a digest of a network's weights and these JSON values, the same on every device."""
+    weights = torch.cat([value.flatten().float() for value in model.state_dict().values()])
+    checksum = hashlib.sha256(weights.cpu().numpy().data)
+    checksum.update(json.dumps(fields, sort_keys=True).encode())
+    return checksum.hexdigest()[:16]
+
+
 def model_path(path: str | PathLike[str]) -> Path:
     """The model file, given it or its run folder."""
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
@@ -68,7 +80,30 @@ def read_model(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[str, An
     with _opened(path, kinds) as (file, metadata):
         # Copies, as these keep the file mapped, and then Windows can neither replace nor delete it.
         weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        return weights, _decoded(metadata)
+        fields = _decoded(metadata)
+    _refuse_ruined(path, weights)
+    return weights, fields
+
+
+def _refuse_ruined(path: Path, tensors: dict[str, Tensor]) -> None:
+    """Such a network would find nothing, which looks like an answer.
+
+    Single layers start as zeros on purpose, but never a whole part, nor most of the weights.
+    """
+    weights = {n: t for n, t in tensors.items() if not n.startswith(_NO_WEIGHTS)}
+    remedy = "Get it again, or train it anew."
+    if name := next((n for n, t in weights.items() if not t.isfinite().all()), None):
+        raise UsageError(
+            f"{path} is damaged: its {name} holds values that are not finite. {remedy}"
+        )
+    zeros, sizes = Counter[str](), Counter[str]()
+    for name, tensor in weights.items():
+        if tensor.ndim > 1 and "." in name:
+            sizes[part := name.removeprefix("model/").partition(".")[0]] += tensor.numel()
+            zeros[part] += 0 if tensor.any() else tensor.numel()
+    emptied = any(0 < sizes[part] == zeros[part] for part in _DETECTOR_PARTS)
+    if emptied or 2 * zeros.total() > sizes.total():
+        raise UsageError(f"{path} is damaged: whole layers of it are only zeros. {remedy}")
 
 
 def read_fields(path: Path, *kinds: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,18 @@ from rich.console import Console
 from rich.table import Table
 
 _PLAIN_SIGNS = str.maketrans({"↓": "v", "→": ">", "√": "sqrt "})
+# Control characters but for tab and line feed, and those that reverse the text's direction.
+_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def harmless(text: str) -> str:
+    """Return the text with the characters that would steer a terminal spelled out, as `\\x1b`."""
+    return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def show(*lines: str) -> None:
+    """Print lines of results, which may hold users' names."""
+    print(harmless("\n".join(lines)))
 
 
 def escape_unprintable() -> None:
@@ -20,7 +33,7 @@ def escape_unprintable() -> None:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    print(json.dumps(result, indent=2))
+    show(json.dumps(result, indent=2))
 
 
 def print_table(rows: Sequence[Sequence[str]], footer: bool = False, tight: bool = False) -> None:
@@ -37,5 +50,6 @@ def print_table(rows: Sequence[Sequence[str]], footer: bool = False, tight: bool
 
 def _printable(cell: str, encoding: str) -> str:
     """Escaped before the columns are measured, so that they stay aligned."""
+    cell = harmless(cell)
     plain = cell if encoding.startswith("utf") else cell.translate(_PLAIN_SIGNS)
     return plain.encode(encoding, "backslashreplace").decode(encoding)

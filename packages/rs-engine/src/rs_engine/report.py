@@ -2,16 +2,13 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import jinja2
 from PIL import Image
-
-from rs_imagery import whole
 
 
 @dataclass(frozen=True)
@@ -51,11 +48,9 @@ def write_report(
     notes: Sequence[str],
     headline: Mapping[str, float],
     sections: Sequence[ReportSection],
-    writing: Callable[[Path], AbstractContextManager[Path]] = whole,
 ) -> None:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("rs_engine"), autoescape=True)
     page = environment.get_template("report.html").render(
         title=title, notes=notes, headline=headline, sections=sections
     )
-    with writing(path) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
+    path.write_text(page, encoding="utf-8", errors="replace")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rs_engine import ranks
-from rs_engine.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe, remove_fragments
+from rs_engine.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe
 from rs_engine.console import say
 from rs_engine.errors import Stopped, UsageError
 from rs_engine.hardware import Hardware
@@ -18,11 +18,10 @@ from rs_engine.model_file import MODEL_FILE
 from rs_engine.optimisation import TrainSettings
 from rs_engine.plots import loss_curves
 from rs_engine.report import ReportSection, write_report
+from rs_engine.run_files import METRICS_FILE, REPORT_FILE, SETTINGS_FILE, checked_record
 from rs_engine.settings import Section, to_yaml
 from rs_engine.task import Task
-from rs_imagery import write_text
-
-SETTINGS_FILE, METRICS_FILE, REPORT_FILE = "settings.yaml", "metrics.json", "report.html"
+from rs_imagery.whole_files import remove_fragments
 
 
 def run(
@@ -52,19 +51,19 @@ def run(
             raise _finished(folder, data_digest)
         earlier.recipe.refuse_changes(recipe)
         say(f"Resuming {folder} after step {earlier.steps:,}.")
-    folder.mkdir(parents=True, exist_ok=True)
-    ranks.on_first(lambda: remove_fragments(folder))
+    record = ranks.on_first(lambda: checked_record(folder, training.tensorboard))
+    ranks.on_first(lambda: remove_fragments(folder, (CHECKPOINT_FILE, MODEL_FILE, REPORT_FILE)))
     say(f"Training on {hardware}.")
     checkpoint = Checkpoint(folder / CHECKPOINT_FILE, recipe, written=resume)
-    with metric_files(folder, training.tensorboard) as log:
+    with metric_files(None if ranks.rank() else record, training.tensorboard) as log:
         history = fit(task, training, hardware, checkpoint, log)
     say(effort := _effort(history, hardware))
 
     def save_model() -> None:
         task.save(folder / MODEL_FILE)
-        write_text(folder / SETTINGS_FILE, to_yaml(settings))
+        record.write_text(SETTINGS_FILE, to_yaml(settings))
         for stale in (METRICS_FILE, REPORT_FILE):
-            (folder / stale).unlink(missing_ok=True)
+            record.remove(stale)
 
     ranks.on_first(save_model)
     evaluation = task.evaluate()
@@ -76,13 +75,14 @@ def run(
     def finish() -> None:
         if evaluation.save:
             evaluation.save(folder / MODEL_FILE)
-        write_text(folder / METRICS_FILE, json.dumps(metrics, indent=2))
+        record.write_text(METRICS_FILE, json.dumps(metrics, indent=2))
         sections = [
             *evaluation.sections,
             ReportSection("Loss", "Each term, smoothed.", figures=[[loss_curves(history.losses)]]),
             ReportSection("Settings", listing=to_yaml(settings)),
         ]
-        write_report(folder / REPORT_FILE, title, [effort, *notes], evaluation.headline, sections)
+        with record.writing(REPORT_FILE) as page:
+            write_report(page, title, [effort, *notes], evaluation.headline, sections)
         checkpoint.path.unlink()
 
     ranks.on_first(finish)

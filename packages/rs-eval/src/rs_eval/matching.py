@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from rs_boxes import ANY_CLASS, Detections, Objects, to_corners
+from rs_boxes import ANY_CLASS, Detections, Objects
 
 THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 
@@ -35,7 +35,7 @@ class Outlines:
     def of(cls, by_image: Sequence[Detections]) -> "Outlines":
         images = np.repeat(np.arange(len(by_image)), [len(one) for one in by_image])
         found = Detections.cat(by_image).to("cpu")
-        polygons = to_corners(found.boxes)
+        polygons = found.corners
         return cls(images, polygons.numpy(), found.scores.numpy(), found.labels.numpy())
 
     def rows_by_image(self, images: int) -> list[NDArray[np.intp]]:

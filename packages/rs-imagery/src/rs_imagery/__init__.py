@@ -23,7 +23,7 @@ from rs_imagery.files import (
     find_images,
 )
 from rs_imagery.fingerprints import fingerprint, fingerprints
-from rs_imagery.json_results import refuse_foreign_json, result_fields, write_json
+from rs_imagery.json_results import result_fields, write_json
 from rs_imagery.layers import Layer, area_in_pixels, read_areas
 from rs_imagery.layouts import read_dataset
 from rs_imagery.map_results import write_geojson, write_layer
@@ -31,6 +31,7 @@ from rs_imagery.patch_pairs import PatchPairs
 from rs_imagery.place import LON_LAT, Place, lacks_place, read_place
 from rs_imagery.problems import Problems
 from rs_imagery.raster import Raster, as_tensor, is_blank
+from rs_imagery.record import Record
 from rs_imagery.rendering import describe_levels, pooled_levels
 from rs_imagery.resolution_pairs import find_sharp_images, shrunk
 from rs_imagery.scene import Scene, count_images, overlapping
@@ -38,13 +39,7 @@ from rs_imagery.splits import UNSPLIT
 from rs_imagery.store import AnyImage, RasterStore, Reading
 from rs_imagery.task1 import read_task1, write_task1
 from rs_imagery.training_windows import Augmentation, GridWindows, RandomWindows
-from rs_imagery.whole_files import (
-    refuse_edited,
-    remove_unedited,
-    whole,
-    whole_and_signed,
-    write_text,
-)
+from rs_imagery.whole_files import require_writable, whole, write_text
 from rs_imagery.windows import Window, grid, tiles
 
 __all__ = [
@@ -70,6 +65,7 @@ __all__ = [
     "Raster",
     "RasterStore",
     "Reading",
+    "Record",
     "Scene",
     "Window",
     "are_upright",
@@ -100,15 +96,12 @@ __all__ = [
     "read_dota",
     "read_place",
     "read_task1",
-    "refuse_edited",
-    "refuse_foreign_json",
-    "remove_unedited",
+    "require_writable",
     "resampled",
     "result_fields",
     "shrunk",
     "tiles",
     "whole",
-    "whole_and_signed",
     "window_around",
     "write_csv",
     "write_dataset",

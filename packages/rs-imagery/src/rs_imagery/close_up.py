@@ -3,7 +3,7 @@
 import torch
 from PIL import Image, ImageDraw
 
-from rs_boxes import Detections, to_corners
+from rs_boxes import Detections
 from rs_imagery.raster import Raster
 from rs_imagery.windows import Window
 
@@ -17,7 +17,7 @@ def draw_close_up(raster: Raster, one: Detections) -> Image.Image:
     scale = _SIDE / max(_CONTEXT * float(one.boxes[0, 2:4].norm()), _LEAST_PIXELS)
     left, top = (round(middle * scale - _SIDE / 2) for middle in one.boxes[0, :2].tolist())
     picture = raster.view(Window(left, top, _SIDE, _SIDE), scale)
-    corners = to_corners(one.boxes)[0] * scale - torch.tensor([left, top])
+    corners = one.corners[0] * scale - torch.tensor([left, top])
     points, pen = [(x, y) for x, y in corners.tolist()], ImageDraw.Draw(picture)
     pen.line([*points, points[0]], _OUTLINE)
     if "radius_px" in one.columns:

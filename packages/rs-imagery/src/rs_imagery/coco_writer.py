@@ -20,21 +20,15 @@ class CocoImage(NamedTuple):
 
 
 def coco_text(images: Iterable[CocoImage], classes: Sequence[str]) -> str:
+    """Return a whole COCO file. Images and classes are numbered from 1, in the order given."""
     listed, annotations = [], list[dict[str, Any]]()
-    for number, (file_name, (width, height), polygons, labels, more) in enumerate(images, 1):
-        listed.append({"id": number, "file_name": file_name, "width": width, "height": height})
-        low, high = polygons.amin(1), polygons.amax(1)
-        (ax, ay), (bx, by) = (
-            (polygons[:, 2] - polygons[:, 0]).T,
-            (polygons[:, 3] - polygons[:, 1]).T,
+    class_ids = range(1, len(classes) + 1)
+    for number, image in enumerate(images, 1):
+        width, height = image.size
+        listed.append(
+            {"id": number, "file_name": image.file_name, "width": width, "height": height}
         )
-        fields = {
-            "category_id": (labels + 1).tolist(),
-            "bbox": rounded(torch.cat([low, high - low], 1), 3),
-            "segmentation": rounded(polygons.flatten(1)[:, None], 3),
-            "area": rounded((ax * by - ay * bx).abs() / 2, 3),
-        }
-        for row in rows_of(fields | more):
+        for row in annotations_of(image, class_ids):
             annotations.append({"id": len(annotations) + 1, "image_id": number, "iscrowd": 0} | row)
     page = {
         "info": {ORIENTED: "Each segmentation is the four corners of the object's box."},
@@ -43,3 +37,17 @@ def coco_text(images: Iterable[CocoImage], classes: Sequence[str]) -> str:
         "annotations": annotations,
     }
     return json.dumps(page, ensure_ascii=False) + "\n"
+
+
+def annotations_of(image: CocoImage, class_ids: Sequence[Any]) -> list[dict[str, Any]]:
+    """Return each object's category, upright box, outline and area, and its further fields."""
+    polygons = image.polygons
+    low, high = polygons.amin(1), polygons.amax(1)
+    (ax, ay), (bx, by) = (polygons[:, 2] - polygons[:, 0]).T, (polygons[:, 3] - polygons[:, 1]).T
+    fields = {
+        "category_id": [class_ids[label] for label in image.labels.tolist()],
+        "bbox": rounded(torch.cat([low, high - low], 1), 3),
+        "segmentation": rounded(polygons.flatten(1)[:, None], 3),
+        "area": rounded((ax * by - ay * bx).abs() / 2, 3),
+    }
+    return rows_of(fields | image.fields)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from rs_imagery.raster import Raster
 from rs_imagery.rendering import FILL
@@ -46,6 +47,30 @@ def resampled(raster: Raster, scale: float) -> Raster:
     )
 
 
+def squaring(raster: Raster) -> tuple[float, float]:
+    """Return how many times wider and higher the raster must be for its pixels to be square."""
+    return raster.place.squaring(raster.width / 2, raster.height / 2) if raster.place else (1, 1)
+
+
+def stretched(raster: Raster, x: float, y: float) -> Raster:
+    """Return the raster `x` times as wide and `y` times as high. Neither may be under 1."""
+    if (x, y) == (1, 1):
+        return raster
+    import shapely
+
+    area = raster.area
+    return replace(
+        raster,
+        source=partial(_stretched, raster, x, y),
+        width=round(raster.width * x),
+        height=round(raster.height * y),
+        origin=None,
+        place=raster.place and raster.place.stretched(x, y),
+        gsd=raster.gsd and raster.gsd / (x * y) ** 0.5,
+        area=area if area is None else shapely.transform(area, lambda points: points * (x, y)),
+    )
+
+
 def moved_area(area: Any, x: float, y: float, scale: float = 1) -> Any:
     """Shifted, then scaled about the origin. None stays None."""
     if area is None:
@@ -59,6 +84,15 @@ def _scaled(raster: Raster, scale: float, window: Window) -> NDArray[np.uint8]:
     return np.asarray(raster.view(window, scale))
 
 
+def _stretched(raster: Raster, x: float, y: float, window: Window) -> NDArray[np.uint8]:
+    left, top, right, bottom = window.x / x, window.y / y, window.right / x, window.bottom / y
+    around = Window(int(left), int(top), math.ceil(right - left), math.ceil(bottom - top))
+    around = around.grown(2, raster.extent())
+    box = left - around.x, top - around.y, right - around.x, bottom - around.y
+    box = box[0], box[1], min(box[2], around.width), min(box[3], around.height)
+    return np.asarray(raster.view(around).resize(window[2:], Image.Resampling.BILINEAR, box))
+
+
 def _part(raster: Raster, part: Window, shown: Any, window: Window) -> NDArray[np.uint8]:
     import shapely
     from rasterio import Affine, features
@@ -68,8 +102,10 @@ def _part(raster: Raster, part: Window, shown: Any, window: Window) -> NDArray[n
     if shown is None or shown.contains(square):
         return np.asarray(raster.view(window))
     pixels = np.full((window.height, window.width, 3), FILL, np.uint8)
-    if shown.intersects(square):
-        start = Affine.translation(window.x, window.y)
-        inside = features.geometry_mask([shown], pixels.shape[:2], start, invert=True)
-        pixels[inside] = np.asarray(raster.view(window))[inside]
+    if (shared := shown.intersection(square)).area:
+        read = window_around(shared, 0, window)
+        start = Affine.translation(read.x, read.y)
+        inside = features.geometry_mask([shown], (read.height, read.width), start, invert=True)
+        part_read = pixels[read._replace(x=read.x - window.x, y=read.y - window.y).slices]
+        part_read[inside] = np.asarray(raster.view(read))[inside]
     return pixels

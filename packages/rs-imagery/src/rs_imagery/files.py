@@ -1,6 +1,7 @@
 """Finding files and folders as people keep them: nested, in any letter case, among litter."""
 
 import os
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, count
@@ -8,11 +9,15 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from rs_imagery.decoding import without_tiles
 from rs_imagery.errors import DataError
+from rs_imagery.record import Record
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".jp2", ".webp", ".vrt")
 PICTURE_SUFFIX, SPREAD_SUFFIX = ".detections.jpg", ".spread.tif"
 COCO_RESULTS, OUTCOMES_FILE = "detections.coco.json", "outcomes.geojson"
-"""Our own results, which are read as labels only when given by name."""
+COCO_RESULT_LIST = "coco-results.json"
+_NEVER_INPUT = (PICTURE_SUFFIX, SPREAD_SUFFIX, COCO_RESULTS, OUTCOMES_FILE, COCO_RESULT_LIST)
+"""Results that no search finds, even once they are edited or moved."""
+_LONGEST_STEM = 230  # bytes, of the 255 that file systems allow a name
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
@@ -22,12 +27,16 @@ def subfolders(folder: Path) -> dict[str, Path]:
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
     """Return the files directly in `folder`, sorted, leaving out those that `find_files` does."""
-    files = (path for path in folder.iterdir() if not path.name.startswith(".") and path.is_file())
-    return sorted(path for path in files if path.suffix.lower() in suffixes)
+    files = _visible(folder, (path.name for path in folder.iterdir()), suffixes)
+    return sorted(_without_results(folder, [path for path in files if path.is_file()]))
 
 
-def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Files at any depth, sorted, without hidden ones such as macOS's `._` twins."""
+def find_files(folder: Path, suffixes: Collection[str], results: bool = False) -> list[Path]:
+    """Return the files at any depth, sorted, without hidden ones such as macOS's `._` twins.
+
+    Our own results are left out too, unless `results` are wanted. One that the user has edited
+    is the user's, and is found.
+    """
     found, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         seen.add(Path(parent).resolve())
@@ -36,8 +45,25 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
             for name in folders
             if not name.startswith((".", "__MACOSX")) and Path(parent, name).resolve() not in seen
         ]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in suffixes)
+        files = _visible(Path(parent), names, suffixes)
+        found += files if results else _without_results(Path(parent), files)
+    return sorted(found)
+
+
+def _visible(folder: Path, names: Iterable[str], suffixes: Collection[str]) -> list[Path]:
+    endings = tuple(suffixes)
+    return [folder / n for n in names if not n.startswith(".") and n.lower().endswith(endings)]
+
+
+def _without_results(folder: Path, files: list[Path]) -> list[Path]:
+    """An enlargement is an image like any other, so images are told by their names alone."""
+    record = Record(folder) if files else None
+    return [
+        path
+        for path in files
+        if not path.name.endswith(_NEVER_INPUT)
+        and (path.suffix.lower() in IMAGE_SUFFIXES or not (record and record.is_ours(path.name)))
+    ]
 
 
 def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
@@ -50,10 +76,11 @@ def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
     return dict(sorted(named.items()))
 
 
-def distinct_stems(images: Sequence[Path]) -> dict[Path, str]:
-    """What to call each one's results: its stem or, where stems repeat, more of its path."""
-    counts = Counter(path.stem.casefold() for path in images)
+def distinct_stems(images: Sequence[Path], used: Collection[str] = ()) -> dict[Path, str]:
+    """Return a name for each: its stem, or more of its path if that repeats or is `used`."""
+    counts = Counter(name.casefold() for name in (*used, *(path.stem for path in images)))
     names, taken = {}, {stem for stem, times in counts.items() if times == 1}
+    taken.update(name.casefold() for name in used)
     for path in images:
         name = path.stem
         if counts[name.casefold()] > 1:
@@ -63,6 +90,13 @@ def distinct_stems(images: Sequence[Path]) -> dict[Path, str]:
             taken.add(name.casefold())
         names[path] = name
     return names
+
+
+def result_name(stem: str, suffix: str) -> str:
+    """Return a result's file name. A stem that leaves no room for suffixes is cut and numbered."""
+    if len(encoded := os.fsencode(stem)) > _LONGEST_STEM:
+        stem = f"{encoded[: _LONGEST_STEM - 9].decode(errors='ignore')}-{zlib.crc32(encoded):08x}"
+    return stem + suffix
 
 
 def find_images(sources: Iterable[Path], distinct_names: bool = True) -> list[Path]:

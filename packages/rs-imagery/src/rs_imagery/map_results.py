@@ -1,5 +1,6 @@
 """Objects as a map layer: GeoJSON in longitude and latitude, or a GeoPackage in the image's CRS."""
 
+import io
 import json
 from pathlib import Path
 
@@ -7,27 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rs_boxes import rotate, to_corners
+from rs_boxes import to_corners
 from rs_imagery.json_results import Fields, rows_of
 from rs_imagery.place import LON_LAT, Place
-from rs_imagery.whole_files import whole_and_signed
 
 _TEXT_FIELDS = ("class", "background")
 
 
-def ground_fields(boxes: Tensor, place: Place, fields: Fields) -> Fields:
-    """`fields` with each box's size and bearing on the ground, and with pixels turned to metres.
+def ground_fields(corners: NDArray[np.float64], place: Place, fields: Fields) -> Fields:
+    """Return `fields` with each box's size and bearing on the ground, and with pixels as metres.
 
     The bearing is that of the longer side, in degrees clockwise from true north, under 180.
     """
-    boxes = boxes.double()
-    centres, zero = boxes[:, :2].numpy(), 0 * boxes[:, 2]
-    halves = rotate(boxes[:, 2] / 2, zero, boxes[:, 4]), rotate(zero, boxes[:, 3] / 2, boxes[:, 4])
-    reach = np.array([[part.numpy() for part in half] for half in halves]).transpose(0, 2, 1)
-    sides = place.ground_steps(centres - reach, centres + reach)  # (2, N, 2)
+    centres = corners.mean(1)
+    spans = (corners[:, [1, 3]] - corners[:, :1]).transpose(1, 0, 2)
+    sides = place.ground_steps(centres - spans / 2, centres + spans / 2)  # (2, N, 2)
     lengths = np.linalg.norm(sides, axis=2)
     east, north = np.where((lengths[0] >= lengths[1])[:, None], sides[0], sides[1]).T
-    gsd = np.sqrt(lengths.prod(0) / boxes[:, 2:4].prod(1).clamp(min=1e-12).numpy())
+    steps = (place.ground_steps(centres, centres + step) for step in np.eye(2))
+    gsd = np.maximum(*(np.linalg.norm(step, axis=1) for step in steps))
     measures = {
         "length_m": lengths.max(0).round(3),
         "width_m": lengths.min(0).round(3),
@@ -41,8 +40,9 @@ def ground_fields(boxes: Tensor, place: Place, fields: Fields) -> Fields:
 
 
 def write_layer(path: Path, boxes: Tensor, place: Place, fields: Fields) -> None:
-    """The format follows the suffix, `.geojson` or `.gpkg`."""
-    corners, fields = to_corners(boxes.double()).numpy(), ground_fields(boxes, place, fields)
+    """Write boxes (N, 5), or their corners (N, 4, 2), as `.geojson` or `.gpkg` by the suffix."""
+    corners = (to_corners(boxes.double()) if boxes.ndim == 2 else boxes.double()).numpy()
+    fields = ground_fields(corners, place, fields)
     if path.suffix == ".gpkg":
         _write_geopackage(path, place.to_map(corners), place.crs, fields)
     else:
@@ -56,8 +56,8 @@ def write_geojson(path: Path, corners: NDArray[np.float64], fields: Fields) -> N
         for row, ring in zip(rows_of(fields), _rings(_unwrapped(corners)), strict=True)
     ]
     lines = ",\n".join(json.dumps(feature, ensure_ascii=False) for feature in features)
-    with whole_and_signed(path) as partial:
-        partial.write_text(f'{{"type": "FeatureCollection", "features": [\n{lines}\n]}}\n', "utf-8")
+    text = f'{{"type": "FeatureCollection", "features": [\n{lines}\n]}}\n'
+    path.write_text(text, "utf-8", errors="replace")
 
 
 def _write_geopackage(path: Path, corners: NDArray[np.float64], crs: str, fields: Fields) -> None:
@@ -69,12 +69,10 @@ def _write_geopackage(path: Path, corners: NDArray[np.float64], crs: str, fields
     )
     columns = [np.array(v, object if n in _TEXT_FIELDS else float) for n, v in fields.items()]
     options = {"layer": "detections", "driver": "GPKG", "geometry_type": "Polygon", "crs": crs}
-    with whole_and_signed(path) as partial:
-        try:
-            # GDAL before 3.7 warns of any later version.
-            pyogrio.raw.write(partial, shapes, columns, list(fields), **options, VERSION="1.2")
-        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-            raise OSError(f"Cannot write {path} ({error}). Check the space on its disk.") from None
+    # In memory, since pyogrio takes `!` and `;` in a path for an archive or an address.
+    # GDAL before 3.7 warns of any version after 1.2.
+    pyogrio.raw.write(made := io.BytesIO(), shapes, columns, list(fields), **options, VERSION="1.2")
+    path.write_bytes(made.getbuffer())
 
 
 def _unwrapped(corners: NDArray[np.float64]) -> NDArray[np.float64]:

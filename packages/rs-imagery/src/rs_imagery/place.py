@@ -12,6 +12,8 @@ from rs_imagery.errors import DataError
 
 LON_LAT = "OGC:CRS84"
 _EQUATOR_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137, 6.69437999014e-3  # WGS 84
+_NEARLY_SQUARE = 1.02
+_MOST_STRETCH = 16  # which degrees reach at 86° of latitude
 
 Points = NDArray[np.float64]
 
@@ -50,6 +52,22 @@ class Place:
         """The longest ground distance that one pixel's length spans there, over `gsd`."""
         steps = self.ground_steps([(x, y), (x, y)], [(x + 1, y), (x, y + 1)])
         return float(np.linalg.cond(steps) ** 0.5)
+
+    def squaring(self, x: float, y: float) -> tuple[float, float]:
+        """Return the factors for the width and the height that make the pixel there square.
+
+        Only the side that is longer on the ground is stretched, so no detail is lost.
+        """
+        steps = self.ground_steps([(x, y), (x, y)], [(x + 1, y), (x, y + 1)])
+        across, down = np.linalg.norm(steps, axis=1).tolist()
+        if max(across, down) < _NEARLY_SQUARE * min(across, down):
+            return 1, 1
+        return min(max(across / down, 1), _MOST_STRETCH), min(max(down / across, 1), _MOST_STRETCH)
+
+    def stretched(self, x: float, y: float) -> "Place":
+        """Return that of an image which is `x` times as wide and `y` times as high."""
+        a, b, c, d, e, f = self.transform
+        return replace(self, transform=(a / x, b / y, c, d / x, e / y, f))
 
     def moved(self, x: float, y: float, scale: float = 1) -> "Place":
         """Of an image that starts at this one's (x, y), and is `scale` times as fine."""

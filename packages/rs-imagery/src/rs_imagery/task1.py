@@ -10,11 +10,10 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from rs_boxes import Detections, to_corners
+from rs_boxes import Detections
 from rs_imagery.errors import DataError
 from rs_imagery.files import find_files
 from rs_imagery.text import Row, is_number, read_rows
-from rs_imagery.whole_files import whole
 
 _FILE_NAME = re.compile(r"task1_(.+)\.txt", re.IGNORECASE)
 _UNSAFE_IN_FILE_NAME = re.compile(r'[\\/:*?"<>|%\x00-\x1f]')
@@ -28,25 +27,28 @@ class Result(NamedTuple):
     corners: list[float]
 
 
+def task1_names(classes: Sequence[str]) -> list[str]:
+    """Return the name of each class's result file, and last that of the zip of them all."""
+    safe = (_UNSAFE_IN_FILE_NAME.sub(lambda match: quote(match[0], safe=""), n) for n in classes)
+    return [*(f"Task1_{name}.txt" for name in safe), "Task1.zip"]
+
+
 def write_task1(folder: Path, found: Mapping[str, Detections], classes: Sequence[str]) -> None:
     """Write a file for every class, and `Task1.zip` of them all, as the DOTA server takes it.
 
     Numbers keep all their digits, so no score changes.
     """
-    with (
-        whole(folder / "Task1.zip") as packed,
-        zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive,
-    ):
-        for label, name in enumerate(classes):
-            safe_name = _UNSAFE_IN_FILE_NAME.sub(lambda match: quote(match[0], safe=""), name)
-            path = folder / f"Task1_{safe_name}.txt"
-            with whole(path) as partial, partial.open("w", encoding="utf-8") as file:
-                for image, detections in found.items():
-                    own = detections[detections.labels == label]
-                    corners = to_corners(own.boxes).flatten(1).numpy()
-                    for numbers in np.column_stack([own.scores.numpy(), corners]):
-                        print(_field(image), *numbers, file=file)
-            archive.write(path, path.name)
+    *names, zip_name = task1_names(classes)
+    joined = Detections.cat(list(found.values()))
+    images = np.repeat([*map(_field, found)], [len(part) for part in found.values()])
+    numbers = np.column_stack([joined.scores.numpy(), joined.corners.flatten(1).numpy()])
+    with zipfile.ZipFile(folder / zip_name, "w", zipfile.ZIP_DEFLATED) as archive:
+        for label, name in enumerate(names):
+            rows = (joined.labels == label).numpy()
+            with (folder / name).open("w", encoding="utf-8") as file:
+                for image, row in zip(images[rows], numbers[rows], strict=True):
+                    print(image, *row, file=file)
+            archive.write(folder / name, name)
 
 
 def read_task1(source: Path) -> dict[str, Iterator[Result]]:
@@ -65,6 +67,9 @@ def read_task1(source: Path) -> dict[str, Iterator[Result]]:
 
 
 def _field(image: str) -> str:
+    """A character that would break the line, or that is no text, is written as in a URL."""
+    if not image.isprintable():
+        image = "".join(c if c.isprintable() else quote(c, errors="surrogateescape") for c in image)
     return image if _PLAIN_FIELD.fullmatch(image) else '"{}"'.format(image.replace('"', '""'))
 
 
@@ -78,7 +83,7 @@ def _result(row: Row) -> Result:
 
 def _files(source: Path) -> Sequence[Traversable]:
     if source.is_dir():
-        return find_files(source, [".txt"])
+        return find_files(source, [".txt"], results=True)
     if not source.exists():
         raise DataError(f"{source}: no such file or folder. Check the path.")
     if not zipfile.is_zipfile(source):

@@ -41,34 +41,36 @@ def train(data: Path | None, training: Training, named: Changes) -> None:
     """Every image is read before the first step. Without `data`, use demo scenes."""
     name, layers = data.resolve().name if data else "demo", training.layers(named)
     settings = layered(DEFAULTS if data else shortened_for_demo(DEFAULTS), layers, implied)
-    launch, settings = begin(training, f"background-{name}", settings, layers)
-    notes = [] if data else [DEMO_NOTE]
-    data = data or demo_data(launch.folder, write_demo_backgrounds)
-    dataset = read_class_folders(data).for_training()
-    images, val = dataset.splits["train"], dataset.splits["val"]
-    classes, counts = classes_of(images), Counter(own for _, own in images)
-    network = launch.hardware.place_model(_classifier(settings, len(classes), not launch.resume))
-    matched_classes(classes, val)
-    crop = AUTO_CROPS[0] if settings.data.least_crop == "auto" else settings.data.least_crop
-    with RasterStore() as store:
-        needed = math.ceil(settings.data.size / crop)
-        read = [
-            store.open_shrunk(path, needed) for path, _ in track(images + val, "Reading images")
-        ]
-        rasters, sides = zip(*read[: len(images)], strict=True)
-        opened = list(zip(rasters, (classes.index(own) for _, own in images), strict=True))
-        settings = changed(settings, fitted(settings, median_low(sides)), "The images' size")
-        listed = ", ".join(f"{own} {counts[own]:,}" for own in classes)
-        notes += [*dataset.notes, f"Images to learn from: {listed}. To score on: {len(val):,}."]
-        say("\n".join(notes))
-        task = BackgroundTask(
-            BackgroundModel(network, classes, settings, launch.hardware), opened, val
+    with begin(training, f"background-{name}", settings, layers) as (launch, settings):
+        notes = [] if data else [DEMO_NOTE]
+        data = data or demo_data(launch.folder, write_demo_backgrounds)
+        dataset = read_class_folders(data).for_training()
+        images, val = dataset.splits["train"], dataset.splits["val"]
+        classes, counts = classes_of(images), Counter(own for _, own in images)
+        network = launch.hardware.place_model(
+            _classifier(settings, len(classes), not launch.resume)
         )
-        title = f"Backgrounds by {settings.model.name}: {name}"
-        inputs = fingerprints([path for path, _ in images + val])
-        metrics = launch.run(task, settings, title, notes, data=inputs)
-    _print_scores(metrics)
-    print_places(launch.folder)
+        matched_classes(classes, val)
+        crop = AUTO_CROPS[0] if settings.data.least_crop == "auto" else settings.data.least_crop
+        with RasterStore() as store:
+            needed = math.ceil(settings.data.size / crop)
+            read = [
+                store.open_shrunk(path, needed) for path, _ in track(images + val, "Reading images")
+            ]
+            rasters, sides = zip(*read[: len(images)], strict=True)
+            opened = list(zip(rasters, (classes.index(own) for _, own in images), strict=True))
+            settings = changed(settings, fitted(settings, median_low(sides)), "The images' size")
+            listed = ", ".join(f"{own} {counts[own]:,}" for own in classes)
+            notes += [*dataset.notes, f"Images to learn from: {listed}. To score on: {len(val):,}."]
+            say("\n".join(notes))
+            task = BackgroundTask(
+                BackgroundModel(network, classes, settings, launch.hardware), opened, val
+            )
+            title = f"Backgrounds by {settings.model.name}: {name}"
+            inputs = fingerprints([path for path, _ in images + val])
+            metrics = launch.run(task, settings, title, notes, data=inputs)
+        _print_scores(metrics)
+        print_places(launch.folder)
 
 
 def evaluate(model: BackgroundModel, data: Path, split: str | None, as_json: bool) -> None:

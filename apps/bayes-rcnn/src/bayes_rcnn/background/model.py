@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -40,7 +39,7 @@ class BackgroundModel:
         network = rebuilt(file, lambda: TimmClassifier(*shape, pretrained=False), weights)
         return cls(hardware.place_model(network), classes, settings, hardware)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | PathLike[str]) -> None:
         settings = self.settings.model_dump(mode="json")
         write_model(path, self.network, KIND, classes=self.classes, settings=settings)
 

@@ -22,19 +22,19 @@ from rs_imagery import RasterStore, find_images, fingerprints
 def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
     settings = layered(DEFAULTS, layers := training.layers(named))
     images, name = find_images(sources, distinct_names=False), settings.model.student
-    launch, settings = begin(training, f"{name}-distilled", settings, layers)
-    torch.manual_seed(settings.train.seed)
-    distiller = _distiller(settings.model, fetch_weights=not launch.resume)
-    with RasterStore() as store:
-        train, val, note = open_unlabelled(images, store)
-        say(note)
-        task = DistilTask(distiller, train, val, settings, launch.hardware)
-        title = f"{settings.model.student}, distilled from {settings.model.teacher}"
-        metrics = launch.run(task, settings, title, [note], data=fingerprints(images))
-    shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
-    print(f"Share of the teacher's variance explained: {shares}")
-    print_places(launch.folder)
-    print(f"Next:   bayes-rcnn train DATA --init {shlex.quote(str(launch.folder))}")
+    with begin(training, f"{name}-distilled", settings, layers) as (launch, settings):
+        torch.manual_seed(settings.train.seed)
+        distiller = _distiller(settings.model, fetch_weights=not launch.resume)
+        with RasterStore() as store:
+            train, val, note = open_unlabelled(images, store)
+            say(note)
+            task = DistilTask(distiller, train, val, settings, launch.hardware)
+            title = f"{settings.model.student}, distilled from {settings.model.teacher}"
+            metrics = launch.run(task, settings, title, [note], data=fingerprints(images))
+        shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
+        print(f"Share of the teacher's variance explained: {shares}")
+        print_places(launch.folder)
+        print(f"Next:   bayes-rcnn train DATA --init {shlex.quote(str(launch.folder))}")
 
 
 def _distiller(pair: PairSettings, fetch_weights: bool) -> Distiller:

@@ -24,12 +24,14 @@ from rs_imagery import (
     SPREAD_SUFFIX,
     DataError,
     RasterStore,
+    Record,
     find_images,
     find_sharp_images,
     fingerprints,
     write_demo_dataset,
     write_enlarged,
 )
+from rs_imagery.files import result_name
 from rs_superres import DRAWS
 
 
@@ -38,21 +40,23 @@ def train(sources: Sequence[Path], training: Training, named: Changes) -> None:
     layers = training.layers(named)
     settings = layered(DEFAULTS if sources else shortened_for_demo(DEFAULTS), layers)
     name = f"superres-x{settings.model.scale}"
-    launch, settings = begin(training, name, settings, layers)
-    images, notes = find_sharp_images(sources or [demo_data(launch.folder, write_demo_dataset)])
-    notes += [] if sources else [DEMO_NOTE]
-    torch.manual_seed(settings.train.seed)
-    model = SuperresModel(launch.hardware.place_model(build(settings)), settings, launch.hardware)
-    with RasterStore(spill=True) as store:
-        rasters, held_out, note = open_unlabelled(list(images), store)
-        notes.append(note)
-        say("\n".join(notes))
-        task = SuperresTask(model, rasters, held_out)
-        title = f"Super-resolution, ×{settings.model.scale}"
-        metrics = launch.run(task, settings, title, notes, data=fingerprints(list(images)))
-    if "model" in metrics:
-        print_table(score_rows(metrics))
-    print_places(launch.folder)
+    with begin(training, name, settings, layers) as (launch, settings):
+        images, notes = find_sharp_images(sources or [demo_data(launch.folder, write_demo_dataset)])
+        notes += [] if sources else [DEMO_NOTE]
+        torch.manual_seed(settings.train.seed)
+        model = SuperresModel(
+            launch.hardware.place_model(build(settings)), settings, launch.hardware
+        )
+        with RasterStore(spill=True) as store:
+            rasters, held_out, note = open_unlabelled(list(images), store)
+            notes.append(note)
+            say("\n".join(notes))
+            task = SuperresTask(model, rasters, held_out)
+            title = f"Super-resolution, ×{settings.model.scale}"
+            metrics = launch.run(task, settings, title, notes, data=fingerprints(list(images)))
+        if "model" in metrics:
+            print_table(score_rows(metrics))
+        print_places(launch.folder)
 
 
 def evaluate(model: SuperresModel, sources: Sequence[Path], as_json: bool) -> None:
@@ -83,20 +87,25 @@ def enlarge(
     found = find_images(sources)
     made = {file.resolve() for path in found for file in _outputs(path, out, model.scale)}
     images = [path for path in found if path.resolve() not in made]
-    for path in images:
-        for file in _outputs(path, out, model.scale)[: 2 if draws else 1]:
-            if file.exists() and not overwrite:
-                raise UsageError(f"{file} exists. Choose another --out, or add --overwrite.")
-    out.mkdir(parents=True, exist_ok=True)
+    files = [
+        file for path in images for file in _outputs(path, out, model.scale)[: 1 + with_spread]
+    ]
+    record = Record(out)
+    record.check(file.name for file in files)
+    if not overwrite and (earlier := next((file for file in files if file.exists()), None)):
+        raise UsageError(f"{earlier} exists. Choose another --out, or add --overwrite.")
 
     def write(alone: OpenImages, show: OnProgress) -> list[Path]:
         ((path, raster),) = alone
         image, spread = _outputs(path, out, model.scale)
         parts = model.enlarged_parts(raster, lambda done: show(done / (1 + draws)))
-        write_enlarged(image, raster, model.scale, parts)
+        with record.writing(image.name) as target:
+            write_enlarged(target, raster, model.scale, parts)
+        record.remove(spread.name)
         if draws:
             parts = model.spread_parts(raster, draws, lambda d: show((1 + d * draws) / (1 + draws)))
-            write_enlarged(spread, raster, model.scale, parts)
+            with record.writing(spread.name) as target:
+                write_enlarged(target, raster, model.scale, parts)
         return [image]
 
     done, unreadable = for_each_image(images, "Enlarging", write)
@@ -109,4 +118,5 @@ def enlarge(
 def _outputs(image: Path, out: Path, scale: int) -> tuple[Path, Path]:
     """The enlargement, which is never compressed with loss, and its spread."""
     suffix = ".tif" if image.suffix.lower() in (".tif", ".tiff") else ".png"
-    return out / f"{image.stem}_x{scale}{suffix}", out / f"{image.stem}_x{scale}{SPREAD_SUFFIX}"
+    enlarged, spread = (result_name(image.stem, f"_x{scale}{s}") for s in (suffix, SPREAD_SUFFIX))
+    return out / enlarged, out / spread

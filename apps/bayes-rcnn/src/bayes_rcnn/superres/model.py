@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,7 +45,7 @@ class SuperresModel:
     def scale(self) -> int:
         return self.network.scale
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | PathLike[str]) -> None:
         write_model(path, self.network, KIND, settings=self.settings.model_dump(mode="json"))
 
     def enlarge(self, image: AnyImage) -> NDArray[np.uint8]:

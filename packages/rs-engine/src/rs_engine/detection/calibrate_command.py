@@ -1,6 +1,8 @@
 """`calibrate`: fitting a model's probabilities, thresholds and error bars to new images."""
 
+import shutil
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 
 from rs_engine import ranks
@@ -13,6 +15,7 @@ from rs_engine.detection.tables import print_calibration
 from rs_engine.errors import UsageError
 from rs_engine.model_file import copy_model, model_target
 from rs_engine.printing import print_json
+from rs_imagery import require_writable, whole
 
 
 def calibrate(
@@ -28,6 +31,7 @@ def calibrate(
     out = model_target(out) if out else path
     if out.exists() and not out.samefile(path):
         raise UsageError(f"{out} exists. Choose another --out.")
+    require_writable(out.parent)
     detected = detect_labelled(model, data, split, labelling)
     new = detected.unlearned()
     if learned := len(detected.scenes) - len(new.scenes):
@@ -39,8 +43,19 @@ def calibrate(
             "Not in these labels, so left with rough probabilities, and with no recall promise or "
             f"count interval: {', '.join(names)}."
         )
-    out.parent.mkdir(parents=True, exist_ok=True)
+    if out.exists() and model.calibration not in (None, calibration):
+        copy = ranks.on_first(lambda: _kept(path))
+        say(f"The model with its earlier calibration is kept as {copy}.")
     ranks.on_first(lambda: copy_model(path, out, calibration=asdict(calibration)))
     summary = new.calibration_summary(calibration)
     (print_json if as_json else print_calibration)(summary)
     say(f"Calibrated on {len(new.scenes)} images: {out}")
+
+
+def _kept(model: Path) -> Path:
+    """Return a new copy of the model, made beside it."""
+    copies = (model.with_stem(f"{model.stem}.before-calibration-{n}") for n in count(1))
+    copy = next(path for path in copies if not path.exists())
+    with whole(copy) as partial:
+        shutil.copyfile(model, partial)
+    return copy

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,9 +22,10 @@ from rs_engine.detection.trust import Count, Trust
 from rs_engine.detection.window_batches import WindowBatches
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import write_model
+from rs_engine.model_file import checksum_of, write_model
 from rs_engine.settings import dotted
 from rs_imagery import AnyImage, DataError, Raster, RasterStore, Reading, Window, as_tensor
+from rs_imagery.excerpts import squaring, stretched
 
 DETECTING_SETTINGS = (
     "predict.",
@@ -69,6 +71,18 @@ class DetectionModel:
         values = dotted(self.settings.model_dump(mode="json"))
         del values["data.scale_jitter"]
         return {name: own for name, own in values.items() if name.startswith(DETECTING_SETTINGS)}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Return all that decides an image's results, besides what `checksum` covers."""
+        chosen = {"gsd": self.image_gsd, "precision": str(self.hardware.precision)}
+        return self.settings.model_dump(mode="json") | chosen
+
+    def checksum(self) -> str:
+        """Return a digest of the weights, the classes and the calibration."""
+        return checksum_of(
+            self.network, self.classes, self.calibration and asdict(self.calibration)
+        )
 
     def scale_for(self, raster: Raster) -> float:
         """`scale`, and more or less of it where the raster's resolution is not the model's."""
@@ -142,6 +156,17 @@ class DetectionModel:
         self, rasters: Sequence[Raster], on_progress: Callable[[float], None] = lambda done: None
     ) -> list[Detections]:
         """`detect` for several scenes, whose windows share the batches."""
+        stretches = [squaring(raster) for raster in rasters]
+        squared = [stretched(raster, *by) for raster, by in zip(rasters, stretches, strict=True)]
+        return [
+            found if (x, y) == (1, 1) else found.stretched(1 / x, 1 / y, self.upright)
+            for found, (x, y) in zip(self.search(squared, on_progress), stretches, strict=True)
+        ]
+
+    def search(
+        self, rasters: Sequence[Raster], on_progress: Callable[[float], None]
+    ) -> list[Detections]:
+        """`detect_each` for rasters whose pixels are square."""
         options = self.settings.predict
         iou = usual_nms_iou(self.upright) if options.merge_iou is None else options.merge_iou
         sizes = int(options.window), int(options.overlap), iou
@@ -159,7 +184,8 @@ class DetectionModel:
             maps = self.network.foreground(self.pixels(raster.view(window, self.scale_for(raster))))
         return None if maps is None else maps[0].cpu()
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model to this file, or as `model.safetensors` into this folder."""
         write_model(path, self.network, self.kind, **self.stored_fields())
 
     def stored_fields(self) -> dict[str, Any]:

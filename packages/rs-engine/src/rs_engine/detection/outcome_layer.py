@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from rs_boxes import Detections, Objects, to_corners
+from rs_boxes import Detections, Objects
 from rs_eval import Outcome, Outlines, verdicts
-from rs_imagery import LON_LAT, Place, write_geojson
+from rs_imagery import LON_LAT, OUTCOMES_FILE, Place, Record, write_geojson
 
 _NAMES = {Outcome.HIT: "hit", Outcome.FALSE: "false alarm", Outcome.IGNORED: "ignored"}
 _FIELDS = ("outcome", "class", "score", "mistaken_for", "image")
 
 
 def write_outcomes(
-    path: Path, scenes: Iterable[tuple[str, Place, Detections, Objects]], classes: Sequence[str]
+    folder: Path, scenes: Iterable[tuple[str, Place, Detections, Objects]], classes: Sequence[str]
 ) -> None:
     """Detections as they were found, and missed objects as they were labelled."""
     corners, rows = [], list[tuple[Any, ...]]()
@@ -26,7 +26,8 @@ def write_outcomes(
         missed = np.flatnonzero(~own.found & ~truth.ignore.numpy())
         for label, other in zip(truth.labels[missed], own.mistaken_by[missed], strict=True):
             rows.append(("miss", classes[label], None, names[other] if other >= 0 else None, image))
-        pixels = np.vstack([to_corners(found.boxes).numpy(), truth.polygons.numpy()[missed]])
+        pixels = np.vstack([found.corners.numpy(), truth.polygons.numpy()[missed]])
         corners.append(place.to_map(pixels, LON_LAT))
     fields = {name: [row[n] for row in rows] for n, name in enumerate(_FIELDS)}
-    write_geojson(path, np.vstack(corners), fields)
+    with Record(folder).writing(OUTCOMES_FILE) as path:
+        write_geojson(path, np.vstack(corners), fields)

@@ -1,18 +1,24 @@
 """`predict`: from images to files of detections."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from rs_boxes import Detections
+from rs_engine import ranks
 from rs_engine.choices import MAP_FORMATS, Format
 from rs_engine.console import say
 from rs_engine.detection.model import DetectionModel
-from rs_engine.detection.result_files import Counts, ResultFiles
-from rs_engine.detection.review import Review
-from rs_engine.detection.trust import Trust
+from rs_engine.detection.outputs.folder import ImageResults, ResultFolder, Wanted, digest
+from rs_engine.detection.outputs.joint_files import JointFiles
+from rs_engine.detection.outputs.picture import draw_results
+from rs_engine.detection.outputs.review import Review
+from rs_engine.detection.trust import Count, Trust
 from rs_engine.each_image import OnProgress, OpenImages, for_each_image
 from rs_engine.errors import UsageError
 from rs_engine.options import labels_named
@@ -23,10 +29,11 @@ from rs_imagery import (
     area_in_pixels,
     cropped,
     find_images,
-    lacks_place,
     read_areas,
+    read_place,
     window_around,
 )
+from rs_imagery.coco_results import CocoIds
 
 
 @dataclass(frozen=True)
@@ -39,52 +46,97 @@ class Request:
     aoi: Path | None = None
     pictures: bool = True
     recall: float | None = None
+    overwrite: bool = False  # remove the folder's earlier results
+    coco_labels: Path | None = None  # the label file whose ids the COCO results use
 
 
 def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: Request) -> None:
-    """Task1 files are for scoring, so they keep low scores unless a threshold is asked for."""
+    """Add the images' results to the folder `out`, passing over those that are already there.
+
+    The files that are for scoring keep low scores, unless a threshold is asked for.
+    """
     images = find_images(sources, distinct_names=False)
-    wanted = labels_named(request.classes or model.classes, model.classes, "--classes")
+    labels = labels_named(request.classes or model.classes, model.classes, "--classes")
     aoi = read_areas(request.aoi) if request.aoi else None
-    trust, names = model.trust, [model.classes[label] for label in wanted]
-    least = trust.threshold(request.threshold, request.recall, wanted)
-    notes = list(_notes(trust, request, least, wanted))
-    review = Review(out, model.classes, least, request.pictures)
-    files = ResultFiles(out, {path: _formats(path, request) for path in images}, model)
-    for note in notes:
-        say(note)
-    model = model.suited_to(images)
+    trust, names = model.trust, [model.classes[label] for label in labels]
+    least = trust.threshold(request.threshold, request.recall, labels)
+    notes = list(_notes(trust, request, least, labels))
+    keeps_weak = request.threshold is None and request.recall is None
+    outlines = [(layer.crs, [f.geometry.wkb for f in layer.features]) for layer in aoi or ()]
+    options = digest(version("rs-engine"), model.options, labels, least, keeps_weak, outlines)
+    folder = _opened_folder(model, images, out, request, options, notes)
+    review = Review(model.classes, least, request.pictures)
+    model = model.suited_to(images) if folder.to_do else model
 
-    def search(group: OpenImages, on_progress: OnProgress) -> Iterator[int]:
-        parts = [_within(raster, aoi, model) if aoi else (raster, 0, 0) for _, raster in group]
+    def search(group: OpenImages, on_progress: OnProgress) -> Iterator[Path]:
+        areas = [_area_in(raster, aoi) if aoi else None for _, raster in group]
+        parts = [
+            _within(raster, area, model) for (_, raster), area in zip(group, areas, strict=True)
+        ]
         results = model.detect_each([part for part, _, _ in parts], on_progress)
-        for (path, raster), (part, x, y), found in zip(group, parts, results, strict=True):
-            yield write(path, raster, found.moved(x, y), part, x, y)
+        for (path, raster), area, (_, x, y), found in zip(
+            group, areas, parts, results, strict=True
+        ):
+            if area is not None and area.is_empty:
+                say(f"{path} lies outside {request.aoi}.", any_rank=True)
+            folder.write(path, described(path, raster, found.moved(x, y), area))
+            yield path
 
-    def write(path: Path, raster: Raster, found: Detections, part: Raster, x: int, y: int) -> int:
-        if part.area is not None and part.area.is_empty:
-            say(f"{path} lies outside {request.aoi}.", any_rank=True)
-        found = trust.annotate(found[torch.isin(found.labels, torch.tensor(wanted))], raster)
-        kept = model.describe(raster, found[found.scores >= least])
+    def described(path: Path, raster: Raster, found: Detections, area: Any) -> ImageResults:
+        found = trust.annotate(found[torch.isin(found.labels, torch.tensor(labels))], raster)
+        kept, picture = model.describe(raster, found[found.scores >= least]), None
         if request.pictures:
-            files.draw(path, part, kept.moved(-x, -y))
-        scored = found if request.threshold is None and request.recall is None else kept
+            shown = area if area is None else area.buffer(_room(raster, model), join_style="mitre")
+            picture = draw_results(raster, kept, model.classes, model.column_classes, shown)
         counts = {name: count for name, count in trust.counts(found).items() if name in names}
-        review.add(path, raster, found)
-        files.write(path, raster, kept, scored, counts)
-        return len(kept)
+        doubts = review.doubts(path, raster, found)
+        return ImageResults(raster, kept, found if keeps_weak else kept, counts, doubts, picture)
 
     pixels = model.hardware.batch_pixels
-    kept, unreadable = for_each_image(images, "Predicting", search, model.store, pixels)
-    counts = files.finish()
-    if kept:
-        review.finish(notes)
-        if len(kept) == 1:
-            _print_counts(counts[0])
-        found = f"Objects that score {least:.4g} or more: {sum(kept)}"
-        print(f"Images: {len(kept)}. {found}. Written to {out}")
+    done, unreadable = for_each_image(folder.to_do, "Predicting", search, model.store, pixels)
+    failed = {folder.names[path] for path in set(folder.to_do) - set(done)}
+    if finished := [image for image in ranks.on_first(folder.finish) if image.name not in failed]:
+        if len(finished) == 1:
+            _print_counts(finished[0].counts)
+        kept = sum(image.doubts.kept for image in finished)
+        found = f"Objects that score {least:.4g} or more: {kept}"
+        print(f"Images: {len(finished)}. {found}. Written to {out}")
     if unreadable:
         raise DataError("\n".join(unreadable))
+
+
+def _opened_folder(
+    model: DetectionModel,
+    images: Sequence[Path],
+    out: Path,
+    request: Request,
+    options: str,
+    notes: Sequence[str],
+) -> ResultFolder:
+    """Return the folder, ready to be written to, once every mistake has had its chance to show."""
+    wanted = {path: _wanted(path, request) for path in images}
+    if request.coco_labels:
+        if Format.COCO not in request.formats:
+            raise UsageError("--coco-labels is for COCO results. Add --format coco.")
+        CocoIds.read(request.coco_labels, images, model.classes)
+    counted, labels = model.calibration is not None, request.coco_labels
+    joint = JointFiles(
+        model.classes, model.column_classes, counted, request.pictures, notes, labels
+    )
+    folder = ResultFolder(out, wanted, joint, model.checksum(), options, request.overwrite)
+    ranks.gather(None)  # No rank writes until all have looked.
+    ranks.on_first(folder.prepare)
+    for note in notes:
+        say(note)
+    if skipped := len(images) - len(folder.to_do):
+        say(f"Images that are already done with this model and these options: {skipped:,}.")
+    if folder.others:
+        unlike = sum(image.options != options for image in folder.others)
+        say(
+            f"These results are added to those of earlier images in {out}: {len(folder.others):,}."
+            + f" Of those, {unlike:,} were done with other options." * bool(unlike)
+        )
+    return folder
 
 
 def _notes(trust: Trust, request: Request, least: float, wanted: Sequence[int]) -> Iterator[str]:
@@ -108,30 +160,46 @@ def _notes(trust: Trust, request: Request, least: float, wanted: Sequence[int]) 
         yield f"The threshold, {least:.4g}, was the best on the {images}."
 
 
-def _print_counts(counts: Counts) -> None:
+def _print_counts(counts: Mapping[str, Count]) -> None:
     for name, count in counts.items():
         if count["expected"] >= 0.5:
             interval = "" if count["low"] is None else ", 90 % interval {low} to {high}"
             print(f"{name}:", f"{{expected:.1f}} expected{interval}".format(**count))
 
 
-def _formats(image: Path, request: Request) -> Collection[Format]:
-    placed = not lacks_place(image)
-    if not placed and (request.aoi or set(MAP_FORMATS) & set(request.formats)):
+def _wanted(image: Path, request: Request) -> Wanted:
+    place, readable = None, False
+    with suppress(DataError):  # An unreadable image is reported when its turn comes.
+        place, readable = read_place(image), True
+    if readable and not place and (request.aoi or set(MAP_FORMATS) & set(request.formats)):
         raise UsageError(
             f"{image} is not georeferenced: it needs a CRS and a transform. Give it both, or leave "
             f"out {'--aoi' if request.aoi else 'the map formats'}."
         )
-    return request.formats or [Format.JSON, *([Format.GEOJSON] if placed else [])]
+    formats = request.formats or [Format.JSON, *([Format.GEOJSON] if place else [])]
+    return Wanted(formats, request.pictures, place)
 
 
-def _within(raster: Raster, aoi: list[Layer], model: DetectionModel) -> tuple[Raster, int, int]:
-    """The part to search, with room for objects on the area's edge, and where that part starts."""
+def _area_in(raster: Raster, aoi: list[Layer]) -> Any:
+    """Return the part of the area of interest that lies on the raster, in its pixels."""
     import shapely
 
     if raster.place is None:
         raise DataError(f"{raster.origin} is not georeferenced, so --aoi cannot be placed on it.")
-    area = area_in_pixels(aoi, raster.place).intersection(shapely.box(*raster.extent()))
-    room = round(int(model.settings.predict.overlap) / model.scale_for(raster))
-    window = window_around(shapely.Point(0, 0) if area.is_empty else area, room, raster.extent())
+    return area_in_pixels(aoi, raster.place).intersection(shapely.box(*raster.extent()))
+
+
+def _within(raster: Raster, area: Any, model: DetectionModel) -> tuple[Raster, int, int]:
+    """Return the part of the raster to search, and where that part starts."""
+    if area is None:
+        return raster, 0, 0
+    import shapely
+
+    around = shapely.Point(0, 0) if area.is_empty else area
+    window = window_around(around, _room(raster, model), raster.extent())
     return cropped(raster, window, area), window.x, window.y
+
+
+def _room(raster: Raster, model: DetectionModel) -> int:
+    """Return how many pixels an object on an area's edge may reach beyond it."""
+    return round(int(model.settings.predict.overlap) / model.scale_for(raster))

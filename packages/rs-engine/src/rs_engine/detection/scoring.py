@@ -22,11 +22,11 @@ from rs_imagery import (
     Place,
     Raster,
     RasterStore,
+    Record,
     Scene,
     count_images,
     overlapping,
     read_place,
-    refuse_edited,
 )
 
 
@@ -81,17 +81,16 @@ def detect_labelled(
     if out:
         if unplaced := next((image for image in images if not read_place(image)), None):
             raise UsageError(f"{unplaced} is not georeferenced, so has no map. Leave out --out.")
-        refuse_edited(out / OUTCOMES_FILE)
+        Record(out).check([OUTCOMES_FILE])
     model = model.suited_to(images)
     by_image = [list(own) for _, own in groupby(scenes, lambda scene: scene.image)]
     results = ranks.rejoin(list(_detect(model, ranks.share(by_image))))
     found, places = zip(*chain(*results), strict=True)
     truth = [model.truth(scene.objects) for scene in scenes]
     if out:
-        out.mkdir(parents=True, exist_ok=True)
         rows = zip(scenes, places, found, truth, strict=True)
         kept = ((s.name, p, f[f.scores >= threshold], t) for s, p, f, t in rows if p)
-        ranks.on_first(lambda: write_outcomes(out / OUTCOMES_FILE, kept, classes))
+        ranks.on_first(lambda: write_outcomes(out, kept, classes))
         say(f"Hits, false alarms and misses: {out / OUTCOMES_FILE}")
     elif all(places):
         say("--out FOLDER also writes the hits, false alarms and misses as a map layer.")

@@ -50,17 +50,19 @@ def train(
         layers = [
             ({n: v for n, v in own.items() if n not in SET_BY_BACKBONE}, s) for own, s in layers
         ]
-    launch, settings = begin(training, f"{app.name}-{name}", settings, layers)
-    earlier = Checkpoint.find(launch.folder) if launch.resume else None
-    options = earlier.recipe.options if earlier else {"--preset": _PRESET, "--init": None}
-    options |= {"--preset": preset.lower()} if preset else {}
-    options |= {"--init": f"the file {fingerprint(model_path(init))}"} if init else {}
-    dataset = read_for_training(data or demo_data(launch.folder, write_demo_dataset), settings.data)
-    title, notes = f"{app.name}: {name}", [] if data else [DEMO_NOTE]
-    free = FITTED_TO_DEVICE.difference(*(own for own, _ in layers))
-    metrics = train_on(app, dataset, launch, settings, title, notes, gsd, start, options, free)
-    print_scores(metrics)
-    print_places(launch.folder)
+    with begin(training, f"{app.name}-{name}", settings, layers) as (launch, settings):
+        earlier = Checkpoint.find(launch.folder) if launch.resume else None
+        options = earlier.recipe.options if earlier else {"--preset": _PRESET, "--init": None}
+        options |= {"--preset": preset.lower()} if preset else {}
+        options |= {"--init": f"the file {fingerprint(model_path(init))}"} if init else {}
+        dataset = read_for_training(
+            data or demo_data(launch.folder, write_demo_dataset), settings.data
+        )
+        title, notes = f"{app.name}: {name}", [] if data else [DEMO_NOTE]
+        free = FITTED_TO_DEVICE.difference(*(own for own, _ in layers))
+        metrics = train_on(app, dataset, launch, settings, title, notes, gsd, start, options, free)
+        print_scores(metrics)
+        print_places(launch.folder)
 
 
 def read_for_training(root: Path, data: DataSettings) -> Dataset:

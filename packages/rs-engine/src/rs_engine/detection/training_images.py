@@ -9,6 +9,7 @@ from rs_engine.console import track
 from rs_engine.detection.model import resampling
 from rs_engine.detection.settings import DataSettings
 from rs_imagery import Raster, RasterStore, Scene, describe_levels, pooled_levels, resampled
+from rs_imagery.excerpts import squaring, stretched
 
 
 def fit_to_images(
@@ -24,6 +25,9 @@ def fit_to_images(
 
 def at_one_resolution(scene: Scene, store: RasterStore, gsd: float | None) -> tuple[Scene, Raster]:
     raster = scene.open(store)
+    if (stretch := squaring(raster)) != (1, 1):
+        scene = replace(scene, objects=scene.objects.stretched(*stretch))
+        raster = stretched(raster, *stretch)
     if (scale := resampling(raster, gsd)) == 1:
         return scene, raster
     return replace(scene, objects=scene.objects.moved(0, 0, scale)), resampled(raster, scale)

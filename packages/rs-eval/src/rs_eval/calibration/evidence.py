@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rs_boxes import Detections, Objects, to_corners
+from rs_boxes import Detections, Objects
 from rs_eval.matching import Outcome, Outlines, best_overlaps, outcomes
 
 Floats = NDArray[np.float64]
@@ -35,7 +35,7 @@ class Evidence:
         """Each list has an entry for each image. Labels from `classes` up are left out."""
         outlines, joined = Outlines.of(found), Detections.cat(found).to("cpu")
         outcome, errors = outcomes(outlines, truth)[:, 0], np.full(len(joined), np.nan)
-        corners = to_corners(joined.boxes).numpy()
+        corners = joined.corners.numpy()
         for rows, objects in zip(outlines.rows_by_image(len(truth)), truth, strict=True):
             hits, singles = rows[outcome[rows] == Outcome.HIT], objects[~objects.crowds]
             order, targets, _ = best_overlaps(outlines[hits], singles)

@@ -1,0 +1,83 @@
+"""What a folder of results keeps about each finished image, so that later commands add to it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from rs_boxes import Detections
+from rs_engine.choices import Format
+from rs_engine.detection.outputs.review import Doubts
+from rs_imagery import whole
+from rs_imagery.record import RECORD_FOLDER
+
+
+@dataclass(frozen=True)
+class Finished:
+    """One image whose results are all written."""
+
+    name: str  # that its results go by
+    given: str  # its path as the command had it
+    source: str  # its full path
+    fingerprint: str
+    state: str  # a digest of when the file was changed, and of its georeference
+    model: str  # a digest
+    options: str  # a digest
+    formats: list[Format]
+    files: list[str]
+    size: tuple[int, int]
+    counts: dict[str, Any]  # each class's `Count`
+    column_classes: dict[str, list[str]]
+    doubts: Doubts
+
+
+class FinishedImages:
+    """Hidden files in a folder of results, one for each image, with its detections."""
+
+    def __init__(self, out: Path) -> None:
+        self._folder = out / RECORD_FOLDER / "images"
+
+    def __iter__(self) -> Iterator[Finished]:
+        """A file that a power cut has damaged counts as an image that is still to do."""
+        for path in self._folder.glob("*.safetensors"):
+            with suppress(SafetensorError, ValueError, OSError), safe_open(path, "pt") as file:
+                yield _DESCRIPTION.validate_python(json.loads(file.metadata()["image"]))
+
+    def add(self, image: Finished, kept: Detections, scored: Detections) -> None:
+        """Store the image, with the detections that are `kept` and those that are `scored`."""
+        tensors = {f"kept/columns/{name}": column for name, column in kept.columns.items()}
+        for part, found in (("kept", kept), ("scored", scored)):
+            tensors |= {f"{part}/{name}": getattr(found, name) for name in _PARTS}
+        tensors = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
+        about = {"image": json.dumps(asdict(image)), "columns": json.dumps(list(kept.columns))}
+        with whole(self._path(image.name)) as path:
+            path.write_bytes(save(tensors, about))
+
+    def detections(self, image: Finished, part: Literal["kept", "scored"]) -> Detections:
+        """Return one of the two sets of detections that were stored with the image."""
+        with safe_open(self._path(image.name), "pt") as file:
+            boxes, scores, labels, corners = (
+                file.get_tensor(f"{part}/{n}").clone() for n in _PARTS
+            )
+            names = json.loads(file.metadata()["columns"]) if part == "kept" else []
+            columns = {name: file.get_tensor(f"kept/columns/{name}").clone() for name in names}
+        return Detections(boxes, scores, labels, columns, corners)
+
+    def remove(self, name: str) -> None:
+        self._path(name).unlink(missing_ok=True)
+
+    def _path(self, name: str) -> Path:
+        digest = hashlib.sha256(os.fsencode(name.casefold())).hexdigest()[:24]
+        return self._folder / f"{digest}.safetensors"
+
+
+_DESCRIPTION = TypeAdapter(Finished)
+_PARTS = ("boxes", "scores", "labels", "corners")

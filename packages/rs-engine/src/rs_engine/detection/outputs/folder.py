@@ -1,0 +1,217 @@
+"""A folder of results, to which each `predict` adds its images."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from PIL import Image
+
+from rs_boxes import Detections
+from rs_engine.choices import MAP_FORMATS, Format
+from rs_engine.detection.outputs.finished import Finished, FinishedImages
+from rs_engine.detection.outputs.joint_files import JointFiles
+from rs_engine.detection.outputs.review import Doubts
+from rs_engine.detection.trust import Count
+from rs_engine.errors import UsageError
+from rs_imagery import (
+    COCO_RESULTS,
+    OUTCOMES_FILE,
+    PICTURE_SUFFIX,
+    DataError,
+    Place,
+    Raster,
+    Record,
+    distinct_stems,
+    fingerprint,
+    result_fields,
+    write_json,
+    write_layer,
+)
+from rs_imagery.files import COCO_RESULT_LIST, result_name
+from rs_imagery.whole_files import remove_fragments
+
+_SUFFIXES = {kind: f".{kind}" for kind in (Format.JSON, *MAP_FORMATS)}
+_RESERVED = [Path(name).stem for name in (COCO_RESULTS, COCO_RESULT_LIST, OUTCOMES_FILE)]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What is asked for one image."""
+
+    formats: Collection[Format]
+    picture: bool
+    place: Place | None
+
+
+@dataclass(frozen=True)
+class ImageResults:
+    """What was found in one image. `scored` is for the files that are scored."""
+
+    raster: Raster
+    kept: Detections
+    scored: Detections
+    counts: dict[str, Count]
+    doubts: Doubts
+    picture: Image.Image | None
+
+
+class ResultFolder:
+    """Works out which images are still to do, and refuses at once to replace a user's file.
+
+    `model` and `options` are digests. An image is done if it has not changed since its files were
+    written with both. The results of two models never share a folder.
+    """
+
+    def __init__(
+        self,
+        out: Path,
+        wanted: Mapping[Path, Wanted],
+        joint: JointFiles,
+        model: str,
+        options: str,
+        overwrite: bool = False,
+    ) -> None:
+        self.record, self.finished = Record(out), FinishedImages(out)
+        self.wanted, self.joint, self.model, self.options = wanted, joint, model, options
+        stored = {image.name: image for image in self.finished}
+        earlier = _same_images(list(wanted), stored.values())
+        others = [stored[name] for name in stored.keys() - {e.name for e in earlier.values()}]
+        if not overwrite and (foreign := [image for image in others if image.model != model]):
+            raise UsageError(
+                f"{out} holds another model's results for other images, such as "
+                f"{foreign[0].given}. Choose another --out, or add --overwrite to remove them."
+            )
+        self._dropped, self.others = (others, []) if overwrite else ([], others)
+        used = [*_RESERVED, *(image.name for image in (*earlier.values(), *self.others))]
+        self.names = distinct_stems([path for path in wanted if path not in earlier], used)
+        self.names |= {path: image.name for path, image in earlier.items()}
+        self._current = {
+            path: image
+            for path, image in earlier.items()
+            if not overwrite and self._is_current(path, image)
+        }
+        self._missing = {path: self._missing_files(path) for path in wanted}
+        self.to_do = [path for path in wanted if self._missing[path] or path not in self._current]
+
+        staying = [*self.others, *self._current.values()]
+        formats = {kind for image in staying for kind in image.formats}
+        formats.update(kind for image in wanted.values() for kind in image.formats)
+        self._files = {name for names in self._missing.values() for name in names}
+        self._files.update(joint.names(formats))
+        self.record.check(sorted(self._files))
+
+    def prepare(self) -> None:
+        """Remove the results that are overwritten, and what a killed command left half written."""
+        with self.record.lock("results"):
+            remove_fragments(self.record.folder, self._files)
+        for image in self._dropped:
+            self._remove(image.name)
+
+    def write(self, path: Path, results: ImageResults) -> None:
+        """Write one image's files. It counts as done only once they are all there."""
+        name, current = self.names[path], self._current.get(path)
+        if current is None:
+            self._remove(name)
+        for file in self._missing[path]:
+            with self.record.writing(file) as target:
+                self._write_file(target, path, results)
+        raster = results.raster
+        image = Finished(
+            name=name,
+            given=str(path),
+            source=str(path.resolve()),
+            fingerprint=fingerprint(path),
+            state=self._state(path),
+            model=self.model,
+            options=self.options,
+            formats=[*self.wanted[path].formats],
+            files=self._missing[path],
+            size=(raster.width, raster.height),
+            counts=results.counts,
+            column_classes={n: [*names] for n, names in self.joint.column_classes.items()},
+            doubts=results.doubts,
+        )
+        if current:
+            doubts = image.doubts if results.picture else current.doubts
+            image = replace(image, files=sorted({*current.files, *image.files}), doubts=doubts)
+            image = replace(image, formats=sorted({*current.formats, *image.formats}))
+        self.finished.add(image, results.kept, results.scored)
+
+    def finish(self) -> list[Finished]:
+        """Write the files that hold all of the folder's images. Return this command's images."""
+        with self.record.lock("results"):  # Another command may be adding to the folder too.
+            images = [image for image in self.finished if image.model == self.model]
+            images.sort(key=lambda image: image.name.casefold())
+            asked = {self.names[path]: wanted.formats for path, wanted in self.wanted.items()}
+            for number, image in enumerate(images):
+                if formats := set(asked.get(image.name, ())) - set(image.formats):
+                    images[number] = replace(image, formats=sorted({*image.formats, *formats}))
+                    parts = (self.finished.detections(image, part) for part in ("kept", "scored"))
+                    self.finished.add(images[number], *parts)
+            self.joint.write(Record(self.record.folder), images, self.finished)
+        return [image for image in images if image.name in asked]
+
+    def _write_file(self, target: Path, path: Path, results: ImageResults) -> None:
+        kept, names = results.kept, (self.joint.classes, self.joint.column_classes)
+        if target.name.endswith(PICTURE_SUFFIX) and results.picture:
+            results.picture.save(target, quality=90)
+        elif target.suffix == _SUFFIXES[Format.JSON]:
+            write_json(target, path.name, results.raster, kept, *names, results.counts)
+        elif place := results.raster.place:
+            shapes = kept.boxes if kept.polygons is None else kept.polygons
+            write_layer(target, shapes, place, result_fields(kept, *names))
+
+    def _remove(self, name: str) -> None:
+        self.finished.remove(name)
+        for suffix in (*_SUFFIXES.values(), PICTURE_SUFFIX):
+            self.record.remove(result_name(name, suffix))
+
+    def _missing_files(self, path: Path) -> list[str]:
+        """A file that the user has edited since is not missing, and stays as it is."""
+        wanted, current = self.wanted[path], self._current.get(path)
+        suffixes = [suffix for kind, suffix in _SUFFIXES.items() if kind in wanted.formats]
+        files = (
+            result_name(self.names[path], s) for s in suffixes + [PICTURE_SUFFIX] * wanted.picture
+        )
+        there = [n for n in current.files if (self.record.folder / n).exists()] if current else []
+        return [file for file in files if file not in there]
+
+    def _is_current(self, path: Path, image: Finished) -> bool:
+        made = image.model, image.options, image.state
+        return made == (self.model, self.options, self._state(path)) and (
+            image.fingerprint == _fingerprint(path)
+        )
+
+    def _state(self, path: Path) -> str:
+        """A fingerprint only samples a large file, so the time of its last change counts too."""
+        return digest(path.stat().st_mtime_ns, self.wanted[path].place)
+
+
+def digest(*values: object) -> str:
+    """Return a short checksum of values whose `repr` is the same in every process."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
+
+
+def _same_images(paths: Sequence[Path], stored: Collection[Finished]) -> dict[Path, Finished]:
+    """Pair images with their earlier results: by path, or by name and content if they moved."""
+    unpaired = {image.source: image for image in stored}
+    if not unpaired:
+        return {}
+    paired = {p: image for p in paths if (image := unpaired.pop(str(p.resolve()), None))}
+    by_name: dict[str, dict[str, Finished]] = {}
+    for image in (image for image in unpaired.values() if not Path(image.source).exists()):
+        by_name.setdefault(Path(image.given).name, {})[image.fingerprint] = image
+    for path in paths:
+        namesakes = by_name.get(path.name) if path not in paired else None
+        if namesakes and (image := namesakes.pop(_fingerprint(path), None)):
+            paired[path] = image
+    return paired
+
+
+def _fingerprint(path: Path) -> str:
+    """An unreadable image has none. It is reported when its turn comes."""
+    try:
+        return fingerprint(path)
+    except (OSError, DataError):
+        return ""

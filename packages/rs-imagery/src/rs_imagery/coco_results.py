@@ -1,0 +1,93 @@
+"""Detections as the list of results that pycocotools scores, numbered as the labels are."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rs_imagery.coco_writer import CocoImage, annotations_of
+from rs_imagery.errors import DataError
+from rs_imagery.files import as_path, files_in, subfolders
+from rs_imagery.text import read_json
+
+_MAX_BYTES = 2**30
+_FOLDERS_UP = 3
+
+
+@dataclass(frozen=True)
+class CocoIds:
+    """The id of each image and of each class, and the label file that gave them, if any."""
+
+    images: list[Any]
+    classes: list[Any]
+    file: Path | None = None
+
+    @classmethod
+    def counted(cls, images: int, classes: int) -> "CocoIds":
+        """Return ids that count from 1, as in the COCO files that we write."""
+        return cls([*range(1, images + 1)], [*range(1, classes + 1)])
+
+    @classmethod
+    def read(cls, file: Path, images: Sequence[Path], classes: Sequence[str]) -> "CocoIds":
+        """Return the ids in a COCO label file. A class that it lacks gets an id that is free."""
+        page, listed = read_json(file, _MAX_BYTES), dict[str, list[tuple[tuple[str, ...], Any]]]()
+        try:
+            for image in page["images"]:
+                parts = as_path(image["file_name"].casefold()).parts
+                listed.setdefault(parts[-1], []).append((parts, image["id"]))
+            known = {
+                str(kind["name"]).strip().casefold(): kind["id"] for kind in page["categories"]
+            }
+        except (AttributeError, IndexError, KeyError, TypeError):
+            raise DataError(f"{file} is not a COCO label file. Give one.") from None
+        free = (number for number in count(1) if number not in known.values())
+        return cls(
+            [_image_id(image, listed.get(image.name.casefold(), []), file) for image in images],
+            [known[n] if n in known else next(free) for n in map(str.casefold, classes)],
+            file,
+        )
+
+    @classmethod
+    def near(cls, images: Sequence[Path], classes: Sequence[str]) -> "CocoIds | None":
+        """Return the ids in the label files around the images, if those that list all agree."""
+        found = []
+        for file in _label_files_around(images[0]):
+            with suppress(DataError, OSError):
+                found.append(cls.read(file, images, classes))
+        agreed = all(
+            (ids.images, ids.classes) == (found[0].images, found[0].classes) for ids in found
+        )
+        return found[0] if found and agreed else None
+
+
+def coco_results_text(images: Sequence[CocoImage], ids: CocoIds) -> str:
+    """Return the JSON that `COCO.loadRes` takes. Each image's fields must hold the `score`."""
+    rows = [
+        {"image_id": image_id} | row
+        for image_id, image in zip(ids.images, images, strict=True)
+        for row in annotations_of(image, ids.classes)
+    ]
+    return json.dumps(rows) + "\n"
+
+
+def _image_id(image: Path, namesakes: list[tuple[tuple[str, ...], Any]], file: Path) -> Any:
+    """Of several entries with the image's file name, the one in the same folders is meant."""
+    parts = as_path(image.as_posix().casefold()).parts
+    if len(namesakes) > 1:
+        namesakes = [entry for entry in namesakes if parts[-len(entry[0]) :] == entry[0]]
+    if len(namesakes) != 1:
+        raise DataError(f"{file} does not list {image}, or lists it twice. Give its own labels.")
+    return namesakes[0][1]
+
+
+def _label_files_around(image: Path) -> Iterator[Path]:
+    """Yield the COCO files in the folders above the image, and in their `annotations`."""
+    for parent in image.parents[:_FOLDERS_UP]:
+        with suppress(OSError):
+            for folder in filter(None, (parent, subfolders(parent).get("annotations"))):
+                for file in files_in(folder, [".json"]):
+                    if file.stat().st_size <= _MAX_BYTES and b'"categories"' in file.read_bytes():
+                        yield file

@@ -1,0 +1,124 @@
+"""The record of what we wrote in a folder, which tells our files from the user's."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from rs_imagery.errors import DataError
+from rs_imagery.whole_files import folder_beside, require_writable
+
+RECORD_FOLDER = ".written"
+_GROWING = "growing"  # in place of the checksum of a log that is still being written
+
+
+class Record:
+    """The files that we wrote in `folder`, with their checksums.
+
+    A file is ours if it is listed and has not changed since. Only ours are replaced or removed.
+    A checksum is listed before its file appears, so a kill or a full disk leaves none unlisted.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._list = folder / RECORD_FOLDER / "checksums.jsonl"
+        self._checksums: dict[str, list[str]] = {}
+        for line in self._list.read_bytes().splitlines() if self._list.exists() else ():
+            with suppress(ValueError, TypeError):  # A full disk can cut a line short.
+                name, checksums = json.loads(line)
+                self._checksums[str(name)] = list(checksums)
+
+    @property
+    def names(self) -> list[str]:
+        """Return the name of every file that was ever listed, whatever has become of it."""
+        return [name for name in self._checksums if Path(name).name == name]
+
+    def is_ours(self, name: str) -> bool:
+        """Return whether the file is there, just as we wrote it."""
+        path, listed = self.folder / name, self._listed(name)
+        if _GROWING in listed:
+            return path.exists()
+        # While QGIS has a GeoPackage open, its edits are in a file beside it.
+        in_use = path.suffix == ".gpkg" and path.with_suffix(".gpkg-wal").exists()
+        return bool(listed) and path.is_file() and not in_use and _checksum(path) in listed
+
+    def check(self, names: Iterable[str]) -> None:
+        """Raise unless all these files may be written. Call it before the work starts."""
+        require_writable(self.folder)
+        for name in names:
+            self._refuse_foreign(name)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yield where to write a file. It and any side files appear once the block ends well."""
+        with folder_beside(self.folder / name) as staging:
+            yield staging / name
+            made = sorted(staging.iterdir(), key=lambda path: path.name == name)
+            for path in made:
+                self._refuse_foreign(path.name)
+            for path in made:
+                # Until the new file has its name, the earlier one must still count as ours.
+                target = self.folder / path.name
+                earlier = [_checksum(target)] if target.is_file() else []
+                self._add(path.name, [_checksum(path), *earlier])
+                path.replace(target)
+
+    def write_text(self, name: str, text: str) -> None:
+        """Write a file of UTF-8 text. Bytes of a file's name that are no text become `?`."""
+        with self.writing(name) as path:
+            path.write_text(text, encoding="utf-8", errors="replace")
+
+    @contextmanager
+    def growing(self, name: str) -> Iterator[Path]:
+        """Yield the path of a log, or a folder of logs, that is written in place bit by bit."""
+        self._refuse_foreign(name)
+        self._add(name, [_GROWING])
+        try:
+            yield self.folder / name
+        finally:
+            with suppress(OSError):  # On a full disk it stays listed as growing.
+                self.adopt(name)
+
+    def adopt(self, name: str) -> None:
+        """List a file as it now is, because the caller knows it to be ours."""
+        if (path := self.folder / name).exists():
+            self._add(name, [_checksum(path) if path.is_file() else _GROWING])
+
+    def remove(self, name: str) -> None:
+        """Remove a file that new results would contradict, unless it is not ours."""
+        if self.is_ours(name):
+            (self.folder / name).unlink()
+
+    def lock(self, purpose: str) -> FileLock:
+        """Return a lock that all processes share. It ends with the process that holds it."""
+        self._list.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._list.with_name(f"{purpose}.lock"))
+
+    def _refuse_foreign(self, name: str) -> None:
+        if (path := self.folder / name).exists() and not self.is_ours(name):
+            cause = (
+                "was edited, or is open" if self._listed(name) else "is not a file that we wrote"
+            )
+            raise DataError(
+                f"{path} {cause}, so it is not replaced. Move it, or choose another --out."
+            )
+
+    def _listed(self, name: str) -> list[str]:
+        if name in self._checksums:
+            return self._checksums[name]
+        with suppress(OSError, ValueError):  # Stored results may have a hidden file for each layer.
+            return [(self.folder / f".{name}.sha256").read_text("ascii")]
+        return []
+
+    def _add(self, name: str, checksums: list[str]) -> None:
+        with self.lock("checksums"), self._list.open("ab") as file:
+            file.write(b"\n" + json.dumps([name, checksums]).encode())
+        self._checksums[name] = checksums
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
