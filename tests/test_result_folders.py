@@ -197,12 +197,12 @@ def test_the_picture_of_two_far_areas_reads_only_those():
         return np.full((window.height, window.width, 3), 50 if window.x < 1000 else 200, np.uint8)
 
     area = shapely.box(100, 100, 300, 300).union(shapely.box(90_000, 90_000, 90_200, 90_200))
-    box = torch.tensor([[90_100.0, 90_100, 40, 20, 0]])
+    box = torch.tensor([[90_100.0, 90_100, 32, 24, 0]])
     kept = Detections(box, torch.ones(1), torch.zeros(1).long())
     picture = np.asarray(draw_results(Raster(pixels, 100_000, 100_000), kept, ["ship"], {}, area))
-    assert sum(read) == 2 * 200**2
-    assert (picture[:200, :200] == 50).all()
-    assert (picture[100, 308].tolist(), picture[110, 308].std() > 0) == ([200] * 3, True)
+    assert sum(read) == 2 * 240**2  # Each has a margin of half the box's diagonal.
+    assert (picture[20:220, 20:220] == 50).all()
+    assert (picture[120, 368].tolist(), picture[132, 368].std() > 0) == ([200] * 3, True)
 
 
 def test_pixels_in_degrees_at_60_north_reach_the_model_square(fgaa, run, images, monkeypatch):

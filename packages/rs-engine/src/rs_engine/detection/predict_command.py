@@ -86,8 +86,7 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
         found = trust.annotate(found[torch.isin(found.labels, torch.tensor(labels))], raster)
         kept, picture = model.describe(raster, found[found.scores >= least]), None
         if request.pictures:
-            shown = area if area is None else area.buffer(_room(raster, model), join_style="mitre")
-            picture = draw_results(raster, kept, model.classes, model.column_classes, shown)
+            picture = draw_results(raster, kept, model.classes, model.column_classes, area)
         counts = {name: count for name, count in trust.counts(found).items() if name in names}
         doubts = review.doubts(path, raster, found)
         return ImageResults(raster, kept, found if keeps_weak else kept, counts, doubts, picture)
@@ -190,16 +189,12 @@ def _area_in(raster: Raster, aoi: list[Layer]) -> Any:
 
 
 def _within(raster: Raster, area: Any, model: DetectionModel) -> tuple[Raster, int, int]:
-    """Return the part of the raster to search, and where that part starts."""
+    """Return the part to search, with room for objects on the area's edge, and its start."""
     if area is None:
         return raster, 0, 0
     import shapely
 
     around = shapely.Point(0, 0) if area.is_empty else area
-    window = window_around(around, _room(raster, model), raster.extent())
+    room = round(int(model.settings.predict.overlap) / model.scale_for(raster))
+    window = window_around(around, room, raster.extent())
     return cropped(raster, window, area), window.x, window.y
-
-
-def _room(raster: Raster, model: DetectionModel) -> int:
-    """Return how many pixels an object on an area's edge may reach beyond it."""
-    return round(int(model.settings.predict.overlap) / model.scale_for(raster))

@@ -23,7 +23,8 @@ def draw_results(
 ) -> Image.Image:
     """Return the image with the detections on it, shrunk to at most 4,096 pixels a side.
 
-    With an `area`, a polygon in pixels, only that is read, and each separate part is a panel.
+    With an `area`, a polygon in pixels, only that and the objects on its edge are read, and
+    each separate part is a panel.
     """
     if area is None:
         picture, scale = raster.overview(_SIDE)
@@ -45,9 +46,11 @@ def _panels(raster: Raster, kept: Detections, area: Any) -> tuple[Image.Image, D
     """Return the area's parts side by side at one scale, and the detections moved onto them."""
     import shapely
 
-    parts = [part for part in shapely.get_parts(area) if part.area]
+    reach = float(kept.boxes[:, 2:4].norm(dim=1).max()) / 2 if len(kept) else 0
+    parts = [part for part in shapely.get_parts(area.buffer(reach, 2)) if part.area]
     if not parts:
         return Image.new("RGB", (256, 1)), kept[:0]
+    parts.sort(key=lambda part: (part.bounds[1], part.bounds[0]))
     windows = [window_around(part, 0, raster.extent()) for part in parts]
     columns = math.ceil(len(parts) ** 0.5)
     rows = math.ceil(len(parts) / columns)
