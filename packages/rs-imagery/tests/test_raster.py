@@ -2,9 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 from PIL import Image, ImageOps
 
-from rs_imagery import DataError, Raster, RasterStore, Window, grid
+from rs_imagery import DataError, Raster, RasterStore, Reading, Window, grid
+from rs_imagery.decoding import image_size
 from rs_imagery.raster import FILL
 
 PIXELS = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint8)
@@ -77,15 +79,53 @@ def test_the_last_window_moves_back_to_the_edge():
     assert windows == [(0, 0, 1024, 500), (824, 0, 1024, 500), (976, 0, 1024, 500)]
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_photographs_are_turned_as_viewers_show_them(tmp_path, store, orientation):
+def tagged(orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    Image.fromarray(PIXELS[..., 0]).save(tmp_path / "a.jpg", exif=exif)
-    with Image.open(tmp_path / "a.jpg") as photo:
-        shown = np.array(ImageOps.exif_transpose(photo).convert("RGB")).astype(int)
-        for raster in (store.open(tmp_path / "a.jpg"), Raster.of(photo)):
-            assert np.abs(np.array(raster.view(raster.extent())) - shown).max() <= 1
+    return exif
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+def test_photographs_are_turned_as_viewers_show_them(tmp_path, store, suffix):
+    for orientation in range(1, 9):
+        path = tmp_path / f"{orientation}.{suffix}"
+        Image.fromarray(PIXELS[..., 0]).convert("RGB").save(path, exif=tagged(orientation))
+        with Image.open(path) as photo, Image.open(path) as given:
+            shown = np.array(ImageOps.exif_transpose(photo)).astype(int)
+            assert image_size(path) == ((90, 120) if orientation > 4 else (120, 90))
+            for raster in (store.open(path), Raster.of(given)):
+                part = np.array(raster.view(Window(5, 10, 70, 60)))
+                assert np.abs(part - shown[10:70, 5:75]).max() <= 1
+
+
+def test_a_pngs_orientation_may_follow_its_pixels(tmp_path):
+    Image.fromarray(PIXELS).save(path := tmp_path / "a.png", exif=tagged(6))
+    content = path.read_bytes()
+    start, end = content.index(b"eXIf") - 4, content.index(b"IDAT") - 4
+    path.write_bytes(content[:start] + content[end:-12] + content[start:end] + content[-12:])
+    assert image_size(path) == ImageOps.exif_transpose(Image.open(path)).size == (90, 120)
+
+
+def test_a_turned_deep_image_gets_the_models_levels(tmp_path, store):
+    Image.fromarray(PIXELS[..., 0] * np.uint16(4)).save(tmp_path / "a.png", exif=tagged(6))
+    store.reading = Reading(levels=((0, 2040),) * 3)
+    raster = store.open(tmp_path / "a.png")
+    pixels = np.array(raster.view(raster.extent()))[..., 0]
+    assert np.abs(pixels - np.rot90(PIXELS[..., 0], -1) / 2).max() <= 0.5
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize(("real_tag", "placed"), [(True, True), (False, True), (False, False)])
+def test_a_map_is_never_turned_nor_is_a_tiff_by_gdals_copy_of_a_tag(tmp_path, real_tag, placed):
+    Image.fromarray(PIXELS).save(path := tmp_path / "a.tif", exif=tagged(6 if real_tag else 1))
+    with rasterio.open(path, "r+") as file:
+        file.update_tags(EXIF_Orientation="6")
+        if placed:
+            file.crs, file.transform = "EPSG:32631", rasterio.Affine(2, 0, 5e5, 0, -2, 4e6)
+    with RasterStore() as store:
+        raster = store.open(path)
+        assert np.array_equal(raster.view(raster.extent()), PIXELS)
+    assert raster.gsd == (pytest.approx(2, 0.001) if placed else None)
 
 
 def test_a_failed_copy_is_not_blamed_on_the_image(tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ import rasterio
 import rasterio.shutil
 from PIL import Image
 
-from rs_imagery import DataError, RasterStore, Reading, Window
-from rs_imagery.rendering import FILL
+from rs_imagery import DataError, RasterStore, Reading, Window, write_enlarged
+from rs_imagery.rendering import FILL, open_validity, pooled_levels
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -87,7 +87,9 @@ def test_white_stays_white_where_255_is_called_nodata(tmp_path):
 
 
 def test_bands_are_chosen_and_alpha_hides_unless_it_is_chosen(tmp_path):
-    bands = np.vstack([PICTURE, PICTURE[:1] * (np.arange(120) >= 10)]).astype(np.uint8)
+    bands = np.vstack([PICTURE, np.full((1, 90, 120), 255) * (np.arange(120) >= 10)]).astype(
+        np.uint8
+    )
     path = saved(tmp_path / "a.tif", bands, photometric="rgb", alpha="yes")
     assert (shown(path)[0][..., :10].T == FILL).all()
     assert np.array_equal(shown(path, bands=(4, 2, 1))[0], bands[[3, 1, 0]])
@@ -132,3 +134,167 @@ def test_a_header_that_claims_an_absurd_size_is_refused(tmp_path, side, message)
     path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
     with pytest.raises(DataError, match=message):
         shown(path)
+
+
+def validity(path, window):
+    with open_validity(path) as valid_in:
+        return valid_in and valid_in(window)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "unit", "fills"),
+    [
+        ("int16", 1, [-9999]),
+        ("int16", 5, [-9999, -32768]),
+        ("int16", 1, [-1]),
+        ("int16", 1, [32767]),
+        ("uint16", 1, [65535]),
+        ("uint16", 20, [65535]),
+        ("float32", 1 / 2047, [-3.4e38]),
+        ("float32", 1, [-9999, 9.96921e36]),
+        ("float64", 1, [-1.7e308, 65535]),
+    ],
+)
+def test_undeclared_nodata_is_neutral_and_does_not_bend_the_stretch(tmp_path, dtype, unit, fills):
+    values = (RAMP.repeat(3, 0) * float(unit)).astype(dtype)
+    values[:, :15], values[:, 15:30] = fills[0], fills[-1]
+    values[1, 30] = fills[0]  # The bands' edges seldom agree.
+    pixels, _ = shown(path := saved(tmp_path / "a.tif", values))
+    assert (pixels[:, :31].T == FILL).all()
+    assert pixels[0, 40] == pytest.approx(np.linspace(0, 255, 400), abs=2.5)
+    assert validity(path, Window(0, 0, 400, 50)).sum(1).tolist() == [0] * 31 + [400] * 19
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        (RAMP * 40.0).clip(0, 65535).astype(np.uint16),
+        np.where(RAMP > 1800, 255, PICTURE[0, 0, 0] // 4 + RAMP // 99).astype(np.uint16) * 257,
+        np.where(RAMP > 1800, 2047, RAMP // 9).astype(np.uint16),
+    ],
+    ids=["saturated", "white in a picture", "bright objects"],
+)
+def test_the_brightest_pixels_are_not_taken_for_nodata(tmp_path, values):
+    assert (shown(saved(tmp_path / "a.tif", values))[0][..., -30:] == 255).all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "profile"),
+    [
+        ("uint8", 0, {"nodata": 0}),
+        ("uint8", 255, {"nodata": 255}),
+        ("uint8", 0, {"photometric": "rgb", "alpha": "yes"}),
+        ("uint16", 7, {"nodata": 7}),
+        ("uint16", 65535, {}),
+        ("int16", -9999, {}),
+        ("float32", np.nan, {}),
+    ],
+)
+def test_an_image_of_only_nodata_is_refused(tmp_path, dtype, value, profile):
+    path = saved(tmp_path / "a.tif", np.full((4, 40, 50), value, dtype), **profile)
+    with RasterStore() as store, pytest.raises(DataError, match=r"a\.tif holds only nodata"):
+        store.given(path)
+
+
+@pytest.mark.parametrize(("dtype", "fill", "nodata"), [("uint8", 0, 0), ("int16", -9999, None)])
+def test_a_little_data_between_the_sampled_patches_is_found(
+    tmp_path, monkeypatch, dtype, fill, nodata
+):
+    monkeypatch.setattr("rs_imagery.missing._PATCHES", 4)
+    values = np.full((1, 1024, 1024), fill, dtype)
+    values[:, 300:350, 700:900] = RAMP[..., ::2] // (8 if dtype == "uint8" else 1)
+    with RasterStore() as store:
+        raster = store.given(saved(tmp_path / "a.tif", values, nodata=nodata))
+        row = np.array(raster.view(Window(700, 300, 200, 1)))[0, :, 0]
+    assert row == pytest.approx(np.linspace(*((12, 250) if nodata == 0 else (0, 255)), 200), abs=3)
+
+
+@pytest.mark.parametrize("ends", [(20, 60), (30, 240), (270, 300)])
+def test_a_dark_tile_is_as_dark_as_in_its_scene(tmp_path, ends):
+    values = np.linspace(*ends, 400).round()[None, None].astype(np.uint16)
+    pixels, note = shown(saved(tmp_path / "a.tif", values), levels=((50, 2600),) * 3)
+    assert pixels[0, 0] == pytest.approx(((values[0, 0] - 50.0) / 10).clip(0), abs=0.51)
+    assert "picture" not in note
+
+
+def test_a_dark_tile_is_stretched_where_the_model_has_no_levels(tmp_path):
+    pixels, _ = shown(saved(tmp_path / "a.tif", RAMP // 20))
+    assert pixels[0, 0] == pytest.approx(np.linspace(0, 255, 400), abs=4)
+
+
+def test_dark_tiles_are_pooled_as_what_the_other_tiles_are(tmp_path):
+    def pooled(*images):
+        with RasterStore() as store:
+            paths = [saved(tmp_path / f"{n}.tif", image) for n, image in enumerate(images)]
+            return pooled_levels([store.open(path).rendering for path in paths])[0]
+
+    assert pooled(RAMP, RAMP, RAMP // 20 + 100) == pytest.approx((106, 1990), abs=3)
+    assert pooled(PICTURE.astype(np.uint16), RAMP // 20) == (0, 255)
+
+
+def test_a_palette_may_have_more_than_256_colours(tmp_path):
+    path = tmp_path / "a.tif"
+    with rasterio.open(path, "w", "GTiff", 400, 50, 1, dtype="uint16") as file:
+        file.write_colormap(1, {n: (n % 256, n // 256, 9) for n in range(2001)})
+        file.write(RAMP)
+    assert np.array_equal(shown(path)[0], np.vstack([RAMP % 256, RAMP // 256, RAMP * 0 + 9]))
+
+
+def test_infrared_that_is_marked_as_alpha_hides_nothing(tmp_path):
+    infrared = PICTURE[:1] * (np.arange(120) >= 40)  # Water is black in it.
+    bands = np.vstack([PICTURE, infrared]).astype(np.uint8)
+    path = saved(tmp_path / "a.tif", bands, photometric="rgb", alpha="yes")
+    assert np.array_equal(shown(path)[0], PICTURE)
+    assert validity(path, Window(0, 0, 120, 90)).all()
+    with RasterStore() as store:
+        raster = store.open(path)
+        parts = [(raster.extent(), np.array(raster.view(raster.extent())))]
+        write_enlarged(tmp_path / "b.png", raster, 1, parts)
+    assert Image.open(tmp_path / "b.png").mode == "RGB"
+
+
+@pytest.mark.parametrize("profile", [{}, {"nodata": 0}])
+def test_a_feathered_alpha_band_hides(tmp_path, profile):
+    alpha = np.broadcast_to((np.arange(120) * 8 - 240).clip(0, 255), (1, 90, 120))
+    bands = np.vstack([PICTURE, alpha]).astype(np.uint8)
+    path = saved(tmp_path / "a.tif", bands, photometric="rgb", alpha="yes", **profile)
+    pixels, _ = shown(path)
+    assert (pixels[..., :31].T == FILL).all()
+    assert np.array_equal(pixels[..., 31:], PICTURE[..., 31:])
+    assert np.array_equal(validity(path, Window(0, 0, 120, 90)), alpha[0] > 0)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_a_plain_picture_needs_no_validity(tmp_path, name):
+    Image.fromarray(PICTURE[0]).save(tmp_path / name)
+    assert validity(tmp_path / name, Window(0, 0, 9, 9)) is None
+
+
+def test_a_white_collar_is_nodata_and_a_white_roof_is_not(tmp_path):
+    bands = PICTURE.clip(0, 254)
+    bands[:, :, :25], bands[:, 40:60, 70:90], bands[0, 70:] = 255, 255, 255
+    path = saved(tmp_path / "a.tif", bands, nodata=255)
+    wanted = np.zeros((100, 110), bool)
+    wanted[5:95, 5:100] = True
+    assert np.array_equal(validity(path, Window(20, -5, 110, 100)), wanted)
+
+
+def test_the_gaps_between_a_vrts_tiles_have_no_data(tmp_path):
+    def mosaic(name, source, side, places):
+        tiles = "".join(
+            f'<SimpleSource><SourceFilename relativeToVRT="1">{source}</SourceFilename>'
+            f'<SrcRect xOff="0" yOff="0" xSize="{side}" ySize="{side}"/>'
+            f'<DstRect xOff="{x}" yOff="{y}" xSize="{size}" ySize="{size}"/></SimpleSource>'
+            for x, y, size in places
+        )
+        (tmp_path / name).write_text(
+            '<VRTDataset rasterXSize="40" rasterYSize="40">'
+            f'<VRTRasterBand dataType="Byte" band="1">{tiles}</VRTRasterBand></VRTDataset>'
+        )
+        return tmp_path / name
+
+    saved(tmp_path / "tile.tif", PICTURE[:1, :10, :10])
+    inner = mosaic("inner.vrt", "tile.tif", 10, [(0, 0, 10), (20, 10, 20)])
+    for path in (inner, mosaic("outer.vrt", "inner.vrt", 40, [(10, 20, 20)])):
+        with rasterio.open(path) as file:
+            assert np.array_equal(validity(path, Window(0, 0, 40, 40)), file.read(1) > 0)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rs_imagery.decoding import open_image
 from rs_imagery.raster import Raster
+from rs_imagery.rendering import Rendering
 from rs_imagery.whole_files import folder_beside
 from rs_imagery.windows import Window
 
@@ -36,8 +37,10 @@ def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]
             profile |= _georeferencing(original, scale)
         quick = source.source if isinstance(source.source, Path) else source.origin
         with open_image(quick) as original:
-            if any(flags[0].name != "all_valid" for flags in original.mask_flag_enums):
-                parts = (_masked(part, quick, scale) for part in parts)
+            declared = any(flags[0].name != "all_valid" for flags in original.mask_flag_enums)
+        missing = source.rendering.missing
+        if (declared and not missing.infrared) or missing.filled:
+            parts = (_masked(part, quick, source.rendering, scale) for part in parts)
     first = next(parts := iter(parts))
     profile |= {"count": first[1].shape[2], "dtype": first[1].dtype}
     rgb = first[1].dtype == np.uint8
@@ -85,11 +88,13 @@ def _georeferencing(file: Any, scale: int) -> dict[str, Any]:
     return {}
 
 
-def _masked(part: Part, original: Path, scale: int) -> Part:
+def _masked(part: Part, original: Path, rendering: Rendering, scale: int) -> Part:
     """RGB gets an alpha band, and other values become NaN where the original has no data."""
     window, values = part
     with open_image(original, checked=True) as file:
-        mask = file.dataset_mask(window=Window._make(n // scale for n in window).slices)
+        coarse = Window._make(n // scale for n in window)
+        opacity = 255 if rendering.missing.infrared else file.dataset_mask(window=coarse.slices)
+        mask = np.where(rendering.validity(file, coarse), opacity, 0).astype(np.uint8)
     alpha = mask.repeat(scale, 0).repeat(scale, 1)[..., None]
     if values.dtype == np.uint8:
         return window, np.dstack([values, alpha])

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
-from rs_imagery.decoding import open_image
+from rs_imagery.arrays import rendered
+from rs_imagery.bands import Reading
+from rs_imagery.decoding import open_image, unreadable
 from rs_imagery.errors import DataError
 from rs_imagery.place import Place
 from rs_imagery.rendering import FILL, Rendering
@@ -33,20 +35,28 @@ class Raster:
     place: Place | None = None
     gsd: float | None = None  # metres a pixel
     area: Any = None  # a shapely polygon in pixels, outside which no object is wanted
+    path: Path | None = None  # the file that the user gave, however its pixels were turned or cut
+    source_bytes: int | None = None  # the size that a file as `source` had when it was opened
+    most_enlargement: float | None = None  # in resampling, where `gsd` is from a DOTA `gsd:` line
 
     @classmethod
-    def of(cls, image: Image.Image | NDArray[Any]) -> "Raster":
+    def of(cls, image: Image.Image | NDArray[Any], reading: Reading | None = None) -> "Raster":
         """From a Pillow image, or a uint8 array (H, W) or (H, W, bands)."""
-        if isinstance(image, Image.Image) and image.mode not in ("I", "F", "I;16", "I;16B"):
-            image = ImageOps.exif_transpose(image).convert("RGB")
-        pixels = np.atleast_3d(np.asarray(image))
-        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
+        reading = reading or Reading()
+        pixels, rendering = rendered(image, reading)
+        return cls(pixels, pixels.shape[1], pixels.shape[0], rendering=rendering, gsd=reading.gsd)
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return str(self.path or self.origin or "The image")
+
+    def require_data(self) -> None:
+        """Refuse an image in which every pixel is missing."""
+        if self.rendering.empty:
             raise DataError(
-                f"The image is {pixels.dtype} with shape {pixels.shape}. Expected uint8 with shape "
-                "(height, width) or (height, width, up to 4 bands). Give any other as a file."
+                f"{self.name} holds only nodata. Leave it out, or correct its nodata value or mask."
             )
-        bands = [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]
-        return cls(np.ascontiguousarray(pixels[..., bands]), pixels.shape[1], pixels.shape[0])
 
     def extent(self, scale: float = 1) -> Window:
         """The whole image, once it is scaled."""
@@ -93,6 +103,8 @@ class Raster:
         if inside.width > 0 and inside.height > 0:
             if isinstance(self.source, Path):
                 with open_image(self.source, checked=True) as file:
+                    if self.source_bytes not in (None, self.source.stat().st_size):
+                        raise unreadable(self.source, "it has changed since it was opened")
                     pixels = self.rendering.read(file, inside)
             else:
                 pixels = (

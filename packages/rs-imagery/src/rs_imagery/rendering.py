@@ -1,149 +1,180 @@
 """From an image's bands, of any number and depth, to 8-bit RGB. One scaling holds for all of it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rs_imagery.errors import DataError
-from rs_imagery.windows import Window, tiles
+from rs_imagery.bands import COLOURS, Reading, band_names, chosen_bands, is_ambiguous
+from rs_imagery.decoding import exif_turn, open_image, tile_bounds
+from rs_imagery.missing import Missing, Valid, holds_data, outside_nodata_colour
+from rs_imagery.orientation import shown_size, stored_window, turned
+from rs_imagery.stretch import Levels, Values, describe_levels, pooled
+from rs_imagery.windows import Window
+
+__all__ = [
+    "FILL",
+    "Levels",
+    "Rendering",
+    "describe_levels",
+    "open_validity",
+    "pooled_levels",
+    "rendering_of",
+]
 
 FILL = (124, 116, 104)
 """What lies beyond an image's edge or data: ImageNet's mean, which a network sees as zero."""
 
-Levels = tuple[tuple[float, float], ...]
-"""For red, green and blue, the values that become 0 and 255."""
-
-_PERCENTILES = (0.5, 99.5)
-_SAMPLES, _SAMPLE_SIDE = 256, 128
-_PICTURE_UNITS = (1 / 255, 1, 257)  # how 8-bit pictures are kept in wider types
-_MOSTLY, _NEARLY_ALL = 0.5, 0.75  # of an image's range, inside a model's
-_DARKEST = 1 / 8  # of the top level; below it, an image is in other units
+_GUESSED = "Its bands are not marked, so the first three are taken as red, green and blue."
 
 
 @dataclass(frozen=True)
 class Rendering:
+    """How one image becomes RGB. Its windows are in the image as shown, after any turn."""
+
     bands: tuple[int, ...] = (1, 2, 3)  # counted from 1
-    levels: Levels | None = None  # None for 8 bits
-    masked: bool = False
-    note: str = ""  # what the user should know about the scaling
+    layout: str = " ".join(COLOURS)  # all the bands that it has
+    guessed: bool = False  # Nobody has said that these bands are the colours.
+    missing: Missing = field(default_factory=Missing)
+    empty: bool = False  # It holds only nodata.
+    turn: int | None = None  # its EXIF orientation
+    palette: bytes = field(default=b"", repr=False)  # red, green and blue for each index
+    values: Values | None = None  # None for 8 bits
+    fitted: Levels | None = None  # a model's levels
 
     @classmethod
-    def of(cls, file: Any, path: Path, wanted: Sequence[int] | None = None) -> "Rendering":
-        """The `wanted` bands; or else those marked red, green and blue, or the first ones."""
-        marks = [mark.name for mark in file.colorinterp]
-        if wanted:
-            if max(wanted) > file.count:
-                raise DataError(
-                    f"{path} has no band {max(wanted)}, only {file.count}. Choose with --bands."
-                )
-            bands = tuple(wanted) * (3 // len(wanted))
-        elif {"red", "green", "blue"} <= set(marks):
-            bands = tuple(marks.index(mark) + 1 for mark in ("red", "green", "blue"))
-        else:
-            bands = (1, 2, 3) if file.count >= 3 else (1, 1, 1)
-        flags = {flag.name for flag in file.mask_flag_enums[bands[0] - 1]}
-        # An infrared band is often marked as alpha, which choosing it belies.
-        transparent = "per_dataset" in flags and all(marks[band - 1] != "alpha" for band in bands)
-        if file.dtypes[0] == "uint8" or marks[0] == "palette":
-            # In 8 bits the nodata value is a colour too: 255 is also every white roof.
-            return cls(bands, None, transparent)
-        return cls(bands, None, transparent or "nodata" in flags)._stretched(file)
+    def of(cls, file: Any, path: Path, reading: Reading, original: Any = None) -> "Rendering":
+        """Look over the open image at `path`, or over a copy if the `original` is given too."""
+        original = original or file
+        palette = _palette(file)
+        deep = file.dtypes[0] != "uint8" and not palette
+        missing = Missing.of(file, deep, original.driver)
+        names = list(COLOURS) if palette else band_names(original, reading.by_description)
+        count = len(names)
+        if missing.alpha == count and not missing.infrared:
+            names.pop()
+        layout = " ".join(names)
+        bands = chosen_bands(path, layout, count, deep, reading)
+        guessed = is_ambiguous(layout) and not reading.bands and reading.layouts is None
+        rendering = cls(bands, layout, guessed, missing, turn=exif_turn(original), palette=palette)
+        if deep:
+            missing, sample = missing.with_fills(file, bands)
+            values = Values.of(sample)
+            rendering = replace(rendering, missing=missing, values=values, fitted=reading.levels)
+            if sample.size:
+                return rendering
+        valid_in = partial(rendering._stored_validity, file)
+        return replace(rendering, empty=rendering.may_lack(file) and not holds_data(file, valid_in))
 
     def with_levels(self, fitted: Levels | None) -> "Rendering":
         """With a model's levels in place of its own, unless it is plainly in other units."""
-        if self.levels is None or fitted is None:
-            return self
-        (lows, highs), (floors, ceilings) = np.transpose(self.levels), np.transpose(fitted)
-        inside = (np.minimum(highs, ceilings) - np.maximum(lows, floors)).clip(0)
-        share = inside.sum() / (highs - lows).sum()
-        if share < _MOSTLY or _top(self.levels) < _DARKEST * _top(fitted) or self.is_picture:
-            unlike = (
-                ""
-                if self.levels == fitted
-                else f"Its values are unlike the training images'. {self.note}"
-            )
-            return replace(self, note=unlike)
-        note = f"{1 - share:.0%} of its range lies beyond the training images', and is clipped."
-        return replace(self, levels=fitted, note=note if share < _NEARLY_ALL else "")
+        return replace(self, fitted=fitted) if self.values else self
 
     @property
-    def is_picture(self) -> bool:
-        return any(self.levels == ((0, 255 * unit),) * 3 for unit in _PICTURE_UNITS)
+    def levels(self) -> Levels | None:
+        """The values that become 0 and 255, or None for 8 bits."""
+        return self.values.stretch(self.fitted)[0] if self.values else None
+
+    @property
+    def note(self) -> str:
+        """What the user should know about the bands and the scaling."""
+        scaling = self.values.stretch(self.fitted)[1] if self.values and not self.empty else ""
+        return f"{_GUESSED if self.guessed else ''} {scaling}".strip()
 
     def read(self, file: Any, window: Window) -> NDArray[np.uint8]:
         """RGB pixels (H, W, 3) of a window that lies inside the file."""
-        values, valid = self._values(file, window)
-        if file.colorinterp[0].name == "palette":
-            colours = file.colormap(1)
-            palette = np.array([colours.get(n, (0, 0, 0))[:3] for n in range(256)], np.uint8)
-            pixels = palette.take(values[0], 0, mode="clip")
-        elif self.levels is None:
+        window = stored_window(file, window, self.turn)
+        values, valid = self.missing.read(file, self._stored_bands, window)
+        if self.palette:
+            colours = np.frombuffer(self.palette, np.uint8).reshape(-1, 3)
+            pixels = colours[:, np.subtract(self.bands, 1)].take(values[0], 0, mode="clip")
+        elif (levels := self.levels) is None:
             bits = int(file.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8))
             pixels = np.stack(list(values * np.uint8(255 // (2**bits - 1))), -1)
         else:
             scaled = (
                 (np.nan_to_num(band).clip(low, high) - low) * (255 / (high - low))
-                for band, (low, high) in zip(values.astype(float), self.levels, strict=True)
+                for band, (low, high) in zip(values.astype(float), levels, strict=True)
             )
             pixels = np.stack([band.round().astype(np.uint8) for band in scaled], -1)
         if valid is not None:
             pixels[~valid] = FILL
-        return pixels
+        return turned(pixels, self.turn)
 
-    def _values(self, file: Any, window: Window) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
-        distinct, places = np.unique(self.bands, return_inverse=True)
-        values, valid = file.read(distinct.tolist(), window=window.slices), None
-        if self.masked:
-            valid = file.read_masks(distinct.tolist(), window=window.slices).any(0)
-        if values.dtype.kind == "f":
-            valid = np.isfinite(values).all(0) & (True if valid is None else valid)
-        return values[places], valid
+    def may_lack(self, file: Any) -> bool:
+        """Return whether the header allows any pixel of the file to be without data."""
+        return self.missing != Missing() or file.nodata is not None
 
-    def _stretched(self, file: Any) -> "Rendering":
-        windows = tiles(Window(0, 0, file.width, file.height), _SAMPLE_SIDE * _step(file))
-        samples = []
-        for tile in windows:
-            part = Window(tile.x, tile.y, *(min(side, _SAMPLE_SIDE) for side in tile[2:]))
-            values, valid = self._values(file, part)
-            # All zeros is the commonest nodata, declared or not.
-            samples.append(values[:, values.any(0) & (True if valid is None else valid)])
-        values = np.hstack(samples).astype(float) if any(s.size for s in samples) else np.eye(3)
-        for unit in _PICTURE_UNITS:
-            steps = values / unit
-            whole = np.allclose(steps, steps.round(), 0, 0.01)
-            if whole and steps.min() >= 0 and _DARKEST * 255 <= steps.max() < 256:
-                note = f"It is an 8-bit picture kept as {file.dtypes[0]}, and is read as that."
-                return replace(self, levels=((0, 255 * unit),) * 3, note=note)
-        lows, highs = np.percentile(values, _PERCENTILES, 1).tolist()
-        levels = tuple((a, b if b > a else a + 1) for a, b in zip(lows, highs, strict=True))
-        note = (
-            f"It holds {file.dtypes[0]}, so each band is stretched to 8 bits between its own "
-            f"{_PERCENTILES[0]} and {_PERCENTILES[1]} percentiles: {describe_levels(levels)}."
+    def validity(self, file: Any, window: Window) -> Valid:
+        """Return where a window inside the file has data: all but what `read` hides, or nodata."""
+        return turned(
+            self._stored_validity(file, stored_window(file, window, self.turn)), self.turn
         )
-        return replace(self, levels=levels, note=note)
+
+    def _stored_validity(self, file: Any, window: Window) -> Valid:
+        valid = np.ones((window.height, window.width), bool)
+        if self.missing != Missing():
+            _, shown = self.missing.read(file, self._stored_bands, window)
+            valid &= True if shown is None else shown
+        if file.nodata is not None and self.values is None:
+            valid &= outside_nodata_colour(file, window)
+        return valid
+
+    @property
+    def _stored_bands(self) -> Sequence[int]:
+        return (1,) if self.palette else self.bands
+
+
+def rendering_of(path: Path, reading: Reading) -> Rendering:
+    """Return how an image would be read. Of a plain 8-bit one, only the header is read."""
+    with open_image(path) as file:
+        return Rendering.of(file, path, reading)
+
+
+@contextmanager
+def open_validity(path: Path) -> Iterator[Callable[[Window], Valid] | None]:
+    """Yield a function that gives where a window (H, W) has data, or None if every pixel has.
+
+    The window is in the image as shown. What lies past the edges, or between the tiles of a VRT,
+    has no data.
+    """
+    with open_image(path) as file:
+        rendering = Rendering.of(file, path, Reading())
+        bounds = tile_bounds(path) if file.driver == "VRT" else None
+        whole = Window(0, 0, *shown_size(file, rendering.turn))
+
+        def valid_in(window: Window) -> Valid:
+            valid = np.zeros((window.height, window.width), bool)
+            inside = window.grown(0, whole)
+            if inside.width > 0 and inside.height > 0:
+                place = inside._replace(x=inside.x - window.x, y=inside.y - window.y)
+                valid[place.slices] = rendering.validity(file, inside)
+            return valid if bounds is None else valid & _covered(bounds, window)
+
+        yield valid_in if bounds is not None or rendering.may_lack(file) else None
 
 
 def pooled_levels(renderings: Sequence[Rendering]) -> Levels | None:
-    """Levels that hold nearly all of these images' own, or None if all have 8 bits."""
-    if not (own := [rendering.levels for rendering in renderings if rendering.levels]):
-        return None
-    lows, highs = np.array(own).transpose(2, 0, 1)
-    pooled = np.percentile(lows, 10, 0).tolist(), np.percentile(highs, 90, 0).tolist()
-    return tuple(zip(*pooled, strict=True))
+    """Return levels that hold nearly all of these images' values, or None if all have 8 bits."""
+    return pooled([image.values for image in renderings if image.values and not image.empty])
 
 
-def describe_levels(levels: Levels) -> str:
-    return ", ".join(f"{low:.5g} to {high:.5g}" for low, high in dict.fromkeys(levels))
+def _palette(file: Any) -> bytes:
+    if file.colorinterp[0].name != "palette":
+        return b""
+    colours = file.colormap(1)
+    # An index past the table is black.
+    return bytes(part for n in range(len(colours)) for part in colours[n][:3]) + bytes(3)
 
 
-def _top(levels: Levels) -> float:
-    return float(np.abs(levels).max())
-
-
-def _step(file: Any) -> int:
-    """Every how many tiles, along each side, one is sampled."""
-    return max(1, round((file.width * file.height / _SAMPLES) ** 0.5 / _SAMPLE_SIDE))
+def _covered(bounds: NDArray[np.float64], window: Window) -> Valid:
+    covered = np.zeros((window.height, window.width), bool)
+    within = (bounds - window[:2] * 2).round().clip(0, window[2:] * 2).astype(int)
+    for left, top, right, bottom in within[(within[:, 2:] > within[:, :2]).all(1)]:
+        covered[top:bottom, left:right] = True
+    return covered

@@ -1,8 +1,8 @@
 """Making any window of an image quick to read, in bounded memory."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -11,26 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from rs_imagery.decoding import exif_turn, open_image, read_through
+from rs_imagery.bands import Reading
+from rs_imagery.decoding import check_jpeg, exif_turn, open_image, read_through
+from rs_imagery.dota_gsd import dota_gsd
 from rs_imagery.encoding import Part, write_enlarged
 from rs_imagery.excerpts import moved_area
+from rs_imagery.orientation import shown_size
 from rs_imagery.place import place_of
 from rs_imagery.raster import Raster
-from rs_imagery.rendering import Levels, Rendering
-from rs_imagery.windows import Window
+from rs_imagery.rendering import Rendering
+
+__all__ = ["AnyImage", "RasterStore", "Reading"]
 
 AnyImage = str | PathLike[str] | Image.Image | NDArray[Any]
 
 _SMALL_IMAGE_PIXELS = 2048**2
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What a user or a model says about how images are to be read."""
-
-    bands: Sequence[int] | None = None  # one or three, counted from 1
-    levels: Levels | None = None  # for images deeper than 8 bits
-    gsd: float | None = None  # metres a pixel, in place of what the georeferencing says
 
 
 class RasterStore:
@@ -40,6 +35,7 @@ class RasterStore:
     be decoded from its start is copied to a temporary tiled file, which goes when the store
     is closed. With `spill`, so is a small one past that memory: that suits many tiny reads.
     With `verify`, the others are read through once, which proves that every image is whole.
+    `on_open` is shown each raster before it is returned.
     """
 
     def __init__(
@@ -48,9 +44,11 @@ class RasterStore:
         spill: bool = False,
         reading: Reading | None = None,
         verify: bool = True,
+        on_open: Callable[[Raster], None] = lambda raster: None,
     ) -> None:
         self.reading = reading or Reading()
         self._memory, self._spill, self._verify = memory, spill, verify
+        self._on_open = on_open
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._opened: dict[Path, Raster] = {}
         self._copies = 0
@@ -66,29 +64,35 @@ class RasterStore:
         """A photograph is turned as its EXIF tag says, which is how labelling tools show it."""
         if path not in self._opened:
             with open_image(path) as file:
-                raster, place = self._prepared(file, path, self.reading.bands), place_of(file)
+                raster, place = self._prepared(file, path), place_of(file)
+                check_jpeg(file, path)
             gsd = place.gsd(raster.width / 2, raster.height / 2) if place else None
             self._opened[path] = replace(raster, place=place, gsd=gsd)
         raster = self._opened[path]
-        rendering = raster.rendering.with_levels(self.reading.levels)
-        return replace(raster, rendering=rendering, gsd=self.reading.gsd or raster.gsd)
+        raster = replace(raster, rendering=raster.rendering.with_levels(self.reading.levels))
+        self._on_open(raster := self._with_resolution(raster, path))
+        return raster
 
     def open_shrunk(self, path: Path, short_side: int) -> tuple[Raster, int]:
         """The image with its shorter side at most `short_side`, and that side as it was."""
-        with RasterStore() as passing:
+        with RasterStore(reading=self.reading) as passing:
             raster = passing.open(path)
             side = min(raster.width, raster.height)
-            if side > short_side:
-                picture, _ = raster.overview(max(raster.width, raster.height) * short_side // side)
-                picture.save(copy := self._temporary_file())
-                return replace(self.open(copy), origin=path), side
-        return self.open(path), side
+            if side <= short_side:
+                return self.open(path), side
+            picture, _ = raster.overview(max(raster.width, raster.height) * short_side // side)
+        picture.save(copy := self._temporary_file())
+        source = self._kept(np.asarray(picture), copy)
+        return Raster(source, *picture.size, path=path), side
 
     def given(self, image: AnyImage) -> Raster:
-        """From a file, a Pillow image or a uint8 array. The last two are taken as RGB."""
+        """From a file, a Pillow image or a uint8 array. One without any data is refused."""
         if isinstance(image, Image.Image | np.ndarray):
-            return replace(Raster.of(image), gsd=self.reading.gsd)
-        return self.open(Path(image))
+            self._on_open(raster := Raster.of(image, self.reading))
+        else:
+            raster = self.open(Path(image))
+        raster.require_data()
+        return raster
 
     def enlarged(self, source: Raster, scale: int, parts: Iterable[Part]) -> Raster:
         """Joins the `parts` of an image that is `scale` times as fine as `source`."""
@@ -96,30 +100,39 @@ class RasterStore:
         write_enlarged(copy, replace(source, origin=None), scale, parts)
         return Raster(copy, source.width * scale, source.height * scale, area=area)
 
-    def _prepared(self, file: Any, path: Path, bands: Sequence[int] | None) -> Raster:
-        whole = Window(0, 0, file.width, file.height)
-        if turn := exif_turn(file):
-            pixels, upright = (
-                Rendering.of(file, path, bands).read(file, whole),
-                self._temporary_file(),
-            )
-            Image.fromarray(pixels).transpose(Image.Transpose[turn]).save(upright)
-            with open_image(upright) as turned:
-                return self._prepared(turned, upright, None)
-        if file.width * file.height <= _SMALL_IMAGE_PIXELS:
-            rendering = Rendering.of(file, path, bands)
-            pixels = rendering.read(file, whole)
-            if rendering.levels is None and pixels.nbytes <= self._memory:
-                self._memory -= pixels.nbytes
-                return Raster(pixels, *whole[2:], path, rendering)
-            if not self._spill:
-                return Raster(path, *whole[2:], path, rendering)
+    def _with_resolution(self, raster: Raster, path: Path) -> Raster:
+        """The user's word comes first, then the georeferencing, then DOTA's `gsd:` line."""
+        if gsd := self.reading.gsd or raster.gsd:
+            return replace(raster, gsd=gsd)
+        if (most := self.reading.dota_enlargement) and (gsd := dota_gsd(path)):
+            return replace(raster, gsd=gsd, most_enlargement=most)
+        return raster
+
+    def _prepared(self, file: Any, path: Path) -> Raster:
+        turn = exif_turn(file)
+        width, height = shown_size(file, turn)
+        origin, size = None if turn else path, path.stat().st_size
+        raster = Raster(path, width, height, origin, path=path, source_bytes=size)
+        if width * height <= _SMALL_IMAGE_PIXELS:
+            rendering = Rendering.of(file, path, self.reading)
+            pixels = rendering.read(file, raster.extent())
+            source = path if rendering.values else self._kept(pixels, path)
+            if source is pixels or not self._spill:
+                return replace(raster, source=source, rendering=rendering)
         if file.driver == "VRT" or (file.driver == "GTiff" and max(file.block_shapes[0]) <= 1024):
             if self._verify:
                 read_through(file)
-            return Raster(path, *whole[2:], path, Rendering.of(file, path, bands))
+            return replace(raster, rendering=Rendering.of(file, path, self.reading))
         with open_image(copy := self._tiled_copy(file), checked=True) as tiled:
-            return Raster(copy, *whole[2:], path, Rendering.of(tiled, path, bands))
+            rendering = Rendering.of(tiled, path, self.reading, file)
+        return replace(raster, source=copy, rendering=rendering, source_bytes=None)
+
+    def _kept(self, pixels: NDArray[np.uint8], path: Path) -> NDArray[np.uint8] | Path:
+        """Return the pixels while the memory lasts, and then the file that holds them."""
+        if pixels.nbytes > self._memory:
+            return path
+        self._memory -= pixels.nbytes
+        return pixels
 
     def _tiled_copy(self, file: Any) -> Path:
         import rasterio.shutil
