@@ -36,6 +36,16 @@ def test_format_1_opens_whole(tmp_path, app, file):
     assert len(model.predict(np.zeros((90, 90), np.uint8), threshold=0)) > 0
 
 
+def test_a_model_of_format_1_without_levels_asks_which_of_four_bands_to_read(tmp_path):
+    stored(tmp_path, "1")
+    model = fgaa.load(tmp_path, device="cpu", precision="float32")
+    assert (model.settings.data.band_layouts, model.settings.data.dota_enlargement) == ((), None)
+    pixels = np.random.default_rng(0).integers(256, size=(90, 90, 4), dtype=np.uint8)
+    with pytest.raises(ValueError, match="--bands"):
+        model.predict(pixels)
+    assert len(model.predict(pixels, threshold=0, bands=[1, 2, 3])) > 0
+
+
 def test_a_superres_model_of_format_1_opens_whole(tmp_path):
     weights = stored(tmp_path, "1-superres")
     model = bayes_rcnn.load_superres(tmp_path, device="cpu", precision="float32")

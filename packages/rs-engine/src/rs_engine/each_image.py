@@ -1,6 +1,7 @@
 """Working through a user's images, a few at a time, so that one bad file costs no others."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,10 +22,10 @@ def opened_in_groups(
     open_item: Callable[[T, RasterStore], list[Raster]],
     new_store: Callable[[], RasterStore],
     batch_pixels: int,
-) -> Iterator[list[tuple[T, list[Raster]]]]:
+) -> Generator[list[tuple[T, list[Raster]]], None, None]:
     """Yield items with their rasters, as many as fill a few batches. With 0, one at a time.
 
-    A group's rasters stay open until the next group is asked for.
+    A group's rasters stay open until the next group is asked for, or the generator is closed.
     """
     waiting = iter(items)
     while True:
@@ -55,7 +56,7 @@ def for_each_image(
 
     def open_image(number: int, store: RasterStore) -> list[Raster]:
         try:
-            raster = store.open(own[number])
+            raster = store.given(own[number])
         except DataError as error:
             outcomes[number] = DataError(str(error))  # The traceback would hold its pixels.
             return []
@@ -80,8 +81,9 @@ def for_each_image(
             if number not in outcomes:
                 attempt({number: raster})
 
-    with progress_bar(title) as show:
-        for opened in opened_in_groups(range(len(own)), open_image, new_store, batch_pixels):
+    groups = opened_in_groups(range(len(own)), open_image, new_store, batch_pixels)
+    with progress_bar(title) as show, closing(groups):
+        for opened in groups:
             if readable := {number: rasters[0] for number, rasters in opened if rasters}:
                 attempt(readable)
     joined = ranks.rejoin([outcomes[number] for number in range(len(own))])

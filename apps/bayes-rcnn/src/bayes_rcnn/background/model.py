@@ -1,7 +1,8 @@
 """A classifier of whole images, and of what surrounds each detected object."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -16,7 +17,9 @@ from rs_backbones import TimmClassifier
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import checked_field, model_path, read_model, rebuilt, write_model
+from rs_engine.pixel_settings import check_bands
 from rs_imagery import AnyImage, Raster, RasterStore
+from rs_imagery.bands import has_colours, three, usual_bands
 
 KIND = "background"
 _BATCH = 32
@@ -44,9 +47,17 @@ class BackgroundModel:
         settings = self.settings.model_dump(mode="json")
         write_model(path, self.network, KIND, classes=self.classes, settings=settings)
 
-    def classify(self, image: AnyImage) -> dict[str, float]:
-        """Each class's probability, for a file, a Pillow image or a uint8 array."""
-        with RasterStore() as store:
+    def store(self, bands: Sequence[int] | None = None) -> RasterStore:
+        """Return a store that reads images as training did, or else these `bands` of them."""
+        check_bands(bands)
+        return RasterStore(reading=self.settings.data.reading(bands), verify=False)
+
+    def classify(self, image: AnyImage, *, bands: Sequence[int] | None = None) -> dict[str, float]:
+        """Each class's probability, for a file, a Pillow image or a uint8 array.
+
+        `bands` are the one or three to read, counted from 1, in place of the model's choice.
+        """
+        with self.store(bands) as store:
             (shares,) = self.probabilities([self.middle(store.given(image))]).tolist()
         return dict(zip(self.classes, shares, strict=True))
 
@@ -55,11 +66,15 @@ class BackgroundModel:
         return self._square(raster, raster.width / 2, raster.height / 2, LARGEST_SURROUNDINGS)
 
     def around(self, raster: Raster, boxes: Tensor) -> Tensor:
-        """Probabilities (N, classes) for the surroundings of each box (N, 5)."""
+        """Probabilities (N, classes) for the surroundings of each box (N, 5).
+
+        The raster may have been opened for a detector, with that model's bands and stretch.
+        """
         options = self.settings.predict
         sides = (boxes[:, 2:4].amax(1) * options.lengths).clamp(min=int(options.surroundings))
         places = torch.column_stack([boxes[:, :2], sides]).tolist()
-        return self.probabilities(self._square(raster, *place) for place in places)
+        with self._as_trained(raster) as seen:
+            return self.probabilities(self._square(seen, *place) for place in places)
 
     @torch.no_grad()
     def probabilities(self, squares: Iterable[Image.Image]) -> Tensor:
@@ -69,6 +84,23 @@ class BackgroundModel:
             with self.hardware.autocast():
                 logits.append(self.network(self.hardware.place_images(pixels)).cpu())
         return torch.cat(logits).softmax(1)
+
+    @contextmanager
+    def _as_trained(self, raster: Raster) -> Iterator[Raster]:
+        bands = self._bands_for(raster)
+        if bands == raster.rendering.bands or not raster.path or callable(raster.source):
+            yield replace(raster, rendering=raster.rendering.with_levels(self.settings.data.levels))
+        else:
+            with self.store(bands) as store:
+                yield store.open(raster.path)
+
+    def _bands_for(self, raster: Raster) -> tuple[int, ...]:
+        """Return the bands of training, or else the colours, whose order the detector may know."""
+        data, layout, theirs = self.settings.data, raster.rendering.layout, raster.rendering.bands
+        usual = usual_bands(layout)
+        if layout in data.band_layouts and (data.bands or len(layout.split()) > 3):
+            return three(data.bands or usual)
+        return usual if has_colours(layout) and set(theirs) != set(usual) else theirs
 
     def _square(self, raster: Raster, x: float, y: float, side: float) -> Image.Image:
         return raster.square(x, y, min(side, LARGEST_SURROUNDINGS), self.settings.data.size)

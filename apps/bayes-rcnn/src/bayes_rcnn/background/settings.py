@@ -1,19 +1,24 @@
 """The settings of a background run. docs/background.md gives the reasons."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from rs_backbones import starts_from_nothing
+from rs_engine.console import track
 from rs_engine.optimisation import TrainSettings, short_recipe
-from rs_engine.settings import Changes, Section
+from rs_engine.pixel_settings import PixelSettings
+from rs_engine.settings import Changes, Section, changed
+from rs_imagery.rendering import rendering_of
 
 LARGEST_SURROUNDINGS = 8192
 AUTO_CROPS = (0.25, 0.6)
 _WIDEST_AUTO = 256
 
 
-class ImageSettings(Section):
+class ImageSettings(PixelSettings):
     size: int = Field(default=128, ge=32, le=1024)
     least_crop: Annotated[float, Field(ge=0.1, le=1)] | Literal["auto"] = "auto"
     autoaugment: bool = True
@@ -55,6 +60,13 @@ def fitted(settings: BackgroundSettings, side: int) -> Changes:
     if crop == "auto":
         crop = round(min(max(surroundings / side, AUTO_CROPS[0]), AUTO_CROPS[1]), 2)
     return {"predict.surroundings": surroundings, "data.least_crop": crop}
+
+
+def fitted_to_pixels(settings: BackgroundSettings, images: Sequence[Path]) -> BackgroundSettings:
+    """Return a new run's settings with its images' kinds of bands, and one stretch for them all."""
+    reading = settings.data.training_reading(resumed=False)
+    looked = [(str(path), rendering_of(path, reading)) for path in track(images, "Checking bands")]
+    return changed(settings, settings.data.fitted_to(looked), "Settings fitted to the images")
 
 
 def implied(settings: BackgroundSettings) -> Changes:

@@ -11,7 +11,7 @@ from bayes_rcnn.background.model import BackgroundModel
 from bayes_rcnn.background.scoring import confusion_rows, measure_rows, score_images
 from rs_engine.report import Picture, ReportSection
 from rs_engine.task import Evaluation
-from rs_imagery import ClassSamples, Raster, RasterStore
+from rs_imagery import ClassSamples, Raster
 
 _SMOOTHING = 0.1
 _MISTAKES, _IN_A_ROW = 18, 6
@@ -55,5 +55,5 @@ class BackgroundTask:
 
     def _mistake(self, path: Path, name: str, predicted: int) -> Picture:
         caption = f"{path.name}: {name}, called {self.classifier.classes[predicted]}"
-        with RasterStore() as store:
+        with self.classifier.store() as store:
             return Picture.photo(caption, self.classifier.middle(store.open(path)))

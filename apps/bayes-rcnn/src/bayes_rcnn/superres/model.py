@@ -1,6 +1,6 @@
 """LESRCNN on images of any size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -15,7 +15,8 @@ from bayes_rcnn.superres.settings import SuperresSettings
 from rs_engine.each_image import OnProgress
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import checked_field, model_path, read_model, rebuilt, write_model
-from rs_imagery import AnyImage, Raster, RasterStore, Window, as_tensor, tiles
+from rs_engine.pixel_settings import check_bands
+from rs_imagery import AnyImage, Raster, RasterStore, Reading, Window, as_tensor, tiles
 from rs_superres import DRAWS, LESRCNN
 
 KIND = "superres"
@@ -49,13 +50,18 @@ class SuperresModel:
     def save(self, path: Path) -> None:
         write_model(path, self.network, KIND, settings=self.settings.model_dump(mode="json"))
 
-    def enlarge(self, image: AnyImage) -> NDArray[np.uint8]:
-        """RGB pixels (scale × H, scale × W, 3), from a file, a Pillow image or a uint8 array."""
-        return self._joined(image, self.enlarged_parts)
+    def enlarge(self, image: AnyImage, *, bands: Sequence[int] | None = None) -> NDArray[np.uint8]:
+        """RGB pixels (scale × H, scale × W, 3), from a file, a Pillow image or a uint8 array.
 
-    def spread(self, image: AnyImage, draws: int = DRAWS) -> NDArray[np.float32]:
+        `bands` are the one or three to read, counted from 1.
+        """
+        return self._joined(image, bands, self.enlarged_parts)
+
+    def spread(
+        self, image: AnyImage, draws: int = DRAWS, *, bands: Sequence[int] | None = None
+    ) -> NDArray[np.float32]:
         """Each enlarged pixel's standard deviation over draws of the weights, in grey levels."""
-        return self._joined(image, lambda raster: self.spread_parts(raster, draws))[..., 0]
+        return self._joined(image, bands, lambda raster: self.spread_parts(raster, draws))[..., 0]
 
     def enlarged_parts(self, raster: Raster, on_progress: OnProgress = lambda done: None) -> Parts:
         def enlarged(images: Tensor) -> Tensor:
@@ -85,9 +91,12 @@ class SuperresModel:
             yield tile.times(self.scale), values[inner.slices].cpu().numpy()
             on_progress(done / len(parts))
 
-    def _joined(self, image: AnyImage, parts: Callable[[Raster], Parts]) -> NDArray[Any]:
+    def _joined(
+        self, image: AnyImage, bands: Sequence[int] | None, parts: Callable[[Raster], Parts]
+    ) -> NDArray[Any]:
+        check_bands(bands)
         rows: dict[int, list[NDArray[Any]]] = {}
-        with RasterStore() as store:
+        with RasterStore(reading=Reading(bands)) as store:
             for window, values in parts(store.given(image)):
                 rows.setdefault(window.y, []).append(values)
         return np.vstack([np.hstack(row) for row in rows.values()])

@@ -9,7 +9,7 @@ import torch
 
 from rs_engine.detection.calibration import Calibration
 from rs_engine.detection.model import DETECTING_SETTINGS, DetectionModel
-from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.detection.settings import MOST_ENLARGEMENT, DetectionSettings, M
 from rs_engine.detection.start import Transfer
 from rs_engine.detection.task import DetectionTask
 from rs_engine.errors import UsageError, building
@@ -23,6 +23,7 @@ _PREDICTION_SETTINGS = (
     "data.ignore",
     "data.bands",
     "data.levels",
+    "data.dota_enlargement",
 )
 
 
@@ -75,6 +76,11 @@ class DetectionApp(Generic[M]):
         settings = checked_field(
             path, fields.get("settings"), type(next(iter(self.presets.values())))
         )
+        if changes.get("data.gsd") and not settings.data.dota_enlargement:
+            changes = {
+                "data.dota_enlargement": MOST_ENLARGEMENT,
+                **changes,
+            }  # Resampling is wanted.
         settings = changed(settings, changes, "--set")
         if "auto" in (settings.data.scale, settings.predict.window, settings.predict.overlap):
             raise UsageError("Sizes can be auto only in training. Give a number.")
@@ -87,6 +93,7 @@ class DetectionApp(Generic[M]):
             classes,
             settings,
             hardware,
+            image_bands=settings.data.bands if "data.bands" in changes else None,
             calibration=calibration and checked_field(path, calibration, Calibration),
             learned=checked_field(path, fields.get("learned", ()), frozenset[str]),
         )

@@ -16,14 +16,16 @@ from rs_boxes import Detections, Objects, usual_nms_iou
 from rs_engine.console import say
 from rs_engine.detection.calibration import Calibration
 from rs_engine.detection.scene_search import SceneSearch, search_scenes
-from rs_engine.detection.settings import DetectionSettings
+from rs_engine.detection.settings import MOST_ENLARGEMENT, DetectionSettings
 from rs_engine.detection.trust import Count, Trust
 from rs_engine.detection.window_batches import WindowBatches
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import write_model
-from rs_engine.settings import dotted
-from rs_imagery import AnyImage, DataError, Raster, RasterStore, Reading, Window, as_tensor
+from rs_engine.pixel_settings import check_bands
+from rs_engine.settings import changed, dotted
+from rs_imagery import AnyImage, DataError, Raster, RasterStore, Window, as_tensor
+from rs_imagery.dota_gsd import dota_gsd
 
 DETECTING_SETTINGS = (
     "predict.",
@@ -35,7 +37,8 @@ DETECTING_SETTINGS = (
     "data.gsd",
 )
 """Those that may change after training, and with them the detections in one and the same image."""
-_RESAMPLING, _SAME_RESOLUTION = (1 / 64, 8), 0.02
+_RESAMPLING, SAME_RESOLUTION = (1 / 64, MOST_ENLARGEMENT), 0.02
+_TRAINING_GSD = "--set data.gsd=METRES (in Python, model.with_training_gsd(METRES))"
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,10 @@ class DetectionModel:
     settings: DetectionSettings[Any]
     hardware: Hardware
     image_gsd: float | None = field(default=None, kw_only=True)  # in place of each image's own
+    image_bands: Sequence[int] | None = field(default=None, kw_only=True)  # chosen for any image
     calibration: Calibration | None = field(default=None, kw_only=True)
     learned: frozenset[str] = field(default=frozenset(), kw_only=True)  # scenes' footprints
+    said: set[str] = field(default_factory=set, kw_only=True, compare=False)  # once is enough
 
     @property
     def scale(self) -> float:
@@ -80,14 +85,55 @@ class DetectionModel:
         if gsd and not self.settings.data.gsd:
             raise UsageError(
                 "This model does not know its training images' resolution, so --gsd has nothing "
-                "to match. Give that too: --set data.gsd=METRES."
+                f"to match. Give that too: {_TRAINING_GSD}."
             )
         return self if gsd is None else replace(self, image_gsd=gsd)
+
+    def with_training_gsd(self, gsd: float) -> Self:
+        """Return the model, taking its training images to have had pixels of `gsd` metres."""
+        most = self.settings.data.dota_enlargement or MOST_ENLARGEMENT
+        changes = {"data.gsd": gsd, "data.dota_enlargement": most}
+        return replace(self, settings=changed(self.settings, changes, "with_training_gsd"))
+
+    def with_bands(self, bands: Sequence[int] | None) -> Self:
+        """Return the model, reading these bands of every image: one or three, counted from 1."""
+        check_bands(bands)
+        return self if bands is None else replace(self, image_bands=tuple(bands))
 
     def store(self) -> RasterStore:
         """One that reads images as this model needs them, and only as far as it looks."""
         data = self.settings.data
-        return RasterStore(reading=Reading(data.bands, data.levels, self.image_gsd), verify=False)
+        most = MOST_ENLARGEMENT if data.dota_enlargement == "auto" else data.dota_enlargement
+        reading = replace(data.reading(self.image_bands), gsd=self.image_gsd, dota_enlargement=most)
+        return RasterStore(reading=reading, verify=False, on_open=self._remark_on_resolution)
+
+    def unresampled(self, raster: Raster) -> str:
+        """Return why the raster is not brought to the model's resolution, if either is known."""
+        gsd, name = self.settings.data.gsd, raster.name
+        unused = not (raster.gsd or self.settings.data.dota_enlargement)
+        stated = dota_gsd(raster.path) if unused and raster.path else None
+        if not gsd and (known := raster.gsd or stated):
+            return (
+                f"{name} has pixels of {known:.3g} m, but the model does not know its training "
+                f"images' resolution, so no image is resampled. If that differs, give "
+                f"{_TRAINING_GSD}."
+            )
+        if gsd and not raster.gsd:
+            remedy = "give theirs with --gsd METRES (in Python, gsd=METRES)"
+            if stated:
+                remedy = (
+                    f"use their `gsd:` lines with --set data.dota_enlargement={MOST_ENLARGEMENT}"
+                )
+            return (
+                f"The model works at {gsd:g} m a pixel, but images of unknown resolution, such as "
+                f"{raster.path or 'this one'}, are not resampled. If they differ, {remedy}."
+            )
+        return ""
+
+    def _remark_on_resolution(self, raster: Raster) -> None:
+        if "resolution" not in self.said and (remark := self.unresampled(raster)):
+            self.said.add("resolution")
+            say(remark)
 
     def at_scale(self, scale: float) -> "DetectionModel":
         """The bare detector, resizing images by `scale` whatever their resolution."""
@@ -114,22 +160,26 @@ class DetectionModel:
         gsd: float | None = None,
         *,
         recall: float | None = None,
+        bands: Sequence[int] | None = None,
     ) -> Detections:
         """Objects that score at least `threshold`, best first, in the image's own pixels.
 
         `image` is a file of any size, a Pillow image, or a uint8 RGB array (H, W, 3). `gsd` is
         its metres a pixel, in place of what its georeferencing says. The threshold is by default
-        the best on the calibration images, or the one that promises this `recall`.
+        the best on the calibration images, or the one that promises this `recall`. `bands`
+        are the one or three to read, counted from 1, in place of the model's choice.
         """
         least = self.trust.threshold(threshold, recall)
-        with self._opened(image, gsd) as raster:
+        with self._opened(image, gsd, bands) as raster:
             found = self.trust.annotate(self.detect(raster), raster)
             return self.describe(raster, found[found.scores >= least])
 
-    def count(self, image: AnyImage, gsd: float | None = None) -> dict[str, Count]:
+    def count(
+        self, image: AnyImage, gsd: float | None = None, *, bands: Sequence[int] | None = None
+    ) -> dict[str, Count]:
         """By class, the `expected` number of objects, and a 90 % interval from `low` to `high`."""
         self.trust.require("Counting")
-        with self._opened(image, gsd) as raster:
+        with self._opened(image, gsd, bands) as raster:
             return self.trust.counts(self.detect(raster))
 
     def detect(
@@ -171,11 +221,13 @@ class DetectionModel:
         }
 
     @contextmanager
-    def _opened(self, image: AnyImage, gsd: float | None) -> Iterator[Raster]:
-        with self.with_gsd(gsd).store() as store:
+    def _opened(
+        self, image: AnyImage, gsd: float | None, bands: Sequence[int] | None
+    ) -> Iterator[Raster]:
+        with self.with_gsd(gsd).with_bands(bands).store() as store:
             raster = store.given(image)
             if raster.rendering.note:
-                say(f"{raster.origin}: {raster.rendering.note}")
+                say(f"{raster.name}: {raster.rendering.note}")
             if caution := self.trust.caution():
                 say(caution)
             yield raster
@@ -197,9 +249,11 @@ def check_gsd(gsd: float | None) -> None:
 def resampling(raster: Raster, gsd: float | None) -> float:
     """The scale that brings the raster to `gsd`, or 1 where either resolution is unknown."""
     scale = raster.gsd / gsd if raster.gsd and gsd else 1
-    if not _RESAMPLING[0] <= scale <= _RESAMPLING[1]:
+    if raster.most_enlargement:
+        scale = min(max(scale, _RESAMPLING[0]), raster.most_enlargement)
+    elif not _RESAMPLING[0] <= scale <= _RESAMPLING[1]:
         raise DataError(
-            f"{raster.origin or 'The image'} has pixels of {raster.gsd:.3g} m, too far from the "
+            f"{raster.name} has pixels of {raster.gsd:.3g} m, too far from the "
             f"model's {gsd:.3g} m. If its georeferencing is wrong, give the true size with --gsd."
         )
-    return 1 if abs(scale - 1) < _SAME_RESOLUTION else scale
+    return 1 if abs(scale - 1) < SAME_RESOLUTION else scale

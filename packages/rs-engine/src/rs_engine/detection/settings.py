@@ -2,23 +2,16 @@
 
 from typing import Annotated, Generic, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from rs_engine.optimisation import TrainSettings
+from rs_engine.pixel_settings import PixelSettings
 from rs_engine.settings import Section
 
 M = TypeVar("M")
 Side = Annotated[int, Field(ge=128, le=8192, multiple_of=2)]
-Band = Annotated[int, Field(ge=1)]
-
-
-def _rising(ends: tuple[float, float]) -> tuple[float, float]:
-    if ends[0] >= ends[1]:
-        raise ValueError("each band's low level must be under its high one")
-    return ends
-
-
-Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+MOST_ENLARGEMENT = 8
+"""The most that an image is enlarged to reach a model's resolution."""
 
 
 class _Windows(Section):
@@ -30,7 +23,7 @@ class _Windows(Section):
         return self
 
 
-class DataSettings(_Windows):
+class DataSettings(_Windows, PixelSettings):
     labels: str | None = None
     areas: str | None = None
     class_field: str | None = None
@@ -39,9 +32,10 @@ class DataSettings(_Windows):
     val_split: str | None = None
     rename: tuple[Annotated[str, Field(pattern=r"^[^=]*[^=\s][^=]*=[^=]*[^=\s][^=]*$")], ...] = ()
     ignore: tuple[str, ...] = ()
-    bands: tuple[Band] | tuple[Band, Band, Band] | None = None
-    levels: tuple[Range, Range, Range] | None = None
     gsd: float | None = Field(default=None, gt=0)
+    dota_enlargement: (
+        Annotated[float, Field(ge=1, le=MOST_ENLARGEMENT)] | Literal["auto"] | None
+    ) = None
     scale: Annotated[float, Field(ge=1 / 16, le=8)] | Literal["auto"] = 1.0
     detail: float = Field(default=1, ge=0.5, le=4)
     window: Side | Literal["auto"] = 1024

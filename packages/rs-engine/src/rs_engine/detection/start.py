@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rs_engine.checkpoint import CHECKPOINT_KIND, read_unfinished
-from rs_engine.detection.settings import DetectionSettings, M
+from rs_engine.detection.settings import DataSettings, DetectionSettings, M
 from rs_engine.detection.task import DetectionTask
 from rs_engine.errors import UsageError
 from rs_engine.model_file import checked_field, model_kind, read_model
@@ -39,10 +39,11 @@ class Transfer(Generic[M]):
 class Start(Generic[M]):
     path: Path
     transfer: Transfer[M]
-    preset: DetectionSettings[M]  # with the stored model's layers and bands
+    preset: DetectionSettings[M]  # with the stored model's layers
     classes: tuple[str, ...]
     weights: dict[str, Tensor]
     learned: frozenset[str]
+    data: DataSettings  # the stored model's, whose bands hold for images of its kind
 
     @classmethod
     def read(cls, path: Path, transfer: Transfer[M], preset: DetectionSettings[M]) -> "Start[M]":
@@ -52,11 +53,9 @@ class Start(Generic[M]):
         classes = checked_field(path, fields.get("classes"), tuple[str, ...])
         preset = preset.model_copy(update={"model": transfer.settings(preset.model, stored.model)})
         rate = preset.train.learning_rate * _FINE_TUNING_RATE
-        preset = changed(
-            preset, {"train.learning_rate": rate, "data.bands": stored.data.bands}, str(path)
-        )
+        preset = changed(preset, {"train.learning_rate": rate}, str(path))
         learned = checked_field(path, fields.get("learned", ()), frozenset[str])
-        return cls(path, transfer, preset, classes, weights, learned)
+        return cls(path, transfer, preset, classes, weights, learned, stored.data)
 
     def fill(self, task: DetectionTask) -> str:
         """Gives the task's network its first weights. Returns a note for the user."""
