@@ -28,6 +28,7 @@ from rs_imagery import (
     write_json,
     write_layer,
 )
+from rs_imagery.dota_gsd import dota_gsd
 from rs_imagery.files import COCO_RESULT_LIST, result_name
 from rs_imagery.whole_files import remove_fragments
 
@@ -185,7 +186,7 @@ class ResultFolder:
 
     def _state(self, path: Path) -> str:
         """A fingerprint only samples a large file, so the time of its last change counts too."""
-        return digest(path.stat().st_mtime_ns, self.wanted[path].place)
+        return digest(path.stat().st_mtime_ns, self.wanted[path].place, dota_gsd(path))
 
 
 def digest(*values: object) -> str:
