@@ -55,7 +55,7 @@ def fit(images, settings=SMALL, **options):
     with RasterStore() as store:
         changes = fit_to_images(scenes_of(*images), store, settings.data, **options)
         data = changed(settings, changes, "").data
-        return data, [at_one_resolution(scene, store, data.gsd)[1] for scene in scenes_of(*images)]
+        return data, [at_one_resolution(scene, store, data)[1] for scene in scenes_of(*images)]
 
 
 @pytest.fixture(scope="module")

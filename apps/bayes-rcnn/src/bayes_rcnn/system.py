@@ -50,6 +50,10 @@ class System(DetectionModel):
         checksums = [checksum_of(stage.network, stage.settings.model_dump()) for stage in stages]
         return super().options | {"zoom": self.zoom, "stages": checksums}
 
+    def unresampled(self, raster: Raster) -> str:
+        """Return nothing with super-resolution, whose zoom stands in for a resolution."""
+        return "" if self.superres else super().unresampled(raster)
+
     def suited_to(self, images: Sequence[Path]) -> "System":
         """One zoom for all, since many images show it more surely than each alone."""
         if self.superres is None:

@@ -10,7 +10,7 @@ from bayes_rcnn.background.model import BackgroundModel
 from rs_engine.console import say, track
 from rs_engine.errors import UsageError
 from rs_eval import MEASURES, score_classification
-from rs_imagery import RasterStore, merge_classes
+from rs_imagery import merge_classes
 
 
 def matched_classes(
@@ -36,7 +36,7 @@ def score_images(
 
     def middles() -> Iterator[Image.Image]:
         for path, _ in track(images, "Scoring"):
-            with RasterStore() as store:
+            with model.store() as store:
                 yield model.middle(store.open(path))
 
     predicted = model.probabilities(middles()).argmax(1).tolist()

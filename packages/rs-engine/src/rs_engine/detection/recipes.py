@@ -4,6 +4,7 @@ from rs_engine.detection.settings import DataSettings, PredictSettings
 from rs_engine.optimisation import short_recipe
 
 SMALL_DATA = DataSettings(
+    dota_enlargement="auto",
     scale="auto",
     window="auto",
     overlap=0,
