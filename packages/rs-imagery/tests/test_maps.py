@@ -138,7 +138,7 @@ def test_an_outline_in_another_crs_becomes_its_rectangle(tmp_path):
 
     for change, message in (
         ({"crs": None}, "CRS"),
-        ({"crs": {"type": "link", "properties": {"href": "crs.wkt"}}}, "not GeoJSON"),
+        ({"crs": {"type": "link", "properties": {"href": "crs.wkt"}}}, "unknown CRS"),
         ({"features": [feature, feature | {"properties": {}}]}, r"features\[1\] has no label"),
         (
             {"features": [feature, {"geometry": {"type": "Point", "coordinates": [1, 2]}}]},

@@ -1,6 +1,5 @@
 """Reading map layers, GeoJSON or GeoPackage, as geometries with their fields."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rs_imagery.errors import DataError
-from rs_imagery.place import LON_LAT, Place
+from rs_imagery.geojson_files import named_crs
+from rs_imagery.place import Place
 from rs_imagery.problems import Problems
 from rs_imagery.text import read_json
 
 LAYER_SUFFIXES = (".geojson", ".gpkg")
 MAX_BYTES = 2**30
-_EPSG = re.compile(r"EPSG[:/]+(?:[\d.]+[:/])?(\d+)$", re.IGNORECASE)
 
 
 class Feature(NamedTuple):
@@ -39,12 +38,12 @@ class Layer:
         return any(one.geometry and "Polygon" in one.geometry.geom_type for one in self.features)
 
     def polygons(self, problems: Problems) -> "Layer":
-        """Any other feature is a fault."""
+        """Return the layer with only its polygons. Any other feature is a fault."""
         kept = [one for one in self.features if _is_polygon(one, self.file, problems)]
         return replace(self, features=kept)
 
     def in_pixels(self, place: Place) -> Any:
-        """An array of its geometries, in the pixels of the image that lies at `place`."""
+        """Return an array of its geometries, in the pixels of the image that lies at `place`."""
         import shapely
 
         geometries = np.array([feature.geometry for feature in self.features], object)
@@ -61,14 +60,14 @@ def read_layers(file: Path) -> list[Layer]:
 
 
 def read_areas(file: Path) -> list[Layer]:
-    """The file's layers of polygons."""
+    """Return the file's layers of polygons."""
     if not (layers := [one.polygons(Problems()) for one in read_layers(file) if one.has_polygons]):
         raise DataError(f"{file} has no polygons. Draw the areas as polygons.")
     return layers
 
 
 def area_in_pixels(layers: Sequence[Layer], place: Place) -> Any:
-    """All their polygons as one geometry."""
+    """Return all their polygons as one geometry."""
     import shapely
 
     parts = [shapely.make_valid(part) for layer in layers for part in layer.in_pixels(place)]
@@ -98,25 +97,22 @@ def _geojson(file: Path) -> Layer:
     page, features, where = read_json(file, MAX_BYTES), [], "its top"
     try:
         single = page if "geometry" in page else {"geometry": page}
-        name = page["crs"]["properties"]["name"] if page.get("crs") else LON_LAT
         for number, one in enumerate(page.get("features", [single])):
             where = f"features[{number}]"
             fields = {key.lower(): value for key, value in (one.get("properties") or {}).items()}
             features.append(Feature(one["geometry"] and shape(one["geometry"]), fields, where))
-        code = _EPSG.search(name)
     except (
         AttributeError,
         IndexError,
         KeyError,
+        OverflowError,
         RecursionError,
         ShapelyError,
         TypeError,
         ValueError,
     ):
         raise DataError(f"{file}, {where} is not GeoJSON. Save the layer again.") from None
-    if not code and not name.upper().endswith("CRS84"):
-        raise DataError(f"{file} names the unknown CRS {name[:80]!r}. Save it as a GeoPackage.")
-    return Layer(file, file.stem, f"EPSG:{code[1]}" if code else LON_LAT, features)
+    return Layer(file, file.stem, named_crs(page.get("crs"), file), features)
 
 
 def _geopackage(file: Path) -> Iterator[Layer]:
@@ -126,11 +122,13 @@ def _geopackage(file: Path) -> Iterator[Layer]:
     with file.open("rb") as stream:
         if stream.read(15) != b"SQLite format 3":  # or another of GDAL's drivers would take it
             raise DataError(f"{file} is not a GeoPackage. Save the layer again.")
+    # pyogrio takes a plain path for a URL, and cuts it at `!` or `;`. It passes this form on whole.
+    source = 'GPKG:"{}"'.format(str(file.absolute()).replace("\\", "\\\\").replace('"', '\\"'))
     try:
-        for name, kind in pyogrio.list_layers(file.absolute()).tolist():
+        for name, kind in pyogrio.list_layers(source).tolist():
             if kind:  # QGIS keeps styles in a table without geometry.
                 about, numbers, shapes, columns = pyogrio.raw.read(
-                    file.absolute(), layer=name, force_2d=True, return_fids=True
+                    source, layer=name, force_2d=True, return_fids=True
                 )
                 if not about["crs"]:
                     raise DataError(f"{file}: the layer {name} has no CRS. Assign it one.")
@@ -143,5 +141,7 @@ def _geopackage(file: Path) -> Iterator[Layer]:
                     for number, shape, *values in rows
                 ]
                 yield Layer(file, name, about["crs"], features)
+    except UnicodeEncodeError:
+        raise DataError(f"The path {file} is not UTF-8. Rename the file or its folder.") from None
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise DataError(f"{file} cannot be read ({error}). Save the layer again.") from None

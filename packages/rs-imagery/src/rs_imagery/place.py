@@ -1,16 +1,21 @@
 """Where an image's pixels lie on Earth. Points are arrays (..., 2), with x or longitude first."""
 
+import os
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rs_imagery.decoding import exif_turn, open_image
+from rs_imagery.crs_names import LON_LAT as LON_LAT
+from rs_imagery.crs_names import horizontal_crs
+from rs_imagery.decoding import open_image
 from rs_imagery.errors import DataError
 
-LON_LAT = "OGC:CRS84"
+_PRJ_SUFFIXES = ["".join(letters) for letters in product(".", "pP", "rR", "jJ")]
+_PRJ_BYTES = 2**16
 _EQUATOR_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137, 6.69437999014e-3  # WGS 84
 
 Points = NDArray[np.float64]
@@ -71,15 +76,36 @@ def lacks_place(path: Path) -> bool:
 
 
 def place_of(file: Any) -> Place | None:
-    """From the open file or those beside it. It takes both a transform and a CRS on Earth."""
-    crs, transform = file.crs, file.transform
-    if not crs or transform.is_identity or transform.is_degenerate or exif_turn(file):
-        return None
-    place, middle = Place(tuple(transform[:6]), crs.to_wkt()), (file.width / 2, file.height / 2)
+    """Return an open image's georeference, if it has both a transform and a CRS on Earth."""
+    transform, middle = file.transform, (file.width / 2, file.height / 2)
     try:
+        if transform.is_identity or transform.is_degenerate or not (crs := crs_of(file)):
+            return None
+        place = Place(tuple(transform[:6]), crs)
         return place if 0 < place.gsd(*middle) < np.inf else None
     except DataError:
         return None
+
+
+def crs_of(file: Any) -> str | None:
+    """Return an open image's CRS. A world file has none, so a .prj file beside it is read too."""
+    if file.crs:
+        return file.crs.to_wkt()
+    if file.transform.is_identity or not (prj := find_prj(Path(file.name))):
+        return None
+    with prj.open("rb") as stream:
+        content = stream.read(_PRJ_BYTES)
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    if not (crs := horizontal_crs(content.decode(encoding, "replace"))):
+        raise DataError(f"{prj} holds no CRS that can be read. Save the CRS there as WKT.")
+    return crs
+
+
+def find_prj(image: Path) -> Path | None:
+    """Return the image's .prj file: `a.prj` or `a.tif.prj`, with the suffix in any letter case."""
+    names = (name + suffix for name in (image.stem, image.name) for suffix in _PRJ_SUFFIXES)
+    # Unlike Path.is_file, this takes a name that is too long as one that is absent.
+    return next(filter(os.path.isfile, map(image.with_name, names)), None)
 
 
 def reproject(points: Any, source: str, target: str) -> Points:
