@@ -1,47 +1,46 @@
 """Writing a dataset anew as DOTA, YOLO or COCO, with copies of its images."""
 
+import os
 import re
-import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import yaml
+from numpy.typing import NDArray
 
+from rs_imagery.clipping import clipped
 from rs_imagery.coco_writer import CocoImage, coco_text
 from rs_imagery.dataset import DONT_CARE, Dataset, are_upright
-from rs_imagery.decoding import image_size, open_image
-from rs_imagery.encoding import write_enlarged
 from rs_imagery.errors import DataError
-from rs_imagery.scene import Scene
+from rs_imagery.image_copies import Copy, copy_images, is_drawn
 from rs_imagery.splits import UNSPLIT
 from rs_imagery.store import RasterStore, Reading
 from rs_imagery.text import is_number
 from rs_imagery.whole_files import whole
-from rs_imagery.windows import tiles
 
 _NOT_IN_DOTA_NAME = re.compile(r'[\s,;|"#]+')
+_TRAINED_ON = ("train", "trainval", UNSPLIT)
+_ROUNDING = 0.01  # pixels
 
-
-class _Copied(NamedTuple):
-    scene: Scene
-    image: Path  # from the new dataset's top
-    size: tuple[int, int] | None
-
-
-Splits = dict[str, list[_Copied]]
+Splits = dict[str, list[Copy]]
 
 
 def write_dataset(
     dataset: Dataset, out: Path, layout: str, bands: Sequence[int] | None = None
 ) -> list[str]:
-    """`out` must be new or empty. Returns a note on each thing that the format cannot hold.
+    """Write the dataset to `out`, and return a note on each thing that had to change.
 
-    `bands` is for images that must be drawn anew.
+    `out` must be new or empty. `bands` is for images that must be drawn anew.
     """
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise DataError(f"{out} is not empty. Choose a new folder.")
+    if os.fsencode(out.resolve()).decode(errors="replace") != str(out.resolve()):
+        raise DataError(f"The path {out.resolve()} is not UTF-8. Choose another folder.")
+    known, dataset = set(dataset.notes), split_for(dataset, layout)
+    notes = [note for note in dataset.notes if note not in known]
     writers: dict[str, Callable[[Dataset, Splits, Path], Iterator[str]]] = {
         "dota": _dota,
         "yolo": _yolo,
@@ -50,51 +49,50 @@ def write_dataset(
     out.parent.mkdir(parents=True, exist_ok=True)
     with whole(out.resolve()) as root, RasterStore(0, reading=Reading(bands)) as store:
         splits = {
-            split: [
-                _copy(scene, root, Path("" if split == UNSPLIT else split), store) for scene in own
-            ]
-            for split, own in dataset.splits.items()
+            split: copy_images(scenes, root, _image_folder(split), store)
+            for split, scenes in dataset.splits.items()
         }
-        notes = list(writers[layout](dataset, splits, root))
-    scenes = [scene for own in dataset.splits.values() for scene in own]
+        notes += writers[layout](dataset, splits, root)
+    scenes = [copy.scene for copy in _all(splits)]
+    if renamed := [copy for copy in _all(splits) if copy.image.stem != copy.scene.name]:
+        notes.append(
+            f"Images whose names repeat, or do not suit a file, got new ones: {len(renamed)}. "
+            f"For example, {renamed[0].scene.name!r} became {renamed[0].image}."
+        )
     if missing := sum(scene.image is None for scene in scenes):
         notes.append(f"Label files without an image, which is still to be added: {missing}.")
     if any(name.casefold() in DONT_CARE for name in dataset.classes):
         notes.append("DontCare stays a class, which other tools may learn as any other.")
-    if any(map(_is_drawn, scenes)):
+    if any(map(is_drawn, scenes)):
         notes.append(
-            "VRTs and labelled areas became 8-bit pictures of three bands, which --bands chooses. "
-            "The areas are not georeferenced."
+            "VRTs and parts of images became 8-bit pictures of three bands, which --bands chooses. "
+            "The parts are not georeferenced."
         )
     return notes
 
 
-def _is_drawn(scene: Scene) -> bool:
-    """A VRT or a labelled area is no file that could be copied."""
-    return bool(scene.image and (scene.window or scene.image.suffix.lower() == ".vrt"))
+def split_for(dataset: Dataset, layout: str) -> Dataset:
+    """Return the dataset in the splits that are written for `layout`.
+
+    YOLO's trainers need `train` and `val`, so there the data is held out as for our own training.
+    """
+    source = next((name for name in _TRAINED_ON if name in dataset.splits), None)
+    if layout != "yolo" or source is None or {"train", "val"} <= dataset.splits.keys():
+        return dataset
+    try:
+        held = dataset.for_training([source], "val" if "val" in dataset.splits else None)
+    except DataError as error:
+        note = f"No val split can be made: {error}"
+        return replace(dataset, notes=tuple(dict.fromkeys([*dataset.notes, note])))
+    train, val = ({(s.image, s.name) for s in held.splits[name]} for name in ("train", "val"))
+    if val <= train:
+        return dataset
+    others = {name: scenes for name, scenes in dataset.splits.items() if name != source}
+    return replace(held, splits=others | held.splits)
 
 
-def _copy(scene: Scene, root: Path, split: Path, store: RasterStore) -> _Copied:
-    drawn = _is_drawn(scene)
-    suffix = ".tif" if drawn else scene.image.suffix if scene.image else ".jpg"
-    name = re.sub(r"^\.|[\\/:]", "_", scene.name)
-    image = split / "images" / f"{name}{suffix}"
-    (root / image).parent.mkdir(parents=True, exist_ok=True)
-    if (root / image).exists():
-        raise DataError(f"Two images would both become {image}. Rename {scene.image}.")
-    if drawn:
-        raster = scene.open(store)
-        parts = ((tile, np.asarray(raster.view(tile))) for tile in tiles(raster.extent(), 2048))
-        write_enlarged(root / image, raster, 1, parts)
-    elif scene.image:
-        scene.check_size(image_size(scene.image))
-        shutil.copyfile(scene.image, root / image)
-        with open_image(scene.image) as file:
-            beside = {*map(Path, file.files[1:]), scene.image.with_suffix(".prj")}
-        for own in filter(Path.exists, beside):  # such as a world file
-            ending = own.name[len(scene.image.stem) :]
-            shutil.copyfile(own, root / image.with_name(f"{name}{ending}"))
-    return _Copied(scene, image, image_size(root / image) if scene.image else scene.size)
+def _image_folder(split: str) -> Path:
+    return Path("images") if split == UNSPLIT else Path(split, "images")
 
 
 def _dota(dataset: Dataset, splits: Splits, root: Path) -> Iterator[str]:
@@ -106,8 +104,10 @@ def _dota(dataset: Dataset, splits: Splits, root: Path) -> Iterator[str]:
         if old != new:
             yield f"A DOTA class is one word, so {old!r} became {new}."
     for scene, image, _ in _all(splits):
-        own = scene.objects
-        rows = zip(own.polygons.flatten(1).tolist(), own.labels, own.ignore.int(), strict=True)
+        drawn = scene.objects
+        rows = zip(
+            drawn.polygons.flatten(1).tolist(), drawn.labels, drawn.ignore.int(), strict=True
+        )
         lines = [f"{_spaced(corners, 2)} {names[label]} {hard}" for corners, label, hard in rows]
         _write_lines(root / image.parent.with_name("labelTxt") / f"{image.stem}.txt", lines)
     if crowds := sum(int(one.scene.objects.crowds.sum()) for one in _all(splits)):
@@ -115,55 +115,72 @@ def _dota(dataset: Dataset, splits: Splits, root: Path) -> Iterator[str]:
 
 
 def _yolo(dataset: Dataset, splits: Splits, root: Path) -> Iterator[str]:
-    upright = are_upright([one.scene.objects for one in _all(splits)])
-    for scene, image, size in _all(splits):
-        own = scene.objects[~scene.objects.crowds]
-        shares = own.polygons.double().numpy() / _known(size, scene)
-        low, high = shares.min(1), shares.max(1)
-        rows = np.hstack([(low + high) / 2, high - low]) if upright else shares.reshape(-1, 8)
-        lines = [f"{label} {_spaced(row, 9)}" for label, row in zip(own.labels, rows, strict=True)]
-        _write_lines(root / image.parent.with_name("labels") / f"{image.stem}.txt", lines)
-    folders = {split: own[0].image.parent.as_posix() for split, own in splits.items() if own}
-    train = folders.pop("trainval", None) or folders.pop(UNSPLIT, None) or folders.get("train")
-    page = ({"train": train, "val": train} if train else {}) | folders
+    upright, changes = are_upright([one.scene.objects for one in _all(splits)]), Counter[str]()
+    for copy in _all(splits):
+        lines = []
+        for label, corners in _inside_image(copy, changes):
+            shares = corners / copy.require_size() + 0.0  # which turns -0 into 0
+            low, high = shares.min(0), shares.max(0)
+            row = np.hstack([(low + high) / 2, high - low]) if upright else shares.flatten()
+            lines.append(f"{label} {_spaced(row.tolist(), 9)}")
+        _write_lines(root / copy.image.parent.with_name("labels") / f"{copy.image.stem}.txt", lines)
+    folders = {split: _image_folder(split).as_posix() for split in splits if splits[split]}
+    train = [folders.pop(name) for name in _TRAINED_ON if name in folders]
+    page = ({"train": train[0]} if train else {}) | folders
     text = yaml.safe_dump(
         page | {"names": dict(enumerate(dataset.classes))}, sort_keys=False, allow_unicode=True
     )
     (root / "data.yaml").write_text(text, encoding="utf-8")
     objects = [one.scene.objects for one in _all(splits)]
-    if hard := sum(int((own.ignore & ~own.crowds).sum()) for own in objects):
+    if hard := sum(int((drawn.ignore & ~drawn.crowds).sum()) for drawn in objects):
         yield f"YOLO has no difficult objects, so these became ordinary ones: {hard}."
-    if crowds := sum(int(own.crowds.sum()) for own in objects):
+    if crowds := sum(int(drawn.crowds.sum()) for drawn in objects):
         yield f"YOLO has no crowd regions, so these are left out: {crowds}."
+    if cut := changes["cut"]:
+        yield f"YOLO allows no corner past an image's edge, so these boxes were cut there: {cut}."
+    if outside := changes["outside"]:
+        yield f"YOLO allows no box outside its image, so these are left out: {outside}."
     if train and "val" not in folders:
-        yield "There is no val split, so data.yaml names the training images for both."
+        yield "No image can be spared, so data.yaml names no val. Add one before you train on it."
+
+
+def _inside_image(copy: Copy, changes: Counter[str]) -> Iterator[tuple[int, NDArray[np.float64]]]:
+    """Yield each object's class and corners inside the image, and count those that changed.
+
+    Ultralytics passes over a whole image for one corner outside it.
+    """
+    objects, size = copy.scene.objects[~copy.scene.objects.crowds], copy.require_size()
+    polygons = objects.polygons.double().numpy()
+    nearest = polygons.clip(0, size)
+    beyond = np.abs(polygons - nearest).max((1, 2)) > _ROUNDING
+    for n, label in enumerate(objects.labels.tolist()):
+        corners = clipped(polygons[n], size) if beyond[n] else nearest[n]
+        if corners is None:
+            changes["outside"] += 1
+        else:
+            changes["cut"] += int(beyond[n])
+            yield label, corners
 
 
 def _coco(dataset: Dataset, splits: Splits, root: Path) -> Iterator[str]:
-    def entry(scene: Scene, image: Path, size: tuple[int, int] | None) -> CocoImage:
-        own = scene.objects
-        flags = {"iscrowd": own.crowds, "difficult": own.ignore & ~own.crowds}
+    def entry(copy: Copy) -> CocoImage:
+        drawn, size = copy.scene.objects, copy.require_size()
+        flags = {"iscrowd": drawn.crowds, "difficult": drawn.ignore & ~drawn.crowds}
         fields = {name: flag.int().tolist() for name, flag in flags.items()}
-        return CocoImage(image.as_posix(), _known(size, scene), own.polygons, own.labels, fields)
+        return CocoImage(copy.image.as_posix(), size, drawn.polygons, drawn.labels, fields)
 
-    for split, own in splits.items():
-        text = coco_text((entry(*one) for one in own), dataset.classes)
+    for split, copies in splits.items():
+        text = coco_text(map(entry, copies), dataset.classes)
         (root / f"{'labels' if split == UNSPLIT else split}.json").write_text(text, "utf-8")
     objects = [one.scene.objects for one in _all(splits)]
     if not are_upright(objects):
         yield "A COCO bbox is upright, so each oriented box is kept as the segmentation."
-    if hard := sum(int((own.ignore & ~own.crowds).sum()) for own in objects):
+    if hard := sum(int((drawn.ignore & ~drawn.crowds).sum()) for drawn in objects):
         yield f"COCO has no difficult objects. Other tools miss the key that marks these: {hard}."
 
 
-def _all(splits: Splits) -> Iterator[_Copied]:
-    return (one for own in splits.values() for one in own)
-
-
-def _known(size: tuple[int, int] | None, scene: Scene) -> tuple[int, int]:
-    if size is None:
-        raise DataError(f"{scene.name} has no image, and this format needs its size. Add it.")
-    return size
+def _all(splits: Splits) -> Iterator[Copy]:
+    return (copy for copies in splits.values() for copy in copies)
 
 
 def _spaced(numbers: Sequence[float], decimals: int) -> str:

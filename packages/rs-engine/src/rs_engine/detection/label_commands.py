@@ -36,7 +36,7 @@ def inspect(
     bands: options.Bands = None,
     images: Annotated[bool, Option(help="Read every image through, and draw some.")] = True,
 ) -> None:
-    """Show what a dataset holds, and every problem in it."""
+    """Show what a dataset holds, and every problem. Exit with 2 if one stops training."""
     from rs_engine.detection import inspect_command
 
     inspect_command.inspect(data, labelling, options.band_numbers(bands), out, as_json, images)
@@ -51,10 +51,11 @@ def convert(
 ) -> None:
     """Write a dataset in another format, with copies of its images."""
     from rs_imagery import write_dataset
+    from rs_imagery.converting import split_for
 
-    dataset = labelling.read(data, images=False)
+    dataset = split_for(labelling.read(data, images=False), layout)
     for note in (*dataset.notes, *write_dataset(dataset, out, layout, options.band_numbers(bands))):
         say(note)
-    scenes = [scene for own in dataset.splits.values() for scene in own]
+    scenes = [scene for split in dataset.splits.values() for scene in split]
     objects = sum(len(scene.objects) for scene in scenes)
     print(f"Images: {len(scenes)}. Objects: {objects}. Written to {out}")
