@@ -1,8 +1,11 @@
 """`inspect`: what was read from a dataset, and what looks wrong."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -11,12 +14,24 @@ import torch
 from rs_engine.console import say, track
 from rs_engine.detection.contact_sheet import contact_sheet
 from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.model import resampling
+from rs_engine.errors import UsageError
 from rs_engine.printing import print_json, print_table
 from rs_engine.report import ReportSection, write_report
-from rs_imagery import Dataset, Problems, RasterStore, Reading, Scene, count_images
+from rs_imagery import (
+    DataError,
+    Dataset,
+    Problems,
+    Raster,
+    RasterStore,
+    Reading,
+    Scene,
+    count_images,
+)
 
 _PERCENTILES = (5, 50, 95)
 _PRINTED_PROBLEMS = 30
+_LONGEST_NAME = 50  # characters, which take up to four bytes each
 _PAST_THE_EDGE = 0.5  # pixels, which allows for rounding
 
 
@@ -28,19 +43,22 @@ def inspect(
     as_json: bool,
     images: bool,
 ) -> None:
-    """Without `out`, the page goes under `runs`, and with `as_json` too there is none."""
-    if out and out.suffix.lower() != ".html":
-        out /= "inspect.html"
+    """Print what the dataset holds, and then raise `DataError` if `train` would refuse it.
+
+    Without `out`, the page goes under `runs`, and with `as_json` too there is none.
+    """
+    page = _writable_page(out, data) if out or not as_json else None
     problems, reading = Problems(gather=True), Reading(bands)
     dataset = labelling.read(data, images=False, problems=problems)
-    readable = _check_images(dataset, reading, problems, images)
+    readable, rasters = _check_images(dataset, reading, problems, images)
+    notes = dict.fromkeys([*dataset.notes, *_check_training(dataset, rasters, problems)])
     summary: dict[str, Any] = {
         "format": dataset.layout,
-        "splits": {name: _counts(own, dataset.classes) for name, own in dataset.splits.items()},
+        "splits": {name: _counts(split, dataset.classes) for name, split in dataset.splits.items()},
         "sizes": _sizes(dataset),
         "problems": [*dict.fromkeys(problems.faults), *problems.doubts],
         "faults": len(set(problems.faults)),
-        "notes": [*dataset.notes],
+        "notes": [*notes],
     }
     verdict = (
         f"Format: {dataset.layout}. Problems: {len(summary['problems'])}, of which "
@@ -53,43 +71,84 @@ def inspect(
         shown = summary["problems"][:_PRINTED_PROBLEMS]
         if more := len(summary["problems"]) - len(shown):
             shown.append(f"... and {more:,} more.")
-        print(verdict, *shown, *dataset.notes, sep="\n")
-    if out or not as_json:
-        out = out or Path("runs", f"inspect-{data.resolve().stem}.html")
-        out.parent.mkdir(parents=True, exist_ok=True)
+        print(verdict, *shown, *notes, sep="\n")
+    if page:
+        page.parent.mkdir(parents=True, exist_ok=True)
         text = "Length is a box's longer side in pixels: the 5th, 50th and 95th percentiles."
         sections = [
             ReportSection("Objects", text, table=_count_rows(summary)),
             contact_sheet(readable, dataset.classes, reading),
             ReportSection("Problems", "\n".join(summary["problems"]) or "None."),
         ]
-        write_report(
-            out, f"Dataset: {data.resolve().name}", [verdict, *dataset.notes], {}, sections
+        write_report(page, f"Dataset: {data.resolve().name}", [verdict, *notes], {}, sections)
+        say(f"The contact sheet, and every problem: {page}")
+    if faults := summary["faults"]:
+        raise DataError(
+            f"{data} has problems that would stop training: {faults:,}. "
+            f"The first is this. {problems.faults[0]}"
         )
-        say(f"The contact sheet, and every problem: {out}")
+
+
+def _writable_page(out: Path | None, data: Path) -> Path:
+    """Return where the page goes, once it is clear that a file can be written there."""
+    page = out or Path("runs", f"inspect-{data.resolve().stem[:_LONGEST_NAME]}.html")
+    page = page if page.suffix.lower() == ".html" else page / "inspect.html"
+    try:
+        folder = next(folder for folder in page.absolute().parents if folder.exists())
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as trial:
+            Path(trial, page.name).touch()
+    except OSError as error:
+        raise UsageError(f"Cannot write {page} ({error.strerror}). Choose another --out.") from None
+    if page.is_dir():
+        raise UsageError(f"{page} is a folder. Choose another --out.")
+    return page
+
+
+def _check_training(
+    dataset: Dataset, rasters: Mapping[Path | None, Raster], problems: Problems
+) -> Sequence[str]:
+    """Split the data as `train` does, note what would stop it, and return its notes."""
+    with problems.noting():
+        split = dataset.renamed({}).for_training()
+        train, val = (
+            [rasters[scene.image] for scene in split.splits[name] if scene.image in rasters]
+            for name in ("train", "val")
+        )
+        if known := [raster.gsd for raster in train if raster.gsd]:
+            gsd = median_low(known)
+            for raster in (*train, *val):
+                with problems.noting():
+                    resampling(raster, gsd)
+        return split.notes
+    return ()
 
 
 def _check_images(
     dataset: Dataset, reading: Reading, problems: Problems, read: bool
-) -> list[Scene]:
-    """Returns the scenes whose images were `read` through without a fault."""
+) -> tuple[list[Scene], dict[Path | None, Raster]]:
+    """Return the scenes whose images were `read` through without a fault, and those images.
+
+    The images hold no pixels, so that memory does not grow with the dataset.
+    """
     by_image: dict[object, list[Scene]] = {}
     for split, scenes in dataset.splits.items():
         for scene in scenes:
             by_image.setdefault(scene.image or (split, scene.name), []).append(scene)
-    readable = []
+    readable, rasters = [], dict[Path | None, Raster]()
     for scenes in track(list(by_image.values()), "Checking images"):
         size = scenes[0].size
         with problems.noting():
-            scenes[0].require_image()
+            image = scenes[0].require_image()
             if read:
                 with RasterStore(reading=reading) as store:
-                    rasters = [scene.open(store) for scene in scenes]
-                size = rasters[0].width, rasters[0].height
+                    for scene in scenes:
+                        scene.open(store)
+                    rasters[image] = replace(store.open(image), source=image)
+                size = rasters[image].width, rasters[image].height
                 readable += scenes
         if size and not scenes[0].window:
             problems.doubts += _past_the_edge(scenes[0], size)
-    return readable
+    return readable, rasters
 
 
 def _past_the_edge(scene: Scene, size: tuple[int, int]) -> Iterator[str]:
@@ -110,11 +169,11 @@ def _counts(scenes: Sequence[Scene], classes: Sequence[str]) -> dict[str, Any]:
 
 
 def _sizes(dataset: Dataset) -> dict[str, dict[str, list[float]]]:
-    objects = [scene.objects for own in dataset.splits.values() for scene in own]
+    objects = [scene.objects for split in dataset.splits.values() for scene in split]
     if not objects:
         return {}
-    sides = torch.cat([own.boxes[:, 2:4] for own in objects]).double().numpy()
-    labels = torch.cat([own.labels for own in objects]).numpy()
+    sides = torch.cat([drawn.boxes[:, 2:4] for drawn in objects]).double().numpy()
+    labels = torch.cat([drawn.labels for drawn in objects]).numpy()
     return {
         dataset.classes[label]: dict(
             zip(

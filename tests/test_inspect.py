@@ -1,0 +1,75 @@
+"""`inspect` ends with status 2 exactly where `train` would stop before its first step."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+import rasterio
+from PIL import Image
+from rasterio import Affine
+
+ROW = "10 10 30 10 30 20 10 20 ship 0"
+
+
+def dataset(root, **rows_by_split):
+    for shade, (split, row) in enumerate(rows_by_split.items()):
+        for folder in ("images", "labelTxt"):
+            (root / split / folder).mkdir(parents=True)
+        Image.new("L", (64, 64), 99 + shade).save(root / split / f"images/{split}.png")
+        (root / split / f"labelTxt/{split}.txt").write_text(row)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("splits", "cause"),
+    [
+        ({"train": ROW, "val": ""}, "'val' has no objects"),
+        ({"train": ROW.replace("ship 0", "ship 1"), "val": ROW}, "'train' has no objects"),
+        ({"train": ROW.replace("ship", "DontCare"), "val": ROW}, "'train' has no objects"),
+        ({"val": ROW}, "no training split"),
+        ({"train": f"{ROW}\n1 2 3 4 5 ship", "val": ROW}, "line 2"),
+        ({"train": ROW.replace("0 ", "00 "), "val": ROW}, "lie outside it"),
+    ],
+)
+def test_what_stops_training_is_a_fault(fgaa, tmp_path, splits, cause):
+    root = dataset(tmp_path / "data", **splits)
+    summary = json.loads(fgaa("inspect", root, "--json", status=2).out)
+    assert summary["faults"] == 1
+    assert cause in summary["problems"][0]
+    assert cause in fgaa("inspect", root, "--out", tmp_path, status=2).out
+    assert "1 would stop training" in (tmp_path / "inspect.html").read_text(encoding="utf-8")
+
+
+def test_resolutions_too_far_apart_are_a_fault(fgaa, tmp_path):
+    root = dataset(tmp_path, train=ROW, val=ROW)
+    for split, metres in (("train", 0.1), ("val", 100)):
+        (image := root / split / f"images/{split}.png").unlink()
+        grid = "EPSG:32632", Affine(metres, 0, 5e5 + 1e3 * metres, 0, -metres, 57e5)
+        with rasterio.open(image.with_suffix(".tif"), "w", "GTiff", 64, 64, 1, *grid, "uint8") as f:
+            f.write(np.full((1, 64, 64), 99, np.uint8))
+    assert (
+        "too far from" in json.loads(fgaa("inspect", root, "--json", status=2).out)["problems"][0]
+    )
+
+
+def test_a_doubt_is_no_fault(fgaa, tmp_path):
+    root = dataset(tmp_path, train=ROW.replace("30", "70"), val=ROW)
+    summary = json.loads(fgaa("inspect", root, "--json").out)
+    assert (summary["faults"], len(summary["problems"])) == (0, 1)
+
+
+@pytest.mark.parametrize("out", ["file/a.html", "file", "folder.html", "x" * 300 + ".html"])
+def test_an_unwritable_page_is_refused_before_the_work(fgaa, tmp_path, out):
+    root = dataset(tmp_path / "data", train=ROW, val=ROW)
+    (tmp_path / "file").touch()
+    (tmp_path / "folder.html").mkdir()
+    printed = fgaa("inspect", root, "--out", tmp_path / out, status=2)
+    assert (printed.out, "Choose another --out" in printed.err) == ("", True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs long paths")
+def test_a_dataset_with_a_long_name_gets_its_page(fgaa, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fgaa("inspect", dataset(tmp_path / ("x" * 249), train=ROW, val=ROW))
+    assert len(list(tmp_path.glob("runs/inspect-x*.html"))) == 1
