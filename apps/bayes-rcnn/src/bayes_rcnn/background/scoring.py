@@ -7,6 +7,7 @@ from typing import Any
 from PIL import Image
 
 from bayes_rcnn.background.model import BackgroundModel
+from rs_engine.confusion import confusion_table
 from rs_engine.console import say, track
 from rs_engine.errors import UsageError
 from rs_eval import MEASURES, score_classification
@@ -52,6 +53,7 @@ def measure_rows(scores: Mapping[str, Any]) -> list[list[str]]:
 
 
 def confusion_rows(scores: Mapping[str, Any]) -> list[list[str]]:
-    rows = zip(scores["classes"], scores["confusion"], strict=True)
-    heading = ["true ↓  predicted →", *scores["classes"]]
-    return [heading, *([name, *map(str, counts)] for name, counts in rows)]
+    """Return the table of what each true class was called."""
+    names = list(scores["classes"])
+    rows = (dict(zip(names, counts, strict=True)) for counts in scores["confusion"])
+    return confusion_table(names, dict(zip(names, rows, strict=True)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
+from rs_engine.confusion import confusion_table
 from rs_engine.detection.calibration import TOO_LITTLE
 from rs_engine.printing import print_json, print_table
 from rs_eval import LEAST_SCORE
@@ -29,18 +30,12 @@ def score_rows(summary: Mapping[str, Any]) -> list[list[str]]:
 
 
 def confusion_rows(summary: Mapping[str, Any]) -> list[list[str]]:
-    """Columns are numbered, since many class names side by side fit no screen."""
+    """Return the table of hits, misses, false alarms and classes taken for one another."""
     confusion, missed, false = (
         summary["failures"][k] for k in ("confusion", "missed", "false_alarms")
     )
     names = list(dict.fromkeys(chain(summary["classes"], false, *confusion.values())))
-    rows = [
-        [f"{n} {name}", *(confusion.get(name, {}).get(other) for other in names), missed.get(name)]
-        for n, name in enumerate(names, 1)
-    ]
-    rows.append(["false alarms", *map(false.get, names), None])
-    heading = ["true ↓  called →", *range(1, len(names) + 1), "missed"]
-    return [[str(cell or "·") for cell in row] for row in (heading, *rows)]
+    return confusion_table(names, confusion, missed, false, tight=True)
 
 
 def size_rows(summary: Mapping[str, Any]) -> list[list[str]]:
