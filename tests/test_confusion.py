@@ -36,8 +36,8 @@ def test_no_name_or_number_is_broken(capsys, monkeypatch, kind, count):
 def test_many_classes_are_listed_with_the_most_confused_first(capsys, monkeypatch):
     lines = printed(capsys, monkeypatch, [f"c{n}" for n in range(37)], "detection")
     assert lines[1:3] == [
-        ["c36", "1000", "3", "4", "c0", "(55)"],
-        ["c0", "1000", "·", "·", "c1", "(7)"],
+        ["c36", "1000", "3", "4", "55", "c0", "(55)"],
+        ["c0", "1000", "·", "·", "7", "c1", "(7)"],
     ]
 
 

@@ -9,7 +9,6 @@ Counts = Mapping[str, int]
 """How many objects or images there are, by class name."""
 
 _SCREEN = 80  # columns
-_MISTAKES_NAMED = 2  # for each class
 
 
 def confusion_table(
@@ -22,7 +21,7 @@ def confusion_table(
     """Return a heading and rows, from how often each true class was `called` by each name.
 
     They are a matrix if that fits a screen, with numbered columns if named ones do not. Otherwise
-    they list each class's commonest mistakes. `tight` is as the table will be printed.
+    each class has a row that names its commonest mistake. `tight` is as the table will be printed.
     """
     # Every column takes two characters or more, so a larger matrix need not be made.
     for numbered in (False, True) if 2 * len(names) < _SCREEN else ():
@@ -63,13 +62,11 @@ def _commonest_mistakes(
         )
         for name in names
     }
-    rows = [["true class", "right", *columns, "mistaken for"]]
+    rows = [["true class", "right", *columns, "mistaken", "most often for"]]
     for name in sorted(names, key=lambda name: -wrong[name].total()):
-        named = wrong[name].most_common(_MISTAKES_NAMED)
-        rest = wrong[name].total() - sum(count for _, count in named)
-        mistakes = ", ".join(f"{other} ({n})" for other, n in [*named, ("others", rest)] if n)
         counts = (_cell(column, name) for column in (called.get(name, {}), *columns.values()))
-        rows.append([name, *counts, mistakes or "·"])
+        commonest = "".join(f"{other} ({n})" for other, n in wrong[name].most_common(1))
+        rows.append([name, *counts, str(wrong[name].total() or "·"), commonest or "·"])
     return rows
 
 
