@@ -100,7 +100,9 @@ def _geojson(file: Path) -> Layer:
         for number, one in enumerate(page.get("features", [single])):
             where = f"features[{number}]"
             fields = {key.lower(): value for key, value in (one.get("properties") or {}).items()}
-            features.append(Feature(one["geometry"] and shape(one["geometry"]), fields, where))
+            with np.errstate(invalid="ignore"):  # A NaN is reported later, with its place.
+                geometry = shape(one["geometry"]) if one["geometry"] else None
+            features.append(Feature(geometry, fields, where))
     except (
         AttributeError,
         IndexError,
