@@ -3,9 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,8 @@ import torch
 from rs_engine.console import say, track
 from rs_engine.detection.contact_sheet import contact_sheet
 from rs_engine.detection.labelling import Labelling
-from rs_engine.detection.model import resampling
+from rs_engine.detection.settings import DataSettings
+from rs_engine.detection.training_images import at_one_resolution, fit_to_images
 from rs_engine.errors import UsageError
 from rs_engine.printing import print_json, print_table
 from rs_engine.report import ReportSection, write_report
@@ -22,7 +21,6 @@ from rs_imagery import (
     DataError,
     Dataset,
     Problems,
-    Raster,
     RasterStore,
     Reading,
     Scene,
@@ -50,15 +48,17 @@ def inspect(
     page = _writable_page(out, data) if out or not as_json else None
     problems, reading = Problems(gather=True), Reading(bands)
     dataset = labelling.read(data, images=False, problems=problems)
-    readable, rasters = _check_images(dataset, reading, problems, images)
-    notes = dict.fromkeys([*dataset.notes, *_check_training(dataset, rasters, problems)])
+    with RasterStore(0, reading=reading) as store:
+        notes = [*dataset.notes, *_check_training(dataset, store if images else None, problems)]
+        readable = _check_images(dataset, store if images else None, problems)
+    notes = list(dict.fromkeys(notes))
     summary: dict[str, Any] = {
         "format": dataset.layout,
         "splits": {name: _counts(split, dataset.classes) for name, split in dataset.splits.items()},
         "sizes": _sizes(dataset),
         "problems": [*dict.fromkeys(problems.faults), *problems.doubts],
         "faults": len(set(problems.faults)),
-        "notes": [*notes],
+        "notes": notes,
     }
     verdict = (
         f"Format: {dataset.layout}. Problems: {len(summary['problems'])}, of which "
@@ -105,50 +105,42 @@ def _writable_page(out: Path | None, data: Path) -> Path:
 
 
 def _check_training(
-    dataset: Dataset, rasters: Mapping[Path | None, Raster], problems: Problems
+    dataset: Dataset, store: RasterStore | None, problems: Problems
 ) -> Sequence[str]:
-    """Split the data as `train` does, note what would stop it, and return its notes."""
-    with problems.noting():
-        split = dataset.renamed({}).for_training()
-        train, val = (
-            [rasters[scene.image] for scene in split.splits[name] if scene.image in rasters]
-            for name in ("train", "val")
-        )
-        if known := [raster.gsd for raster in train if raster.gsd]:
-            gsd = median_low(known)
-            for raster in (*train, *val):
-                with problems.noting():
-                    resampling(raster, gsd)
-        return split.notes
-    return ()
+    """Take the steps that `train` starts with, note what would stop it, and return its notes.
 
-
-def _check_images(
-    dataset: Dataset, reading: Reading, problems: Problems, read: bool
-) -> tuple[list[Scene], dict[Path | None, Raster]]:
-    """Return the scenes whose images were `read` through without a fault, and those images.
-
-    The images hold no pixels, so that memory does not grow with the dataset.
+    Without a `store`, the steps that read the images are left out.
     """
+    notes: Sequence[str] = ()
+    with problems.noting():
+        splits, notes = (held := dataset.renamed({}).for_training()).splits, held.notes
+        if store:
+            settings = DataSettings().model_copy(update={"bands": store.reading.bands})
+            gsd = fit_to_images(splits["train"], store, settings)["data.gsd"]
+            for scene in track([*splits["train"], *splits["val"]], "Reading images"):
+                with problems.noting():
+                    at_one_resolution(scene, store, gsd)
+    return notes
+
+
+def _check_images(dataset: Dataset, store: RasterStore | None, problems: Problems) -> list[Scene]:
+    """Return the scenes whose images `store` reads through without a fault."""
     by_image: dict[object, list[Scene]] = {}
     for split, scenes in dataset.splits.items():
         for scene in scenes:
             by_image.setdefault(scene.image or (split, scene.name), []).append(scene)
-    readable, rasters = [], dict[Path | None, Raster]()
+    readable = []
     for scenes in track(list(by_image.values()), "Checking images"):
         size = scenes[0].size
         with problems.noting():
-            image = scenes[0].require_image()
-            if read:
-                with RasterStore(reading=reading) as store:
-                    for scene in scenes:
-                        scene.open(store)
-                    rasters[image] = replace(store.open(image), source=image)
-                size = rasters[image].width, rasters[image].height
+            scenes[0].require_image()
+            if store:
+                rasters = [scene.open(store) for scene in scenes]
+                size = rasters[0].width, rasters[0].height
                 readable += scenes
         if size and not scenes[0].window:
             problems.doubts += _past_the_edge(scenes[0], size)
-    return readable, rasters
+    return readable
 
 
 def _past_the_edge(scene: Scene, size: tuple[int, int]) -> Iterator[str]:
