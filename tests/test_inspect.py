@@ -24,7 +24,7 @@ def dataset(root, **rows_by_split):
 @pytest.mark.parametrize(
     ("splits", "cause"),
     [
-        ({"train": ROW, "val": ""}, "'val' has no objects"),
+        ({"train": ROW, "val": ROW.replace("ship 0", "ship 1")}, "'val' has no objects"),
         ({"train": ROW.replace("ship 0", "ship 1"), "val": ROW}, "'train' has no objects"),
         ({"train": ROW.replace("ship", "DontCare"), "val": ROW}, "'train' has no objects"),
         ({"val": ROW}, "no training split"),

@@ -138,6 +138,7 @@ def test_an_outline_in_another_crs_becomes_its_rectangle(tmp_path):
 
     for change, message in (
         ({"crs": None}, "CRS"),
+        ({"features": [{"geometry": shapely.box(0, 0, 1e300, 1).__geo_interface__}]}, "on no map"),
         ({"features": [feature, {"geometry": ""}]}, "has no geometry"),
         ({"crs": {"type": "link", "properties": {"href": "crs.wkt"}}}, "unknown CRS"),
         ({"features": [feature, feature | {"properties": {}}]}, r"features\[1\] has no label"),

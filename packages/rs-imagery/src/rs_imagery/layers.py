@@ -15,6 +15,7 @@ from rs_imagery.text import read_json
 
 LAYER_SUFFIXES = (".geojson", ".gpkg")
 MAX_BYTES = 2**30
+_FARTHEST = 1e10  # in a CRS's units, of which no map of the Earth needs as many
 
 
 class Feature(NamedTuple):
@@ -82,8 +83,8 @@ def _is_polygon(feature: Feature, file: Path, problems: Problems) -> bool:
         problems.fault(f"{file}, {feature.where} has no geometry. Draw or delete it.")
     elif geometry.geom_type not in ("Polygon", "MultiPolygon"):
         problems.fault(f"{file}, {feature.where} is a {geometry.geom_type}. Draw it as a polygon.")
-    elif not np.isfinite(shapely.get_coordinates(geometry)).all():
-        problems.fault(f"{file}, {feature.where} has a coordinate that is no number. Correct it.")
+    elif not (np.abs(shapely.get_coordinates(geometry)) < _FARTHEST).all():
+        problems.fault(f"{file}, {feature.where} has a coordinate on no map. Correct it.")
     else:
         return True
     return False
