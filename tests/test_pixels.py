@@ -1,10 +1,12 @@
 """Models read an image as they read those that they learned from, or say why they cannot."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import rasterio
+import shapely
 import torch
 from PIL import Image
 
@@ -13,13 +15,14 @@ from bayes_rcnn.background.model import BackgroundModel
 from bayes_rcnn.background.settings import DEFAULTS, fitted_to_pixels
 from fgaa.app import APP, PAPER, SMALL
 from rs_boxes import Objects
+from rs_engine.detection.settings import DataSettings
 from rs_engine.detection.start import Start
 from rs_engine.detection.training_images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.each_image import for_each_image
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.settings import changed, parse_assignments
-from rs_imagery import DataError, RasterStore, Reading, Scene, Window
+from rs_imagery import DataError, RasterStore, Reading, Scene, Window, read_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -256,3 +259,24 @@ def test_training_and_scoring_agree_on_bands_and_resolution(fgaa, tiny, tmp_path
         *tiny[:2],
     )
     assert package.load(tmp_path / "more").settings.data.bands == (3, 2, 1)
+
+
+def test_training_sees_a_rectangle_on_the_ground_as_one_at_60_north(tmp_path):
+    truth = shapely.affinity.rotate(shapely.box(68, 113, 188, 143), 40)  # in metres, 120 by 30
+    grid = rasterio.Affine(1 / 55_800, 0, 10, 0, -2 / 111_412, 60.001)  # pixels of 1 m by 2 m
+    y, x = np.mgrid[:128, :256] + 0.5
+    with rasterio.open(
+        tmp_path / "a.tif", "w", "GTiff", 256, 128, 1, "EPSG:4326", grid, "uint8"
+    ) as file:
+        file.write(shapely.intersects_xy(truth, x, 2 * y).astype(np.uint8) * 255, 1)
+    ring = [grid * (x, y / 2) for x, y in truth.segmentize(20).exterior.coords]
+    layer = {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}}
+    (tmp_path / "huts.geojson").write_text(json.dumps(layer))
+    (scene,) = read_dataset(tmp_path).splits["all"]
+    with RasterStore() as store:
+        scene, raster = at_one_resolution(scene, store, DataSettings(band_layouts=("other",)))
+        white = np.asarray(raster.view(raster.extent()))[..., 0] > 127
+    expected = [128, 128, 120, 30, np.radians(40)]
+    assert scene.objects.boxes[0].tolist() == pytest.approx(expected, abs=0.1)
+    y, x = np.mgrid[:256, :256] + 0.5
+    assert (white != shapely.intersects_xy(truth, x, y)).sum() < 0.05 * truth.area

@@ -49,7 +49,7 @@ def mosaic(path):
     )
     path.write_text(
         '<VRTDataset rasterXSize="120" rasterYSize="40"><VRTRasterBand dataType="Byte" band="1">'
-        f"<NoDataValue>0</NoDataValue>{sources}</VRTRasterBand></VRTDataset>"
+        f"{sources}</VRTRasterBand></VRTDataset>"
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rs_imagery.decoding import open_image
+from rs_imagery.place import crs_of
 from rs_imagery.raster import Raster
 from rs_imagery.rendering import Rendering
 from rs_imagery.whole_files import folder_beside
@@ -76,7 +77,7 @@ def _georeferencing(file: Any, scale: int) -> dict[str, Any]:
     if not file.transform.is_identity:
         a, b, c, d, e, f = file.transform[:6]
         return {
-            "crs": file.crs,
+            "crs": crs_of(file),
             "transform": Affine(a / scale, b / scale, c, d / scale, e / scale, f),
         }
     if rpcs := file.rpcs:  # These count from the middle of the first pixel.

@@ -37,8 +37,15 @@ class LayerLabels:
 
         near, place = self.over(image), image.place
         self.laid[near] = True
+        stretch = np.array(place.squaring(*image.outline.centroid.coords[0]))
+
+        def corners(ring: Any) -> list[float]:
+            """A rectangle on the ground is one only where the pixels are square."""
+            fitted = fitted_corners(place.to_pixels(ring, place.crs) * stretch)
+            return (np.reshape(fitted, (4, 2)) / stretch).flatten().tolist()
+
         return [
-            label._replace(corners=fitted_corners(place.to_pixels(ring, place.crs)))
+            label._replace(corners=corners(ring))
             for n in near
             if (label := self._labels[n])
             for part in shapely.get_parts(self._tree(image).geometries[n])

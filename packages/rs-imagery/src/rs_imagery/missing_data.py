@@ -5,7 +5,7 @@ That is nodata, a transparent pixel, or a gap between the tiles of a VRT.
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from rs_boxes import to_corners
 from rs_imagery.dataset import Dataset
-from rs_imagery.decoding import image_size, open_image
+from rs_imagery.decoding import image_size
 from rs_imagery.errors import DataError
+from rs_imagery.rendering import open_validity
 from rs_imagery.scene import Scene
 from rs_imagery.windows import Window
 
@@ -114,11 +115,3 @@ def _is_plain_picture(image: Path) -> bool:
             plain = head.startswith(b"BM") or head[8:16] == b"WEBPVP8 "
     # Unlike Path.exists, this takes a name that is too long as one that is absent.
     return plain and not any(map(os.path.exists, (f"{image}{ending}" for ending in _SIDE_FILES)))
-
-
-@contextmanager
-def open_validity(path: Path) -> Iterator[Validity | None]:
-    """A stand-in for `rendering.open_validity`."""
-    with open_image(path) as file:
-        whole = all(flags[0].name == "all_valid" for flags in file.mask_flag_enums)
-        yield None if whole else lambda window: file.dataset_mask(window=window.slices) > 0

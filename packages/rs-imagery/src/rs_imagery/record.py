@@ -49,7 +49,12 @@ class Record:
         """Raise unless all these files may be written. Call it before the work starts."""
         require_writable(self.folder)
         for name in names:
-            self._refuse_foreign(name)
+            try:
+                self._refuse_foreign(name)
+            except OSError as error:  # such as a name that is too long
+                raise DataError(
+                    f"Cannot write {self.folder / name}: {error.strerror}. Choose another --out."
+                ) from None
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -103,7 +108,7 @@ class Record:
                 "was edited, or is open" if self._listed(name) else "is not a file that we wrote"
             )
             raise DataError(
-                f"{path} {cause}, so it is not replaced. Move it, or choose another --out."
+                f"{path} {cause}, so it is not replaced. Choose another --out, or move it."
             )
 
     def _listed(self, name: str) -> list[str]:

@@ -1,8 +1,8 @@
 """`inspect`: what was read from a dataset, and what looks wrong."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from rs_engine.detection.contact_sheet import contact_sheet
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.settings import DataSettings
 from rs_engine.detection.training_images import at_one_resolution, fit_to_images
-from rs_engine.errors import UsageError
 from rs_engine.printing import print_json, print_table
 from rs_engine.report import ReportSection, write_report
 from rs_imagery import (
@@ -23,6 +22,7 @@ from rs_imagery import (
     Problems,
     RasterStore,
     Reading,
+    Record,
     Scene,
     count_images,
 )
@@ -73,14 +73,14 @@ def inspect(
             shown.append(f"... and {more:,} more.")
         print(verdict, *shown, *notes, sep="\n")
     if page:
-        page.parent.mkdir(parents=True, exist_ok=True)
         text = "Length is a box's longer side in pixels: the 5th, 50th and 95th percentiles."
         sections = [
             ReportSection("Objects", text, table=_count_rows(summary)),
             contact_sheet(readable, dataset.classes, reading),
             ReportSection("Problems", "\n".join(summary["problems"]) or "None."),
         ]
-        write_report(page, f"Dataset: {data.resolve().name}", [verdict, *notes], {}, sections)
+        with Record(page.parent).writing(page.name) as path:
+            write_report(path, f"Dataset: {data.resolve().name}", [verdict, *notes], {}, sections)
         say(f"The contact sheet, and every problem: {page}")
     if faults := summary["faults"]:
         raise DataError(
@@ -90,17 +90,14 @@ def inspect(
 
 
 def _writable_page(out: Path | None, data: Path) -> Path:
-    """Return where the page goes, once it is clear that a file can be written there."""
-    page = out or Path("runs", f"inspect-{data.resolve().stem[:_LONGEST_NAME]}.html")
-    page = page if page.suffix.lower() == ".html" else page / "inspect.html"
-    try:
-        folder = next(folder for folder in page.absolute().parents if folder.exists())
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as trial:
-            Path(trial, page.name).touch()
-    except OSError as error:
-        raise UsageError(f"Cannot write {page} ({error.strerror}). Choose another --out.") from None
-    if page.is_dir():
-        raise UsageError(f"{page} is a folder. Choose another --out.")
+    """Return where the page goes, once it is clear that it can be written there."""
+    if out:
+        page = out if out.suffix.lower() == ".html" else out / "inspect.html"
+    else:
+        record, stem = Record(Path("runs")), f"inspect-{data.resolve().stem[:_LONGEST_NAME]}"
+        pages = (record.folder / f"{stem}{f'-{n}' * (n > 1)}.html" for n in count(1))
+        page = next(page for page in pages if record.is_ours(page.name) or not page.exists())
+    Record(page.parent).check([page.name])
     return page
 
 
@@ -116,10 +113,13 @@ def _check_training(
         splits, notes = (held := dataset.renamed({}).for_training()).splits, held.notes
         if store:
             settings = DataSettings().model_copy(update={"bands": store.reading.bands})
-            gsd = fit_to_images(splits["train"], store, settings)["data.gsd"]
+            fitted = fit_to_images(splits["train"], store, settings)
+            settings = settings.model_copy(
+                update={name.removeprefix("data."): value for name, value in fitted.items()}
+            )
             for scene in track([*splits["train"], *splits["val"]], "Reading images"):
                 with problems.noting():
-                    at_one_resolution(scene, store, gsd)
+                    at_one_resolution(scene, store, settings)
     return notes
 
 
@@ -156,7 +156,7 @@ def _counts(scenes: Sequence[Scene], classes: Sequence[str]) -> dict[str, Any]:
         "images": count_images(scenes),
         "objects": counts.total(),
         "ignored": sum(int(scene.objects.ignore.sum()) for scene in scenes),
-        "classes": {classes[label]: count for label, count in sorted(counts.items())},
+        "classes": {classes[label]: n for label, n in sorted(counts.items())},
     }
 
 
