@@ -269,7 +269,7 @@ def test_training_sees_a_rectangle_on_the_ground_as_one_at_60_north(tmp_path):
         tmp_path / "a.tif", "w", "GTiff", 256, 128, 1, "EPSG:4326", grid, "uint8"
     ) as file:
         file.write(shapely.intersects_xy(truth, x, 2 * y).astype(np.uint8) * 255, 1)
-    ring = [grid * (x, y / 2) for x, y in truth.segmentize(20).exterior.coords]
+    ring = [(10 + x / 55_800, 60.001 - y / 111_412) for x, y in truth.segmentize(20).exterior.coords]
     layer = {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}}
     (tmp_path / "huts.geojson").write_text(json.dumps(layer))
     (scene,) = read_dataset(tmp_path).splits["all"]
