@@ -9,7 +9,7 @@ from rs_imagery import ClassSamples, DataError, Raster, classes_of, read_class_f
 def touch(root, *names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
+        (root / name).write_text(name)
     return root
 
 

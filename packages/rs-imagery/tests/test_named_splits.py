@@ -9,7 +9,7 @@ from rs_imagery import DataError, read_dataset, write_demo_dataset
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
     root = tmp_path_factory.mktemp("three")
-    write_demo_dataset(root, train=1, val=2)
+    write_demo_dataset(root, train=1, val=2, seed=1)
     shutil.move(root / "val", root / "test")
     write_demo_dataset(root, train=5, val=3)
     return read_dataset(root)

@@ -1,18 +1,17 @@
 """Images sorted into a folder for each class, with or without splits above those."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from rs_imagery.dataset import index_classes
+from rs_imagery.datasets.hold_out import NO_SCORE, Rule, Split, hold_out
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, find_files, subfolders
+from rs_imagery.scene import Scene
 from rs_imagery.splits import (
-    HELD_OUT_SHARE,
     SPLIT_NAMES,
     UNSPLIT,
-    held_out_note,
-    name_order,
     split_folders,
     split_to_score,
     split_to_train,
@@ -28,29 +27,43 @@ class ClassFolders:
     splits: dict[str, Labelled]
     notes: tuple[str, ...] = ()
 
-    def for_training(self) -> "ClassFolders":
-        """As the splits `train` and `val`. Without a `val`, a fifth of each class is held out."""
+    def as_scenes(self) -> dict[str, list[Scene]]:
+        """Return the splits, with each image as one object of its class."""
+        classes = classes_of([image for images in self.splits.values() for image in images])
+        labels = {name: label for label, name in enumerate(classes)}
+        return {
+            split: [Scene.of_image(path, labels[name]) for path, name in images]
+            for split, images in self.splits.items()
+        }
+
+    def labelled(self, scenes: Sequence[Scene]) -> Labelled:
+        """Return some of `as_scenes` as images with their classes' names."""
+        names = dict(image for images in self.splits.values() for image in images)
+        return [(image, names[image]) for image in map(Scene.require_image, scenes)]
+
+    def split(self, rule: Rule = hold_out) -> Split:
+        """Return what to train on and what to hold out, which is a fifth of each class."""
         name = split_to_train(self.root, self.splits)
-        train, classes = self.splits[name], classes_of(self.splits[name])
+        scenes, classes = self.as_scenes(), classes_of(self.splits[name])
         if len(classes) < 2:
             raise DataError(
                 f"{self.root} has only the class {classes[0]!r}, so there is nothing to tell "
                 "apart. Add a folder of images for each other class."
             )
-        if name == "train" and "val" in self.splits:
-            return replace(self, splits={"train": train, "val": self.splits["val"]})
-        held_out = set().union(*(_hold_out([p for p, c in train if c == own]) for own in classes))
-        val = [image for image in train if image[0] in held_out]
-        note = held_out_note(len(val), len(train))
-        rest = [image for image in train if image[0] not in held_out]
-        return ClassFolders(self.root, {"train": rest, "val": val or rest}, (*self.notes, note))
+        return rule(scenes[name], scenes.get("val", []) if name == "train" else [])
+
+    def for_training(self) -> "ClassFolders":
+        """Return the splits `train` and `val`. `val` is empty if nothing can be held out."""
+        split = self.split()
+        splits = {"train": self.labelled(split.train), "val": self.labelled(split.val)}
+        return ClassFolders(self.root, splits, (*self.notes, *split.notes))
 
     def for_scoring(self, split: str | None = None) -> tuple[str, Labelled]:
-        """The named split; by default the only one, or else `val` or `test`."""
+        """Return the named split; by default the only one, or else `val` or `test`."""
         split = split_to_score(self.root, self.splits, split)
-        if split not in self.splits:
-            return self.for_training().for_scoring(split)
-        return split, self.splits[split]
+        if not (images := self.splits.get(split) or self.for_training().splits["val"]):
+            raise DataError(f"{self.root}: {NO_SCORE}")
+        return split, images
 
 
 def read_class_folders(root: Path) -> ClassFolders:
@@ -84,9 +97,3 @@ def classes_of(images: Labelled) -> tuple[str, ...]:
 def _within(folder: Path, images: Sequence[Path]) -> Labelled:
     places = [(path, path.parts[len(folder.parts) :]) for path in images if folder in path.parents]
     return [(path, parts[0]) for path, parts in places if len(parts) > 1]
-
-
-def _hold_out(paths: list[Path]) -> set[Path]:
-    """A share of one class's images: at least one, but never the last."""
-    shuffled = sorted(paths, key=lambda path: name_order(path.name))
-    return set(shuffled[: min(max(1, round(len(paths) * HELD_OUT_SHARE)), len(paths) - 1)])

@@ -4,19 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from rs_boxes import ANY_CLASS, Objects, wrap_angle
-from rs_imagery.areas import hold_out_blocks
+from rs_imagery.datasets.hold_out import NO_SCORE, Rule, hold_out
 from rs_imagery.errors import DataError
-from rs_imagery.scene import Scene, count_images
+from rs_imagery.scene import Scene
 from rs_imagery.splits import (
-    HELD_OUT_SHARE,
     SPLIT_NAMES,
-    held_out_note,
-    name_order,
     split_called,
     split_to_score,
     split_to_train,
@@ -24,6 +22,7 @@ from rs_imagery.splits import (
 
 DONT_CARE = ("dontcare", "dont-care", "dont_care", "dont care", "don't care")
 _UPRIGHT_WITHIN = 0.01  # pixels
+BY_BLOCKS: Rule = partial(hold_out, cut="blocks")
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class Dataset:
     splits: dict[str, list[Scene]]
     notes: tuple[str, ...] = ()  # what was skipped or assumed, for the user to read
     layout: str = ""
+    divided: Sequence[Scene] = ()  # those that `for_training` put on neither side whole
 
     def with_classes_first(self, first: Sequence[str]) -> "Dataset":
         """The same data, labelled by position in `first`, followed by any other classes here."""
@@ -54,45 +54,38 @@ class Dataset:
         splits = {n: [new for old in own for new in change(old)] for n, own in self.splits.items()}
         return replace(self, splits=splits)
 
-    def for_training(self, train_on: Sequence[str] = (), score_on: str | None = None) -> "Dataset":
-        """The same data as the two splits `train` and `val`, made of the named splits if any are.
+    def for_training(
+        self, train_on: Sequence[str] = (), score_on: str | None = None, rule: Rule = BY_BLOCKS
+    ) -> "Dataset":
+        """Return the data as the splits `train` and `val`, made of the named splits if any are.
 
-        Without a `val` of its own, a fifth of the images is held out, chosen by a hash of their
-        names so that the choice is the same in every run. Of a single image, blocks are.
+        The two share no pixels and no ground. `val` is empty if nothing can be held out, and the
+        last note then says so.
         """
         if train_on or score_on:
-            return self._regrouped(train_on, score_on).for_training()
+            return self._regrouped(train_on, score_on).for_training(rule=rule)
         # A file that is given alone is meant, whatever its name says.
         if self.root.is_file() and len(self.splits) == 1:
             (train,) = self.splits
         else:
             train = split_to_train(self.root, self.splits)
-        scenes = self._with_objects(train)
-        if train == "train" and "val" in self.splits:
-            return replace(self, splits={"train": scenes, "val": self._with_objects("val")})
-
-        if count_images(scenes) == 1 and (blocks := hold_out_blocks(scenes)):
-            rest, val, buffer = blocks
-            note = (
-                f"There is one image, so blocks of it with {sum(len(s.labels) for s in val):,} "
-                f"objects are held out as val, {buffer} px away from what is trained on."
-            )
-            return replace(self, splits={"train": rest, "val": val}, notes=(*self.notes, note))
-        val = _hold_out(scenes)
-        held_out = {scene.name for scene in val}
-        rest = [scene for scene in scenes if scene.name not in held_out]
-        note = held_out_note(len(val), len(scenes))
-        if not any(scene.has_objects for scene in val):
-            rest = val = scenes
-            note = held_out_note(0, len(scenes))
-        return replace(self, splits={"train": rest, "val": val}, notes=(*self.notes, note))
+        has_val = train == "train" and "val" in self.splits
+        split = rule(self._with_objects(train), self._with_objects("val") if has_val else [])
+        return replace(
+            self,
+            splits={"train": split.train, "val": split.val},
+            notes=(*self.notes, *split.notes),
+            divided=split.divided,
+        )
 
     def for_scoring(self, split: str | None = None) -> tuple[str, list[Scene]]:
-        """The named split; by default the only one, or else `val` or `test`."""
+        """Return the named split; by default the only one, or else `val` or `test`."""
         split = split_to_score(self.root, self.splits, split)
-        if split not in self.splits:
-            return self.for_training().for_scoring(split)
-        return split, self._with_objects(split)
+        if split in self.splits:
+            return split, self._with_objects(split)
+        if not (val := self.for_training().splits["val"]):
+            raise DataError(f"{self.root}: {NO_SCORE}")
+        return split, val
 
     def split_like(self, name: str | None) -> str | None:
         """The split that `name` is one way to spell, if there is one here."""
@@ -160,21 +153,3 @@ def are_upright(labelled: Sequence[Objects]) -> bool:
     boxes = torch.cat([objects.boxes[objects.labels != ANY_CLASS] for objects in labelled])
     tilt = boxes[:, 2:4].amax(1) * wrap_angle(boxes[:, 4], math.pi / 2).abs()
     return len(boxes) > 0 and bool(tilt.max() <= _UPRIGHT_WITHIN)
-
-
-def _hold_out(scenes: list[Scene]) -> list[Scene]:
-    """A share of the images with objects and of those without, but never a class's last image."""
-    by_image: dict[object, list[Scene]] = {}
-    for scene in sorted(scenes, key=lambda scene: name_order(scene.name)):
-        by_image.setdefault(scene.image or scene.name, []).append(scene)
-    images = [(own, {label for s in own for label in s.labels}) for own in by_image.values()]
-    empty = [own for own, labels in images if not labels]
-    wanted = max(1, round((len(images) - len(empty)) * HELD_OUT_SHARE))
-    left = Counter(label for _, labels in images for label in labels)
-    held_out: list[list[Scene]] = []
-    for own, labels in images:
-        if labels and len(held_out) < wanted and all(left[label] > 1 for label in labels):
-            left.subtract(labels)
-            held_out.append(own)
-    held_out += empty[: round(len(empty) * HELD_OUT_SHARE)]
-    return [scene for own in held_out for scene in own]

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from rs_imagery.decoding import _source
 from rs_imagery.files import below_shared_folder
+from rs_imagery.xml_tree import read_xml
 
 _BLOCK, _BLOCKS = 2**18, 64
 
@@ -20,6 +22,26 @@ def fingerprint(path: Path) -> str:
 def fingerprints(paths: Sequence[Path]) -> dict[str, str]:
     """By each one's path below the folder that they share, so that the folder may move."""
     return {name.as_posix(): fingerprint(path) for path, name in below_shared_folder(paths).items()}
+
+
+def content_checksum(path: Path) -> str:
+    """Return its fingerprint, or for a VRT a checksum of that and of all the tiles under it."""
+    if not (tiles := tile_fingerprints(path)):
+        return fingerprint(path)
+    return hashlib.sha256(" ".join([fingerprint(path), *tiles.values()]).encode()).hexdigest()[:16]
+
+
+def tile_fingerprints(path: Path) -> dict[Path, str]:
+    """Return the fingerprint of each file under a VRT, at any depth. Other images have none."""
+    tiles, waiting = {}, [path]
+    for mosaic in (file for file in waiting if file.suffix.lower() == ".vrt"):
+        nodes = (node for node in read_xml(mosaic).walk() if node.tag == "sourcefilename")
+        for tile in dict.fromkeys(_source(mosaic, node) for node in nodes):
+            # A missing tile is reported when the VRT is opened.
+            if tile.is_file() and (tile := tile.resolve()) not in tiles:
+                tiles[tile] = fingerprint(tile)
+                waiting.append(tile)
+    return tiles
 
 
 @lru_cache(maxsize=2**16)

@@ -1,14 +1,17 @@
 """One image, or one labelled area of it, and its objects."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from rs_boxes import Objects, to_xyxy
 from rs_imagery.errors import DataError
 from rs_imagery.excerpts import cropped
-from rs_imagery.fingerprints import fingerprint
+from rs_imagery.fingerprints import content_checksum, fingerprint
 from rs_imagery.raster import Raster
 from rs_imagery.store import RasterStore
 from rs_imagery.windows import Window
@@ -32,6 +35,11 @@ class Scene:
     places: Sequence[str] = ()  # each object's file and line
     size_slack: float = 0  # the share by which `size` may be wrong
 
+    @classmethod
+    def of_image(cls, image: Path, label: int = 0) -> "Scene":
+        """Return a whole image as one object of that class, for tasks that have no boxes."""
+        return cls(image.name, image, _one_object(label))
+
     @property
     def corner(self) -> tuple[int, int]:
         """Where its pixels start in the image."""
@@ -45,6 +53,13 @@ class Scene:
     @property
     def has_objects(self) -> bool:
         return bool(self.labels)
+
+    def rectangle(self, window: Window) -> "Scene":
+        """Return that window of a scene from `of_image`, which is of the same class."""
+        import shapely
+
+        area = shapely.box(window.x, window.y, window.right, window.bottom)
+        return replace(self, window=window, area=area)
 
     def footprint(self) -> str:
         """Its image's fingerprint, then any area's outline. No name of a file enters it."""
@@ -86,6 +101,25 @@ class Scene:
 def count_images(scenes: Iterable[Scene]) -> int:
     """An image's labelled areas are scenes of their own, and count once."""
     return len({scene.image or scene.name for scene in scenes})
+
+
+def pooled(first: Sequence[Scene], second: Sequence[Scene]) -> list[Scene]:
+    """Return both lists as one, without the scenes of `second` that `first` has too."""
+
+    def key(scene: Scene) -> tuple[object, Any]:
+        return content_checksum(scene.image) if scene.image else (
+            scene.file,
+            scene.name,
+        ), scene.area
+
+    known = set(map(key, first if second else ()))
+    return [*first, *(scene for scene in second if not known or key(scene) not in known)]
+
+
+@cache
+def _one_object(label: int) -> Objects:
+    square = torch.tensor([[[0.0, 0], [1, 0], [1, 1], [0, 1]]])
+    return Objects.from_polygons(square, torch.tensor([label]))
 
 
 def overlapping(scenes: Iterable[Scene], footprints: Iterable[str]) -> list[bool]:

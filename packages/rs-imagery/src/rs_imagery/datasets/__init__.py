@@ -1,0 +1,1 @@
+"""Labelled datasets: their formats, their splits and the hold-out."""
