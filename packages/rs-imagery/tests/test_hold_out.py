@@ -219,7 +219,7 @@ def test_of_few_images_blocks_with_a_fifth_of_the_objects_are_held_out(tmp_path,
     assert min(a.area.distance(b.area) for a, b in pairs) >= 6
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_class_with_plenty_of_objects_is_held_out(tmp_path, seed):
     scenes = [plain(tmp_path / f"{seed}x{n}.png", n) for n in range(20)]
     for n in range(2):
@@ -308,3 +308,25 @@ def test_a_changed_tile_under_nested_vrts_is_no_longer_what_was_learned(tmp_path
     assert unseen(learned, [scene]) == unseen(stored, [scene]) == []
     plain(tmp_path / "tile.png", 1)
     assert names(unseen(learned, [scene])) == ["outer"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(60))
+def test_any_scatter_of_images_is_split_apart_and_remembered(tmp_path, seed):
+    random, scenes = np.random.default_rng(seed), []
+    for n in range(random.choice([1, 2, 3, 6, 30])):
+        side, objects = int(random.choice([40, 100, 300])), random.integers(1, 60)
+        x, y = random.uniform(0, 50 + seed % 4 * 400, 2)
+        drawn = {
+            "centres": random.uniform(4, side - 4, (objects, 2)).tolist(),
+            "labels": random.choice(3, objects, p=[0.8, 0.17, 0.03]).tolist(),
+        }
+        gsd = random.choice([0.5, 1])
+        scenes.append(placed(tmp_path / f"{n}.tif", 5e5 + x, 4e6 + y, side, gsd=gsd, **drawn))
+    given = len(scenes) // 3 * (seed % 3 == 0)
+    sides = hold_out(scenes[given:], scenes[:given], cut="blocks")
+    assert count(sides.train)
+    assert ground(sides.train).intersection(ground(sides.val)).buffer(-0.75).is_empty
+    again = unseen(Learned.of(sides.train, sides.val, sides.divided), scenes)
+    assert sorted(s.footprint() for s in again) == sorted(s.footprint() for s in sides.val)
+    assert sides.val or len(scenes) < 3

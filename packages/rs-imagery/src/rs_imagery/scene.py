@@ -129,15 +129,14 @@ def overlapping(scenes: Iterable[Scene], footprints: Iterable[str]) -> list[bool
     outlines: dict[str, list[str]] = {}
     for image, _, outline in (own.partition(" ") for own in footprints):
         outlines.setdefault(image, []).append(outline)
-    areas = {
-        image: None if "" in own else shapely.union_all(shapely.from_wkb(own, "ignore"))
-        for image, own in outlines.items()
-    }
 
     def overlaps(scene: Scene) -> bool:
-        if (image := fingerprint(scene.require_image())) not in areas:
+        if (texts := outlines.get(fingerprint(scene.require_image()))) is None:
             return False
-        whole = scene.area is None or areas[image] is None
-        return whole or scene.area.intersection(areas[image]).area >= 1
+        if scene.area is None or "" in texts:
+            return True
+        return (
+            scene.area.intersection(shapely.union_all(shapely.from_wkb(texts, "ignore"))).area >= 1
+        )
 
     return list(map(overlaps, scenes))

@@ -57,7 +57,7 @@ def apart(
         areas[origins.content(other)].append(other.area)
         contents[origins.picture(other)].add(origins.content(other))
     left: dict[int, list[Scene]] = {}
-    for number, scene in enumerate(scenes):
+    for number, scene in enumerate(scenes if others else ()):
         content = origins.content(scene)
         if None in areas.get(content, ()) or contents.get(origins.picture(scene), set()) - {
             content

@@ -2,8 +2,10 @@
 
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 _ROBOFLOW = re.compile(r"(_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]{16,}", re.IGNORECASE)
+_MOST_COPIES = 64  # More are uploads that all had one name, such as `image.jpg`.
 _PICTURES = ("JPEG", "PNG", "BMP", "WEBP")
 # Comparing pixels takes decoding every file, which a larger dataset cannot wait for.
 _MOST_FILES, _MOST_BYTES, _MOST_PIXELS = 10_000, 2**30, 2**26
@@ -26,10 +29,13 @@ def original_stem(image: Path) -> str:
 
 def copies_by_name(images: Iterable[Path]) -> Iterator[tuple[Path, Path]]:
     """Yield pairs that Roboflow's names give as copies of one upload."""
-    first: dict[str, Path] = {}
+    uploads = defaultdict(list)
     for image in images:
         if len(original_stem(image)) < len(image.stem):
-            yield first.setdefault(image.stem.casefold().partition(".rf.")[0], image), image
+            uploads[image.stem.casefold().partition(".rf.")[0]].append(image)
+    for copies in uploads.values():
+        if len(copies) <= _MOST_COPIES:
+            yield from pairwise(copies)
 
 
 def copies_by_pixels(images: Sequence[Path]) -> Iterator[tuple[Path, Path]]:

@@ -162,20 +162,26 @@ class _Grid:
         self.side = max(by_area, _LEAST_BLOCK * long_object(group))
 
     def count_objects(self) -> dict[tuple[int, int], Counter[int]]:
-        """Return each cell's objects by class, without those that its edge would cut."""
+        """Return each cell's objects by class, but no class of which its edge cuts them all."""
         import shapely
 
         cells: dict[tuple[int, int], Counter[int]] = defaultdict(Counter)
+        uncut = set()
         for scene in filter(lambda scene: scene.has_objects, self.group):
             corners = scene.objects.moved(*scene.corner).polygons[~scene.objects.ignore].numpy()
             middles = corners.mean(1, keepdims=True)
-            core = shapely.multipoints((middles + 0.6 * (corners - middles)).reshape(-1, 2))
+            points = np.hstack([middles, middles + 0.6 * (corners - middles)])
+            core = shapely.multipoints(points.reshape(-1, 2))
             core = shapely.get_coordinates(_moved(core, scene, self.first, self.origins))
-            places = (core // self.side).astype(int).reshape(corners.shape).tolist()
+            places = (core // self.side).astype(int).reshape(points.shape).tolist()
             for (cell, *others), label in zip(places, scene.labels, strict=True):
+                cells[cell[0], cell[1]][label] += 1
                 if all(other == cell for other in others):
-                    cells[cell[0], cell[1]][label] += 1
-        return cells
+                    uncut.add((*cell, label))
+        return {
+            cell: Counter({label: n for label, n in counts.items() if (*cell, label) in uncut})
+            for cell, counts in cells.items()
+        }
 
     def in_pixels_of(self, scene: Scene, area: Any) -> Any:
         return _moved(area, self.first, scene, self.origins)

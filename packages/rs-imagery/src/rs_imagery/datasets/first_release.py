@@ -7,11 +7,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from rs_imagery.areas import scenes_within
 from rs_imagery.datasets.apart import long_object
 from rs_imagery.datasets.hold_out import Split
 from rs_imagery.datasets.learned import RULE, Learned
+from rs_imagery.datasets.origins import Origins
 from rs_imagery.datasets.shares import count_objects, name_order
 from rs_imagery.decoding import image_size
 from rs_imagery.excerpts import moved_area
@@ -26,15 +28,15 @@ def is_first_release(learned: Learned) -> bool:
 
 
 def with_held_out(learned: Learned, scenes: Sequence[Scene]) -> Learned:
-    """Return a detector's record, with the blocks that it held out if it learned a single image."""
-    if not is_first_release(learned):
+    """Return a detector's record with what it held out, if these scenes were its training data."""
+    known = list(filter(learned.has_learned, scenes if is_first_release(learned) else ()))
+    if not count_objects(known):
         return learned
-    known = [scene for scene in scenes if learned.has_learned(scene)]
-    if count_images(known) != 1 or not count_objects(known) or not (split := _blocks(known)):
-        return learned
+    split = (count_images(known) == 1 and _blocks(known)) or split_boxes(list(scenes), [])
     if not all(scene.footprint() in learned.entries for scene in split.train):
         return learned
-    return Learned(learned.entries | Learned.of((), split.val, known).entries)
+    unseen = learned.unseen_parts(split.val, scenes, Origins(scenes), cut=True)
+    return Learned(learned.entries | Learned.of((), [*chain(*unseen)], split.divided).entries)
 
 
 def split_boxes(scenes: list[Scene], val: list[Scene]) -> Split:

@@ -68,6 +68,11 @@ class Learned:
         """Whether the image of any of them was in the training data, on either side."""
         return any(self._areas(scene, _LEARNED, HELD_OUT, DIVIDED) for scene in scenes)
 
+    def held_out_others(self, scenes: Iterable[Scene]) -> bool:
+        """Whether training was also scored on images that are not among these."""
+        here = {fingerprint(scene.require_image()) for scene in scenes}
+        return not here.issuperset(self._kinds[HELD_OUT])
+
     def known_areas(self, scene: Scene) -> list[Any]:
         """Return the parts of its image that were in the training data. None is all of it."""
         return self._areas(scene, _LEARNED, HELD_OUT, DIVIDED)

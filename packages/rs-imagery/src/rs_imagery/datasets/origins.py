@@ -88,7 +88,9 @@ class Origins:
 
     def position(self, scene: Scene) -> Position | None:
         """Return where it lies on Earth, or else in a picture that it was cut from."""
-        return scene.image and (self._georeferenced(scene.image) or self._as_tile(scene.image))
+        if scene.image is None:
+            return None
+        return self._georeferenced(scene.image) or self._as_tile(scene.image)
 
     def is_on_earth(self, scene: Scene) -> bool:
         return bool(scene.image and self._georeferenced(scene.image))
@@ -180,6 +182,6 @@ def _on_earth(image: Path) -> Position | None:
     try:
         with open_image(image) as file:
             place = place_of(file)
-            return place and Position(EARTH, (file.width, file.height), place)
+            return Position(EARTH, (file.width, file.height), place) if place else None
     except DataError:
         return None  # A damaged image is reported when it is read for use.

@@ -108,10 +108,12 @@ def _by_overlap(stems: dict[Path, str]) -> dict[Path, Tile]:
                     break
     if not steps.any():
         return {}
-    for which in np.flatnonzero(~steps.any(1)):  # These rows do not overlap, or there is one.
+    for which in np.flatnonzero(
+        ~steps.any(1)
+    ).tolist():  # These rows do not overlap, or there is one.
         steps[which] = np.where(steps[1 - which], 0, size)
     return {
-        image: Tile(picture, *(np.array(numbers) @ steps).tolist(), *size)
+        image: Tile._make((picture, *(np.array(numbers) @ steps).tolist(), *size))
         for image, (picture, *numbers) in numbered.items()
     }
 
