@@ -116,15 +116,15 @@ def test_every_format_stays_in_the_folder_and_the_area(fgaa, run, survey, tmp_pa
 def test_eval_scores_the_held_out_blocks_and_maps_its_mistakes(fgaa, run, survey, tmp_path):
     metrics = json.loads((run / "metrics.json").read_text())
     del metrics["training"]
-    assert json.loads(fgaa("eval", run, survey, "--split=val", "--json").out) == metrics
+    assert json.loads(fgaa("eval", run, survey, "--json").out) == metrics
 
     place = read_place(shutil.copy(survey / "coast.tif", tmp_path / "coast.tif"))
     huts = HUTS.clone()
     huts[0, :2] += 40  # so one hut has no label, and one label no hut
     write_layer(tmp_path / "labels.geojson", huts, place, {"class": ["shed"] * 100})
-    rename = "--set=data.rename=[shed=../<script>]"
+    options = "--set=data.rename=[shed=../<script>]", "--split=all"
     failures = json.loads(
-        fgaa("eval", run, tmp_path, rename, "--out", tmp_path / "e", "--json").out
+        fgaa("eval", run, tmp_path, *options, "--out", tmp_path / "e", "--json").out
     )["failures"]
     outcomes = [one["properties"]["outcome"] for one in features(tmp_path / "e/outcomes.geojson")]
     assert outcomes.count("miss") == failures["missed"]["../<script>"] >= 1

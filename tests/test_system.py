@@ -55,7 +55,10 @@ def root(tmp_path_factory):
         image = coast(root / "huts", n, centres)
         for name, (x, y) in zip(("sea", "<b>land"), centres, strict=True):
             (root / "grounds" / name).mkdir(parents=True, exist_ok=True)
-            image.crop((x - 20, y - 20, x + 20, y + 20)).save(root / "grounds" / name / f"{n}.png")
+            # Each is cut around another point, or all would be copies of one picture.
+            patch = image.crop((x - 20, y - 15 - n, x + 20, y + 25 - n))
+            patch.paste("black", (4 * n, 0, 4 * n + 2, 2))
+            patch.save(root / "grounds" / name / f"{n}.png")
     return root
 
 
@@ -66,7 +69,7 @@ def superres(trained, root):
         root / "s",
         "superres",
         "train",
-        root / "scenes",
+        root / "scenes/train",
         "--steps=120",
         *TINY_SUPERRES,
     )
@@ -127,7 +130,7 @@ def test_enlarging_finds_what_is_too_small_for_the_detector(
 
 
 def test_enlarging_does_not_hurt_images_that_are_fine_enough(bayes_rcnn, detector, superres, root):
-    command = "eval", detector, root / "huts", "--json"
+    command = "eval", detector, root / "huts", "--split=all", "--json"
     without = json.loads(bayes_rcnn(*command).out)
     judged, forced = (bayes_rcnn(*command, "--superres", superres, *z) for z in ((), ["--zoom=2"]))
     assert json.loads(judged.out) == without
@@ -136,7 +139,7 @@ def test_enlarging_does_not_hurt_images_that_are_fine_enough(bayes_rcnn, detecto
 
 
 def test_known_resolutions_give_the_zoom(bayes_rcnn, detector, superres, root):
-    command = "eval", detector, root / "huts", "--json", "--superres", superres
+    command = "eval", detector, root / "huts", "--split=all", "--json", "--superres", superres
     by_gsd = bayes_rcnn(*command, "--set=data.gsd=0.5", "--gsd=1")
     assert by_gsd.out == bayes_rcnn(*command, "--zoom=2").out
 
@@ -195,15 +198,13 @@ def test_background_eval_matches_training_and_classes_by_name(
     metrics = json.loads((background / "metrics.json").read_text())
     del metrics["training"]
     command = "background", "eval", background
-    assert (
-        json.loads(bayes_rcnn(*command, root / "grounds", "--split=val", "--json").out) == metrics
-    )
+    assert json.loads(bayes_rcnn(*command, root / "grounds", "--json").out) == metrics
     assert metrics["confusion"] == [[2, 0], [0, 2]]
     assert "&lt;b&gt;land" in (background / "report.html").read_text(encoding="utf-8")
 
     for name in ("SEA", "lake"):
         shutil.copytree(root / "grounds/sea", tmp_path / name)
-    scores = json.loads(bayes_rcnn(*command, tmp_path, "--json").out)
+    scores = json.loads(bayes_rcnn(*command, tmp_path, "--split=all", "--json").out)
     assert list(scores["classes"]) == ["<b>land", "sea", "lake"]
     assert scores["confusion"] == [[0, 0, 0], [0, 10, 0], [0, 10, 0]]
     assert package.load_background(background).classify(tmp_path / "SEA/0.png")["sea"] > 0.5
@@ -243,7 +244,7 @@ def test_mistakes_get_one_message(
         ((*predict, "--surroundings", 50), "Give --background too"),
         (("background", "train", tmp_path / "one", *out), "only the class 'lake'"),
         (("background", "train", root / "grounds", *out, "--model", "nonesuch"), "nonesuch"),
-        (("background", "eval", background, tmp_path / "one"), "matched by name"),
+        (("background", "eval", background, tmp_path / "one", "--split=all"), "matched by name"),
         (("superres", "eval", superres, tmp_path / "blank.png"), "blank or too small"),
     ):
         assert message in bayes_rcnn(*arguments, status=2).err

@@ -1,21 +1,53 @@
 """Opening a user's unlabelled images, with some held out for scoring."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from rs_engine.console import track
-from rs_imagery import Raster, RasterStore
+from rs_engine.hold_out import HoldOut
+from rs_engine.launch import Launch
+from rs_imagery import Raster, RasterStore, Scene, Window, fingerprints
+from rs_imagery.datasets.first_release import split_unlabelled
+from rs_imagery.datasets.shares import SHARE
 
-_HOLD_OUT_EVERY = 20
+# Without labels to learn from, a few images give a steady score, and more would only cost time.
+_MOST_HELD_OUT = 32
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    train: list[Raster]
+    val: list[Scene]
+    notes: list[str]
+    inputs: dict[str, str]  # that resuming compares
+    fields: dict[str, Any]  # that say what was learned
 
 
 def open_unlabelled(
-    images: Sequence[Path], store: RasterStore
-) -> tuple[list[Raster], list[Raster], str]:
-    """The images to learn from, those to score on, and a note that says so."""
-    rasters = [store.open(path) for path in track(images, "Reading images")]
-    train = [raster for n, raster in enumerate(rasters, 1) if n % _HOLD_OUT_EVERY]
-    if val := rasters[_HOLD_OUT_EVERY - 1 :: _HOLD_OUT_EVERY]:
-        return train, val, f"Images: {len(train)} to learn from, and {len(val)} held out."
-    note = f"Images: {len(train)}. That is too few to hold any out, so scores will be high."
-    return train, train, note
+    images: Sequence[Path], store: RasterStore, launch: Launch, scored_side: int | None = None
+) -> Unlabelled:
+    """Return the images to learn from, and those to score on or their middles of `scored_side`."""
+    rasters = {path: store.open(path) for path in track(images, "Reading images")}
+    hold_out = HoldOut.of(launch, "strips")
+    rule = hold_out.rule(split_unlabelled, min(SHARE, _MOST_HELD_OUT / len(images)))
+    split = rule([Scene.of_image(image) for image in images], [])
+    split = replace(split, val=hold_out.scored(split))
+    val = [_middle(scene, rasters[scene.require_image()], scored_side) for scene in split.val]
+    return Unlabelled(
+        [scene.open(store) for scene in split.train],
+        val,
+        [f"Images to learn from: {len(split.train):,}.", *split.notes],
+        fingerprints(images) | hold_out.tile_inputs(split),
+        hold_out.fields(split, val),
+    )
+
+
+def _middle(scene: Scene, raster: Raster, side: int | None) -> Scene:
+    whole = scene.window or raster.extent()
+    if side is None or max(whole[2:]) <= side:
+        return scene
+    width, height = min(side, whole.width), min(side, whole.height)
+    x, y = whole.x + (whole.width - width) // 2, whole.y + (whole.height - height) // 2
+    return scene.rectangle(Window(x, y, width, height))

@@ -22,19 +22,22 @@ from rs_backbones import TimmClassifier
 from rs_engine.console import say, track
 from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
 from rs_engine.errors import building
+from rs_engine.hold_out import HoldOut, RecordedTask, print_outcome
 from rs_engine.launch import begin
 from rs_engine.options import Training
 from rs_engine.printing import print_json, print_table
 from rs_engine.run import print_places
 from rs_engine.settings import Changes, changed, layered
+from rs_engine.unseen import check_readable, choose_scenes, read_learned
 from rs_imagery import (
-    UNSPLIT,
     RasterStore,
     classes_of,
     fingerprints,
     read_class_folders,
     write_demo_backgrounds,
 )
+from rs_imagery.datasets.first_release import split_classes
+from rs_imagery.datasets.hold_out import Split
 
 
 def train(data: Path | None, training: Training, named: Changes) -> None:
@@ -44,11 +47,14 @@ def train(data: Path | None, training: Training, named: Changes) -> None:
     launch, settings = begin(training, f"background-{name}", settings, layers)
     notes = [] if data else [DEMO_NOTE]
     data = data or demo_data(launch.folder, write_demo_backgrounds)
-    dataset = read_class_folders(data).for_training()
-    images, val = dataset.splits["train"], dataset.splits["val"]
+    dataset, hold_out = read_class_folders(data), HoldOut.of(launch, None)
+    split = dataset.split(hold_out.rule(split_classes))
+    scored = hold_out.scored(split)
+    images, val = dataset.labelled(split.train), dataset.labelled(scored)
     classes, counts = classes_of(images), Counter(own for _, own in images)
     network = launch.hardware.place_model(_classifier(settings, len(classes), not launch.resume))
-    matched_classes(classes, val)
+    if val:
+        matched_classes(classes, val)
     crop = AUTO_CROPS[0] if settings.data.least_crop == "auto" else settings.data.least_crop
     with RasterStore() as store:
         needed = math.ceil(settings.data.size / crop)
@@ -59,26 +65,42 @@ def train(data: Path | None, training: Training, named: Changes) -> None:
         opened = list(zip(rasters, (classes.index(own) for _, own in images), strict=True))
         settings = changed(settings, fitted(settings, median_low(sides)), "The images' size")
         listed = ", ".join(f"{own} {counts[own]:,}" for own in classes)
-        notes += [*dataset.notes, f"Images to learn from: {listed}. To score on: {len(val):,}."]
+        notes += [*dataset.notes, *split.notes]
+        notes += [f"Images to learn from: {listed}. To score on: {len(val):,}."]
         say("\n".join(notes))
         task = BackgroundTask(
             BackgroundModel(network, classes, settings, launch.hardware), opened, val
         )
         title = f"Backgrounds by {settings.model.name}: {name}"
-        inputs = fingerprints([path for path, _ in images + val])
-        metrics = launch.run(task, settings, title, notes, data=inputs)
-    _print_scores(metrics)
+        inputs, fields = (
+            _inputs(split) | hold_out.tile_inputs(split),
+            hold_out.fields(split, scored),
+        )
+        recorded = RecordedTask(task, fields["learned"], bool(val), ["accuracy"])
+        metrics = launch.run(recorded, settings, title, notes, data=inputs, model=fields)
+    print_outcome(metrics, _print_scores)
     print_places(launch.folder)
 
 
-def evaluate(model: BackgroundModel, data: Path, split: str | None, as_json: bool) -> None:
+def evaluate(
+    model: BackgroundModel, path: Path, data: Path, split: str | None, as_json: bool
+) -> None:
+    """Score the model from `path` on those of the images that it has not learned."""
     dataset = read_class_folders(data)
-    name, images = dataset.for_scoring(split)
-    say("\n".join([*dataset.notes, f"Scoring the split {name!r}: {len(images)} images."]))
-    if name == UNSPLIT:
-        say("If this folder was trained on, --split val scores only the images held out then.")
-    scores, _, _ = score_images(model, images)
+
+    def first_release() -> tuple[Split, dict[str, str]]:
+        return (sides := dataset.split(split_classes)), _inputs(sides)
+
+    learned = read_learned(path, first_release)
+    name, scenes = choose_scenes(data, dataset.as_scenes(), split, learned)
+    say("\n".join([*dataset.notes, f"Scoring the split {name!r}: {len(scenes)} images."]))
+    check_readable(scenes, RasterStore)
+    scores, _, _ = score_images(model, dataset.labelled(scenes))
     (print_json if as_json else _print_scores)(scores)
+
+
+def _inputs(split: Split) -> dict[str, str]:
+    return fingerprints([scene.require_image() for scene in (*split.train, *split.val)])
 
 
 def _classifier(settings: BackgroundSettings, classes: int, fetch_weights: bool) -> TimmClassifier:

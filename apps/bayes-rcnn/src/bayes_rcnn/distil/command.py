@@ -1,8 +1,9 @@
 """`distil`: from unlabelled images to MRENet weights that `train --init` starts from."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -12,11 +13,12 @@ from bayes_rcnn.unlabelled import open_unlabelled
 from rs_backbones import Distiller, TimmPyramid
 from rs_engine.console import say
 from rs_engine.errors import building
+from rs_engine.hold_out import RecordedTask, print_outcome
 from rs_engine.launch import begin
 from rs_engine.options import Training
 from rs_engine.run import print_places
 from rs_engine.settings import Changes, layered
-from rs_imagery import RasterStore, find_images, fingerprints
+from rs_imagery import RasterStore, find_images
 
 
 def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
@@ -26,15 +28,23 @@ def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
     torch.manual_seed(settings.train.seed)
     distiller = _distiller(settings.model, fetch_weights=not launch.resume)
     with RasterStore() as store:
-        train, val, note = open_unlabelled(images, store)
-        say(note)
-        task = DistilTask(distiller, train, val, settings, launch.hardware)
+        data = open_unlabelled(images, store, launch)
+        say("\n".join(data.notes))
+        val = [scene.open(store) for scene in data.val]
+        task = DistilTask(distiller, data.train, val, settings, launch.hardware)
+        recorded = RecordedTask(task, data.fields["learned"], bool(val), ["explained_variance"])
         title = f"{settings.model.student}, distilled from {settings.model.teacher}"
-        metrics = launch.run(task, settings, title, [note], data=fingerprints(images))
-    shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
-    print(f"Share of the teacher's variance explained: {shares}")
+        metrics = launch.run(
+            recorded, settings, title, data.notes, data=data.inputs, model=data.fields
+        )
+    print_outcome(metrics, _print_shares)
     print_places(launch.folder)
     print(f"Next:   bayes-rcnn train DATA --init {shlex.quote(str(launch.folder))}")
+
+
+def _print_shares(metrics: Mapping[str, Any]) -> None:
+    shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
+    print(f"Share of the teacher's variance explained: {shares}")
 
 
 def _distiller(pair: PairSettings, fetch_weights: bool) -> Distiller:

@@ -29,7 +29,7 @@ class DistilTask:
         hardware: Hardware,
     ) -> None:
         self.model, self.settings, self.hardware = hardware.place_model(model), settings, hardware
-        self.samples, self.val = self._windows(train), self._windows(val)
+        self.samples, self.val = self._windows(train), val
         with hardware.autocast():
             model.standardise(map(self._pixels, _first_batches(self.samples)))
 
@@ -44,7 +44,7 @@ class DistilTask:
     @torch.no_grad()
     def evaluate(self) -> Evaluation:
         with self.hardware.autocast():
-            errors = [self.losses(batch, 1) for batch in _first_batches(self.val)]
+            errors = [self.losses(batch, 1) for batch in _first_batches(self._windows(self.val))]
         explained = {n: 1 - sum(float(e[n]) for e in errors) / len(errors) for n in errors[0]}
         text = (
             "The figures above are the share of the teacher's variance that the student explains "

@@ -1,35 +1,38 @@
 """What `superres train`, `eval` and `run` do."""
 
-from collections.abc import Iterator, Sequence
-from itertools import starmap
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from bayes_rcnn.superres.model import SuperresModel, build
-from bayes_rcnn.superres.scoring import Pair, pairs_in, score_images, score_rows
+from bayes_rcnn.superres.scoring import METHODS, score_rows
 from bayes_rcnn.superres.settings import DEFAULTS
-from bayes_rcnn.superres.task import SuperresTask
+from bayes_rcnn.superres.task import SCORED_SIDE, UNSCORABLE, SuperresTask, score_scenes
 from bayes_rcnn.unlabelled import open_unlabelled
-from rs_engine.console import say, track
+from rs_engine.console import say
 from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
 from rs_engine.each_image import OnProgress, OpenImages, for_each_image
 from rs_engine.errors import UsageError
+from rs_engine.hold_out import RecordedTask, print_outcome
 from rs_engine.launch import begin
 from rs_engine.options import Training
 from rs_engine.printing import print_json, print_table
 from rs_engine.run import print_places
 from rs_engine.settings import Changes, layered
+from rs_engine.unseen import check_readable, leave_out_learned, read_learned
 from rs_imagery import (
     SPREAD_SUFFIX,
     DataError,
     RasterStore,
+    Scene,
     find_images,
     find_sharp_images,
     fingerprints,
     write_demo_dataset,
     write_enlarged,
 )
+from rs_imagery.datasets.first_release import split_unlabelled
 from rs_superres import DRAWS
 
 
@@ -44,29 +47,31 @@ def train(sources: Sequence[Path], training: Training, named: Changes) -> None:
     torch.manual_seed(settings.train.seed)
     model = SuperresModel(launch.hardware.place_model(build(settings)), settings, launch.hardware)
     with RasterStore(spill=True) as store:
-        rasters, held_out, note = open_unlabelled(list(images), store)
-        notes.append(note)
+        data = open_unlabelled(list(images), store, launch, SCORED_SIDE)
+        notes += data.notes
         say("\n".join(notes))
-        task = SuperresTask(model, rasters, held_out)
+        task = SuperresTask(model, data.train, data.val, images)
+        recorded = RecordedTask(task, data.fields["learned"], bool(data.val), METHODS)
         title = f"Super-resolution, ×{settings.model.scale}"
-        metrics = launch.run(task, settings, title, notes, data=fingerprints(list(images)))
-    if "model" in metrics:
-        print_table(score_rows(metrics))
+        metrics = launch.run(recorded, settings, title, notes, data=data.inputs, model=data.fields)
+    print_outcome(metrics, lambda scores: print_table(score_rows(scores)))
     print_places(launch.folder)
 
 
-def evaluate(model: SuperresModel, sources: Sequence[Path], as_json: bool) -> None:
+def evaluate(model: SuperresModel, path: Path, sources: Sequence[Path], as_json: bool) -> None:
+    """Score the model from `path` on those of the images that it has not learned."""
     images, notes = find_sharp_images(sources)
     for note in notes:
         say(note)
-
-    def parts(sharp: Path, twin: Path | None) -> Iterator[Pair]:
-        with RasterStore() as store:
-            yield from pairs_in(store.open(sharp), store.open(twin) if twin else None, model.scale)
-
-    if not (scores := score_images(model, starmap(parts, track(list(images.items()), "Scoring")))):
-        raise UsageError("Every image is blank or too small to score. Give larger, real ones.")
-    if scores["images"] < len(images):
+    given = [Scene.of_image(image) for image in images]
+    learned = read_learned(path, lambda: (split_unlabelled(given, []), fingerprints(list(images))))
+    if not (scenes := leave_out_learned(given, given, learned)):
+        raise UsageError("The model was trained on all of these images. Give some of other ground.")
+    twins = [Scene.of_image(twin) for s in scenes if (twin := images[s.require_image()])]
+    check_readable([*scenes, *twins], RasterStore)
+    if not (scores := score_scenes(model, scenes, images)):
+        raise UsageError(UNSCORABLE)
+    if scores["images"] < len(scenes):
         say("Images that are blank, or too small for SSIM's window, are left out.")
     if as_json:
         print_json(scores)

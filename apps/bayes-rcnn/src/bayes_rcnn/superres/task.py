@@ -1,7 +1,8 @@
 """Super-resolution as a task for the training loop."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,25 +12,42 @@ from torch import Tensor
 
 from bayes_rcnn.sigma_section import sigma_report
 from bayes_rcnn.superres.model import SuperresModel
-from bayes_rcnn.superres.scoring import Pair, bicubic, pairs_in, score_images, score_rows
+from bayes_rcnn.superres.scoring import METHODS, Pair, bicubic, pairs_in, score_images, score_rows
 from rs_bayes import kl_divergence, kl_weight
 from rs_engine.console import track
+from rs_engine.hold_out import no_score
 from rs_engine.report import Picture, ReportSection
 from rs_engine.task import Evaluation
-from rs_imagery import PatchPairs, Raster, shrunk
+from rs_imagery import PatchPairs, Raster, RasterStore, Scene, shrunk
 
 # The mean absolute error, over this, is a Laplace likelihood's loss for one band of one pixel.
 _TYPICAL_ERROR = 0.02
 _LEAST_VALUES = 5e7  # As in detection, the prior must not outweigh a small training set.
-_SCORED_IMAGES, _SCORED_SIDE = 32, 384
 _EXAMPLES, _EXAMPLE_SIDE, _ZOOM = 4, 96, 4
+SCORED_SIDE = 512
+UNSCORABLE = "Every image is blank or too small to score. Give larger, real ones."
+
+Twins = Mapping[Path, Path | None]
+"""Each sharp image's coarse one, if it was published with one."""
+
+
+def score_scenes(model: SuperresModel, val: Sequence[Scene], twins: Twins) -> dict[str, Any] | None:
+    """Return the scores that both `train` and `eval` give, or None if nothing can be scored."""
+
+    def pairs(scene: Scene) -> Iterator[Pair]:
+        twin = None if scene.window else twins[scene.require_image()]
+        with RasterStore(verify=False) as store:
+            yield from pairs_in(scene.open(store), store.open(twin) if twin else None, model.scale)
+
+    return score_images(model, map(pairs, track(val, "Scoring")))
 
 
 class SuperresTask:
     def __init__(
-        self, superres: SuperresModel, train: Sequence[Raster], val: Sequence[Raster]
+        self, superres: SuperresModel, train: Sequence[Raster], val: Sequence[Scene], twins: Twins
     ) -> None:
         self.superres, self.model, self.val = superres, superres.network, val
+        self.twins = twins
         data, seed = superres.settings.data, superres.settings.train.seed
         self.samples = PatchPairs(
             train, data.patch, superres.scale, data.scale, data.candidates, data.recolour, seed
@@ -49,18 +67,19 @@ class SuperresTask:
         self.superres.save(path)
 
     def evaluate(self) -> Evaluation:
-        rasters = self.val[:: -(-len(self.val) // _SCORED_IMAGES)]
-        pairs = [pair for raster in rasters for pair in self._middle(raster)]
-        if not (scores := score_images(self.superres, ([p] for p in track(pairs, "Scoring")))):
-            return Evaluation({}, {}, [ReportSection("Quality", "No image could be scored.")])
+        if not (scores := score_scenes(self.superres, self.val, self.twins)):
+            return no_score(METHODS, UNSCORABLE)
         headline = {
             "PSNR": scores["model"]["psnr"],
             "PSNR, bicubic": scores["bicubic"]["psnr"],
             "SSIM": scores["model"]["ssim"],
             "SSIM, bicubic": scores["bicubic"]["ssim"],
         }
-        text = "On the middles of held-out images, resized as in training. Luma, border shaved."
-        examples = [self._example(truth) for _, truth in pairs[:: -(-len(pairs) // _EXAMPLES)]]
+        text = f"On the middle {SCORED_SIDE} px of held-out images. Luma, border shaved."
+        with RasterStore(verify=False) as store:
+            rasters = [scene.open(store) for scene in self.val[:: -(-len(self.val) // _EXAMPLES)]]
+            pairs = [next(pairs_in(raster, None, self.superres.scale), None) for raster in rasters]
+        examples = [self._example(truth) for _, truth in filter(None, pairs)]
         sections = [
             ReportSection("Quality", text, table=score_rows(scores)),
             ReportSection("Examples", f"Each pixel is shown {_ZOOM} wide.", figures=examples),
@@ -71,16 +90,8 @@ class SuperresTask:
             sections.append(section)
         return Evaluation(scores, headline, sections)
 
-    def _middle(self, raster: Raster) -> list[Pair]:
-        data = self.superres.settings.data
-        side = min(raster.width, raster.height, round(_SCORED_SIDE / data.scale))
-        size = max(round(side * data.scale), min(side, _EXAMPLE_SIDE))
-        middle = raster.square(raster.width / 2, raster.height / 2, side, side)
-        resized = middle.resize((size, size), Image.Resampling.BICUBIC)
-        return list(pairs_in(Raster.of(resized), None, self.superres.scale))
-
     def _example(self, truth: Image.Image) -> list[Picture]:
-        side = min(_EXAMPLE_SIDE, truth.width)
+        side = min(_EXAMPLE_SIDE, *truth.size)
         truth = Raster.of(truth).square(truth.width / 2, truth.height / 2, side, side)
         coarse = shrunk(truth, self.superres.scale)
         shown = {

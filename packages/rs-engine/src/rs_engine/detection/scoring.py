@@ -8,26 +8,29 @@ from typing import Any
 from rs_boxes import Detections, Objects
 from rs_engine import ranks
 from rs_engine.console import progress_bar, say
+from rs_engine.detection.as_trained import read_as_trained
 from rs_engine.detection.detected import Detected
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.outcome_layer import write_outcomes
 from rs_engine.each_image import opened_in_groups
 from rs_engine.errors import UsageError
+from rs_engine.unseen import check_readable, choose_scenes
 from rs_eval import DetectionScores, Outlines, score_detections, summarise_failures
 from rs_imagery import (
     OUTCOMES_FILE,
-    UNSPLIT,
+    DataError,
     Dataset,
     Place,
     Raster,
     RasterStore,
     Scene,
     count_images,
-    overlapping,
     read_place,
     refuse_edited,
 )
+from rs_imagery.datasets.first_release import with_held_out
+from rs_imagery.datasets.learned import Learned
 
 
 def score_detected(
@@ -60,28 +63,35 @@ def detect_labelled(
     labelling: Labelling,
     out: Path | None = None,
     threshold: float = 0,
+    training_too: bool = True,
 ) -> Detected:
-    """With `out`, hits, false alarms and misses at `threshold` are written there as a layer."""
-    settings = model.settings.data
-    dataset = labelling.read(data).renamed(settings.new_names, settings.ignore)
-    split = split or dataset.split_like(settings.val_split)
-    classes, scenes = aligned_scenes(dataset, split, model.classes)
-    if learned := sum(overlapping(scenes, model.learned)):
-        say(f"The model was trained on {learned} of these images. --split val has those held out.")
-    elif split is None and UNSPLIT in dataset.splits and not model.learned:
-        say("If this folder was trained on, --split val scores only what was held out then.")
-    if settings.train_splits and not model.learned:
-        say(f"If this is the training data, {' and '.join(settings.train_splits)} were learned.")
-    if settings.areas and not labelling.areas and split and split.lower() not in dataset.splits:
-        raise UsageError("Training had --areas, which decides what it held out. Give that too.")
-    for name, value in vars(Labelling.of(settings)).items():
-        if value and not getattr(labelling, name):
-            say(f"Training had --{name.replace('_', '-')}. Give it too if these labels need it.")
+    """Return the detections on what the model has not learned.
+
+    With `training_too`, a training split that is asked for by name is searched whole. With `out`,
+    hits, false alarms and misses at `threshold` are written there as a layer.
+    """
+    settings, learned = model.settings.data, Learned(model.learned)
+    dataset = read_as_trained(data, labelling, Labelling.of(settings), learned)
+    dataset = dataset.renamed(settings.new_names, settings.ignore)
+    aligned = _aligned(dataset, model.classes)
+    learned = with_held_out(learned, list(chain(*aligned.splits.values())))
+    usual = dataset.split_like(settings.val_split)
+    name, scenes = choose_scenes(
+        data, aligned.splits, split, learned, "blocks", usual, training_too
+    )
+    if not any(scene.has_objects for scene in scenes):
+        raise DataError(
+            f"{data}: what can be scored of the split {name!r} has no objects, or only difficult "
+            "ones. Check its label files, or give images of other ground."
+        )
+    say(f"Scoring the split {name!r}: {count_images(scenes)} images.")
+    classes = aligned.classes
     images = list(dict.fromkeys(scene.require_image() for scene in scenes))
     if out:
         if unplaced := next((image for image in images if not read_place(image)), None):
             raise UsageError(f"{unplaced} is not georeferenced, so has no map. Leave out --out.")
         refuse_edited(out / OUTCOMES_FILE)
+    check_readable(scenes, model.store)
     model = model.suited_to(images)
     by_image = [list(own) for _, own in groupby(scenes, lambda scene: scene.image)]
     results = ranks.rejoin(list(_detect(model, ranks.share(by_image))))
@@ -124,8 +134,14 @@ def aligned_scenes(
     dataset: Dataset, split: str | None, predicted: Sequence[str]
 ) -> tuple[tuple[str, ...], list[Scene]]:
     """The scenes to score, and class names that begin with the `predicted` ones."""
-    aligned = dataset.with_classes_first(predicted)
+    aligned = _aligned(dataset, predicted)
     name, scenes = aligned.for_scoring(split)
+    say(f"Scoring the split {name!r}: {count_images(scenes)} images.")
+    return aligned.classes, scenes
+
+
+def _aligned(dataset: Dataset, predicted: Sequence[str]) -> Dataset:
+    aligned = dataset.with_classes_first(predicted)
     unknown = aligned.classes[len(predicted) :]
     if len(unknown) == len(dataset.classes):
         raise UsageError(
@@ -137,5 +153,4 @@ def aligned_scenes(
         say(note)
     if unknown:
         say(f"Never predicted, so any objects of these count as missed: {', '.join(unknown)}.")
-    say(f"Scoring the split {name!r}: {count_images(scenes)} images.")
-    return aligned.classes, scenes
+    return aligned

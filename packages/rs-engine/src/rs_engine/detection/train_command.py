@@ -23,12 +23,16 @@ from rs_engine.detection.tables import print_scores
 from rs_engine.detection.task import OpenScenes
 from rs_engine.detection.training_images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.errors import UsageError
+from rs_engine.hold_out import HoldOut, print_outcome
 from rs_engine.launch import Launch, begin
 from rs_engine.model_file import model_path
 from rs_engine.options import Training
 from rs_engine.run import print_places
 from rs_engine.settings import Changes, changed
 from rs_imagery import Dataset, RasterStore, Reading, are_upright, fingerprint, write_demo_dataset
+from rs_imagery.dataset import BY_BLOCKS
+from rs_imagery.datasets.first_release import split_boxes
+from rs_imagery.datasets.hold_out import Rule, Split
 
 _PRESET = "small"
 
@@ -55,17 +59,19 @@ def train(
     options = earlier.recipe.options if earlier else {"--preset": _PRESET, "--init": None}
     options |= {"--preset": preset.lower()} if preset else {}
     options |= {"--init": f"the file {fingerprint(model_path(init))}"} if init else {}
-    dataset = read_for_training(data or demo_data(launch.folder, write_demo_dataset), settings.data)
+    rule = HoldOut.of(launch, "blocks", start.learned if start else ()).rule(split_boxes)
+    root = data or demo_data(launch.folder, write_demo_dataset)
+    dataset = read_for_training(root, settings.data, rule)
     title, notes = f"{app.name}: {name}", [] if data else [DEMO_NOTE]
     free = FITTED_TO_DEVICE.difference(*(own for own, _ in layers))
     metrics = train_on(app, dataset, launch, settings, title, notes, gsd, start, options, free)
-    print_scores(metrics)
+    print_outcome(metrics, print_scores)
     print_places(launch.folder)
 
 
-def read_for_training(root: Path, data: DataSettings) -> Dataset:
+def read_for_training(root: Path, data: DataSettings, rule: Rule = BY_BLOCKS) -> Dataset:
     dataset = _renamed(Labelling.of(data).read(root), data)
-    return dataset.for_training(data.train_splits, data.val_split)
+    return dataset.for_training(data.train_splits, data.val_split, rule)
 
 
 def train_on(
@@ -84,10 +90,10 @@ def train_on(
 
     A new run on a GPU fits the batch and the rate to it, as far as `free` names their settings.
     """
-    learned = {scene.footprint() for scene in dataset.splits["train"]}
-    if launch.resume and (earlier := Checkpoint.find(launch.folder)):
-        learned.update(earlier.recipe.model.get("learned", ()))
-    learned.update(start.learned if start else ())
+    hold_out = HoldOut.of(launch, "blocks", start.learned if start else ())
+    split = Split(dataset.splits["train"], dataset.splits["val"], list(dataset.divided))
+    scored = hold_out.scored(split)
+    record = hold_out.fields(split, scored)
     with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
         of_images = fit_to_images(dataset.splits["train"], store, settings.data)
         settings = changed(settings, of_images, "Settings fitted to the images")
@@ -105,9 +111,9 @@ def train_on(
         model = app.create(
             settings, dataset.classes, launch.hardware, fetch_weights=not (start or launch.resume)
         )
-        model = replace(model, learned=frozenset(learned))
+        model = replace(model, learned=frozenset(record["learned"]))
         notes = [*notes, *_describe(dataset, [*train_scenes, *val_scenes], settings)]
-        task = app.task(model, train_scenes, val_scenes)
+        task = app.task(model, train_scenes, [(scene, scene.open(store)) for scene in scored])
         if not launch.resume:
             notes += [start.fill(task)] if start else _untrained(settings)
             if of_device := ranks.on_first(lambda: fitted_to_device(task, free)):
@@ -118,7 +124,8 @@ def train_on(
         for note in notes:
             say(note)
         inputs = _inputs(dataset.classes, {"train": train_scenes, "val": val_scenes})
-        fields = {"kind": app.name, **model.stored_fields()}
+        inputs |= hold_out.tile_inputs(split)
+        fields = {"kind": app.name, **model.stored_fields(), **record}
         return launch.run(task, settings, title, notes, data=inputs, options=options, model=fields)
 
 
