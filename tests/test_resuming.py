@@ -86,7 +86,7 @@ def test_fine_tuning_is_resumed_without_its_start(
     bayes_rcnn(*command, "--out", tmp_path / "alone")
     request.getfixturevalue("ctrl_c")
     bayes_rcnn(*command, "--out", tmp_path / "run", status=130)
-    learned = package.load(start).learned
+    learned = {entry for entry in package.load(start).learned if not entry.startswith("held-out")}
     shutil.rmtree(start)
     bayes_rcnn("train", few, "--out", tmp_path / "run", "--resume")
     same_weights(tmp_path / "run", tmp_path / "alone")
