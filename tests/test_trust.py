@@ -182,7 +182,7 @@ def test_an_option_that_training_never_had_ends_the_promise(calibrated):
 
 def test_one_image_calibrates_but_cannot_test_itself(calibrated, region):
     model, images = package.load(calibrated), sorted((region / "images").iterdir())
-    evidence = detect_labelled(model, region, None, Labelling()).evidence
+    evidence = detect_labelled(model, region, "all", Labelling()).evidence
     names = ["one"] * len(images)
     summary = Calibration.fit(evidence, names, {}).summary(evidence, names, {})
     assert "ece" not in summary

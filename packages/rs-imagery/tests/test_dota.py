@@ -1,3 +1,5 @@
+import zlib
+
 import pytest
 from PIL import Image
 
@@ -6,11 +8,16 @@ from rs_imagery import DataError, RasterStore, read_dota
 CLEAN = "10 10 30.5 10 30.5 20 10 20 ship 0\n5 5 9 5 9 25 5 25 tennis court 1\n"
 
 
+def hash_of(name):
+    """A colour for each name, since equal files are one image to the hold-out."""
+    return zlib.crc32(name.encode()) % 2**24
+
+
 def write(root, labels, folder="labelTxt"):
     for child in ("images", folder):
         (root / child).mkdir(parents=True, exist_ok=True)
     for name, content in labels.items():
-        Image.new("RGB", (40, 40)).save(root / "images" / f"{name}.png")
+        Image.new("RGB", (40, 40), hash_of(name)).save(root / "images" / f"{name}.png")
         if content is not None:
             content = content.encode() if isinstance(content, str) else content
             (root / folder / f"{name}.txt").write_bytes(content)
@@ -177,6 +184,6 @@ def test_holding_out_takes_no_class_away_from_training(tmp_path):
     own_class = {name: f"1 1 5 1 5 5 1 5 {name}" for name in "abcdef"}
     dataset = read_dota(write(tmp_path, own_class)).for_training()
     assert len(dataset.splits["train"]) == 6
-    assert "too high" in dataset.notes[-1]
+    assert "no score" in dataset.notes[-1]
     dataset = read_dota(write(tmp_path, {"g": own_class["a"]})).for_training()
     assert [scene.name for scene in dataset.splits["val"]] in (["a"], ["g"])

@@ -45,10 +45,9 @@ def run(
     """
     options = {**options, "the number of processes": ranks.count()}
     recipe = Recipe(settings.model_dump(mode="json"), dict(data), options, dict(model))
-    data_digest = hashlib.sha256(json.dumps(recipe.data).encode()).hexdigest()[:16]
     if resume:
         if (earlier := Checkpoint.find(folder)) is None:
-            raise _finished(folder, data_digest)
+            raise _finished(folder, data_digest(data))
         earlier.recipe.refuse_changes(recipe)
         say(f"Resuming {folder} after step {earlier.steps:,}.")
     record = ranks.on_first(lambda: checked_record(folder, training.tensorboard))
@@ -69,7 +68,7 @@ def run(
     evaluation = task.evaluate()
     counts = {name: getattr(history, name) for name in ("steps", "seconds", "skipped")}
     metrics = evaluation.metrics | {
-        "training": counts | {"hardware": str(hardware), "data": data_digest}
+        "training": counts | {"hardware": str(hardware), "data": data_digest(data)}
     }
 
     def finish() -> None:
@@ -89,14 +88,19 @@ def run(
     return metrics
 
 
+def data_digest(data: Mapping[str, str]) -> str:
+    """Return one checksum for a run's inputs. Stored metrics hold it, so it must never change."""
+    return hashlib.sha256(json.dumps(dict(data)).encode()).hexdigest()[:16]
+
+
 def print_places(folder: Path) -> None:
     print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
 
 
-def _finished(folder: Path, data_digest: str) -> Exception:
+def _finished(folder: Path, digest: str) -> Exception:
     metrics = folder / METRICS_FILE
     trained = json.loads(metrics.read_bytes()).get("training", {}) if metrics.exists() else {}
-    if trained.get("data") != data_digest:
+    if trained.get("data") != digest:
         return UsageError(f"{folder} holds a model of other data. Choose another --out.")
     return Stopped(f"The run in {folder} has finished. To train it further, use --init.", 0)
 

@@ -130,7 +130,7 @@ def without_tiles(images: Sequence[Path]) -> list[Path]:
     for mosaic in (path for path in images if path.suffix.lower() == ".vrt"):
         with suppress(DataError):  # It is reported when it is opened.
             nodes = (node for node in read_xml(mosaic).walk() if node.tag == "sourcefilename")
-            tiles |= {_source(mosaic, node).resolve() for node in nodes} - {mosaic.resolve()}
+            tiles |= {tile_path(mosaic, node).resolve() for node in nodes} - {mosaic.resolve()}
     return [path for path in images if not tiles or path.resolve() not in tiles]
 
 
@@ -141,7 +141,7 @@ def tile_bounds(mosaic: Path) -> NDArray[np.float64]:
         parts = node.by_tag()
         if "sourcefilename" not in parts or node.tag == "overview":
             continue
-        source = _source(mosaic, parts["sourcefilename"])
+        source = tile_path(mosaic, parts["sourcefilename"])
         taken, placed = (_rectangle(parts.get(name)) for name in ("srcrect", "dstrect"))
         if (source, taken, placed) in seen:  # Each band lists the same tiles.
             continue
@@ -165,7 +165,7 @@ def _rectangle(node: Node | None) -> tuple[float, ...] | None:
     return None
 
 
-def _source(mosaic: Path, node: Node) -> Path:
+def tile_path(mosaic: Path, node: Node) -> Path:
     beside = node.attributes.get("relativetovrt", "0") != "0"
     return mosaic.parent / node.text if beside else Path(node.text)
 
@@ -197,7 +197,7 @@ def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
         if node.tag in _BEYOND_MOSAICS or {"sourcefilename", *_BEYOND_MOSAICS} & {*node.attributes}:
             raise DataError(f"{mosaic}, line {node.line}: this is no plain mosaic. {remedy}")
         if node.tag == "sourcefilename":
-            source = _source(mosaic, node)
+            source = tile_path(mosaic, node)
             if ":" in node.text[2:] or "<" in node.text or not os.path.isfile(source):  # noqa: PTH113
                 raise DataError(
                     f"{mosaic}, line {node.line}: {node.text} is no file here. Correct the path."

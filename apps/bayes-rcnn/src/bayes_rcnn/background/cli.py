@@ -46,4 +46,4 @@ def evaluate(
     from bayes_rcnn import load_background
     from bayes_rcnn.background import commands
 
-    commands.evaluate(load_background(model, device, precision), data, split, as_json)
+    commands.evaluate(load_background(model, device, precision), model, data, split, as_json)

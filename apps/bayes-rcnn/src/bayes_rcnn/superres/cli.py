@@ -47,7 +47,7 @@ def evaluate(
     from bayes_rcnn import load_superres
     from bayes_rcnn.superres import commands
 
-    commands.evaluate(load_superres(model, device, precision), images, as_json)
+    commands.evaluate(load_superres(model, device, precision), model, images, as_json)
 
 
 @cli.command()

@@ -32,11 +32,8 @@ def calibrate(
     if out.exists() and not out.samefile(path):
         raise UsageError(f"{out} exists. Choose another --out.")
     require_writable(out.parent)
-    detected = detect_labelled(model, data, split, labelling)
-    new = detected.unlearned()
-    if learned := len(detected.scenes) - len(new.scenes):
-        say(f"Left out, because the model was trained on them: {learned} images.")
-    if (calibration := new.fit_calibration()) is None:
+    detected = detect_labelled(model, data, split, labelling, training_too=False)
+    if (calibration := detected.fit_calibration()) is None:
         raise UsageError(f"{data} is too little, so nothing was changed. {TOO_LITTLE} Label more.")
     if names := [model.classes[label] for label in detected.unlabelled]:
         say(
@@ -47,9 +44,9 @@ def calibrate(
         copy = ranks.on_first(lambda: _kept(path))
         say(f"The model with its earlier calibration is kept as {copy}.")
     ranks.on_first(lambda: copy_model(path, out, calibration=asdict(calibration)))
-    summary = new.calibration_summary(calibration)
+    summary = detected.calibration_summary(calibration)
     (print_json if as_json else print_calibration)(summary)
-    say(f"Calibrated on {len(new.scenes)} images: {out}")
+    say(f"Calibrated on {len(detected.scenes)} images: {out}")
 
 
 def _kept(model: Path) -> Path:

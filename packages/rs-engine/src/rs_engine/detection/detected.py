@@ -1,9 +1,8 @@
 """A model's detections on labelled scenes: what scoring and calibrating start from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from rs_boxes import Detections, Objects
 from rs_engine.detection.calibration import Calibration
 from rs_engine.detection.model import DetectionModel
 from rs_eval import Evidence, Outlines, summarise_calibration
-from rs_imagery import Scene, overlapping
+from rs_imagery import Scene
 
 
 @dataclass(frozen=True)
@@ -41,22 +40,8 @@ class Detected:
         found = [own[~torch.isin(own.labels, unlabelled)] for own in self.found]
         return Evidence.of(found, self.truth, len(self.model.classes))
 
-    def unlearned(self) -> "Detected":
-        """Without the scenes that the model was trained on, in whole or in part."""
-        new = [not learned for learned in overlapping(self.scenes, self.model.learned)]
-        if all(new):
-            return self  # whose evidence then serves both fitting and scoring
-        return replace(
-            self,
-            found=[*compress(self.found, new)],
-            truth=[*compress(self.truth, new)],
-            scenes=[*compress(self.scenes, new)],
-        )
-
     def fit_calibration(self) -> Calibration | None:
         """None if these scenes are too little."""
-        if not self.scenes:
-            return None
         return Calibration.fit(self.evidence, self.footprints, self.model.conditions)
 
     def calibration_summary(self, calibration: Calibration | None) -> dict[str, Any]:

@@ -23,13 +23,13 @@ from rs_imagery import (
     Raster,
     Record,
     distinct_stems,
-    fingerprint,
     result_fields,
     write_json,
     write_layer,
 )
 from rs_imagery.dota_gsd import dota_gsd
 from rs_imagery.files import COCO_RESULT_LIST, result_name
+from rs_imagery.fingerprints import content_checksum
 from rs_imagery.whole_files import remove_fragments
 
 _SUFFIXES = {kind: f".{kind}" for kind in (Format.JSON, *MAP_FORMATS)}
@@ -122,7 +122,7 @@ class ResultFolder:
             name=name,
             given=str(path),
             source=str(path.resolve()),
-            fingerprint=fingerprint(path),
+            fingerprint=content_checksum(path),
             state=self._state(path),
             model=self.model,
             options=self.options,
@@ -213,6 +213,6 @@ def _same_images(paths: Sequence[Path], stored: Collection[Finished]) -> dict[Pa
 def _fingerprint(path: Path) -> str:
     """An unreadable image has none. It is reported when its turn comes."""
     try:
-        return fingerprint(path)
+        return content_checksum(path)
     except (OSError, DataError):
         return ""
