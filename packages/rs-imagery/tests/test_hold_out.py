@@ -283,7 +283,12 @@ def test_a_record_gives_back_the_blocks_and_whatever_is_new(tmp_path):
         scene.footprint() for scene in (*sides.val, new)
     ]
     later = placed(tmp_path / "later.tif", 5e5, 4e6, 400, centres=lattice(400))
-    assert ground(unseen(learned, [later])).disjoint(ground(sides.train))
+    assert ground(unseen(learned, [*scenes, later])).disjoint(ground(sides.train))
+
+
+def test_a_record_does_not_tell_where_the_images_lie(tmp_path):
+    scene = placed(tmp_path / "nests.tif", 5e5, 4e6)
+    assert Learned.of([scene]).entries == {scene.footprint()}
 
 
 def test_fine_tuning_keeps_the_earlier_hold_out_and_learns_most_new_images(tmp_path):

@@ -43,12 +43,11 @@ def apart(
     others: Sequence[Scene],
     origins: Origins,
     cut: bool = False,
-    ground: Sequence[Any] = (),
 ) -> list[list[Scene]]:
-    """Return what is left of each scene without all that `others` show, and without `ground`.
+    """Return what is left of each scene without all that `others` show.
 
     That is the scene itself if it shares nothing. Otherwise it is nothing, or with `cut` the parts
-    that have objects and lie a buffer away. `ground` holds polygons in degrees.
+    that have objects and lie a buffer away.
     """
     import shapely
 
@@ -59,12 +58,11 @@ def apart(
     left: dict[int, list[Scene]] = {}
     for number, scene in enumerate(scenes if others else ()):
         content = origins.content(scene)
-        if None in areas.get(content, ()) or contents.get(origins.picture(scene), set()) - {
-            content
-        }:
+        copies = contents.get(origins.picture(scene), set()) - {content}
+        if copies or None in areas.get(content, ()):
             left[number] = []
     undecided = {number: scene for number, scene in enumerate(scenes) if number not in left}
-    near = _outlines_near(undecided, others, origins, ground)
+    near = _outlines_near(undecided, others, origins)
     for number, scene in undecided.items():
         shown = areas_over(scene, areas.get(origins.content(scene), []))
         if not shown and number not in near:
@@ -114,14 +112,14 @@ def long_object(scenes: Sequence[Scene]) -> int:
 
 
 def _outlines_near(
-    scenes: dict[int, Scene], others: Sequence[Scene], origins: Origins, ground: Sequence[Any]
+    scenes: dict[int, Scene], others: Sequence[Scene], origins: Origins
 ) -> dict[int, list[Any]]:
     """Return, by a scene's number, the outlines that overlap it in its frame."""
     by_frame = defaultdict(list)
     for number, scene in scenes.items():
         if position := origins.position(scene):
             by_frame[position.frame].append(number)
-    taken = defaultdict(list, {EARTH: list(ground)})
+    taken = defaultdict(list)
     for other in others if by_frame else ():
         if (position := origins.position(other)) and position.frame in by_frame:
             taken[position.frame].append(origins.outline(other))

@@ -17,7 +17,6 @@ from rs_imagery.scene import Scene
 
 HELD_OUT = "held-out"  # a footprint that training was scored on
 DIVIDED = "divided"  # a footprint of which only the held-out parts may be scored
-GROUND = "ground"  # an outline in degrees that was learned
 MOSAIC = "mosaic"  # a VRT's fingerprint, then a checksum that covers its tiles too
 RULE = "hold-out"  # the number of the rule that split the data, which the first release left out
 _LEARNED = ""
@@ -30,7 +29,7 @@ class Learned:
         self._kinds: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for entry in sorted(self.entries):
             kind, _, rest = entry.partition(" ")
-            if kind not in (HELD_OUT, DIVIDED, GROUND, MOSAIC, RULE):
+            if kind not in (HELD_OUT, DIVIDED, MOSAIC, RULE):
                 kind, rest = _LEARNED, entry
             key, _, outline = rest.partition(" ")
             self._kinds[kind].setdefault(key, []).append(outline)
@@ -39,14 +38,10 @@ class Learned:
     def of(
         cls, train: Sequence[Scene], val: Sequence[Scene] = (), divided: Sequence[Scene] = ()
     ) -> "Learned":
-        """Return the record of training on `train`. No name of a file enters it."""
+        """Return the record of training on `train`. Models get shared, so it names no file or place."""
 
         def entries() -> Iterator[str]:
-            origins = Origins(train)
-            for scene in train:
-                yield scene.footprint()
-                if origins.is_on_earth(scene):
-                    yield f"{GROUND} {origins.outline(scene).wkb_hex}"
+            yield from (scene.footprint() for scene in train)
             yield from (f"{HELD_OUT} {scene.footprint()}" for scene in val)
             yield from (f"{DIVIDED} {scene.footprint()}" for scene in divided)
             for image in {scene.require_image() for scene in (*train, *val, *divided)}:
@@ -107,16 +102,13 @@ class Learned:
         seen = [
             replace(scene, area=area) for scene in by_image for area in self._areas(scene, _LEARNED)
         ]
-        left = apart(list(open_ones.values()), seen, origins, cut, self._ground())
+        left = apart(list(open_ones.values()), seen, origins, cut)
         for number, parts in zip(open_ones, left, strict=True):
             scene = scenes[number]
             if spent := [replace(scene, area=a) for a in self._areas(scene, HELD_OUT, DIVIDED)]:
                 parts = list(chain(*apart(parts, spent, origins, cut)))
             held_out[number] += parts
         return held_out
-
-    def _ground(self) -> list[Any]:
-        return [area for area in map(_outline, self._kinds[GROUND]) if area is not None]
 
     def _areas(self, scene: Scene, *kinds: str) -> list[Any]:
         if not (self.entries and scene.image):

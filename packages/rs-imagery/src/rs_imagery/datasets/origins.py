@@ -92,9 +92,6 @@ class Origins:
             return None
         return self._georeferenced(scene.image) or self._as_tile(scene.image)
 
-    def is_on_earth(self, scene: Scene) -> bool:
-        return bool(scene.image and self._georeferenced(scene.image))
-
     def outline(self, scene: Scene) -> Any:
         """Return its polygon in the frame of its position, which it must have."""
         if (key := (scene.image, scene.area)) not in self._outlines:
