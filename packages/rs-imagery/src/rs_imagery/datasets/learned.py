@@ -38,7 +38,7 @@ class Learned:
     def of(
         cls, train: Sequence[Scene], val: Sequence[Scene] = (), divided: Sequence[Scene] = ()
     ) -> "Learned":
-        """Return the record of training on `train`. Models get shared, so it names no file or place."""
+        """Return the record of training on `train`. It names no file and no place."""
 
         def entries() -> Iterator[str]:
             yield from (scene.footprint() for scene in train)
