@@ -141,7 +141,8 @@ def test_a_converted_model_computes_what_the_plain_one_did():
     conv = nn.Conv2d(4, 2, (3, 2), padding="same", dilation=2, groups=2, padding_mode="reflect")
     plain = nn.Sequential(conv, shared, nn.ReLU(), shared, Doubled(3, 1)).double().eval()
     before = copy.deepcopy(plain.state_dict())
-    bayesian = to_bayesian(plain, sigma_start=0.1)
+    with pytest.warns(match=r"stay plain: 4 \(Doubled\)\.$"):
+        bayesian = to_bayesian(plain, sigma_start=0.1)
     assert torch.equal(bayesian(X.double()), plain(X.double()))
     assert bayesian[1] is bayesian[3]
     assert len(bayes_layers(bayesian)) == 2

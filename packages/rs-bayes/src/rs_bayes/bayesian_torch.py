@@ -12,7 +12,8 @@ from bayesian_torch import layers as theirs
 from torch import Tensor, nn
 
 from rs_bayes.convert import geometry, replaced
-from rs_bayes.layers import BayesConv2d, BayesLayer, BayesLinear
+from rs_bayes.convolutions import CONVOLUTIONS, BayesConv2d
+from rs_bayes.layers import BayesLayer, BayesLinear
 
 
 class _Flipout(BayesLayer):
@@ -29,7 +30,7 @@ class _Flipout(BayesLayer):
     def _theirs(self) -> nn.Module:
         """Only its code is used, so it holds no memory and is not among our submodules."""
         with torch.random.fork_rng(devices=[]):
-            return _their_layer(self, flipout=True).to("meta")
+            return _their_layer(self).to("meta")
 
 
 class FlipoutConv2d(_Flipout, BayesConv2d):
@@ -41,11 +42,15 @@ class FlipoutLinear(_Flipout, BayesLinear):
 
 
 _OURS: dict[type, type[BayesLayer]] = {
-    theirs.Conv2dReparameterization: BayesConv2d,
-    theirs.LinearReparameterization: BayesLinear,
     theirs.Conv2dFlipout: FlipoutConv2d,
     theirs.LinearFlipout: FlipoutLinear,
+    theirs.LinearReparameterization: BayesLinear,
+    **{
+        getattr(theirs, f"{kind.plain_kind.__name__}Reparameterization"): kind
+        for kind in CONVOLUTIONS
+    },
 }
+"""Our layer for each of theirs. A subclass comes before its parent."""
 
 
 def to_bayesian_torch(model: nn.Module) -> nn.Module:
@@ -54,7 +59,7 @@ def to_bayesian_torch(model: nn.Module) -> nn.Module:
     def convert(ours: nn.Module) -> nn.Module | None:
         if not isinstance(ours, BayesLayer):
             return None
-        layer = _their_layer(ours, isinstance(ours, _Flipout)).to(ours.weight)
+        layer = _their_layer(ours).to(ours.weight)
         layer.load_state_dict(ours.state_dict(keep_vars=True), assign=True)
         layer.register_forward_pre_hook(_renew_noise)
         return layer
@@ -63,7 +68,7 @@ def to_bayesian_torch(model: nn.Module) -> nn.Module:
 
 
 def from_bayesian_torch(model: nn.Module) -> nn.Module:
-    """A copy of `model` with our layers in place of their 2-D convolutions and linear layers.
+    """A copy of `model` with our layers in place of their convolutions and linear layers.
 
     Ours return their output alone, as those from their `dnn_to_bnn` do, never a pair with the KL.
     """
@@ -84,14 +89,16 @@ def from_bayesian_torch(model: nn.Module) -> nn.Module:
     return replaced(model, convert)
 
 
-def _their_layer(ours: BayesLayer, flipout: bool) -> Any:
-    if isinstance(ours, BayesConv2d):
-        if ours.padding_mode != "zeros":
-            raise ValueError("bayesian-torch pads only with zeros")
-        kind = theirs.Conv2dFlipout if flipout else theirs.Conv2dReparameterization
-    else:
-        kind = theirs.LinearFlipout if flipout else theirs.LinearReparameterization
-    layer = kind(**geometry(ours), prior_variance=ours.prior_sigma)  # which they use as σ
+def _their_layer(ours: BayesLayer) -> Any:
+    if getattr(ours, "padding_mode", "zeros") != "zeros":
+        raise ValueError("bayesian-torch pads only with zeros")
+    kind = next(kind for kind, our_kind in _OURS.items() if isinstance(ours, our_kind))
+    shape = geometry(ours)
+    if len(shape.get("kernel_size", ())) == 1:  # Their 1-D layers take no tuple.
+        (shape["kernel_size"],) = shape["kernel_size"]
+    # They use `prior_variance` as σ. Their 3-D convolution has no defaults for the other three.
+    start = {"prior_mean": 0, "posterior_mu_init": 0, "posterior_rho_init": -3.0}
+    layer = kind(**shape, **start, prior_variance=ours.prior_sigma)
     layer.dnn_to_bnn_flag = True  # Return the output without the KL.
     return layer
 

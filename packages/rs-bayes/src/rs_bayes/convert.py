@@ -1,14 +1,17 @@
 """Turning a trained plain model into a Bayesian one."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
-from rs_bayes.layers import PRIOR_SCALE, SIGMA_START, BayesConv2d, BayesLayer, BayesLinear
+from rs_bayes.convolutions import CONVOLUTIONS, BayesConv2d
+from rs_bayes.layers import PRIOR_SCALE, SIGMA_START, BayesLayer, BayesLinear
 
 _CONV = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
+_MOST_NAMED = 10
 
 
 def to_bayesian(
@@ -19,33 +22,61 @@ def to_bayesian(
     conv: type[BayesConv2d] = BayesConv2d,
     linear: type[BayesLinear] = BayesLinear,
 ) -> nn.Module:
-    """A copy of `model` in which each `nn.Conv2d` and `nn.Linear` is Bayesian.
+    """A copy of `model` in which each linear layer and convolution, transposed or not, is Bayesian.
 
-    The trained weights become the means, so the posterior mean computes what `model` did.
-    Subclasses of those two stay plain, since they may compute something else. To convert only a
-    part, assign it: `model.head = to_bayesian(model.head)`.
+    The trained weights become the means, so the posterior mean computes what `model` did. `conv`
+    takes the place of `nn.Conv2d`, and `linear` of `nn.Linear`. To convert only a part, assign it:
+    `model.head = to_bayesian(model.head)`.
+
+    Norms stay plain, as do other scales and shifts of one number a channel. A warning names every
+    other layer whose weights stay plain. Subclasses of torch's layers are among those, since they
+    may compute something else.
     """
+    kinds: dict[type, Any] = {kind.plain_kind: kind for kind in CONVOLUTIONS}
+    kinds |= {nn.Conv2d: conv, nn.Linear: linear}
 
     def convert(plain: Any) -> nn.Module | None:
-        options: dict[str, Any] = {"prior_scale": prior_scale, "sigma_start": sigma_start}
-        layer: BayesLayer
-        if type(plain) is nn.Conv2d:
-            layer = conv(**geometry(plain), padding_mode=plain.padding_mode, **options)
-        elif type(plain) is nn.Linear:
-            layer = linear(**geometry(plain), **options)
-        else:
+        # Under `spectral_norm`, the weight is computed from other parameters at each call.
+        if type(plain) not in kinds or not isinstance(plain.weight, nn.Parameter):
             return None
-        layer.to(plain.weight)
+        options: dict[str, Any] = {"prior_scale": prior_scale, "sigma_start": sigma_start}
+        if hasattr(plain, "padding_mode"):
+            options["padding_mode"] = plain.padding_mode
+        layer = kinds[type(plain)](**geometry(plain), **options).to(plain.weight)
         layer.register_parameter(f"mu_{layer.weight_name}", plain.weight)
         layer.register_parameter("mu_bias", plain.bias)
         return layer
 
-    return replaced(model, convert)
+    converted = replaced(model, convert)
+    if skipped := _with_plain_weights(converted):
+        rest = len(skipped) - _MOST_NAMED
+        names = ", ".join(skipped[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+        warnings.warn(
+            f"These layers have no Bayesian form, so their own weights stay plain: {names}.",
+            stacklevel=2,
+        )
+    return converted
+
+
+def _with_plain_weights(model: nn.Module) -> list[str]:
+    """Return the name and kind of each module that itself holds a plain matrix or kernel."""
+    return [
+        f"{name or 'the model'} ({type(module).__name__})"
+        for name, module in model.named_modules()
+        if not isinstance(module, BayesLayer | nn.LayerNorm | nn.RMSNorm)
+        and any(
+            nn.parameter.is_lazy(weights) or weights.ndim > 1
+            for weights in module.parameters(recurse=False)
+        )
+    ]
 
 
 def geometry(layer: Any) -> dict[str, Any]:
     """The arguments that make a convolution or linear layer of the same shape."""
-    names = _CONV if hasattr(layer, "kernel_size") else ("in_features", "out_features")
+    names = list(_CONV if hasattr(layer, "kernel_size") else ("in_features", "out_features"))
+    # torch's ordinary convolutions have an `output_padding` too, but take none.
+    if hasattr(layer, "output_padding") and getattr(layer, "transposed", True):
+        names.append("output_padding")
     bias = layer.mu_bias if hasattr(layer, "mu_bias") else layer.bias
     return {name: getattr(layer, name) for name in names} | {"bias": bias is not None}
 

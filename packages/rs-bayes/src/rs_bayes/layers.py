@@ -25,16 +25,19 @@ class BayesLayer(nn.Module):
     """Like dropout, it is random in training mode and uses its means in evaluation mode.
 
     The prior is N(0, `prior_scale`² / fan-in) (Eq. 9). The means start as `plain`'s weights, and
-    σ as the share `sigma_start` of the prior's.
+    σ as the share `sigma_start` of the prior's. The fan-in is the size of a row of the weights,
+    unless given.
     """
 
     weight_name: ClassVar[str]
 
-    def __init__(self, plain: Any, prior_scale: float, sigma_start: float) -> None:
+    def __init__(
+        self, plain: Any, prior_scale: float, sigma_start: float, fan_in: int | None = None
+    ) -> None:
         super().__init__()
         if min(prior_scale, sigma_start) <= 0:
             raise ValueError("prior_scale and sigma_start must be above zero")
-        self.prior_sigma = prior_scale / math.sqrt(plain.weight[0].numel())
+        self.prior_sigma = prior_scale / math.sqrt(fan_in or plain.weight[0].numel())
         self.start_sigma = sigma_start * self.prior_sigma
         self.held: Weights | None = None  # set inside `sampling` and `posterior_mean`
         start = self.start_sigma + math.log(-math.expm1(-self.start_sigma))  # softplus⁻¹
@@ -121,54 +124,6 @@ class BayesLinear(BayesLayer):
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}"
-
-
-class BayesConv2d(BayesLayer):
-    """`nn.Conv2d` with Gaussian weights."""
-
-    weight_name = "kernel"
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: int | tuple[int, int],
-        stride: int | tuple[int, int] = 1,
-        padding: int | tuple[int, int] | str = 0,
-        dilation: int | tuple[int, int] = 1,
-        groups: int = 1,
-        bias: bool = True,
-        padding_mode: Any = "zeros",
-        device: Any = None,
-        dtype: torch.dtype | None = None,
-        *,
-        prior_scale: float = PRIOR_SCALE,
-        sigma_start: float = SIGMA_START,
-    ) -> None:
-        geometry = kernel_size, stride, padding, dilation, groups
-        plain = nn.Conv2d(in_channels, out_channels, *geometry, bias, padding_mode, device, dtype)
-        super().__init__(plain, prior_scale, sigma_start)
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size, self.stride = plain.kernel_size, plain.stride
-        self.padding, self.dilation, self.padding_mode = plain.padding, plain.dilation, padding_mode
-
-    def compute(self, x: Tensor, weights: Weights) -> Tensor:
-        padding: Any = self.padding
-        if self.padding_mode != "zeros":
-            x, padding = F.pad(x, self._margins(), self.padding_mode), 0
-        return F.conv2d(x, *weights, self.stride, padding, self.dilation, self.groups)
-
-    def _margins(self) -> list[int]:
-        """The padding on the left, right, top and bottom."""
-        if isinstance(self.padding, str):
-            sides = zip(self.kernel_size, self.dilation, strict=True)
-            totals = [(size - 1) * step * (self.padding == "same") for size, step in sides]
-        else:
-            totals = [2 * margin for margin in self.padding]
-        return [margin for total in totals[::-1] for margin in (total // 2, total - total // 2)]
-
-    def extra_repr(self) -> str:
-        return f"{self.in_channels}, {self.out_channels}, {self.kernel_size}, stride={self.stride}"
 
 
 def bayes_layers(model: nn.Module) -> list[BayesLayer]:

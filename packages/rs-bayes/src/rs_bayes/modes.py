@@ -10,20 +10,27 @@ from rs_bayes.flat import flat_posterior, unflattened
 from rs_bayes.layers import BayesLayer, Weights, bayes_layers
 
 
-def posterior_mean(model: nn.Module) -> AbstractContextManager[None]:
-    """Inside the block, every layer uses its means, in training mode too."""
-    layers = bayes_layers(model)
+def posterior_mean(model: nn.Module, *, unless_held: bool = False) -> AbstractContextManager[None]:
+    """Inside the block, every layer uses its means, in training mode too.
+
+    With `unless_held`, a layer that an enclosing block holds keeps that block's weights. A model
+    that opens a block around itself needs this, or it would undo its caller's `sampling`.
+    """
+    layers = _layers(model, unless_held)
     return _holding(layers, [layer.mu for layer in layers])
 
 
-def sampling(model: nn.Module, seed: int | None = None) -> AbstractContextManager[None]:
+def sampling(
+    model: nn.Module, seed: int | None = None, *, unless_held: bool = False
+) -> AbstractContextManager[None]:
     """Inside the block, every call uses one and the same draw. Gradients reach μ and ρ.
 
     A `seed` names the draw, on any device, and leaves torch's own random state alone.
+    `unless_held` is as for `posterior_mean`.
     """
-    layers = bayes_layers(model)
+    layers = _layers(model, unless_held)
     if seed is not None or not layers:
-        return next(iter(DrawBank(model, 1, seed or 0)))
+        return next(iter(DrawBank(nn.ModuleList(layers), 1, seed or 0)))
     mu, sigma = flat_posterior(layers)
     return _holding(layers, unflattened(mu.addcmul(sigma, torch.randn_like(mu)), layers))
 
@@ -49,6 +56,10 @@ class DrawBank:
         for noise in self._noise:
             parts = zip(self._layers, noise, sigmas, strict=True)
             yield _holding(self._layers, [layer.draw(own, sigma) for layer, own, sigma in parts])
+
+
+def _layers(model: nn.Module, unless_held: bool) -> list[BayesLayer]:
+    return [layer for layer in bayes_layers(model) if not unless_held or layer.held is None]
 
 
 @contextmanager
