@@ -118,6 +118,24 @@ def test_foreground_loss_is_equation_25(columns, weight):
     torch.testing.assert_close(foreground_loss({4: logits}, boxes), bce + 0.6 * dice)
 
 
+def test_ignored_cells_are_left_out_of_equation_25():
+    """The left half is ignored, but for an object of four cells inside it."""
+    logits, truth = torch.randn(1, 1, 8, 8, requires_grad=True), torch.zeros(8, 8)
+    boxes = [torch.tensor([[4.0, 4, 8, 8, 0], [8, 16, 16, 32, 0]])]
+    truth[:2, :2] = 1
+    known = (truth > 0) | (torch.arange(8) >= 4)
+    m, truth = logits[0, 0].sigmoid()[known], truth[known]
+    bce = -(32 / 4 * truth * m.log() + (1 - truth) * (1 - m).log()).mean()
+    dice = 1 - 2 * (m * truth).sum() / (m.sum() + 4)
+    loss = foreground_loss({4: logits}, boxes, ignore=[torch.tensor([False, True])])
+    torch.testing.assert_close(loss, bce + 0.6 * dice)
+
+    everything = [torch.tensor([[16.0, 16, 99, 99, 0]])]
+    loss = foreground_loss({4: logits}, everything, ignore=[torch.tensor([True])])
+    assert loss == 0
+    assert not torch.autograd.grad(loss, logits)[0].any()
+
+
 def test_levels_without_foreground_are_left_out_of_the_mean():
     boxes = [torch.tensor([[30.0, 30, 4, 4, 0]])]
     reaches, falls_short = torch.randn(1, 1, 8, 8), torch.randn(1, 1, 2, 2)

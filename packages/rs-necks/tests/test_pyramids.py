@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rs_necks import FGAAFPN, FPN
+from rs_necks import BFPN, FGAAFPN, FPN
 
 RESNET50 = (256, 512, 1024, 2048)
 WIDTHS = (8, 16, 24, 32)
@@ -84,4 +84,24 @@ def test_retinanets_levels(features):
 
 def test_a_module_on_a_missing_level_is_refused():
     with pytest.raises(ValueError, match="stride 4"):
-        FGAAFPN(WIDTHS[1:], in_strides=(8, 16, 32))
+        FGAAFPN(WIDTHS[1:], in_strides=(8, 16, 32), fgfm_strides=(4, 8))
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    ("skipped", "extra", "fgfm", "aamha"),
+    [
+        (0, 0, LOW, (16, 32)),
+        (0, 2, LOW, HIGH),
+        (1, 1, (8, 16), HIGH),
+        (2, 1, (16,), HIGH),
+        (3, 1, (32,), (32, 64)),
+    ],
+)
+def test_the_defaults_fit_any_usual_pyramid(features, named, skipped, extra, fgfm, aamha):
+    strides = (4, 8, 16, 32, 64, 128)[skipped : 4 + extra]
+    shape = WIDTHS[skipped:], 32, strides[: 4 - skipped] if named else None, extra
+    for kind in (FPN, BFPN, FGAAFPN):
+        pyramid = (neck := kind(*shape))(features[skipped:])
+        assert (neck.strides, len(pyramid.levels)) == (strides, len(strides))
+    assert (tuple(pyramid.foreground), neck.aamha_strides) == (fgfm, aamha)

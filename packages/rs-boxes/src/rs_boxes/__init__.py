@@ -23,7 +23,7 @@ from rs_boxes.convert import (
     wrap_angle,
 )
 from rs_boxes.iou import Overlaps, box_iou, hull_iou, paired_intersection, paired_iou, sparse_iou
-from rs_boxes.masks import box_mask, box_masks
+from rs_boxes.masks import box_marks, box_mask, box_masks
 from rs_boxes.pairs import Groups
 from rs_boxes.pooling import roi_align
 from rs_boxes.structures import ANY_CLASS, Detections, Objects, Targets
@@ -38,6 +38,7 @@ __all__ = [
     "Targets",
     "align",
     "box_iou",
+    "box_marks",
     "box_mask",
     "box_masks",
     "constant",

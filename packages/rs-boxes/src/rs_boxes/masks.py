@@ -26,6 +26,15 @@ def box_mask(boxes: Tensor, height: int, width: int, stride: float = 1) -> Tenso
 
 def box_masks(boxes: Sequence[Tensor], grids: Sequence[Grid]) -> list[Tensor]:
     """`box_mask` for each image's boxes on each grid: one tensor (B, height, width) a grid."""
+    marks = boxes[0].new_ones(sum(map(len, boxes)), dtype=torch.long)
+    return [marked > 0 for marked in box_marks(boxes, grids, marks)]
+
+
+def box_marks(boxes: Sequence[Tensor], grids: Sequence[Grid], marks: Tensor) -> list[Tensor]:
+    """Like `box_masks`, but a cell holds the highest mark of the boxes on it, or else 0.
+
+    `marks` (N,) has a whole number above 0 for each box, through all the images.
+    """
     image, rows = image_index(boxes), at_least_float32(torch.cat(list(boxes)))
     centres = _centres(tuple(grids), rows.dtype, rows.device)
     hits, start = image.new_zeros(len(boxes) * len(centres)), image * len(centres)
@@ -34,7 +43,8 @@ def box_masks(boxes: Sequence[Tensor], grids: Sequence[Grid]) -> list[Tensor]:
         x, y = centres.index_select(0, cell).T
         along, across = rotate(x - cx, y - cy, -angle)
         inside = (along.abs() <= w / 2) & (across.abs() <= h / 2)
-        hits.index_add_(0, start.index_select(0, box) + cell, inside.long())
+        place, mark = start.index_select(0, box) + cell, marks.index_select(0, box)
+        hits.scatter_reduce_(0, place, mark * inside, "amax")
 
     heights, widths, strides = zip(*grids, strict=True)
     sizes = [height * width for height, width, _ in grids]
@@ -42,9 +52,10 @@ def box_masks(boxes: Sequence[Tensor], grids: Sequence[Grid]) -> list[Tensor]:
     column, row = (rows.T[:2, :, None] / constant(strides, rows)).floor().long()
     on_map = (column >= 0) & (column < width) & (row >= 0) & (row < height)
     cell = (size.cumsum(0) - size + row * width + column) * on_map
-    hits.index_add_(0, (start[:, None] + cell).flatten(), on_map.flatten().long())
-    masks = (hits > 0).view(len(boxes), -1).split(sizes, 1)
-    return [mask.unflatten(1, grid[:2]) for mask, grid in zip(masks, grids, strict=True)]
+    place, mark = start[:, None] + cell, marks[:, None] * on_map
+    hits.scatter_reduce_(0, place.flatten(), mark.flatten(), "amax")
+    maps = hits.view(len(boxes), -1).split(sizes, 1)
+    return [cells.unflatten(1, grid[:2]) for cells, grid in zip(maps, grids, strict=True)]
 
 
 @lru_cache(maxsize=4)

@@ -114,7 +114,9 @@ class RPN(nn.Module):
         positive = (matches >= 0).nonzero()[:, 0]
 
         per_cell = len(self.anchors.ratios)
-        logits, offsets = self(_neighbourhoods(levels, image, anchor // per_cell))
+        strip = _neighbourhoods(levels, image, anchor // per_cell)
+        # Inside a crowd no anchor may be drawn, and a convolution takes no empty strip.
+        logits, offsets = self(strip if len(anchor) else F.pad(strip, (0, 3)))
         own = 3 * torch.arange(len(anchor), device=anchor.device) * per_cell + anchor % per_cell
         logits, offsets = logits[0].index_select(0, own), offsets[0].index_select(0, own[positive])
         bce = F.binary_cross_entropy_with_logits(logits, (matches >= 0).float(), reduction="sum")

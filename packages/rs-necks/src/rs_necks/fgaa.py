@@ -14,6 +14,9 @@ from rs_necks.fgfm import FGFM
 from rs_necks.foreground_loss import foreground_loss
 from rs_necks.fpn import FPN, Pyramid
 
+FGFM_STRIDES, AAMHA_STRIDES = (4, 8, 16), (16, 32, 64)
+"""Where the paper places its two modules."""
+
 
 class FGAAFPN(FPN):
     """The defaults are the paper's. With neither module placed, this is exactly `FPN`.
@@ -21,6 +24,8 @@ class FGAAFPN(FPN):
     Each of `fgfm_strides` has an FGFM of its own, before top-down fusion; an extra level has no
     lateral map, so its FGFM acts on the level itself. One AAMHA serves all `aamha_strides`,
     after the output convolutions, with the foreground bias where a level has both modules.
+    Unless placed, a module goes on those of the paper's strides that the pyramid has. If it has
+    none, FGFM goes on the finest level and AAMHA on the coarsest.
     """
 
     def __init__(
@@ -31,13 +36,13 @@ class FGAAFPN(FPN):
         extra_levels: int = 1,
         extra_by: Literal["subsample", "conv"] = "subsample",
         *,
-        fgfm_strides: Sequence[int] = (4, 8, 16),
+        fgfm_strides: Sequence[int] | None = None,
         foreground_channels: int = 64,
         generator_channels: int | None = None,
         alpha: float = 0.8,
         foreground_weight: float = 0.7,
         dice_weight: float = 0.6,
-        aamha_strides: Sequence[int] = (16, 32, 64),
+        aamha_strides: Sequence[int] | None = None,
         attention_channels: int | None = None,
         heads: int = 4,
         gamma: float = 0.7,
@@ -45,6 +50,10 @@ class FGAAFPN(FPN):
         dropout: float = 0.1,
     ) -> None:
         super().__init__(in_channels, channels, in_strides, extra_levels, extra_by)
+        if fgfm_strides is None:
+            fgfm_strides = [s for s in FGFM_STRIDES if s in self.strides] or self.strides[:1]
+        if aamha_strides is None:
+            aamha_strides = [s for s in AAMHA_STRIDES if s in self.strides] or self.strides[-1:]
         if missing := {*fgfm_strides, *aamha_strides} - set(self.strides):
             raise ValueError(
                 f"a module is placed at stride {min(missing)}, "
@@ -79,9 +88,11 @@ class FGAAFPN(FPN):
                 levels[n] = self.aamha(levels[n], m)
         return Pyramid(levels, foreground)
 
-    def losses(self, pyramid: Pyramid, boxes: Sequence[Tensor]) -> dict[str, Tensor]:
+    def losses(
+        self, pyramid: Pyramid, boxes: Sequence[Tensor], ignore: Sequence[Tensor] | None = None
+    ) -> dict[str, Tensor]:
         """The second term of Eq. 26."""
         if not pyramid.foreground:
             return {}
-        loss = foreground_loss(pyramid.foreground, boxes, self.dice_weight)
+        loss = foreground_loss(pyramid.foreground, boxes, self.dice_weight, ignore)
         return {"foreground": self.foreground_weight * loss}

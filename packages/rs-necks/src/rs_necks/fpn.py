@@ -20,9 +20,10 @@ class Pyramid(NamedTuple):
 class FPN(nn.Module):
     """Lateral 1×1 convolutions, a nearest-neighbour top-down sum, and 3×3 output convolutions.
 
-    `in_strides` are those of the input maps: 4, 8, 16, ... unless given. `extra_levels` coarser
-    levels follow, each at twice the stride. They subsample the last output, as in Oriented
-    R-CNN, or with `extra_by="conv"` convolve the last input, as in RetinaNet.
+    `in_strides` are those of the input maps. Unless given, up to four maps are the last of 4, 8,
+    16 and 32, and further maps go on from there. `extra_levels` coarser levels follow, each at
+    twice the stride. They subsample the last output, as in Oriented R-CNN, or with
+    `extra_by="conv"` convolve the last input, as in RetinaNet.
     """
 
     def __init__(
@@ -36,7 +37,8 @@ class FPN(nn.Module):
         conv: ConvClass = nn.Conv2d,
     ) -> None:
         super().__init__()
-        in_strides = in_strides or [4 * 2**level for level in range(len(in_channels))]
+        usual = [4 * 2**level for level in range(max(len(in_channels), 4))]
+        in_strides = in_strides or usual[-len(in_channels) :]
         if len(in_strides) != len(in_channels):
             raise ValueError(f"{len(in_channels)} input maps cannot have strides {in_strides}")
         if extra_by not in ("subsample", "conv"):
@@ -56,8 +58,13 @@ class FPN(nn.Module):
     def forward(self, features: Sequence[Tensor]) -> Pyramid:
         return Pyramid(self.fuse(self.project(features), features[-1]), {})
 
-    def losses(self, pyramid: Pyramid, boxes: Sequence[Tensor]) -> dict[str, Tensor]:
-        """The neck's own weighted loss terms, given each image's true boxes (N, 5)."""
+    def losses(
+        self, pyramid: Pyramid, boxes: Sequence[Tensor], ignore: Sequence[Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        """The neck's own weighted loss terms, given each image's true boxes (N, 5).
+
+        `ignore` (N,) marks those that are neither object nor background, such as crowds.
+        """
         return {}
 
     def project(self, features: Sequence[Tensor]) -> list[Tensor]:

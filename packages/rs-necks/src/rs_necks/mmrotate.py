@@ -12,6 +12,7 @@ from functools import partial
 from inspect import getfullargspec
 from typing import Any
 
+import torch
 from mmdet.models import BaseDetector
 from mmdet.structures.bbox import get_box_tensor
 from mmrotate.registry import MODELS
@@ -69,11 +70,19 @@ class Neck(nn.Module):
 def _loss_with_foreground(
     detector: Any, neck: FGAAFPN, batch_inputs: Tensor, batch_data_samples: Sequence[Any]
 ) -> dict[str, Any]:
-    boxes = [_rotated(get_box_tensor(own.gt_instances.bboxes)) for own in batch_data_samples]
+    boxes, ignore = zip(*map(_labelled, batch_data_samples), strict=True)
     pyramids: list[Pyramid] = []
     with neck.register_forward_hook(lambda _, __, pyramid: pyramids.append(pyramid)):
         losses = type(detector).loss(detector, batch_inputs, batch_data_samples)
-    return losses | {f"loss_{name}": loss for name, loss in neck.losses(pyramids[0], boxes).items()}
+    added = neck.losses(pyramids[0], boxes, ignore)
+    return losses | {f"loss_{name}": loss for name, loss in added.items()}
+
+
+def _labelled(sample: Any) -> tuple[Tensor, Tensor]:
+    """Return a sample's boxes (N, 5), and which of them (N,) mmrotate ignores."""
+    groups = sample.gt_instances, getattr(sample, "ignored_instances", ())
+    boxes = torch.cat([_rotated(get_box_tensor(g.bboxes)) for g in groups if "bboxes" in g])
+    return boxes, torch.arange(len(boxes), device=boxes.device) >= len(sample.gt_instances)
 
 
 def _rotated(boxes: Tensor) -> Tensor:
