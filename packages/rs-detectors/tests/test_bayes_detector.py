@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rs_bayes import BayesLayer, DrawBank, bayes_layers
+from rs_bayes import BayesLayer, DrawBank, bayes_layers, sampling
 from rs_boxes import Objects, regularize, to_corners
 from rs_detectors import (
     BackboneSettings,
@@ -72,6 +72,31 @@ def test_results_repeat_and_do_not_depend_on_the_batch(boxes, draw_neck):
         assert_close(vars(alone), vars(again), atol=0, rtol=0)
         assert_close(vars(alone), vars(wanted), atol=1e-3, rtol=1e-3)
         assert alone.boxes[:, 4].any() == alone.columns["angle_std"].any() == (boxes == "oriented")
+
+
+def test_a_callers_draw_is_the_one_that_finds_objects():
+    detector, fixed = (build(uncertainty=UncertaintySettings(draws=0)) for _ in range(2))
+    (mean,), best = detector(IMAGES[:1]), set()
+    for seed in (None, None, 1, 2):
+        with sampling(detector, seed):
+            (found,) = detector(IMAGES[:1])
+            for drawn, layer in zip(bayes_layers(detector), bayes_layers(fixed), strict=True):
+                for means, values in zip(layer.mu, drawn.held, strict=True):
+                    if means is not None:
+                        means.copy_(values)
+        assert_close(vars(found), vars(fixed(IMAGES[:1])[0]), atol=1e-3, rtol=1e-3)
+        best.add(found.scores[0].item())
+    assert len(best | {mean.scores[0].item()}) == 5
+    assert_close(vars(detector(IMAGES[:1])[0]), vars(mean), atol=0, rtol=0)
+
+
+def test_a_callers_draw_is_the_one_that_trains():
+    detector, used = build().train(), []
+    detector.head.logits.register_forward_hook(lambda layer, *_: used.append(layer.weight))
+    box = torch.tensor([[20.0, 20, 18, 14, 0.2]])
+    with sampling(detector, 1):
+        detector.losses(IMAGES[:1], [Objects.from_polygons(to_corners(box), torch.tensor([0]))])
+        assert_close(used, [detector.head.logits.weight], atol=0, rtol=0)
 
 
 def test_draws_change_no_box_and_the_backbone_runs_once():

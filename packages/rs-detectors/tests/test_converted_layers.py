@@ -1,5 +1,6 @@
 """Fast paths must not go around a layer that `rs_bayes` has replaced."""
 
+import pytest
 import torch
 
 from rs_bayes import bayes_layers, to_bayesian
@@ -19,8 +20,9 @@ def test_every_layer_of_a_converted_detector_is_drawn():
     backbone = BackboneSettings("test_resnet", pretrained=False)
     settings = DetectorSettings(backbone, NeckSettings(32), head=HeadSettings(width=16))
     detector, image = build_detector(settings, 2), torch.rand(1, 3, 96, 96) * 255
-    for name in ("neck", "rpn", "head"):
-        setattr(detector, name, to_bayesian(getattr(detector, name)))
+    with pytest.warns(match=r"stay plain: aamha \(AAMHA\)\.$"):  # its orientation vectors
+        detector.neck = to_bayesian(detector.neck)
+    detector.rpn, detector.head = to_bayesian(detector.rpn), to_bayesian(detector.head)
     assert detector.head.first in bayes_layers(detector)
 
     levels = detector.pyramid(image).levels

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rs_boxes import Objects, to_corners
+from rs_boxes import ANY_CLASS, Objects, to_corners
 from rs_detectors import (
     BackboneSettings,
     BayesSettings,
@@ -73,6 +73,25 @@ def test_an_image_without_objects_trains_as_background(detector):
     assert {name for name, loss in losses.items() if loss > 0} == {"rpn_class", "class"}
     sum(losses.values()).backward()
     assert all(p.grad.isfinite().all() for p in detector.parameters() if p.requires_grad)
+
+
+@pytest.mark.parametrize("label", [0, ANY_CLASS])
+def test_a_crowd_is_learned_neither_as_object_nor_as_background(detector, label):
+    """It covers the window, and every anchor and proposal that reaches out of it."""
+    region, flag = torch.tensor([[60.0, 50, 4000, 4000, 0]]), torch.tensor([True])
+    crowd = Objects(region, torch.tensor([label]), to_corners(region), flag, flag)
+    losses = detector.losses(sample(0)[0], [crowd])
+    assert losses == dict.fromkeys(["rpn_class", "rpn_box", "class", "box", "foreground"], 0)
+    sum(losses.values()).backward()
+    assert not any(p.grad.any() for p in detector.parameters() if p.requires_grad)
+
+
+@pytest.mark.parametrize(("strides", "fgfm"), [((8, 16, 32), ["8", "16"]), ((16, 32), ["16"])])
+def test_the_default_neck_fits_a_backbone_of_fewer_maps(strides, fgfm):
+    torch.manual_seed(0)
+    detector = build_detector(replace(TINY, backbone=replace(TINY.backbone, strides=strides)), 3)
+    assert list(detector.neck.fgfm) == fgfm
+    assert 0 < detector.losses(*sample(5))["foreground"] < 100
 
 
 def test_a_window_with_5000_objects_trains(detector):

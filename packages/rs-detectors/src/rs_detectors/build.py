@@ -17,6 +17,7 @@ from rs_detectors.settings import (
     BayesSettings,
     DetectorSettings,
     HeadSettings,
+    NeckSettings,
     RPNSettings,
 )
 from rs_heads import (
@@ -57,6 +58,9 @@ def build_detector(
     if isinstance(settings, BayesSettings):
         neck = BFPN(backbone.channels, **neck_options, conv=conv, linear=linear)
     else:
+        for name in ("fgfm_strides", "aamha_strides"):
+            if neck_options[name] == getattr(NeckSettings, name):
+                del neck_options[name]  # The neck fits the default to the levels that it has.
         neck = FGAAFPN(backbone.channels, **neck_options)
 
     upright, output = settings.boxes == "upright", settings.output

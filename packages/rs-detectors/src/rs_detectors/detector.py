@@ -35,7 +35,8 @@ class Detector(nn.Module):
     image so crowded that `proposals` may have run out gets more, up to `max_proposals`.
 
     Any Bayesian layers take one draw for each training step, and find objects with their means.
-    A `sampler` then adds each object's uncertainty. `upright` says that the heads' coders are.
+    Inside a caller's `rs_bayes.sampling` block, they use its draw for both. A `sampler` adds each
+    object's uncertainty. `upright` says that the heads' coders are.
     """
 
     mean: Tensor
@@ -69,7 +70,7 @@ class Detector(nn.Module):
 
     def forward(self, images: Tensor) -> list[Detections]:
         """Each image's detections, best first. They do not depend on the batch's other images."""
-        with posterior_mean(self):
+        with posterior_mean(self, unless_held=True):
             features = self.features(images)
             levels = self.neck(features).levels
             # What is not finite gets no proposal, and would pass for an image without objects.
@@ -88,13 +89,14 @@ class Detector(nn.Module):
         truth = Targets.of(targets, images.device)
         if self.upright:
             truth = replace(truth, boxes=from_xyxy(to_xyxy(truth.boxes)))
-        with sampling(self) if self.training else nullcontext():
+        boxes, ignore = truth.boxes.split(truth.counts), truth.ignore.split(truth.counts)
+        with sampling(self, unless_held=True) if self.training else nullcontext():
             pyramid = self.pyramid(images)
             proposals = self.rpn.propose(pyramid.levels, self.training_proposals)
             return {
                 **self.rpn.losses(pyramid.levels, truth, (images.shape[2], images.shape[3])),
                 **self.head.losses(pyramid.levels, proposals, truth),
-                **self.neck.losses(pyramid, truth.boxes.split(truth.counts)),
+                **self.neck.losses(pyramid, boxes, ignore),
             }
 
     def features(self, images: Tensor) -> list[Tensor]:

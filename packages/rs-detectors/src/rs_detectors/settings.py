@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
 from rs_backbones import starts_from_nothing
+from rs_necks.fgaa import AAMHA_STRIDES, FGFM_STRIDES
 
 BoxKind = Literal["oriented", "upright", "auto"]
 """Training replaces `auto` by the labels' own kind. Without labels, it is oriented."""
@@ -53,13 +54,13 @@ class PyramidSettings:
 class NeckSettings(PyramidSettings):
     """The arguments of `rs_necks.FGAAFPN`."""
 
-    fgfm_strides: tuple[int, ...] = (4, 8, 16)
+    fgfm_strides: tuple[int, ...] = FGFM_STRIDES
     foreground_channels: int = _width(64)
     generator_channels: int | None = _width(None)
     alpha: float = _weight(0.8)
     foreground_weight: float = _weight(0.7)
     dice_weight: float = _weight(0.6)
-    aamha_strides: tuple[int, ...] = (16, 32, 64)
+    aamha_strides: tuple[int, ...] = AAMHA_STRIDES
     attention_channels: int | None = _width(None)
     heads: int = _width(4)
     gamma: float = _weight(0.7)
