@@ -54,7 +54,9 @@ def detectors(pixels: Tensor) -> tuple[Any, Detector]:
     # Equal scores go through NMS in any order. So none may round to 1, and a box that pools only
     # zeros must be background.
     nn.init.normal_(theirs.roi_head.bbox_head.fc_cls.weight, std=0.1)
-    nn.init.constant_(theirs.roi_head.bbox_head.fc_cls.bias[-1:], 2)
+    nn.init.constant_(theirs.roi_head.bbox_head.fc_cls.bias[-1:], 10)
+    # Most anchors and boxes must be background too, since only we search a full window further.
+    nn.init.constant_(theirs.rpn_head.rpn_cls.bias, -4)
     nn.init.normal_(theirs.roi_head.bbox_head.fc_reg.weight, std=0.05)
     with TemporaryDirectory() as folder:
         torch.save(theirs.state_dict(), path := Path(folder, "weights.pth"))

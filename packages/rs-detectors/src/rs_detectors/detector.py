@@ -14,25 +14,26 @@ from rs_boxes import (
     Detections,
     Objects,
     Targets,
+    constant,
     from_xyxy,
     image_index,
     nms,
     rows_per_image,
     to_xyxy,
 )
+from rs_detectors.crowding import CONFIDENT, SURE, Tally
 from rs_detectors.posterior import PosteriorSampler
 from rs_heads import RPN, RoIHead
 from rs_necks import FPN, Pyramid
-
-_PROPOSALS_PER_OBJECT = 10
-_CONFIDENT = 0.3
 
 
 class Detector(nn.Module):
     """Takes RGB images (B, 3, H, W) with values from 0 to 255, in any number type.
 
     With several `passes`, the RoI head looks again at each likely box that it has refined. An
-    image so crowded that `proposals` may have run out gets more, up to `max_proposals`.
+    image so crowded that `proposals` may have run out gets more: up to `max_proposals` in any
+    case, and past that while they show more objects. `max_detections` drops only weak detections
+    of such an image. `rs_detectors.crowding` has the rules.
 
     Any Bayesian layers take one draw for each training step, and find objects with their means.
     Inside a caller's `rs_bayes.sampling` block, they use its draw for both. A `sampler` adds each
@@ -69,13 +70,13 @@ class Detector(nn.Module):
         self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1) * 255)
 
     def forward(self, images: Tensor) -> list[Detections]:
-        """Each image's detections, best first. They do not depend on the batch's other images."""
+        """Each image's detections, best first. They do not depend on the batch's other images.
+
+        Raises `FloatingPointError` if the network's outputs are not finite.
+        """
         with posterior_mean(self, unless_held=True):
             features = self.features(images)
             levels = self.neck(features).levels
-            # What is not finite gets no proposal, and would pass for an image without objects.
-            if levels[0].dtype == torch.float16 and not all(m.isfinite().all() for m in levels):
-                raise OverflowError("the features are too large for float16")
             found, counts = self._search(levels, images.shape[2], images.shape[3])
             proposals = found.columns["proposal"].split(counts)
             columns = self.sampler(features, levels, proposals, found) if self.sampler else {}
@@ -120,38 +121,49 @@ class Detector(nn.Module):
     def _search(
         self, levels: Sequence[Tensor], height: int, width: int
     ) -> tuple[Detections, list[int]]:
-        """Images that turn out to be crowded are searched again, together, with more proposals."""
+        """Images that turn out to be full are searched again, together, with more proposals."""
         wanted = dict.fromkeys(range(len(levels[0])), self.proposals)
-        results, own_levels = dict[int, Detections](), levels
+        results, tallies = dict[int, Detections](), dict[int, Tally]()
+        full_levels, level_count = levels, self.rpn.level_proposals
         while True:
-            found, confident = self._detect(own_levels, list(wanted.values()), height, width)
-            results |= zip(wanted, found, strict=True)
-            needed = (count * _PROPOSALS_PER_OBJECT for count in confident)
-            wanted = {
-                image: min(2 * more, self.max_proposals)
-                for (image, count), more in zip(wanted.items(), needed, strict=True)
-                if count < min(more, self.max_proposals)
-            }
+            searched = self._detect(full_levels, list(wanted.values()), level_count, height, width)
+            images, wanted = list(wanted), {}
+            for image, (found, tally) in zip(images, searched, strict=True):
+                if image in tallies and not tallies[image].gives_way_to(tally, self.max_proposals):
+                    continue
+                results[image] = found[: tally.detections_kept(self.max_detections)]
+                tallies[image] = tally
+                if count := tally.next_count(self.max_proposals, height * width):
+                    wanted[image] = count
             if not wanted:
                 return Detections.cat(list(results.values())), list(map(len, results.values()))
-            own_levels = [torch.cat([level[n : n + 1] for n in wanted]) for level in levels]
+            full_levels = [torch.cat([level[n : n + 1] for n in wanted]) for level in levels]
+            level_count = None
 
     def _detect(
-        self, levels: Sequence[Tensor], counts: list[int], height: int, width: int
-    ) -> tuple[list[Detections], list[int]]:
-        """Each image's detections from that many proposals, and how many of them are confident.
+        self,
+        levels: Sequence[Tensor],
+        counts: list[int],
+        level_count: int | None,
+        height: int,
+        width: int,
+    ) -> list[tuple[Detections, Tally]]:
+        """Return each image's detections from that many proposals, and how full that left it.
 
         The column `proposal` holds the box that the head's last pass looked at.
         """
-        proposals: Sequence[Tensor] = self.rpn.propose(levels, counts)
+        offered = self.rpn.search(levels, counts, level_count)
+        proposals: Sequence[Tensor] = offered.boxes
         image = image_index(proposals)
         scores, boxes = self.head.refine(levels, proposals)
+        outputs = [*offered.logits, offered.candidates, scores, boxes]
         for _ in range(self.passes - 1):
             likely = scores.amax(1) > self.min_score
             # Sorting drops the unlikely as one more image, and spares a wait.
             image, order = image.where(likely, len(counts)).sort(stable=True)
             *proposals, _ = boxes[order].split(rows_per_image(image, len(counts) + 1))
             scores, boxes = self.head.refine(levels, proposals)
+            outputs += scores, boxes
             image = image[: len(boxes)]
 
         row, label = (scores > self.min_score).nonzero(as_tuple=True)
@@ -163,8 +175,18 @@ class Detector(nn.Module):
         kept = nms(boxes, found.scores, self.nms_iou, image * scores.shape[1] + label)
         image, order = image[kept].sort(stable=True)
         found = found[kept[order]]
-        tally = rows_per_image(2 * image + (found.scores > _CONFIDENT), 2 * len(counts))
-        weak, confident = tally[::2], tally[1::2]
-        by_image = found.split([a + b for a, b in zip(weak, confident, strict=True)])
-        most = self.max_detections
-        return [own[:most] for own in by_image], [min(count, most) for count in confident]
+
+        # What is not finite fails every comparison, and would pass for an image without objects.
+        finite = torch.cat([values.flatten() for values in outputs]).isfinite().all()
+        grades = found.scores[:, None] > constant((-1, CONFIDENT, SURE), found.scores)
+        graded = image.new_zeros(len(counts), 3).index_add_(0, image, grades.long())
+        anchors = offered.likely_anchors()
+        columns = graded, anchors.sum(0), anchors.amax(0), offered.likely_survivors()
+        # One table, so that all of it costs one wait.
+        table = torch.column_stack([finite.expand(len(counts)), *columns]).tolist()
+        tallies = []
+        for count, (is_finite, *figures) in zip(counts, table, strict=True):
+            if not is_finite:
+                raise FloatingPointError("the network's outputs are not finite")
+            tallies.append(Tally(count, level_count or count, *figures))
+        return list(zip(found.split([tally.found for tally in tallies]), tallies, strict=True))

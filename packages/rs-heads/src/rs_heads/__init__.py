@@ -10,7 +10,7 @@ from rs_heads.layers import LayerClass
 from rs_heads.losses import BoxLoss, FocalLoss
 from rs_heads.matching import Matcher, Sampler
 from rs_heads.roi_head import RoIHead, RoIPooler
-from rs_heads.rpn import RPN
+from rs_heads.rpn import RPN, Proposals
 
 __all__ = [
     "RPN",
@@ -21,6 +21,7 @@ __all__ = [
     "LayerClass",
     "Matcher",
     "MidpointCoder",
+    "Proposals",
     "RoIHead",
     "RoIPooler",
     "RotatedCoder",

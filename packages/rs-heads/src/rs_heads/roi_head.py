@@ -16,6 +16,7 @@ from rs_heads.losses import BoxLoss, FocalLoss
 from rs_heads.matching import Matcher, Sampler
 
 _CROSS_ENTROPY = FocalLoss(gamma=0)
+_BOXES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,18 @@ class RoIHead(nn.Module):
         return self.predict(self.embed(levels, boxes))
 
     def embed(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> Tensor:
-        """Pooling and the first layer: nearly all of the head's work, and never random."""
-        return self.first_norm(apply_wide(self.first, self.pooler(levels, boxes))).relu()
+        """Pooling and the first layer: nearly all of the head's work, and never random.
+
+        Pooled features are large, so an image's boxes go through a few thousand at a time.
+        """
+        rounds = []
+        for start in range(0, max(1, *map(len, boxes)), _BOXES_AT_ONCE):
+            part = [rows[start : start + _BOXES_AT_ONCE] for rows in boxes]
+            hidden = apply_wide(self.first, self.pooler(levels, part))
+            rounds.append(hidden.split([len(rows) for rows in part]))
+        if len(rounds) > 1:
+            hidden = torch.cat([rows for image in zip(*rounds, strict=True) for rows in image])
+        return self.first_norm(hidden).relu()
 
     def predict(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and offsets, from what `embed` gave."""

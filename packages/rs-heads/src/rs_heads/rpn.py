@@ -4,6 +4,7 @@ Shapes: B images, C channels, A anchors a cell, D offsets a box, K sampled ancho
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,29 @@ from rs_heads.coders import Coder
 from rs_heads.layers import LayerClass, initialised
 from rs_heads.losses import BoxLoss
 from rs_heads.matching import Matcher, Sampler
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """Each image's best `boxes`, with what they were chosen from. No method waits for the device.
+
+    An anchor is likely if the RPN rates it more probably an object than not.
+    """
+
+    boxes: list[Tensor]
+    logits: list[Tensor]  # of all the anchors of each level, (B, H·W·A)
+    candidates: Tensor  # (B, N, 5), the boxes that went to NMS
+    survivor_logits: Tensor  # (M,), of all that survived it
+    survivor_image: Tensor  # (M,), which is B for a box that belongs to no image
+
+    def likely_anchors(self) -> Tensor:
+        """Return how many each level of each image has, (levels, B)."""
+        return torch.stack([(logits > 0).sum(1) for logits in self.logits])
+
+    def likely_survivors(self) -> Tensor:
+        """Return how many of each image's survived NMS, (B,)."""
+        counts = self.survivor_image.new_zeros(len(self.boxes) + 1)
+        return counts.index_add_(0, self.survivor_image, (self.survivor_logits > 0).long())[:-1]
 
 
 class RPN(nn.Module):
@@ -57,32 +81,45 @@ class RPN(nn.Module):
         )
         return logits, offsets.unflatten(1, (-1, len(self.coder.stds)))
 
-    @torch.no_grad()
     def propose(self, levels: Sequence[Tensor], count: int | Sequence[int]) -> list[Tensor]:
         """Each image's best boxes, at most (count, 5), after upright NMS within each level.
 
         `count` is one number for all the images, or one for each.
         """
+        counts = [count] * len(levels[0]) if isinstance(count, int) else count
+        return self.search(levels, counts, self.level_proposals).boxes
+
+    @torch.no_grad()
+    def search(
+        self, levels: Sequence[Tensor], counts: Sequence[int], level_count: int | None
+    ) -> Proposals:
+        """Return the boxes that `propose` does, with what was left out.
+
+        `level_count` takes the place of `level_proposals`.
+        """
         images = len(levels[0])
-        counts = [count] * images if isinstance(count, int) else list(count)
-        boxes, logits, level, rank = self._best_anchors(levels, self.level_proposals or max(counts))
+        boxes, logits, level, rank, dense = self._best_anchors(levels, level_count or max(counts))
         usable = (boxes[..., 2:4] > 0).all(2)
-        if min(counts) < max(counts) and not self.level_proposals:
+        if min(counts) < max(counts) and not level_count:
             usable &= rank < rank.new_tensor(counts)[:, None]
-        boxes = boxes.where(usable[..., None], torch.nan).flatten(0, 1)
-        image = torch.arange(images, device=boxes.device)[:, None].expand_as(logits)
-        groups = (image * len(levels) + level).flatten()
-        kept = hull_nms(boxes, logits.flatten(), self.nms_iou, groups)
+        rows, logits = boxes.where(usable[..., None], torch.nan).flatten(0, 1), logits.flatten()
+        image = torch.arange(images, device=boxes.device)[:, None].expand_as(usable)
+        kept = hull_nms(rows, logits, self.nms_iou, (image * len(levels) + level).flatten())
         # Unusable boxes count as those of one more image, which is left out.
         image, by_image = image.where(usable, images).flatten()[kept].sort(stable=True)
-        found = boxes[kept[by_image]].split(rows_per_image(image, images + 1))
-        return [own[:most] for own, most in zip(found[:images], counts, strict=True)]
+        kept = kept[by_image]
+        found = rows[kept].split(rows_per_image(image, images + 1))[:images]
+        best = [survivors[:most] for survivors, most in zip(found, counts, strict=True)]
+        return Proposals(best, dense, boxes, logits[kept], image)
 
     def _best_anchors(
         self, levels: Sequence[Tensor], count: int
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Boxes (B, N, 5) and logits (B, N), with each column's level and rank in it, (N,)."""
-        columns, start = [], 0
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, list[Tensor]]:
+        """Boxes (B, N, 5) and logits (B, N), with each column's level and rank in it, (N,).
+
+        Last come each level's logits of all its anchors.
+        """
+        columns, dense, start = [], [], 0
         # Autocast would keep the weights that it casts here, without their gradient, for the loss.
         with _uncached_autocast(levels[0].device.type):
             for number, level in enumerate(levels):
@@ -91,10 +128,11 @@ class RPN(nn.Module):
                 offsets = offsets.take_along_dim(best[..., None], 1)
                 rank = torch.arange(best.shape[1], device=best.device)[None]
                 columns.append((best + start, offsets, logits, torch.full_like(rank, number), rank))
+                dense.append(scores)
                 start += scores.shape[1]
         anchor, offsets, logits, level, rank = (torch.cat(c, 1) for c in zip(*columns, strict=True))
         boxes = self.coder.decode(self.anchors(levels)[anchor.flatten()], offsets.flatten(0, 1))
-        return boxes.unflatten(0, anchor.shape), logits, level[0], rank[0]
+        return boxes.unflatten(0, anchor.shape), logits, level[0], rank[0], dense
 
     def losses(
         self, levels: Sequence[Tensor], targets: Targets, size: tuple[int, int]

@@ -14,7 +14,7 @@ from rs_boxes import Detections
 from rs_engine.ahead import map_ahead
 from rs_engine.choices import Precision
 from rs_engine.console import say
-from rs_engine.errors import is_out_of_memory, needing_memory
+from rs_engine.errors import UsageError, is_out_of_memory, needing_memory
 from rs_engine.hardware import Hardware
 from rs_imagery import Raster, Window, is_blank
 
@@ -88,12 +88,16 @@ class WindowBatches:
             try:
                 with self.hardware.autocast(one_off=count < most):
                     found = self.network(self.hardware.place_images(images.permute(0, 3, 1, 2)))
-                parts = Detections.cat(found).to("cpu").split([len(own) for own in found])
+                parts = _finite(Detections.cat(found).to("cpu")).split(list(map(len, found)))
                 # Copies, since a view would keep the whole batch's, and be pickled with it.
-                return [own[torch.arange(len(own))] for own in parts]
-            except OverflowError:
+                return [part[torch.arange(len(part))] for part in parts]
+            except FloatingPointError:
                 if self.hardware.precision != Precision.FLOAT16:
-                    raise
+                    raise UsageError(
+                        "This model computes values that are not finite (NaN or infinity), so its "
+                        "results mean nothing. Its weights are damaged, or its training diverged. "
+                        "Use another copy of it, or train again with a lower train.learning_rate."
+                    ) from None
                 say("This model's values are too large for float16, so it goes on in float32.")
                 self.hardware = replace(self.hardware, precision=Precision.FLOAT32)
             except (RuntimeError, MemoryError) as error:
@@ -101,6 +105,14 @@ class WindowBatches:
                     raise
                 self.pixels = count // 2 * height * width
         return self._run(images)  # Only here has the error let go of the failed attempt's tensors.
+
+
+def _finite(found: Detections) -> Detections:
+    """Return `found`, or raise as a detector does whose own outputs are not finite."""
+    columns = found.boxes, found.scores, *found.columns.values()
+    if not all(column.isfinite().all() for column in columns):
+        raise FloatingPointError("the detections are not finite")
+    return found
 
 
 def _read(numbered: tuple[int, Look]) -> _Read | None:
