@@ -8,9 +8,12 @@ import shapely
 import torch
 
 from rs_boxes import Detections, Objects, box_iou, from_xyxy, to_corners
+from rs_engine.choices import Precision
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
 from rs_engine.detection.sizing import fitted
+from rs_engine.detection.window_batches import Look, WindowBatches
+from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.optimisation import TrainSettings
 from rs_engine.settings import changed
@@ -137,3 +140,64 @@ def test_the_network_sees_objects_at_the_models_resolution(gsd, area):
     found = windowed(gsd=0.5).predict(pixels, gsd=gsd)
     assert found.columns["area"].item() == pytest.approx(area, rel=0.2)
     assert found.boxes[0, :2].tolist() == [40, 40]
+
+
+def find_overlapping_bars(images):
+    """One object is red and one is green, so where both lie is yellow."""
+    hulls = []
+    for band in images[0, :2]:
+        y, x = (band == 255).nonzero().T
+        hulls += [[x.min(), y.min(), x.max() + 1, y.max() + 1]] if len(x) else []
+    boxes = from_xyxy(torch.tensor(hulls).view(-1, 4))
+    found = Detections(boxes, 0.5 + boxes[:, 2] / 1000, torch.zeros(len(boxes)).long())
+    return [found.nms(find_overlapping_bars.nms_iou)]
+
+
+find_overlapping_bars.nms_iou = 0.7
+
+
+def two_bars(x, length):
+    """Their IoU is 7/13."""
+    pixels, shift = np.zeros((100, 700, 3), np.uint8), length * 3 // 10
+    pixels[40:60, x : x + length, 0] = pixels[40:60, x + shift : x + shift + length, 1] = 255
+    return pixels, [[left + length / 2, 50, length, 20, 0] for left in (x, x + shift)]
+
+
+@pytest.mark.parametrize("length", [30, 100, 150])
+def test_windows_merge_at_the_networks_own_threshold(length):
+    for x in range(3, 400, 31):
+        pixels, bars = two_bars(x, length)
+        assert sorted(windowed(find_overlapping_bars).predict(pixels).boxes.tolist()) == bars
+
+
+def test_merge_iou_takes_the_place_of_the_networks_threshold():
+    model = windowed(find_overlapping_bars)
+    model = replace(model, settings=changed(model.settings, {"predict.merge_iou": 0.5}, "test"))
+    assert len(model.predict(two_bars(50, 30)[0])) == 1
+
+
+def overflowing(images):
+    raise FloatingPointError
+
+
+def with_an_infinite_column(images):
+    (found,) = find_bright_patches(images)
+    return [replace(found, columns={"area": found.columns["area"] / 0})]
+
+
+@pytest.mark.parametrize("network", [overflowing, with_an_infinite_column])
+def test_outputs_that_are_not_finite_end_in_an_error(network):
+    with pytest.raises(UsageError, match="not finite"):
+        windowed(network).predict(two_bars(50, 30)[0])
+
+
+def test_what_overflows_float16_is_tried_again_in_float32():
+    def network(images):
+        return (
+            overflowing(images) if torch.is_autocast_enabled("cpu") else find_bright_patches(images)
+        )
+
+    hardware = replace(Hardware.choose("cpu"), precision=Precision.FLOAT16)
+    raster = Raster.of(two_bars(50, 30)[0])
+    (found,) = WindowBatches(network, hardware, 0).detect([Look(raster, raster.extent(), 1)])
+    assert found.boxes.tolist() == [[65, 50, 30, 20, 0]]

@@ -8,7 +8,14 @@ from itertools import chain, islice
 import torch
 
 from rs_boxes import Detections
-from rs_engine.detection.seams import at_inner_edge, covers, joined_hulls, left_to_neighbours
+from rs_engine.detection.seams import (
+    as_fragments,
+    as_objects,
+    at_inner_edge,
+    covers,
+    joined_hulls,
+    left_to_neighbours,
+)
 from rs_engine.detection.window_batches import Look, WindowBatches
 from rs_imagery import Raster, Window, grid
 
@@ -73,11 +80,11 @@ class SceneSearch:
             found = found[~left_to_neighbours(found.boxes, window, xs, ys)]
             at_edge = at_inner_edge(found.boxes, window, extent)
             wholes.append(found[~at_edge])
-            cuts.append(found[at_edge])
+            cuts.append(as_fragments(found[at_edge], window, extent))
         if not wholes:
-            return (empty := nothing()), empty
+            return (empty := nothing()), as_fragments(empty, extent, extent)
         whole, cut = Detections.cat(wholes), Detections.cat(cuts)
-        return whole, cut[~covers(whole, cut)[1]]
+        return whole, cut[~covers(whole, cut, self.merge_iou)[1]]
 
     def second_looks(self, cut: Detections) -> list[Look]:
         """Windows that should hold the fragments' whole objects."""
@@ -90,9 +97,10 @@ class SceneSearch:
     def merged(self, whole: Detections, cut: Detections, second: _Seen) -> Detections:
         """Fragments give way to any whole object that a second look showed."""
         if len(self._windows) > 1:
-            again = Detections.cat([cut[:0], *(self._uncut(*seen) for seen in second)])
-            mending, mended = covers(again, cut)
-            whole = Detections.cat([whole, again[mending], cut[~mended]]).nms(self.merge_iou)
+            again = Detections.cat([whole[:0], *(self._uncut(*seen) for seen in second)])
+            mending, mended = covers(again, cut, self.merge_iou)
+            parts = whole, again[mending], as_objects(cut[~mended])
+            whole = Detections.cat(parts).nms(self.merge_iou)
         return self._centred_in_area(whole.moved(0, 0, 1 / self.scale))
 
     @cached_property

@@ -1,7 +1,9 @@
 """Keeping objects that a window's edge has cut from competing with their whole selves."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ _EDGE = 8  # a box this many pixels from a window's edge may have been cut by it
 _MOSTLY = 0.5  # of a fragment's area
 _CREDIBLE = 0.25  # of its score, or a chance box around it would erase it
 _LINKED = 0.02  # the IoU of two fragments of one object
+_EDGES = "window edges"
 CLEARANCE = 3 * _EDGE
 """An object that is this much shorter than the overlap lies whole in some window."""
 
@@ -42,22 +45,32 @@ def left_to_neighbours(
 
 def at_inner_edge(boxes: Tensor, window: Window, scene: Window) -> Tensor:
     """Which boxes reach an edge of `window` that is not also the scene's."""
-    left, top, right, bottom = to_xyxy(boxes).T
-    return (
-        ((left < window.x + _EDGE) & (window.x > scene.x))
-        | ((top < window.y + _EDGE) & (window.y > scene.y))
-        | ((right > window.right - _EDGE) & (window.right < scene.right))
-        | ((bottom > window.bottom - _EDGE) & (window.bottom < scene.bottom))
-    )
+    return _reach(boxes, _inner_edges(window, scene))
 
 
-def covers(whole: Detections, cut: Detections) -> tuple[Tensor, Tensor]:
-    """Which of `whole` hold most of a fragment of their class, and which fragments are held."""
+def as_fragments(cut: Detections, window: Window, scene: Window) -> Detections:
+    """Return `cut` with one more column, which tells `covers` where its window's edges lie."""
+    edges = _inner_edges(window, scene).expand(len(cut), 4)
+    return replace(cut, columns=cut.columns | {_EDGES: edges})
+
+
+def as_objects(fragments: Detections) -> Detections:
+    """Return `fragments` without the column that `as_fragments` added."""
+    return replace(fragments, columns={n: c for n, c in fragments.columns.items() if n != _EDGES})
+
+
+def covers(whole: Detections, cut: Detections, merge_iou: float) -> tuple[Tensor, Tensor]:
+    """Which of `whole` hold most of a fragment of their class, and which fragments are held.
+
+    A box that the fragment's window did not cut is not what the fragment is a part of. The two
+    are one object only if they overlap above `merge_iou`, as anywhere else in the scene.
+    """
     i, j, iou = sparse_iou(whole.boxes, cut.boxes)
     areas, fragments = whole.boxes[i, 2:4].prod(1), cut.boxes[j, 2:4].prod(1)
     shared = iou * (areas + fragments) / (1 + iou)
     held = (shared >= _MOSTLY * fragments) & (whole.labels[i] == cut.labels[j])
     held &= whole.scores[i] >= _CREDIBLE * cut.scores[j]
+    held &= _reach(whole.boxes[i], cut.columns[_EDGES][j]) | (iou > merge_iou)
     return torch.isin(torch.arange(len(whole)), i[held]), torch.isin(
         torch.arange(len(cut)), j[held]
     )
@@ -74,3 +87,17 @@ def joined_hulls(cut: Detections) -> Tensor:
     low = hulls[:, :2].scatter_reduce(0, rows, hulls[:, :2], "amin")
     high = hulls[:, 2:].scatter_reduce(0, rows, hulls[:, 2:], "amax")
     return torch.cat([low, high], 1)[chains.unique()]
+
+
+def _inner_edges(window: Window, scene: Window) -> Tensor:
+    """Return the left, top, right and bottom (1, 4) past which a box may have been cut."""
+    left = window.x + _EDGE if window.x > scene.x else -math.inf
+    top = window.y + _EDGE if window.y > scene.y else -math.inf
+    right = window.right - _EDGE if window.right < scene.right else math.inf
+    bottom = window.bottom - _EDGE if window.bottom < scene.bottom else math.inf
+    return torch.tensor([[left, top, right, bottom]], dtype=torch.float32)
+
+
+def _reach(boxes: Tensor, edges: Tensor) -> Tensor:
+    hulls = to_xyxy(boxes)
+    return ((hulls[:, :2] < edges[:, :2]) | (hulls[:, 2:] > edges[:, 2:])).any(1)
