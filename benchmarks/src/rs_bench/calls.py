@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+from unittest.mock import patch
 
 from bayes_rcnn.app import APP as BAYES_RCNN
 from fgaa.app import APP as FGAA
 from rs_bench.report import table
+from rs_detectors.crowding import Tally
 from rs_engine.batches import Batch, on_device
 from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.doctor import demo_task
@@ -69,12 +71,13 @@ def _works(
 ) -> Iterator[tuple[str, Callable[[int], Callable[[], object]]]]:
     """Each takes the batch's size, gets its inputs ready, and returns the work to count."""
     sizes = {"data.window": window, "data.overlap": 0, "predict.window": window}
-    # Random weights can make a window look crowded, and searching it again is a second prediction.
-    task = demo_task(app, hardware, sizes | {"model.rpn.max_proposals": 1}, preset)
+    task = demo_task(app, hardware, sizes, preset)
 
     def predict(size: int) -> Callable[[], object]:
         windows = [Raster.of(task.samples[n][0].permute(1, 2, 0).numpy()) for n in range(size)]
-        return lambda: task.detector.detect_each(windows)
+        # Random weights can make a window look full, and searching it again is a second prediction.
+        searching_once = patch.object(Tally, "next_count", lambda *_: None)
+        return searching_once(lambda: task.detector.detect_each(windows))
 
     def train(size: int) -> Callable[[], object]:
         batch = Batch(range(size), on_device([task.samples[n] for n in range(size)], hardware))

@@ -19,8 +19,8 @@ _PIXELS_PER_PROPOSAL = 16  # at least, which bounds the work of a model that see
 class Tally(NamedTuple):
     """What one search of an image was allowed, and what it came upon."""
 
-    count: int  # the cap on proposals
-    level_count: int  # the cap on each level's anchors
+    proposal_cap: int
+    level_cap: int  # on the anchors of each level
     found: int
     confident: int
     sure: int
@@ -37,7 +37,7 @@ class Tally(NamedTuple):
             return None
         # With as many proposals as there are likely anchors, no cap can drop one of those.
         count = min(max(ample, self.likely), pixels // _PIXELS_PER_PROPOSAL)
-        return count if count > min(self.count, self.level_count) else None
+        return count if count > min(self.proposal_cap, self.level_cap) else None
 
     def gives_way_to(self, later: "Tally", max_proposals: int) -> bool:
         """Return whether a `later` search's detections take the place of this one's.
@@ -52,14 +52,14 @@ class Tally(NamedTuple):
         return max(max_detections, 2 * self.confident) if self.sure else max_detections
 
     def _may_grow(self, max_proposals: int) -> bool:
-        return self._lacks_proposals and self.count < max_proposals
+        return self._lacks_proposals and self.proposal_cap < max_proposals
 
     @property
     def _lacks_proposals(self) -> bool:
-        return self.count < _PROPOSALS_PER_OBJECT * self.confident
+        return self.proposal_cap < _PROPOSALS_PER_OBJECT * self.confident
 
     @property
     def _dropped_likely_anchors(self) -> bool:
-        """Plain objects can take all the proposals, and leave none to fainter ones."""
-        dropped = self.likely_in_a_level > self.level_count or self.likely_survivors > self.count
-        return dropped and self.likely > _CROWD
+        """Distinct objects can take all the proposals, and leave none to fainter ones."""
+        before_nms = self.likely_in_a_level > self.level_cap
+        return self.likely > _CROWD and (before_nms or self.likely_survivors > self.proposal_cap)

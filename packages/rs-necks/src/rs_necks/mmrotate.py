@@ -80,7 +80,7 @@ def _loss_with_foreground(
 
 def _labelled(sample: Any) -> tuple[Tensor, Tensor]:
     """Return a sample's boxes (N, 5), and which of them (N,) mmrotate ignores."""
-    groups = sample.gt_instances, getattr(sample, "ignored_instances", ())
+    groups: list[Any] = [sample.gt_instances, getattr(sample, "ignored_instances", ())]
     boxes = torch.cat([_rotated(get_box_tensor(g.bboxes)) for g in groups if "bboxes" in g])
     return boxes, torch.arange(len(boxes), device=boxes.device) >= len(sample.gt_instances)
 
