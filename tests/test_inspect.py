@@ -73,3 +73,11 @@ def test_a_dataset_with_a_long_name_gets_its_page(fgaa, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fgaa("inspect", dataset(tmp_path / ("x" * 249), train=ROW, val=ROW))
     assert len(list(tmp_path.glob("runs/inspect-x*.html"))) == 1
+
+
+def test_an_escape_in_a_class_name_never_reaches_the_terminal(fgaa, tmp_path):
+    rows = ROW.replace("ship", "a\x1b[2J\x07\x9b") + "\n1 2 3 \x1b[1A 5 6 7 8 ship"
+    root = dataset(tmp_path / "\x1b]0;data", train=rows, val=ROW)
+    printed = fgaa("inspect", root, "--out", tmp_path, status=2)
+    assert not {"\x1b", "\x07", "\x9b"} & set(printed.out + printed.err)
+    assert r"a\x1b[2J\x07\x9b" in printed.out

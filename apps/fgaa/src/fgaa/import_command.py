@@ -11,6 +11,7 @@ from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.model_file import model_target
+from rs_engine.printing import print_lines
 from rs_engine.settings import changed
 from rs_imagery import require_writable
 
@@ -47,7 +48,7 @@ def import_model(
         f"Images are searched at their own size, in windows of {window} px. If mmrotate resized "
         "yours to fit that, give the same factor with --set data.scale=FACTOR."
     )
-    print(f"Model: {path}")
+    print_lines(f"Model: {path}")
 
 
 def _read(config: Path) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rs_engine.checkpoint import Checkpoint
 from rs_engine.launch import Launch
 from rs_engine.model_file import MODEL_FILE, checked_field, copy_model, read_fields
+from rs_engine.printing import print_lines
 from rs_engine.report import ReportSection
 from rs_engine.task import Evaluation, Samples, Task
 from rs_imagery import Scene
@@ -117,7 +118,7 @@ def print_outcome(
 ) -> None:
     """Print a run's scores, or why it has none."""
     if NO_SCORE_KEY in metrics:
-        print(metrics[NO_SCORE_KEY])
+        print_lines(metrics[NO_SCORE_KEY])
     else:
         print_scores(metrics)
 

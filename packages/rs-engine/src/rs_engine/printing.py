@@ -21,9 +21,9 @@ def harmless(text: str) -> str:
     return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def show(*lines: str) -> None:
+def print_lines(*lines: str) -> None:
     """Print lines of results, which may hold users' names."""
-    print(harmless("\n".join(lines)))
+    print(harmless("\n".join(lines)))  # noqa: T201
 
 
 def escape_unprintable() -> None:
@@ -33,7 +33,7 @@ def escape_unprintable() -> None:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    show(json.dumps(result, indent=2))
+    print_lines(json.dumps(result, indent=2))
 
 
 def print_table(rows: Sequence[Sequence[str]], footer: bool = False, tight: bool = False) -> None:

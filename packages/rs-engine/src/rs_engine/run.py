@@ -17,6 +17,7 @@ from rs_engine.metric_files import metric_files
 from rs_engine.model_file import MODEL_FILE
 from rs_engine.optimisation import TrainSettings
 from rs_engine.plots import loss_curves
+from rs_engine.printing import print_lines
 from rs_engine.report import ReportSection, write_report
 from rs_engine.run_files import METRICS_FILE, REPORT_FILE, SETTINGS_FILE, checked_record
 from rs_engine.settings import Section, to_yaml
@@ -94,7 +95,7 @@ def data_digest(data: Mapping[str, str]) -> str:
 
 
 def print_places(folder: Path) -> None:
-    print(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
+    print_lines(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
 
 
 def _finished(folder: Path, digest: str) -> Exception:

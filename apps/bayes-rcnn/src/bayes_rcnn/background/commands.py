@@ -32,7 +32,7 @@ from rs_engine.errors import building
 from rs_engine.hold_out import HoldOut, RecordedTask, print_outcome
 from rs_engine.launch import begin
 from rs_engine.options import Training
-from rs_engine.printing import print_json, print_table
+from rs_engine.printing import print_json, print_lines, print_table
 from rs_engine.run import print_places
 from rs_engine.settings import Changes, changed, layered
 from rs_engine.unseen import check_readable, choose_scenes, read_learned
@@ -126,4 +126,4 @@ def _classifier(settings: BackgroundSettings, classes: int, fetch_weights: bool)
 def _print_scores(scores: Mapping[str, Any]) -> None:
     print_table(measure_rows(scores))
     print_table(confusion_rows(scores))
-    print(f"Accuracy: {scores['accuracy']:.3f}")
+    print_lines(f"Accuracy: {scores['accuracy']:.3f}")

@@ -16,6 +16,7 @@ from rs_engine.errors import building
 from rs_engine.hold_out import RecordedTask, print_outcome
 from rs_engine.launch import begin
 from rs_engine.options import Training
+from rs_engine.printing import print_lines
 from rs_engine.run import print_places
 from rs_engine.settings import Changes, layered
 from rs_imagery import RasterStore, find_images
@@ -39,12 +40,12 @@ def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
             )
         print_outcome(metrics, _print_shares)
         print_places(launch.folder)
-        print(f"Next:   bayes-rcnn train DATA --init {shlex.quote(str(launch.folder))}")
+        print_lines(f"Next:   bayes-rcnn train DATA --init {shlex.quote(str(launch.folder))}")
 
 
 def _print_shares(metrics: Mapping[str, Any]) -> None:
     shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
-    print(f"Share of the teacher's variance explained: {shares}")
+    print_lines(f"Share of the teacher's variance explained: {shares}")
 
 
 def _distiller(pair: PairSettings, fetch_weights: bool) -> Distiller:

@@ -17,7 +17,7 @@ from rs_engine.errors import UsageError
 from rs_engine.hold_out import RecordedTask, print_outcome
 from rs_engine.launch import begin
 from rs_engine.options import Training
-from rs_engine.printing import print_json, print_table
+from rs_engine.printing import print_json, print_lines, print_table
 from rs_engine.run import print_places
 from rs_engine.settings import Changes, layered
 from rs_engine.unseen import check_readable, leave_out_learned, read_learned
@@ -117,7 +117,7 @@ def enlarge(
 
     done, unreadable = for_each_image(images, "Enlarging", write)
     if done:
-        print(f"Images enlarged ×{model.scale}: {len(done)}. Written to {out}")
+        print_lines(f"Images enlarged ×{model.scale}: {len(done)}. Written to {out}")
     if unreadable:
         raise DataError("\n".join(unreadable))
 

@@ -19,7 +19,7 @@ from rs_engine.devices import unusable_gpu
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.loop import fit
-from rs_engine.printing import print_table
+from rs_engine.printing import print_lines, print_table
 from rs_engine.settings import Changes, changed
 from rs_imagery import Raster, Scene
 from rs_imagery.demo import demo_scene
@@ -66,19 +66,19 @@ def examine(app: DetectionApp[Any], hardware: Hardware, seconds: float = 5) -> d
 
 
 def print_findings(findings: dict[str, Any]) -> None:
-    print(", ".join(f"{name} {own}" for name, own in findings["versions"].items() if own))
-    print(f"Device: {findings['device']}, {findings['hardware']}.")
+    print_lines(", ".join(f"{name} {own}" for name, own in findings["versions"].items() if own))
+    print_lines(f"Device: {findings['device']}, {findings['hardware']}.")
     if findings["unusable_gpu"]:
-        print(findings["unusable_gpu"])
+        print_lines(findings["unusable_gpu"])
     rows = [
         [check["name"], _outcome(check), "passed" if check["passed"] else "FAILED"]
         for check in findings["checks"]
     ]
     print_table([["against the CPU, in float32", "relative difference", ""], *rows])
     if not findings["passed"]:
-        print("This device does not compute correctly. Use --device cpu, or another PyTorch.")
+        print_lines("This device does not compute correctly. Use --device cpu, or another PyTorch.")
     for work, own in (findings["speed"] or {}).items():
-        print(
+        print_lines(
             f"{work.capitalize()}: {own['windows_per_second']:,.1f} windows of {own['window']:,} "
             f"px a second, in batches of {own['batch']}."
         )

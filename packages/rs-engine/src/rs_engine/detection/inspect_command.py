@@ -14,7 +14,7 @@ from rs_engine.detection.contact_sheet import contact_sheet
 from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.settings import DataSettings
 from rs_engine.detection.training_images import at_one_resolution, fit_to_images
-from rs_engine.printing import print_json, print_table
+from rs_engine.printing import print_json, print_lines, print_table
 from rs_engine.report import ReportSection, write_report
 from rs_imagery import (
     DataError,
@@ -71,7 +71,7 @@ def inspect(
         shown = summary["problems"][:_PRINTED_PROBLEMS]
         if more := len(summary["problems"]) - len(shown):
             shown.append(f"... and {more:,} more.")
-        print(verdict, *shown, *notes, sep="\n")
+        print_lines(verdict, *shown, *notes)
     if page:
         text = "Length is a box's longer side in pixels: the 5th, 50th and 95th percentiles."
         sections = [

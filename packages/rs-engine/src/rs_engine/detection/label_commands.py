@@ -9,6 +9,7 @@ from rs_engine import options
 from rs_engine.choices import Layout
 from rs_engine.console import say
 from rs_engine.detection.labelling import Labelling
+from rs_engine.printing import print_lines
 
 
 def score(
@@ -58,4 +59,4 @@ def convert(
         say(note)
     scenes = [scene for split in dataset.splits.values() for scene in split]
     objects = sum(len(scene.objects) for scene in scenes)
-    print(f"Images: {len(scenes)}. Objects: {objects}. Written to {out}")
+    print_lines(f"Images: {len(scenes)}. Objects: {objects}. Written to {out}")

@@ -219,7 +219,8 @@ class DetectionModel:
     ) -> list[Detections]:
         """`detect_each` for rasters whose pixels are square."""
         options = self.settings.predict
-        iou = usual_nms_iou(self.upright) if options.merge_iou is None else options.merge_iou
+        nms_iou = getattr(self.network, "nms_iou", usual_nms_iou(self.upright))
+        iou = nms_iou if options.merge_iou is None else options.merge_iou
         sizes = int(options.window), int(options.overlap), iou
         searches = [SceneSearch(raster, self.scale_for(raster), *sizes) for raster in rasters]
         return search_scenes(searches, self._batches, on_progress)

@@ -22,6 +22,7 @@ from rs_engine.detection.trust import Count, Trust
 from rs_engine.each_image import OnProgress, OpenImages, for_each_image
 from rs_engine.errors import UsageError
 from rs_engine.options import labels_named
+from rs_engine.printing import print_lines
 from rs_imagery import (
     DataError,
     Layer,
@@ -99,7 +100,7 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
             _print_counts(finished[0].counts)
         kept = sum(image.doubts.kept for image in finished)
         found = f"Objects that score {least:.4g} or more: {kept}"
-        print(f"Images: {len(finished)}. {found}. Written to {out}")
+        print_lines(f"Images: {len(finished)}. {found}. Written to {out}")
     if unreadable:
         raise DataError("\n".join(unreadable))
 
@@ -163,7 +164,7 @@ def _print_counts(counts: Mapping[str, Count]) -> None:
     for name, count in counts.items():
         if count["expected"] >= 0.5:
             interval = "" if count["low"] is None else ", 90 % interval {low} to {high}"
-            print(f"{name}:", f"{{expected:.1f}} expected{interval}".format(**count))
+            print_lines(f"{name}: " + f"{{expected:.1f}} expected{interval}".format(**count))
 
 
 def _wanted(image: Path, request: Request) -> Wanted:

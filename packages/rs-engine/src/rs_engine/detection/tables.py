@@ -6,7 +6,7 @@ from typing import Any
 
 from rs_engine.confusion import confusion_table
 from rs_engine.detection.calibration import TOO_LITTLE
-from rs_engine.printing import print_json, print_table
+from rs_engine.printing import print_json, print_lines, print_table
 from rs_eval import LEAST_SCORE
 
 _UNTESTED = "cannot be tested on so few images"
@@ -75,7 +75,7 @@ def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def print_calibration(summary: Mapping[str, Any]) -> None:
-    print(*calibration_notes(summary), sep="\n")
+    print_lines(*calibration_notes(summary))
     if "uncalibrated" in summary:
         print_table(calibration_rows(summary))
 
@@ -85,7 +85,7 @@ def print_scores(summary: Mapping[str, Any], as_json: bool = False) -> None:
         print_json(summary)
     else:
         print_table(score_rows(summary), footer=True)
-        print(f"Of the detections that score {summary['failures']['threshold']:.4g} or more:")
+        print_lines(f"Of the detections that score {summary['failures']['threshold']:.4g} or more:")
         print_table(confusion_rows(summary), tight=True)
         print_table(size_rows(summary))
         if "calibration" in summary:
