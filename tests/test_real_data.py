@@ -1,10 +1,13 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
+import shapely
 import torch
 
 from rs_boxes import box_iou, rotate
-from rs_imagery import GridWindows, RasterStore, read_dataset
+from rs_imagery import DataError, GridWindows, RasterStore, read_dataset
 
 
 def test_pairs_that_other_libraries_got_wrong(data):
@@ -85,3 +88,35 @@ def test_hrscs_header_point_lies_at_one_end_of_the_ship(data):
     x, y, length, _, angle = scene.objects.boxes[0]
     along, across = rotate(143 - x, 776 - y, -angle)
     assert (abs(along / length), abs(across / length)) == pytest.approx((0.5, 0), abs=0.06)
+
+
+def test_ssdd_has_its_published_counts_and_is_scored_on_its_test_split(data):
+    dataset = read_dataset(data / "ssdd")
+    counts = {
+        name: (len(s), sum(len(one.objects) for one in s)) for name, s in dataset.splits.items()
+    }
+    assert counts == {"train": (928, 2041), "test": (232, 546)}
+    assert dataset.splits["train"][0].objects.polygons.tolist() == [
+        [[210, 155], [260, 151], [261, 165], [211, 169]]
+    ]
+    assert dataset.for_scoring()[0] == "test"
+
+
+CASES = sorted(Path(os.environ.get("RS_DATA", "")).glob("cases/*.truth.json"))
+
+
+@pytest.mark.parametrize("case", [path.name.removesuffix(".truth.json") for path in CASES])
+def test_each_case_gives_its_truth(data, case):
+    if case == "yolo-missing-folder":
+        with pytest.raises(DataError, match="suoth/train/images"):
+            read_dataset(data / "cases" / case)
+        return
+    truth = json.loads((data / "cases" / f"{case}.truth.json").read_text())
+    dataset = read_dataset(data / "cases" / case)
+    assert {split: len(scenes) for split, scenes in dataset.splits.items()} == truth["images"]
+    names, corners = zip(*truth["objects"], strict=True)
+    for objects in (scene.objects for scenes in dataset.splits.values() for scene in scenes):
+        assert tuple(dataset.classes[label] for label in objects.labels) == names
+        assert not objects.ignore.any()
+        read = shapely.polygons(objects.polygons.numpy())
+        assert shapely.hausdorff_distance(read, shapely.polygons(corners)).max() < 0.05

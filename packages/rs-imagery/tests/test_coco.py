@@ -1,8 +1,11 @@
 import json
 
+import numpy as np
 import pytest
+import shapely
 import torch
 from PIL import Image
+from pycocotools import mask as coco_masks
 
 from rs_boxes import to_xyxy, wrap_angle
 from rs_imagery import Augmentation, DataError, RandomWindows, RasterStore, read_dataset
@@ -101,7 +104,7 @@ def test_several_sets_of_labels_need_a_choice(tmp_path):
         (page(image_id=8), "image_id 8 is not listed"),
         (page(category_id=1), "category_id 1 is not listed"),
         (page(iscrowd="perhaps"), "iscrowd"),
-        (page(attributes={"rotation": 30}), "turned"),
+        (page(attributes={"rotation": "left"}), r"annotations\[0\]"),
         (page() | {"annotations": page(bbox=[0.1, 0.1, 0.5, 0.5])["annotations"][:1]}, "fractions"),
         (page() | {"images": [{"id": 7}]}, r"images\[0\]: 'file_name' is missing"),
         (page() | {"images": page()["images"] + page("b.png")["images"]}, "7 is used twice"),
@@ -158,7 +161,7 @@ def test_a_missing_image_is_not_replaced_by_a_namesake(tmp_path):
         read_dataset(write(tmp_path / "two", {"l.json": both, "images/x/a.png": None}))
 
 
-@pytest.mark.parametrize("stray", ["", page()])
+@pytest.mark.parametrize("stray", ["", {"sun_elevation": 40}])
 def test_json_does_not_displace_a_bare_folder_of_dota_labels(tmp_path, stray):
     write(tmp_path, {"a.txt": "0 0 9 0 9 9 0 9 plane", "other.json": stray})
     assert read_dataset(tmp_path, images=False).classes == ("plane",)
@@ -178,3 +181,93 @@ def test_upright_labels_turn_only_by_quarters(tmp_path):
         angles = torch.cat([windows[n][1].boxes[:1, 4] for n in range(30)])
     assert wrap_angle(angles, torch.pi / 2).abs().max() < 1e-5
     assert set(angles.cos().abs().round().tolist()) == {0, 1}
+
+
+TURNED = [20, 4, 44, 22, 38, 30, 14, 12]  # 30 by 10 around (29, 17), on a 3-4-5 slope
+MASK = {"size": [40, 60], "counts": [45, 10, 30, 10, 2305]}
+
+
+def with_objects(*annotations):
+    box = {"image_id": 7, "category_id": 3, "bbox": [14, 4, 30, 26]}
+    return page() | {"annotations": [box | annotation for annotation in annotations]}
+
+
+def objects_of(root, *annotations, **options):
+    write(root, {"l.json": with_objects(*annotations), "a.png": None})
+    return read_dataset(root, **options).splits["all"][0].objects
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        {"segmentation": [TURNED]},
+        {"segmentation": TURNED},
+        {"segmentation": [TURNED + TURNED[:2]]},
+        {"bbox": [14, 12, 30, 10], "segmentation": [], "attributes": {"rotation": 36.8699}},
+        {"bbox": [14, 12, 30, 10], "attributes": {"rotation": 216.8699}},
+        {"segmentation": [TURNED], "attributes": {"rotation": 36.8699}},
+        {
+            "bbox": [14, 12, 30, 10],
+            "segmentation": [[14, 12, 44, 12, 44, 22, 14, 22]],
+            "attributes": {"rotation": 36.8699},
+        },
+    ],
+)
+@pytest.mark.parametrize("outlines", [False, True])
+def test_turned_boxes_are_read_as_drawn(tmp_path, annotation, outlines):
+    (box,) = objects_of(tmp_path, annotation, outlines=outlines).boxes.tolist()
+    assert box == pytest.approx([29, 17, 30, 10, np.arctan2(3, 4)], abs=1e-3)
+
+
+def test_a_box_that_the_edge_cuts_does_not_make_the_others_upright(tmp_path):
+    cut = {"segmentation": [[0, 20, 6, 14, 20, 28, 12, 36, 0, 24]]}
+    boxes = objects_of(tmp_path, {"segmentation": [TURNED]}, cut).boxes
+    assert boxes[:, 4].tolist() == pytest.approx([np.arctan2(3, 4), np.pi / 4], abs=1e-3)
+
+
+def test_traced_outlines_in_one_split_keep_every_split_upright(tmp_path):
+    traced = {"segmentation": [[20, 4, 30, 8, 44, 22, 38, 30, 20, 20, 14, 12]]}
+    files = {"train.json": with_objects(traced), "val.json": with_objects({"segmentation": TURNED})}
+    for (scene,) in read_dataset(write(tmp_path, files), images=False).splits.values():
+        assert to_xyxy(scene.objects.boxes)[0].tolist() == pytest.approx([14, 4, 44, 30])
+
+
+@pytest.mark.parametrize(
+    ("others", "more", "crowd"),
+    [
+        ([], {}, False),
+        ([{"segmentation": [TURNED]}], {"attributes": {"occluded": False}}, False),
+        ([{"segmentation": [TURNED]}], {}, True),
+        ([{}], {}, True),
+        ([{"segmentation": MASK, "iscrowd": 0}], {}, True),
+    ],
+    ids=["only masks", "CVAT's", "among polygons", "among boxes", "among unflagged masks"],
+)
+def test_a_flagged_mask_is_a_crowd_only_where_the_flag_means_that(tmp_path, others, more, crowd):
+    objects = objects_of(tmp_path, {"segmentation": MASK, "iscrowd": 1} | more, *others)
+    assert objects.crowds.tolist() == objects.ignore.tolist() == [crowd] + [False] * len(others)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_boxes_fit_masks_as_shapely_fits_their_pixels(tmp_path, compressed):
+    random, (y, x) = np.random.default_rng(0), np.mgrid[:40, :60]
+    annotations, areas = [], []
+    for _ in range(20):
+        centre, slope, half = random.uniform(5, 35, 2), random.uniform(-2, 2), random.uniform(2, 25)
+        band = abs(x - centre[0] - slope * (y - centre[1])) < half
+        mask = band & (abs(y - centre[1]) < random.uniform(2, 60))
+        edges = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False))
+        counts = np.diff([0, *edges, mask.size]).tolist()
+        if compressed:
+            counts = coco_masks.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()
+        annotations.append({"segmentation": {"size": [40, 60], "counts": counts}, "iscrowd": 1})
+        pixels = shapely.multipolygons(shapely.box(x[mask], y[mask], x[mask] + 1, y[mask] + 1))
+        areas.append(shapely.oriented_envelope(pixels))
+    polygons = shapely.polygons(objects_of(tmp_path, *annotations, outlines=True).polygons.numpy())
+    assert shapely.hausdorff_distance(polygons, areas).max() < 1e-3
+
+
+@pytest.mark.parametrize("counts", [[5, -3, 8], [5, 10**12], "o" * 99, "~~", [1, None]])
+def test_a_damaged_mask_is_named(tmp_path, counts):
+    with pytest.raises(DataError, match=r"annotations\[0\]"):
+        objects_of(tmp_path, {"segmentation": MASK | {"counts": counts}}, outlines=True)

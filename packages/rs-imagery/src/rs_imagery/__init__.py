@@ -3,13 +3,12 @@
 from rs_imagery.class_folders import ClassFolders, classes_of, read_class_folders
 from rs_imagery.class_samples import ClassSamples
 from rs_imagery.close_up import draw_close_up
-from rs_imagery.coco import read_coco
 from rs_imagery.coco_writer import CocoImage, coco_text
 from rs_imagery.converting import write_dataset
 from rs_imagery.csv_files import write_csv
 from rs_imagery.dataset import Dataset, are_upright, merge_classes
+from rs_imagery.datasets.reading import read_coco, read_dataset, read_dota
 from rs_imagery.demo import write_demo_backgrounds, write_demo_dataset
-from rs_imagery.dota import read_dota
 from rs_imagery.drawing import draw_boxes
 from rs_imagery.encoding import write_enlarged
 from rs_imagery.errors import DataError
@@ -25,7 +24,6 @@ from rs_imagery.files import (
 from rs_imagery.fingerprints import fingerprint, fingerprints
 from rs_imagery.json_results import refuse_foreign_json, result_fields, write_json
 from rs_imagery.layers import Layer, area_in_pixels, read_areas
-from rs_imagery.layouts import read_dataset
 from rs_imagery.map_results import write_geojson, write_layer
 from rs_imagery.patch_pairs import PatchPairs
 from rs_imagery.place import LON_LAT, Place, lacks_place, read_place

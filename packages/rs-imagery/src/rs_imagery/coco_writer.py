@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rs_imagery.coco_labels import ORIENTED
+from rs_imagery.datasets.formats.coco_labels import ORIENTED
 from rs_imagery.json_results import Fields, rounded, rows_of
 
 

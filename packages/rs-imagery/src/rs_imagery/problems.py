@@ -34,7 +34,7 @@ class Problems:
 class ReadOptions:
     labels: str | None = None  # chooses where there are several sets
     images: bool = True  # whether they must exist
-    outlines: bool = False  # fit COCO's boxes to its outlines
+    outlines: bool = False  # fit COCO's boxes to its polygons and masks
     areas: Path | None = None  # a layer of the areas that were labelled
     class_field: str | None = None  # of a map layer
     problems: Problems = field(default_factory=Problems)

@@ -1,5 +1,6 @@
 """What every label reader gives, a sheet for each image, and making a dataset of those."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,21 @@ class Sheet:
 
 def upright_corners(left: float, top: float, right: float, bottom: float) -> list[float]:
     return [left, top, right, top, right, bottom, left, bottom]
+
+
+def turned_corners(x: float, y: float, width: float, height: float, angle: float) -> list[float]:
+    """Return the corners of a box around (x, y), turned clockwise on screen by `angle` radians."""
+    cos, sin = math.cos(angle), math.sin(angle)
+    steps = ((u * width / 2, v * height / 2) for u, v in ((-1, -1), (1, -1), (1, 1), (-1, 1)))
+    return [n for u, v in steps for n in (x + u * cos - v * sin, y + u * sin + v * cos)]
+
+
+def turned_about_centre(edges: Sequence[float], angle: float) -> list[float]:
+    """Return the corners of the box (left, top, right, bottom) once it is turned by `angle`."""
+    left, top, right, bottom = edges
+    if not angle:
+        return upright_corners(*edges)
+    return turned_corners((left + right) / 2, (top + bottom) / 2, right - left, bottom - top, angle)
 
 
 def fitted_corners(points: Any) -> list[float]:

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Collection
-from pathlib import Path
+from collections import Counter
+from collections.abc import Collection, Iterable
+from pathlib import Path, PurePath
 
 from rs_imagery.errors import DataError
 from rs_imagery.files import subfolders
@@ -20,6 +21,26 @@ SPLIT_NAMES = {
 }
 HELD_OUT_SHARE = 0.2
 
+ROLE_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """allimages ann annfiles anno annos annotation annotations anns data image imagery images
+        img imgs instances jpeg jpegimages jpg json jsons label labels labeltxt obj photos pictures
+        png tif tiff txt xml xmls""",
+    )
+)
+"""Words that say what kind of file a folder holds, and not which pictures those show."""
+
+_FILLERS = ROLE_WORDS | frozenset(
+    re.findall(
+        r"\w+",
+        """aug augmented captions challenge chips clean coco crops dataset det dev dota files final
+        fold full gt hbb hr keypoints lr masks mini new obb panoptic part patches person rgb set
+        split stuff subset task tiles v voc x yolo""",
+    )
+)
+_WORD = re.compile(r"[^\W\d_]+|\d+")
+
 
 def split_folders(folder: Path) -> dict[str, Path]:
     splits: dict[str, Path] = {}
@@ -29,12 +50,66 @@ def split_folders(folder: Path) -> dict[str, Path]:
     return splits
 
 
-def split_named(text: str) -> str | None:
-    """The split that the words of a file's or a folder's name give."""
-    named = [SPLIT_NAMES[w] for w in re.findall("[a-z]+", text.lower()) if w in SPLIT_NAMES]
-    if {"train", "val"} <= set(named):
-        return "trainval"
-    return named[-1] if named else None
+def words_of(name: str) -> list[str]:
+    """Return the words and numbers of a name in lower case, with one spelling for each split."""
+    return [SPLIT_NAMES.get(word, word) for word in _WORD.findall(name.casefold())]
+
+
+def split_named(path: str) -> str | None:
+    """Return the split that a folder's path names beyond doubt, as `train2017/images` does."""
+    return splits_of_folders([PurePath(path)])[PurePath(path)]
+
+
+def splits_of_folders(folders: Iterable[PurePath]) -> dict[PurePath, str | None]:
+    """Return the split of each folder, which the innermost part of its path that names one gives.
+
+    A name is a split's if its other words say nothing of their own (`JPEGImages_train`), or if
+    another split has the same ones (`ships_train` and `ships_val`). So `train_station` is none.
+    """
+    folders = set(folders)
+    splits = _splits_of_names({part for folder in folders for part in folder.parts})
+    return {
+        folder: next((splits[part] for part in reversed(folder.parts) if part in splits), None)
+        for folder in folders
+    }
+
+
+def splits_of_files(files: Collection[PurePath]) -> dict[PurePath, str | None]:
+    """Return the split of each file that labels many images, by its name or else by its folder.
+
+    People name such files freely. So a name also gives a split if it ends with one, or if it is
+    the only name for its split among files for both train and val.
+    """
+    stems = {file.stem for file in files}
+    splits = _splits_of_names(stems)
+    mentioned = {stem: _split_and_subject(stem)[0] for stem in stems}
+    mentions = Counter(mentioned.values())
+    for stem, split in mentioned.items():
+        completes_a_pair = mentions["train"] and mentions["val"] and mentions[split] == 1
+        if split and (completes_a_pair or words_of(stem)[-1] == split):
+            splits[stem] = split
+    by_folder = splits_of_folders(file.parent for file in files)
+    return {file: splits.get(file.stem) or by_folder[file.parent] for file in files}
+
+
+def _splits_of_names(names: Iterable[str]) -> dict[str, str]:
+    parsed = {name: _split_and_subject(name) for name in names}
+    splits_of_subject = Counter(subject for split, subject in set(parsed.values()) if split)
+    return {
+        name: split
+        for name, (split, subject) in parsed.items()
+        if split and (not subject or splits_of_subject[subject] > 1)
+    }
+
+
+def _split_and_subject(name: str) -> tuple[str | None, tuple[str, ...]]:
+    """Return the one split that a name mentions, and its words that speak of something else."""
+    words = [word for word in words_of(name) if not word.isdecimal()]
+    splits = {word for word in words if word in SPLIT_NAMES}
+    subject = tuple(word for word in words if word not in SPLIT_NAMES and word not in _FILLERS)
+    if splits == {"train", "val"}:
+        return "trainval", subject
+    return splits.pop() if len(splits) == 1 else None, subject
 
 
 def split_to_train(root: Path, splits: Collection[str]) -> str:
@@ -61,7 +136,7 @@ def split_called(root: Path, splits: Collection[str], wanted: str) -> str:
 
 def name_order(name: str) -> bytes:
     """A sort key that shuffles names, in the same way in every run."""
-    return hashlib.sha256(name.casefold().encode()).digest()
+    return hashlib.sha256(name.casefold().encode(errors="surrogatepass")).digest()
 
 
 def held_out_note(held_out: int, images: int) -> str:

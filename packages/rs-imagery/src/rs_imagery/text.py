@@ -15,6 +15,7 @@ MAX_BYTES = 2**28
 MAX_MAGNITUDE = 1e7
 
 _FIELD = re.compile(r'"((?:[^"]|"")*+)"|#(?!\S).*|([^\s,;|"]+)')
+_LINE_END = re.compile(r"\r\n?|\n")
 _KNOWN_HEADING = re.compile(r"^\s*(imagesource|gsd|acquisition)|\bx_?1\b", re.IGNORECASE)
 
 
@@ -51,7 +52,7 @@ def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
     that holds too few numbers to be even a damaged row of `least_fields`.
     """
     in_heading, stray = True, None
-    for number, line in enumerate(read_text(file, MAX_BYTES).splitlines(), 1):
+    for number, line in enumerate(read_lines(file, MAX_BYTES), 1):
         fields = [quoted.replace('""', '"') or bare for quoted, bare in _FIELD.findall(line)]
         fields = [field for field in fields if field]
         if not fields or line.lstrip().startswith("#"):
@@ -69,10 +70,15 @@ def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
         raise stray.error("this is not a row of coordinates, and none follows. Check the format.")
 
 
+def read_lines(file: Traversable, max_bytes: int) -> list[str]:
+    """Return a file's lines. Unlike `str.splitlines`, this ends none at a control character."""
+    return _LINE_END.split(read_text(file, max_bytes))
+
+
 def read_json(file: Traversable, max_bytes: int) -> Any:
     text = read_text(file, max_bytes)
     try:
-        return json.loads(text)
+        return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         raise DataError(f"{file}, line {error.lineno}: {error.msg}. Correct the JSON.") from None
     except (RecursionError, ValueError):

@@ -1,5 +1,6 @@
 """XML as a tree that knows its line numbers, with names in lower case and no entities."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,12 @@ from rs_imagery.text import read_text
 
 MAX_BYTES = 2**26
 MAX_DEPTH = 32
+
+# XML forbids control characters, yet tools write whatever was typed as a class's name. Each passes
+# through the parser as one of the code points that Unicode keeps for a program's inner use.
+_CONTROL = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f]")
+_FIRST_STAND_IN = 0xFDD0
+_RESTORED = {_FIRST_STAND_IN + code: code for code in range(1, 32)}
 
 
 @dataclass(slots=True)
@@ -33,6 +40,7 @@ def read_xml(file: Path) -> Node:
     content = read_text(file, MAX_BYTES)
     body = content.lstrip()
     skipped = content.count("\n", 0, len(content) - len(body))
+    body, controls = _CONTROL.subn(lambda found: chr(_FIRST_STAND_IN + ord(found[0])), body)
     parser = expat.ParserCreate()
     parser.buffer_text = True
     top = Node("", {}, 0)
@@ -41,17 +49,20 @@ def read_xml(file: Path) -> Node:
     def refusal(problem: str) -> DataError:
         return DataError(f"{file}, line {parser.CurrentLineNumber + skipped}: {problem}")
 
+    def restored(text: str) -> str:
+        return text.translate(_RESTORED) if controls else text
+
     def start(tag: str, attributes: dict[str, str]) -> None:
         if len(nested) > MAX_DEPTH:
             raise refusal(f"elements are nested over {MAX_DEPTH} deep. Check the file.")
-        lowered = {name.lower(): value for name, value in attributes.items()}
+        lowered = {name.lower(): restored(value) for name, value in attributes.items()}
         node = Node(tag.lower(), lowered, parser.CurrentLineNumber + skipped)
         nested[-1][0].children.append(node)
         nested.append((node, []))
 
     def end(_: str) -> None:
         node, pieces = nested.pop()
-        node.text = "".join(pieces).strip()
+        node.text = restored("".join(pieces)).strip()
 
     def doctype(name: str, system: str | None, public: str | None, has_definitions: int) -> None:
         if has_definitions:

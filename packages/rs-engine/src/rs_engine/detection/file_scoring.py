@@ -1,5 +1,6 @@
 """Scoring files of results against a labelled folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,34 +11,21 @@ from rs_engine.detection.labelling import Labelling
 from rs_engine.detection.scoring import aligned_scenes, score_detected
 from rs_engine.detection.trust import USUAL_THRESHOLD
 from rs_eval import Outlines
-from rs_imagery import (
-    Scene,
-    read_task1,
-)
+from rs_imagery import Dataset, Scene, distinct_stems, read_task1
 
 
 def score_files(
     predictions: Path, truth: Path, split: str | None, labelling: Labelling, threshold: float | None
 ) -> dict[str, Any]:
     results = read_task1(predictions)
-    classes, scenes = aligned_scenes(
-        labelling.read(truth, images=False).renamed({}), split, list(results)
-    )
-    names: dict[str, list[int]] = {}
-    for number, scene in enumerate(scenes):
-        name = scene.require_image().stem if scene.window else scene.name
-        names.setdefault(name.casefold(), []).append(number)
-    # A COCO file may write an image's name as a URL.
-    known = {unquote(name).casefold(): numbers for name, numbers in names.items()} | names
-    rows = []
+    dataset = labelling.read(truth, images=False).renamed({})
+    classes, scenes = aligned_scenes(dataset, split, list(results))
+    known, rows = _by_result_name(scenes, dataset), []
     for label, of_class in enumerate(results.values()):
         for result in of_class:
-            if result.image.casefold() not in known:
-                raise result.row.error(
-                    f"the image {result.image!r} has no labels in {truth}. Choose the right "
-                    "--split, or add an empty label file if the image has no objects."
-                )
-            for number in known[result.image.casefold()]:
+            if not (shown := known.get(_plain(result.image))):
+                raise result.row.error(_unknown(result.image, scenes, truth))
+            for number in shown:
                 if corners := _in_scene(result.corners, scenes[number]):
                     rows.append([number, label, result.score, *corners])
     table = np.array(rows).reshape(-1, 11)
@@ -45,6 +33,48 @@ def score_files(
     found = Outlines(images, numbers[:, 1:].reshape(-1, 4, 2), numbers[:, 0], labels)
     least = USUAL_THRESHOLD if threshold is None else threshold
     return score_detected(found, [scene.objects for scene in scenes], classes, least)[1]
+
+
+def _by_result_name(scenes: Sequence[Scene], dataset: Dataset) -> dict[str, list[int]]:
+    """Return the positions of each image's scenes, under every name that its results may have.
+
+    Where stems repeat, `predict` gives longer names. It may have been run on these images alone,
+    or on the whole dataset's.
+    """
+    by_image: dict[Path, list[int]] = {}
+    named: dict[str, list[int]] = {}
+    for number, scene in enumerate(scenes):
+        if scene.image:
+            by_image.setdefault(scene.image, []).append(number)
+        if not scene.window:
+            named.setdefault(_plain(scene.name), []).append(number)
+    every_image = {
+        scene.image for split in dataset.splits.values() for scene in split if scene.image
+    }
+    for images in (every_image, by_image):
+        names = distinct_stems(sorted(images))
+        named |= {_plain(names[image]): numbers for image, numbers in by_image.items()}
+    return named
+
+
+def _plain(name: str) -> str:
+    """Return a name in any letter case, and whether or not it is written as a URL."""
+    return unquote(name, errors="surrogateescape").casefold()
+
+
+def _unknown(name: str, scenes: Sequence[Scene], truth: Path) -> str:
+    namesakes = sorted(
+        {s.image for s in scenes if s.image and _plain(s.image.stem) == _plain(name)}
+    )
+    if len(namesakes) > 1:
+        return (
+            f"the image {name!r} could be {namesakes[0]} or {namesakes[1]}. Give predict all these "
+            "images in one run, so that their results get different names."
+        )
+    return (
+        f"the image {name!r} has no labels in {truth}. Choose the right --split, or add an empty "
+        "label file if the image has no objects."
+    )
 
 
 def _in_scene(corners: list[float], scene: Scene) -> list[float] | None:

@@ -17,7 +17,10 @@ class Labelling:
 
     labels: Annotated[
         str | None,
-        Option(help="Where there are several sets: part of the folder's, file's or layer's name."),
+        Option(
+            help="Where there are several sets: a format, or part of a folder's, file's or "
+            "layer's name."
+        ),
     ] = None
     areas: Annotated[
         Path | None, Option(help="A map layer of the areas that were labelled. Only those count.")
@@ -26,7 +29,7 @@ class Labelling:
         str | None, Option(help="A map layer's field of class names.", show_default="class")
     ] = None
     outlines: Annotated[
-        bool, Option("--outlines", help="Fit oriented boxes to COCO's outlines.")
+        bool, Option("--outlines", help="Fit oriented boxes to COCO's polygons and masks.")
     ] = False
 
     @classmethod

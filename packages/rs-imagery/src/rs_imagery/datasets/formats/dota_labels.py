@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rs_imagery.errors import DataError
 from rs_imagery.problems import Problems
 from rs_imagery.sheets import Label
 from rs_imagery.text import Row, is_number, read_rows
@@ -16,6 +17,14 @@ def read_labels(file: Path, problems: Problems) -> list[Label]:
     if labels and all(0 < max(map(abs, label.corners)) < 1.5 for label in labels):
         problems.fault(f"{file} holds fractions of the image's size. Give coordinates in pixels.")
     return labels
+
+
+def holds_objects(file: Path) -> bool:
+    """Return whether a text file is one of DOTA's, with objects in it."""
+    try:
+        return bool(read_labels(file, Problems()))
+    except DataError:
+        return False
 
 
 def _label(row: Row) -> Label:

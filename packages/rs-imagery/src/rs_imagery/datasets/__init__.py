@@ -1,0 +1,1 @@
+"""Reading a labelled dataset, whatever its format."""

@@ -1,0 +1,76 @@
+"""What a COCO dataset means by its outlines and by `iscrowd`, which tools use in different ways."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rs_imagery.datasets.formats.coco_labels import Annotation
+from rs_imagery.datasets.formats.values import Points
+
+_ROUNDING = 1.5  # pixels
+_SKEW = 0.1  # of a diagonal. Corners that are clicked one by one, as DOTA's were, stay within it.
+_FOUR_CORNERED = 0.95
+_MASKS_PER_OBJECT = 4  # COCO itself has about one crowd for each hundred objects.
+
+
+def outlines_are_boxes(annotations: Sequence[Annotation]) -> bool:
+    """Return whether the outlines are rectangles, of which some are turned.
+
+    COCO has no turned boxes, so tools store one as its four corners. An outline that the image's
+    edge cuts may have more.
+    """
+    outlined = [one for one in annotations if one.polygons and not one.crowd]
+    spare = (1 - _FOUR_CORNERED) * len(outlined)
+    rectangles, turned = 0, False
+    for annotation in outlined:
+        corners = _corners(annotation)
+        if len(corners) == 4 and _is_rectangle(corners):
+            rectangles += 1
+            turned = turned or is_turned(annotation)
+        elif len(corners) != 4 and not _touches_edge(corners, annotation.entry.size):
+            spare -= 1
+            if spare < 0:
+                return False
+    return turned and 2 * rectangles >= len(outlined)
+
+
+def is_turned(annotation: Annotation) -> bool:
+    """Return whether its outline is anything but an upright rectangle."""
+    corners = _corners(annotation)
+    return any(len({round(corner[axis], 1) for corner in corners}) > 2 for axis in (0, 1)) or (
+        len(corners) == 3
+    )
+
+
+def masks_are_objects(annotations: Sequence[Annotation]) -> bool:
+    """Return whether `iscrowd` says only that an object is stored as a mask.
+
+    COCO itself stores only crowds as masks, so some tools set the flag on every mask. Real crowds
+    are few among the objects, and a file that has a mask without the flag means what it says.
+    """
+    masks = [annotation for annotation in annotations if annotation.is_mask]
+    objects = sum(not annotation.crowd for annotation in annotations)
+    from_cvat = all("occluded" in mask.attributes for mask in masks)
+    all_flagged = all(mask.crowd for mask in masks)
+    return all_flagged and (from_cvat or len(masks) > _MASKS_PER_OBJECT * objects)
+
+
+def _corners(annotation: Annotation) -> Points:
+    with suppress(OverflowError, TypeError, ValueError):  # It is reported if it is used.
+        return list(dict.fromkeys(annotation.points()))
+    return []
+
+
+def _is_rectangle(corners: Points) -> bool:
+    """Return whether the diagonals halve each other and are equally long, in any order."""
+    a, *others = corners
+    b, d, c = sorted(others, key=lambda corner: math.dist(a, corner))
+    apart = math.hypot(a[0] + c[0] - b[0] - d[0], a[1] + c[1] - b[1] - d[1]) / 2
+    longer = abs(math.dist(a, c) - math.dist(b, d))
+    return max(apart, longer) <= max(_ROUNDING, _SKEW * math.dist(a, c))
+
+
+def _touches_edge(corners: Points, size: tuple[int, int] | None) -> bool:
+    width, height = size or (math.inf, math.inf)
+    inside = (min(x, y, width - x, height - y) for x, y in corners)
+    return len(corners) <= 8 and any(distance <= _ROUNDING for distance in inside)

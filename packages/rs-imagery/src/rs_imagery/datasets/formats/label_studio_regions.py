@@ -1,0 +1,78 @@
+"""The regions of one Label Studio annotation, whose numbers are percents of the image's size."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from rs_imagery.datasets.formats import values
+from rs_imagery.sheets import fitted_corners, turned_corners
+
+_SHAPE_KEYS = frozenset(("x", "points", "rle", "vertices"))
+
+
+@dataclass(frozen=True)
+class Region:
+    where: str
+    fields: dict[str, Any]  # those of its result and of the value in that
+
+    @property
+    def kind(self) -> str:
+        return str(self.fields.get("type", "keypoint")).removesuffix("labels")
+
+    def size(self) -> tuple[int, int] | None:
+        return values.size(self.fields.get("original_width"), self.fields.get("original_height"))
+
+    def name(self) -> str:
+        """Return its label or, if its tool offers no labels, the tool's name."""
+        lists = [names for key, names in self.fields.items() if key.endswith("labels")]
+        names = {values.class_name(name) for names in lists for name in list.copy(names)}
+        if len(names) > 1 or (lists and not names):
+            raise ValueError(f"this region has {len(names)} labels, and an object has one class")
+        return names.pop() if names else values.class_name(self.fields["from_name"])
+
+    def corners(self, width: int, height: int) -> list[float] | None:
+        """Return its box in pixels, or None if it encloses nothing."""
+
+        def pixels(across: str, down: str) -> tuple[float, float]:
+            x, y = (values.number(self.fields[key]) for key in (across, down))
+            return x * width / 100, y * height / 100
+
+        if "rle" in self.fields:
+            raise ValueError("brush strokes are not read, so draw a box or a polygon around it")
+        if "points" in self.fields:
+            points = values.pairs(self.fields["points"])
+            return fitted_corners([(x * width / 100, y * height / 100) for x, y in points])
+        angle = math.radians(values.number(self.fields.get("rotation") or 0))
+        if "radiusX" in self.fields:
+            across, down = pixels("radiusX", "radiusY")
+            return turned_corners(*pixels("x", "y"), 2 * across, 2 * down, angle)
+        if "height" not in self.fields and self.kind != "rectangle":
+            return None
+        # A rectangle turns clockwise about its top left corner, which x and y give.
+        (x, y), (across, down) = pixels("x", "y"), pixels("width", "height")
+        cos, sin = math.cos(angle), math.sin(angle)
+        centre = x + (across * cos - down * sin) / 2, y + (across * sin + down * cos) / 2
+        return turned_corners(*centre, across, down, angle)
+
+
+def regions_of(annotation: dict[str, Any]) -> list[Region]:
+    """Return the drawn regions. A shape and its label may be two results that share an id."""
+    if "result" not in annotation:  # JSON-MIN keeps each tool's values under the tool's name.
+        found = [
+            Region(f"{tool}[{number}]", {"from_name": tool} | value)
+            for tool, listed in annotation.items()
+            if isinstance(listed, list)
+            for number, value in enumerate(listed)
+            if isinstance(value, dict) and not _SHAPE_KEYS.isdisjoint(value)
+        ]
+        labelled = [one for one in found if any(key.endswith("labels") for key in one.fields)]
+        return labelled or found
+    regions: dict[tuple[str, str], Region] = {}
+    for number, result in enumerate(annotation["result"] or []):
+        value = result.get("value") or {}
+        if not _SHAPE_KEYS.isdisjoint(value):
+            shape = str([value.get(key) for key in ("x", "y", "points")])
+            identity = str(result.get("id") or f"#{number}"), shape
+            region = regions.setdefault(identity, Region(f"result[{number}]", {}))
+            region.fields.update(result | value | region.fields)
+    return list(regions.values())

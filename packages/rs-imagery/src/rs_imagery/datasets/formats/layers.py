@@ -1,0 +1,27 @@
+"""Labels that were drawn on a map, as GeoJSON or GeoPackage layers."""
+
+from pathlib import Path
+
+from rs_imagery.dataset import Dataset
+from rs_imagery.datasets.folder import Folder, Found
+from rs_imagery.files import OUTCOMES_FILE, find_files
+from rs_imagery.layers import LAYER_SUFFIXES
+from rs_imagery.map_dataset import read_map_dataset
+from rs_imagery.problems import ReadOptions
+
+NAME, LISTS_IMAGES = "layers", False
+
+
+def recognise(folder: Folder, options: ReadOptions) -> Found:
+    """Return the layers. One beside other labels may show anything, such as the flight lines."""
+    return Found(find_label_layers(folder.root, options), sure=False)
+
+
+def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:
+    return read_map_dataset(folder.root, options)
+
+
+def find_label_layers(root: Path, options: ReadOptions) -> list[Path]:
+    if root.is_file():
+        return [root] if root.suffix.lower() in LAYER_SUFFIXES else []
+    return [file for file in find_files(root, LAYER_SUFFIXES) if file.name != OUTCOMES_FILE]

@@ -1,0 +1,46 @@
+"""The outline of a run-length mask, found from its runs so that its pixels are never drawn."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+_LONGEST_NUMBER = 60  # bits
+
+
+def unpacked_runs(packed: str) -> list[int]:
+    """Return the run lengths in COCO's compressed `counts`.
+
+    Each character, less 48, holds five bits of a signed number, lowest first, and a sixth that
+    says whether more follow. From the fourth on, a number is the change from the last run but one.
+    """
+    runs: list[int] = []
+    value = bits = 0
+    for code in (ord(character) - 48 for character in packed):
+        if not 0 <= code < 64 or bits > _LONGEST_NUMBER:
+            raise ValueError("its mask's counts are not COCO's run lengths")
+        value, bits = value + (code % 32 << bits), bits + 5
+        if code < 32:
+            value -= (code >= 16) << bits
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = bits = 0
+    return runs
+
+
+def mask_corners(runs: Sequence[int], lines: int, line_length: int) -> NDArray[np.int64]:
+    """Return points (N, 2) with the mask's hull, each as its line and its place along that.
+
+    The runs alternate between background and mask, through `lines` rows or columns of pixels.
+    """
+    if min(runs, default=-1) < 0 or line_length < 1 or sum(runs) > lines * line_length:
+        raise ValueError("its mask's run lengths do not fit the mask's size")
+    ends = np.cumsum(runs, dtype=np.int64)
+    starts, stops = ends[:-1:2], ends[1::2]
+    starts, stops = starts[stops > starts], stops[stops > starts] - 1
+    # A run that goes on in later lines also reaches both ends of them.
+    wraps = starts // line_length < stops // line_length
+    second_line = (starts[wraps] // line_length + 1) * line_length
+    last_line = stops[wraps] // line_length * line_length
+    pixels = np.concatenate([starts, stops, second_line - 1, second_line, last_line - 1, last_line])
+    places = np.column_stack(np.divmod(pixels, line_length))
+    return (places[:, None] + [[0, 0], [0, 1], [1, 0], [1, 1]]).reshape(-1, 2)
