@@ -44,3 +44,7 @@ def test_each_result_goes_to_its_own_image(tmp_path, lefts, split, predicted):
 def test_a_stem_that_two_images_have_is_refused(tmp_path, lefts):
     with pytest.raises(DataError, match=r"line 1: .*could be .*f1.* or .*f2"):
         score(tmp_path, "val", [("DJI 1", 30)])
+
+
+def test_the_first_of_two_runs_keeps_the_bare_stem(tmp_path, lefts):
+    assert score(tmp_path, "val", [("DJI 1", 60), ("f1-DJI 1-png", 30)]) == pytest.approx(1)

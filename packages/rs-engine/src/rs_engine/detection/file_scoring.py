@@ -17,10 +17,11 @@ from rs_imagery import Dataset, Scene, distinct_stems, read_task1
 def score_files(
     predictions: Path, truth: Path, split: str | None, labelling: Labelling, threshold: float | None
 ) -> dict[str, Any]:
-    results = read_task1(predictions)
+    results = {name: list(of_class) for name, of_class in read_task1(predictions).items()}
     dataset = labelling.read(truth, images=False).renamed({})
     classes, scenes = aligned_scenes(dataset, split, list(results))
-    known, rows = _by_result_name(scenes, dataset), []
+    given = {_plain(result.image) for of_class in results.values() for result in of_class}
+    known, rows = _by_result_name(scenes, dataset, given), []
     for label, of_class in enumerate(results.values()):
         for result in of_class:
             if not (shown := known.get(_plain(result.image))):
@@ -35,11 +36,13 @@ def score_files(
     return score_detected(found, [scene.objects for scene in scenes], classes, least)[1]
 
 
-def _by_result_name(scenes: Sequence[Scene], dataset: Dataset) -> dict[str, list[int]]:
+def _by_result_name(
+    scenes: Sequence[Scene], dataset: Dataset, given: set[str]
+) -> dict[str, list[int]]:
     """Return the positions of each image's scenes, under every name that its results may have.
 
     Where stems repeat, `predict` gives longer names. It may have been run on these images alone,
-    or on the whole dataset's.
+    on the whole dataset's, or on one folder after another.
     """
     by_image: dict[Path, list[int]] = {}
     named: dict[str, list[int]] = {}
@@ -54,6 +57,14 @@ def _by_result_name(scenes: Sequence[Scene], dataset: Dataset) -> dict[str, list
     for images in (every_image, by_image):
         names = distinct_stems(sorted(images))
         named |= {_plain(names[image]): numbers for image, numbers in by_image.items()}
+    namesakes: dict[str, list[Path]] = {}
+    for image in by_image:
+        namesakes.setdefault(_plain(image.stem), []).append(image)
+    for stem, group in namesakes.items():
+        # The image of the first run keeps its bare stem. It is known if the others' names are.
+        left = [image for image in group if _plain(names[image]) not in given]
+        if len(left) == 1 and len({(i.parent.name, i.suffix) for i in group}) == len(group):
+            named.setdefault(stem, by_image[left[0]])
     return named
 
 

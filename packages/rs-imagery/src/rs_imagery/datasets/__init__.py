@@ -1,1 +1,1 @@
-"""Reading a labelled dataset, whatever its format."""
+"""Labelled datasets: their formats, their splits and the hold-out."""

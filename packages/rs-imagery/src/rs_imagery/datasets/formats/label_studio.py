@@ -73,10 +73,11 @@ def _labelled_tasks(draft: Draft, file: Path) -> Iterator[tuple[str, str, list[R
             annotations = [one for one in _annotations(task) if not one.get("was_cancelled")]
             unlabelled += not annotations
             for one in annotations:
+                regions = regions_of(one)
                 rivals = by_image.setdefault(_address(task), [])
                 changed = str(one.get("updated_at") or one.get("created_at") or "")
                 rank = bool(one.get("ground_truth")), changed, len(rivals)
-                rivals.append((rank, where, regions_of(one)))
+                rivals.append((rank, where, regions))
     if unlabelled:
         draft.notes.append(f"{file}: tasks with no annotation are passed over: {unlabelled}.")
     if repeated := sum(len(rivals) > 1 for rivals in by_image.values()):

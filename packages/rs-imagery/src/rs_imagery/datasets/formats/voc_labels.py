@@ -97,14 +97,14 @@ def _drawn(file: Path, node: Node) -> Drawn:
             if abs(numbers[4]) > 2 * math.pi + 0.01:
                 raise row.error(f"the angle is {numbers[4]:g}. Give it in radians.")
             return drawn(turned_corners(*numbers), layout)
-    angle = next((box[tag] for tag in _ANGLES if _text(box, tag)), None)
-    turn = angle and Angle(_number(file, angle), file, angle.line, angle.attributes.get("unit", ""))
+    turn = next((_angle(file, box[tag]) for tag in _ANGLES if _text(box, tag)), None)
     if edges := _numbers(file, box, _UPRIGHT) or _numbers(file, box, ("x1", "y1", "x2", "y2")):
         return drawn(
             turned_about_centre(edges, 0 if turn else _cvat_angle(file, parts)), None, turn
         )
     if numbers := _numbers(file, box, _CENTRED):
-        return drawn(turned_corners(*[*numbers, 0]), None, turn)
+        x, y, width, height = numbers
+        return drawn(turned_corners(x, y, width, height, 0), None, turn)
     raise row.error(
         "this object has no whole box. Expected a <bndbox>, a <robndbox>, a <polygon>, or a "
         "<rotated_bndbox> with its four corners."
@@ -153,6 +153,10 @@ def _coordinates(file: Path, holder: Node, nodes: Sequence[Node]) -> list[float]
 
 def _fitted(numbers: list[float]) -> list[float]:
     return fitted_corners(list(zip(numbers[::2], numbers[1::2], strict=True)))
+
+
+def _angle(file: Path, node: Node) -> Angle:
+    return Angle(_number(file, node), file, node.line, node.attributes.get("unit", ""))
 
 
 def _cvat_angle(file: Path, parts: Mapping[str, Node]) -> float:

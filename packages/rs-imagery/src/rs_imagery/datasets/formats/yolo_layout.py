@@ -1,6 +1,5 @@
 """What a YOLO dataset says of itself: its class names, and the files of each split."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +23,7 @@ from rs_imagery.text import read_lines, read_text
 
 MAX_YAML_BYTES = 2**20
 MAX_CLASSES = 100_000
-_NOTHING = ("", "null", "~", "None", [])
+_NOTHING: tuple[object, ...] = ("", "null", "~", "None", [])
 
 
 class Source(NamedTuple):
@@ -43,7 +42,8 @@ class Description:
 class _TextLoader(yaml.BaseLoader):
     """Every value stays text, or the class `no` would become false. A name may hold anything."""
 
-    NON_PRINTABLE = re.compile(r"\0")
+    def check_printable(self, data: str) -> None:
+        """Accept control characters, which the parser treats as any other text."""
 
 
 def describe(draft: Draft, files: Sequence[Path], unwanted: Collection[Path]) -> Description | None:
