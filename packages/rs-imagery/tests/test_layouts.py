@@ -289,3 +289,9 @@ def test_a_yolo_val_that_repeats_part_of_train_is_passed_on(tmp_path):
     yolo_folders(tmp_path, "train: [x/images, y/images]\nval: y/images", x=1, y=2)
     train = {"x/images/a": 1, "y/images/a": 2}
     assert lefts_of(tmp_path) == {"train": train, "val": {"y/images/a": 2}}
+
+
+def test_a_yolo_folder_elsewhere_wins_over_a_local_one_with_other_images(tmp_path):
+    write(tmp_path, inside("other/val", labelled("yolo", {"b": 2})))
+    yolo_folders(tmp_path / "ours", f"val: {tmp_path / 'other/val/images'}", val=1)
+    assert [scene.name for scene in read_dataset(tmp_path / "ours").splits["val"]] == ["b"]

@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -90,15 +90,6 @@ class Folder:
         files = self.files(".xml")
         roots = (_XML_ROOT.search(_XML_COMMENT.sub(b"", glimpse(file))) for file in files)
         return {f: r[1].decode().lower() if r else "" for f, r in zip(files, roots, strict=True)}
-
-    def with_emptied(self, files: Sequence[Path], suffix: str) -> list[Path]:
-        """Return `files` and the blank ones beside them, which a crash may have emptied."""
-        known, folders = set(files), {file.parent for file in files}
-        return [
-            file
-            for file in self.files(suffix)
-            if file in known or (file.parent in folders and not glimpse(file).strip())
-        ]
 
     @cached_property
     def _listing(self) -> list[Path]:

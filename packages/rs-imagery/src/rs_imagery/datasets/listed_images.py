@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import NamedTuple
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from rs_imagery.datasets.folder import Folder, exists
@@ -131,6 +132,6 @@ def _scene_names(entries: Sequence[Entry], file: Path) -> Iterator[str]:
 
 
 def _ends(parts: tuple[str, ...], most: int = 8) -> list[tuple[str, ...]]:
-    """Return a path's endings, longest first and in any letter case."""
-    last = tuple(part.casefold() for part in parts[-most:])
+    """Return a path's endings, longest first, in any letter case and spelling of accents."""
+    last = tuple(normalize("NFC", part).casefold() for part in parts[-most:])
     return [last[start:] for start in range(len(last))]

@@ -6,7 +6,7 @@ from typing import Any
 
 from rs_imagery.dataset import Dataset
 from rs_imagery.datasets.draft import Draft, unlabelled_sheets
-from rs_imagery.datasets.folder import Folder, Found
+from rs_imagery.datasets.folder import Folder, Found, glimpse
 from rs_imagery.datasets.formats import values
 from rs_imagery.datasets.pairing import Namesakes
 from rs_imagery.problems import ReadOptions
@@ -26,8 +26,12 @@ _ENCLOSING = ("polygon", "rectangle", "rotation", "oriented_rectangle", "quadril
 
 
 def recognise(folder: Folder, options: ReadOptions) -> Found:
-    files = [f for f, seen in folder.json_keys.items() if any(keys <= seen for keys in _KEYS)]
-    return Found(folder.with_emptied(files, ".json"))
+    seen = folder.json_keys
+    known = {file for file in seen if any(keys <= seen[file] for keys in _KEYS)}
+    folders = {file.parent for file in known}
+    # One among them that a crash emptied must not leave its image as background.
+    keyless = (file for file in seen if file.parent in folders and not seen[file])
+    return Found(sorted(known.union(file for file in keyless if not glimpse(file).strip())))
 
 
 def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:

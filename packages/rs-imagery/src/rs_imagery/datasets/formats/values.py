@@ -1,7 +1,7 @@
 """Names, numbers and points in label files, checked, with an error that says where they stand."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +44,10 @@ def class_name(value: Any) -> str:
 
 
 def number(value: Any) -> float:
-    if not abs(result := float(value)) <= MAX_MAGNITUDE:
-        raise ValueError(f"{value!r} is not a number within ±{MAX_MAGNITUDE:,.0f}")
-    return result
+    with suppress(OverflowError, TypeError, ValueError):
+        if abs(result := float(value)) <= MAX_MAGNITUDE:
+            return result
+    raise ValueError(f"{value!r:.60} is not a number within ±{MAX_MAGNITUDE:,.0f}")
 
 
 def flag(value: Any, name: str) -> bool:

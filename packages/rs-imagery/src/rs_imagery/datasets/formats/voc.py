@@ -23,8 +23,11 @@ _SIZE_SLACK = 0.05  # DIOR's two sets of labels differ on some images' sizes.
 
 def recognise(folder: Folder, options: ReadOptions) -> Found:
     """Return the XML files of labels. Imagery comes with others, whose faults do not matter."""
-    files = [file for file, root in folder.xml_roots.items() if root in ROOTS]
-    return Found(folder.with_emptied(files, ".xml"))
+    roots = folder.xml_roots
+    folders = {file.parent for file, root in roots.items() if root in ROOTS}
+    # One among them that a crash emptied or cut short must not leave its image as background.
+    damaged = {f for f, root in roots.items() if f.parent in folders and ROOTS[0].startswith(root)}
+    return Found([file for file, root in roots.items() if root in ROOTS or file in damaged])
 
 
 def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:

@@ -141,6 +141,8 @@ def _listed_sources(draft: Draft, file: Path, page: dict[str, Any]) -> list[Sour
     every_entry = [entry for entries in listed.values() for entry in entries]
     written = page.get("path", "")
     base = base_folder(file.parent, written if isinstance(written, str) else "", every_entry)
+    if base.resolve() != file.parent.resolve():
+        draft.notes.append(f"Reading {base}, which {file} gives as its path.")
     paths = _entry_paths(base, every_entry)
 
     by_split: dict[str, list[Source]] = {}

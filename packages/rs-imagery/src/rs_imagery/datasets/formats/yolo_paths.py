@@ -1,5 +1,6 @@
 """Finding the folders and files that a YOLO dataset lists, often by another machine's paths."""
 
+import filecmp
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,15 +20,30 @@ def base_folder(beside: Path, written: str, entries: Sequence[str]) -> Path:
 
 
 def located(base: Path, written: str, by_end: bool = True) -> Path | None:
-    """Return the path as it is written, or else the longest end of it that lies under `base`."""
+    """Return the path as it is written or, `by_end`, the longest end of it under `base`."""
     path = as_path(written)
     parts = [part for part in path.parts[-_MOST_PARTS:] if part not in ("/", "..")]
     # Roboflow writes ../train/images for a folder that lies beside the YAML file.
     if parts and not path.is_absolute() and (inside := _below(base, parts)):
         return inside
-    if exists(exact := base / path):
-        return exact
-    for start in range(len(parts) if by_end else 0):
+    if not exists(exact := base / path):
+        return _by_end(base, parts) if by_end else None
+    # A dataset that was copied still names the original, and its labels may have changed since.
+    local = None if exact.is_relative_to(base) else _by_end(base, parts)
+    return local if local and _is_copy(local, exact) else exact
+
+
+def _is_copy(local: Path, original: Path) -> bool:
+    """Return whether two files are equal, or two folders have an image in common."""
+    images = find_files(local, IMAGE_SUFFIXES) if local.is_dir() else [local]
+    pairs = ((image, original / image.relative_to(local)) for image in images)
+    return any(
+        other.is_file() and filecmp.cmp(image, other, shallow=False) for image, other in pairs
+    )
+
+
+def _by_end(base: Path, parts: Sequence[str]) -> Path | None:
+    for start in range(len(parts)):
         # What is left of val/images must not become the images of the whole dataset.
         loses_split = start and start == len(parts) - 1 and split_named("/".join(parts[:-1]))
         if not loses_split and (found := _below(base, parts[start:])):
