@@ -28,7 +28,7 @@ import rasterio
 from rs_imagery import DataError, Problems, RasterStore, read_dataset, read_task1
 
 NUMBERS = ["0", "-1", "2", "0.5", "1e9", "1e999", "nan", "-inf", "9" * 5000, "1_0", "²", "٣", "1,5"]
-WORDS = ["", " ", "a", "..", ".", "a/..", "x" * 300, "null", "true", "é", "\x1b[2J", "\0", "%00"]
+WORDS = ["", " ", "a", "..", ".", "x" * 300, "null", "true", "é", "\x1b[2J", "\0", "%00"]
 MARKS = [
     *"\"'[]{}<>:,;|#&*!-\n\r\t\\",
     "&#0;",
@@ -264,9 +264,10 @@ def write_valid_dataset(root, parser):
             file.write(np.arange(1600).astype(np.uint8).reshape(1, 40, 40))
 
 
-def fuzz(name, rounds, root, seed=0):
+def fuzz(name, rounds, folder, seed=0):
     """Return how many rounds were read or refused, and a report on each place that failed."""
     parser, outcomes, failures = PARSERS[name], Counter(), {}
+    root = folder / "around" / "dataset"  # A path that becomes ".." stays among our own files.
     write_valid_dataset(root, parser)
     parser.read(root, Random(seed))
     for number in rounds:

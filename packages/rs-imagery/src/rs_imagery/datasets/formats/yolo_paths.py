@@ -23,6 +23,8 @@ def located(base: Path, written: str, by_end: bool = True) -> Path | None:
     """Return the path as it is written or, `by_end`, the longest end of it under `base`."""
     path = as_path(written)
     parts = [part for part in path.parts[-_MOST_PARTS:] if part not in ("/", "..")]
+    if path.is_absolute() and not parts:  # A stray slash must not have the whole disk searched.
+        return None
     # Roboflow writes ../train/images for a folder that lies beside the YAML file.
     if parts and not path.is_absolute() and (inside := _below(base, parts)):
         return inside
