@@ -180,7 +180,7 @@ def test_the_necks_draws_are_the_cpus_and_are_made_once(runs, huts, monkeypatch)
 def test_superres(bayes_rcnn, few, train_twice, tmp_path):
     small = "--set=model.channels=8", "--set=train.batch=2"
     run = train_twice(bayes_rcnn, "superres", "train", few / "val/images", *small)
-    bayes_rcnn("superres", "eval", run, few / "val/images", ON_DEVICE)
+    bayes_rcnn("superres", "eval", run, few / "train/images", ON_DEVICE)
     bayes_rcnn("superres", "run", run, few / "val/images", "--out", tmp_path / "large", ON_DEVICE)
     image = np.random.default_rng(0).integers(256, size=(40, 50, 3), dtype=np.uint8)
     models = [bayes_package.load_superres(run, device, "float32") for device in ("cpu", DEVICE)]

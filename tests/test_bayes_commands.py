@@ -146,7 +146,7 @@ def test_train_starts_from_what_distil_made(bayes_rcnn, scenes, tmp_path):
     start = "--init", tmp_path / "d", "--set=train.backbone_rate=0"
     bayes_rcnn("train", scenes, "--out", tmp_path / "t", "--steps", 2, *start, *SMALL)
     distilled = load_file(tmp_path / "d/model.safetensors")
-    for file in (tmp_path / "d").iterdir():
+    for file in (tmp_path / "d").glob("[!.]*"):
         file.unlink()
     model = package.load(tmp_path / "t")
     assert_close(dict(model.network.backbone.body.state_dict()), distilled, atol=0, rtol=0)

@@ -149,7 +149,9 @@ def test_inspect_lists_every_problem_without_stopping(fgaa, tmp_path):
     rows = "1 1 9 1 9 9 1 9", "1 1 9 nan 9 9 1 9", "1 1 1 1 1 1 1 1", "1 1 59 1 59 9 1 9", "1 2"
     (tmp_path / "labelTxt/a.txt").write_text("".join(f"{row} <script>\n" for row in rows))
     (tmp_path / "labelTxt/b.txt").write_text(f"{rows[0]} ship")
-    summary = json.loads(fgaa("inspect", tmp_path, "--json", "--out", tmp_path / "a.html").out)
+    summary = json.loads(
+        fgaa("inspect", tmp_path, "--json", "--out", tmp_path / "a.html", status=2).out
+    )
     assert summary["splits"]["all"]["classes"] == {"<script>": 2, "ship": 1}
     places = [problem.split("labelTxt/")[1][:13] for problem in summary["problems"]]
     assert places == [
@@ -162,7 +164,10 @@ def test_inspect_lists_every_problem_without_stopping(fgaa, tmp_path):
     assert "<script>" not in (tmp_path / "a.html").read_text(encoding="utf-8")
     (tmp_path / "images/a.png").write_bytes(b"")
     for options, faults in (([], 4), (["--no-images"], 3)):
-        assert json.loads(fgaa("inspect", tmp_path, "--json", *options).out)["faults"] == faults
+        assert (
+            json.loads(fgaa("inspect", tmp_path, "--json", *options, status=2).out)["faults"]
+            == faults
+        )
 
 
 def test_mistakes_get_one_message(fgaa, run, survey, tmp_path):

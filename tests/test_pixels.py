@@ -51,7 +51,7 @@ def dota(root, name, gsd):
 
 def scenes_of(*images):
     objects = Objects.from_polygons(torch.tensor(BOX).float().view(1, 4, 2), torch.tensor([0]))
-    return [Scene(image.stem, image, objects) for image in images]
+    return [Scene(image.stem, image, objects, file=image) for image in images]
 
 
 def fit(images, settings=SMALL, **options):

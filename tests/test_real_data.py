@@ -65,7 +65,9 @@ def test_nwpu_counts(data, folder, train, val):
     ],
 )
 def test_published_samples(data, fgaa, folder, options, layout, images, objects):
-    summary = json.loads(fgaa("inspect", data / "formats" / folder, *options, "--json").out)
+    status = 2 if folder in ("dior", "hrsc2016") else 0  # Most of their images are not there.
+    command = "inspect", data / "formats" / folder, *options, "--json"
+    summary = json.loads(fgaa(*command, status=status).out)
     counts = [
         sum(split[key] for split in summary["splits"].values()) for key in ("images", "objects")
     ]

@@ -171,7 +171,7 @@ def test_run_writes_each_image_once_and_replaces_nothing(bayes_rcnn, superres, s
     (tmp_path / "broken.png").unlink()
     assert "--overwrite" in bayes_rcnn(*command, status=2).err
     bayes_rcnn(*command, "--overwrite")
-    made = {path.name for path in tmp_path.iterdir()} - {"a.bmp", "dot.TIFF"}
+    made = {path.name for path in tmp_path.glob("[!.]*")} - {"a.bmp", "dot.TIFF"}
     assert made == {"a_x2.png", "a_x2.spread.tif", "dot_x2.tif", "dot_x2.spread.tif"}
     model = package.load_superres(superres)
     assert np.array_equal(Image.open(tmp_path / "a_x2.png"), model.enlarge(tmp_path / "a.bmp"))

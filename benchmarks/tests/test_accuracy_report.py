@@ -49,7 +49,7 @@ def test_rows_differ_within_a_table_and_agree_between_tables(preset):
 
 def test_a_study_follows_the_papers_protocol_resumes_and_finds_regressions(bench, tmp_path):
     data, out = tmp_path / "<b>[x]", tmp_path / "out"
-    write_demo_dataset(data, train=1, val=2)
+    write_demo_dataset(data, train=0, val=2, seed=1)
     shutil.move(data / "val", data / "test")
     write_demo_dataset(data, train=2, val=1)
     command = ["accuracy", data, *TINY]

@@ -187,3 +187,8 @@ def test_holding_out_takes_no_class_away_from_training(tmp_path):
     assert "no score" in dataset.notes[-1]
     dataset = read_dota(write(tmp_path, {"g": own_class["a"]})).for_training()
     assert [scene.name for scene in dataset.splits["val"]] in (["a"], ["g"])
+
+
+def test_an_accent_is_one_letter_however_it_is_encoded(tmp_path):
+    rows = {"a": "1 1 5 1 5 5 1 5 v\u00e9lo", "b": "1 1 5 1 5 5 1 5 ve\u0301lo"}
+    assert len(read_dota(write(tmp_path, rows)).classes) == 1

@@ -97,11 +97,14 @@ def test_results_inside_a_dataset_do_not_change_it(tmp_path):
     write_demo_dataset(tmp_path, train=2, val=0)
     image = tmp_path / "train/images/demo0000.jpg"
     image.with_suffix(".detections.jpg").write_bytes(image.read_bytes())
+    with Record(image.parent).writing("demo0000_x2.png") as path:
+        path.write_bytes(image.read_bytes())
     found = {"demo0000": Detections(BOXES, torch.ones(1), torch.zeros(1).long())}
     with Record(labels := tmp_path / "train/labelTxt").writing("Task1.zip") as path:
         write_task1(path.parent, found, ["ship"])
     names = [scene.name for scene in read_dataset(tmp_path / "train").splits["all"]]
-    assert names == [path.stem for path in find_images([tmp_path])] == ["demo0000", "demo0001"]
+    assert names == ["demo0000", "demo0001"]
+    assert {path.stem for path in find_images([tmp_path])} == {*names, "demo0000_x2"}
     assert len(list(read_task1(labels)["ship"])) == 1
 
 

@@ -12,7 +12,7 @@ from rs_engine.errors import UsageError
 from rs_engine.options import labels_named
 from rs_engine.settings import parse_assignments
 from rs_imagery import Dataset
-from rs_imagery.splits import name_order
+from rs_imagery.datasets.shares import name_order
 
 APP = "bayes-rcnn"
 _ALL = Row("all", "All the data", {})

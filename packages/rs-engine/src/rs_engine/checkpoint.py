@@ -52,7 +52,8 @@ class Recipe:
         if changes:
             more = f"; and {len(changes) - _NAMED:,} more" * (len(changes) > _NAMED)
             raise UsageError(
-                f"Cannot resume: {'; '.join(changes[:_NAMED])}{more}. Undo that, or start anew."
+                f"Cannot resume: {'; '.join(changes[:_NAMED])}{more}. Undo that, or start anew. "
+                "A detector's --init takes this run's checkpoint."
             )
 
 

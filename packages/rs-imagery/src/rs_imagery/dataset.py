@@ -1,6 +1,7 @@
 """A labelled dataset, whatever its layout on disk."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -128,16 +129,20 @@ class Dataset:
 def merge_classes(first: Sequence[str], others: Iterable[str]) -> tuple[tuple[str, ...], list[int]]:
     """`first` extended by the new names in `others`, and each of `others`' position in that.
 
-    Names that differ only in letter case are one class.
+    Names that differ only in letter case, or in how an accent is encoded, are one class.
     """
     classes = list(first)
-    known = {name.casefold(): position for position, name in enumerate(first)}
+    known = {_spelling(name): position for position, name in enumerate(first)}
     positions = []
     for name in others:
-        positions.append(known.setdefault(name.casefold(), len(classes)))
+        positions.append(known.setdefault(_spelling(name), len(classes)))
         if positions[-1] == len(classes):
             classes.append(name)
     return tuple(classes), positions
+
+
+def _spelling(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def index_classes(names: Iterable[str]) -> tuple[tuple[str, ...], dict[str, int]]:

@@ -81,7 +81,7 @@ def distinct_stems(images: Sequence[Path], used: Collection[str] = ()) -> dict[P
     counts = Counter(name.casefold() for name in (*used, *(path.stem for path in images)))
     names, taken = {}, {stem for stem, times in counts.items() if times == 1}
     taken.update(name.casefold() for name in used)
-    for path in images:
+    for path in sorted(images):  # so that the order of the arguments changes no name
         name = path.stem
         if counts[name.casefold()] > 1:
             wanted = f"{path.absolute().parent.name}-{path.stem}-{path.suffix[1:]}".lstrip(".")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rs_imagery.class_fields import class_fields, field_text
 from rs_imagery.errors import DataError
-from rs_imagery.files import OUTCOMES_FILE, files_in, find_files
+from rs_imagery.files import files_in, find_files
 from rs_imagery.geojson_files import starts_as_geojson
 from rs_imagery.layers import LAYER_SUFFIXES, Layer, read_layers
 from rs_imagery.problems import ReadOptions
@@ -41,8 +41,9 @@ def layer_files(root: Path, options: ReadOptions) -> list[Path]:
     if root.is_file():
         files = [root] if _is_layer(root, single=True) else []
     else:
-        found = (file for file in find_files(root, _SUFFIXES) if file.name != OUTCOMES_FILE)
-        files = [file for file in found if _is_layer(file, _names_areas(file))]
+        files = [
+            file for file in find_files(root, _SUFFIXES) if _is_layer(file, _names_areas(file))
+        ]
     given = options.areas and options.areas.resolve()
     return [file for file in files if not given or file.resolve() != given]
 

@@ -8,7 +8,7 @@ from rs_imagery.areas import scenes_within
 from rs_imagery.dataset import Dataset
 from rs_imagery.decoding import image_size
 from rs_imagery.errors import DataError
-from rs_imagery.layer_roles import find_label_layers, layer_files, may_be_objects, sort_layers
+from rs_imagery.layer_roles import layer_files, may_be_objects, sort_layers
 from rs_imagery.layers import Layer, area_in_pixels
 from rs_imagery.map_sheets import lay_on_images
 from rs_imagery.place import read_place
@@ -16,8 +16,6 @@ from rs_imagery.problems import ReadOptions
 from rs_imagery.scene import Scene
 from rs_imagery.sheets import assemble
 from rs_imagery.splits import UNSPLIT, split_folders
-
-__all__ = ["find_label_layers", "read_map_dataset", "within_areas"]
 
 
 def read_map_dataset(root: Path, options: ReadOptions) -> Dataset | None:

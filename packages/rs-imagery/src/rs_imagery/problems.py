@@ -38,3 +38,4 @@ class ReadOptions:
     areas: Path | None = None  # a layer of the areas that were labelled
     class_field: str | None = None  # of a map layer
     problems: Problems = field(default_factory=Problems)
+    first_release: bool = False  # choose images and objects as its unfinished runs did

@@ -1,6 +1,5 @@
-"""What people call the splits of a dataset, and how one is made where there is none."""
+"""What people call the splits of a dataset."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -19,7 +18,6 @@ SPLIT_NAMES = {
     "validation": "val",
     "test": "test",
 }
-HELD_OUT_SHARE = 0.2
 
 ROLE_WORDS = frozenset(
     re.findall(
@@ -132,14 +130,3 @@ def split_called(root: Path, splits: Collection[str], wanted: str) -> str:
         known = ", ".join(splits)
         raise DataError(f"{root} has no labelled split {wanted!r}. Choose from: {known}.")
     return name
-
-
-def name_order(name: str) -> bytes:
-    """A sort key that shuffles names, in the same way in every run."""
-    return hashlib.sha256(name.casefold().encode(errors="surrogatepass")).digest()
-
-
-def held_out_note(held_out: int, images: int) -> str:
-    if held_out:
-        return f"No val split: {held_out} of the {images} images are held out as val."
-    return "No image can be spared, so val is the training data and will score too high."

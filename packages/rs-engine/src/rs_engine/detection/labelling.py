@@ -43,8 +43,13 @@ class Labelling:
         return {f"data.{name}": value for name, value in given.items() if value}
 
     def read(
-        self, root: Path, images: bool = True, problems: "Problems | None" = None
+        self,
+        root: Path,
+        images: bool = True,
+        problems: "Problems | None" = None,
+        first_release: bool = False,
     ) -> "Dataset":
         from rs_imagery import read_dataset
 
-        return read_dataset(root, images=images, problems=problems, **vars(self))
+        how = {"images": images, "problems": problems, "first_release": first_release}
+        return read_dataset(root, **how | vars(self))

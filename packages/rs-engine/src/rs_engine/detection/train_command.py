@@ -32,7 +32,7 @@ from rs_engine.settings import Changes, changed
 from rs_imagery import Dataset, RasterStore, Reading, are_upright, fingerprint, write_demo_dataset
 from rs_imagery.dataset import BY_BLOCKS
 from rs_imagery.datasets.first_release import split_boxes
-from rs_imagery.datasets.hold_out import Rule, Split
+from rs_imagery.datasets.hold_out import Split
 
 _PRESET = "small"
 
@@ -59,9 +59,9 @@ def train(
         options = earlier.recipe.options if earlier else {"--preset": _PRESET, "--init": None}
         options |= {"--preset": preset.lower()} if preset else {}
         options |= {"--init": f"the file {fingerprint(model_path(init))}"} if init else {}
-        rule = HoldOut.of(launch, "blocks", start.learned if start else ()).rule(split_boxes)
+        hold_out = HoldOut.of(launch, "blocks", start.learned if start else ())
         root = data or demo_data(launch.folder, write_demo_dataset)
-        dataset = read_for_training(root, settings.data, rule)
+        dataset = read_for_training(root, settings.data, hold_out)
         title, notes = f"{app.name}: {name}", [] if data else [DEMO_NOTE]
         free = FITTED_TO_DEVICE.difference(*(own for own, _ in layers))
         metrics = train_on(app, dataset, launch, settings, title, notes, gsd, start, options, free)
@@ -69,8 +69,11 @@ def train(
         print_places(launch.folder)
 
 
-def read_for_training(root: Path, data: DataSettings, rule: Rule = BY_BLOCKS) -> Dataset:
-    dataset = _renamed(Labelling.of(data).read(root), data)
+def read_for_training(root: Path, data: DataSettings, hold_out: HoldOut | None = None) -> Dataset:
+    """Return the dataset as the splits `train` and `val`, as a run with that `hold_out` has it."""
+    first_release = bool(hold_out and hold_out.first_release)
+    dataset = _renamed(Labelling.of(data).read(root, first_release=first_release), data)
+    rule = hold_out.rule(split_boxes) if hold_out else BY_BLOCKS
     return dataset.for_training(data.train_splits, data.val_split, rule)
 
 

@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import cache
 from pathlib import Path
 
 from rs_imagery.datasets.folder import Folder
 from rs_imagery.datasets.pairing import DERIVED_WORDS
 from rs_imagery.decoding import without_tiles
+from rs_imagery.record import Record
 from rs_imagery.sheets import Sheet
 from rs_imagery.splits import words_of
 
@@ -27,6 +29,10 @@ def without_unlabelled(sheets: Sequence[Placed], folder: Folder, notes: list[str
     that have no sheet because a dataset that lists its images leaves them out.
     """
     background = _background(sheets, folder.label_files)
+    if folder.first_release:  # It took every such image for background, but only in DOTA and YOLO.
+        as_text = {split for split, s in sheets if s.file and s.file.suffix.lower() == ".txt"}
+        unlabelled = ((split, s.image) for split, s in sheets if s.image and not s.file)
+        background = {(split, image) for split, image in unlabelled if split in as_text}
     kept = [(split, s) for split, s in sheets if s.file or (split, s.image) in background]
     if background:
         notes.append(
@@ -54,11 +60,13 @@ def _background(
     stems = {(image.parent, image.stem.casefold()) for _, image, file in images if file}
     unread = {file.stem.casefold() for file in {*label_files} - {s.file for _, s in sheets}}
     tiles = _tiles_of_mosaics([image for _, image, _ in images])
+    records = cache(Record)
 
     def may_be_background(image: Path) -> bool:
         stem = image.stem.casefold()
         is_twin = not stems.isdisjoint((image.parent, s) for s in (stem, _original(stem)))
-        return not (is_twin or stem in unread or image in tiles)
+        is_enlargement = records(image.parent).is_ours(image.name)
+        return not (is_twin or is_enlargement or stem in unread or image in tiles)
 
     possible = [(split, i) for split, i, file in images if not file and may_be_background(i)]
     unlabelled = Counter((split, image.parent) for split, image in possible)

@@ -35,7 +35,8 @@ class Found(NamedTuple):
 class Folder:
     """The folder `root`, or the one around it if `root` is a label file that was given alone."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, first_release: bool = False) -> None:
+        self.first_release = first_release
         self.root, self.is_file = root, root.is_file()
         self.top = root.parent if self.is_file else root
         self.image_top = self.top

@@ -11,6 +11,7 @@ from rs_imagery.errors import DataError
 from rs_imagery.files import find_files
 from rs_imagery.layers import read_areas
 from rs_imagery.map_dataset import within_areas
+from rs_imagery.missing_data import ignore_missing_data
 from rs_imagery.problems import Problems, ReadOptions
 from rs_imagery.text import read_json
 
@@ -24,11 +25,14 @@ def read_dataset(
     areas: Path | None = None,
     class_field: str | None = None,
     problems: Problems | None = None,
+    first_release: bool = False,
 ) -> Dataset:
     """Return the dataset in a folder, or in one label file. `ReadOptions` explains the rest."""
-    options = ReadOptions(labels, images, outlines, areas, class_field, problems or Problems())
+    problems = problems or Problems()
+    options = ReadOptions(labels, images, outlines, areas, class_field, problems, first_release)
     dataset = _read(root, FORMATS, options)
-    return within_areas(dataset, read_areas(areas)) if areas else dataset
+    dataset = within_areas(dataset, read_areas(areas)) if areas else dataset
+    return dataset if first_release else ignore_missing_data(dataset)
 
 
 def read_dota(
@@ -57,7 +61,7 @@ def read_coco(
 def _read(root: Path, formats: Sequence[Format], options: ReadOptions) -> Dataset:
     if not root.exists():
         raise DataError(f"{root}: no such folder. Give the folder that holds the dataset.")
-    folder = Folder(root)
+    folder = Folder(root, options.first_release)
     labels = choose_labels(folder, formats, options)
     if not (dataset := labels and labels.read(folder, options)):
         raise _no_labels(folder)

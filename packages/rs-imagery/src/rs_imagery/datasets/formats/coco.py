@@ -15,7 +15,6 @@ from rs_imagery.datasets.formats.coco_meaning import (
 from rs_imagery.datasets.formats.values import blaming
 from rs_imagery.datasets.listed_images import ImageFinder, splits_by_name
 from rs_imagery.errors import DataError
-from rs_imagery.files import COCO_RESULTS
 from rs_imagery.problems import ReadOptions
 from rs_imagery.sheets import Label
 from rs_imagery.splits import split_named
@@ -37,7 +36,7 @@ _OTHER_TASK = re.compile(r"(captions|panoptic|person_keypoints|stuff)_", re.IGNO
 
 def recognise(folder: Folder, options: ReadOptions) -> Found:
     """Return the files with COCO's keys, and beside those any `val.json` that may be damaged."""
-    keys = {f: k for f, k in folder.json_keys.items() if folder.is_file or f.name != COCO_RESULTS}
+    keys = folder.json_keys
     known = {file for file, seen in keys.items() if any(pair <= seen for pair in _KEYS)}
     if not known:
         return Found(list(keys) if folder.is_file else [], sure=False)

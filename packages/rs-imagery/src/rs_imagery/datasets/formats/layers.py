@@ -4,8 +4,7 @@ from pathlib import Path
 
 from rs_imagery.dataset import Dataset
 from rs_imagery.datasets.folder import Folder, Found
-from rs_imagery.files import OUTCOMES_FILE, find_files
-from rs_imagery.layers import LAYER_SUFFIXES
+from rs_imagery.layer_roles import find_label_layers
 from rs_imagery.map_dataset import read_map_dataset
 from rs_imagery.problems import ReadOptions
 
@@ -19,9 +18,3 @@ def recognise(folder: Folder, options: ReadOptions) -> Found:
 
 def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:
     return read_map_dataset(folder.root, options)
-
-
-def find_label_layers(root: Path, options: ReadOptions) -> list[Path]:
-    if root.is_file():
-        return [root] if root.suffix.lower() in LAYER_SUFFIXES else []
-    return [file for file in find_files(root, LAYER_SUFFIXES) if file.name != OUTCOMES_FILE]
