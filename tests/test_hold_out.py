@@ -154,7 +154,7 @@ def test_trainings_label_options_apply_where_they_fit(tmp_path):
 
     dota(tmp_path / "plain", [0], labels="drawn", name="van")
     assert read(tmp_path / "plain") == (("van",), 1)
-    (tmp_path / "plain/drawn/0.txt").write_text("1 2 3")
+    (tmp_path / "plain/drawn/0.txt").write_text("1 2 3\n1 1 5 1 5 5 1 5 van")
     with pytest.raises(DataError, match="line 1"):
         read(tmp_path / "plain")
 
@@ -246,11 +246,15 @@ for command in json.loads(sys.argv[1]):
 def test_the_first_releases_runs_and_models_keep_their_split(bayes_rcnn, tmp_path):
     leaky = dota(tmp_path / "leaky/train", range(4)).parent
     dota(leaky / "val", range(3, 6))
+    sparse = dota(tmp_path / "sparse", range(12))  # Today, most of it would count as unlabelled.
+    for number in range(5, 12):
+        (sparse / f"labelTxt/{number}.txt").unlink()
     pictures = folders(tmp_path / "pictures", range(40))
     runs = {
         "images": (["train"], dota(tmp_path / "images", range(12)), SMALL),
         "blocks": (["train"], dota(tmp_path / "blocks", [0], 400), SMALL),
         "leaky": (["train"], leaky, SMALL),
+        "sparse": (["train"], sparse, SMALL),
         "tiny": (["train"], dota(tmp_path / "tiny", [0], 48), SMALL),
         **{task: ([task, "train"], pictures, options) for task, options in OTHERS.items()},
         "distil": (["distil"], pictures, distilling(tmp_path)),
@@ -265,7 +269,7 @@ def test_the_first_releases_runs_and_models_keep_their_split(bayes_rcnn, tmp_pat
         finished, stopped = (tmp_path / f"{name}-{steps}" for steps in (1, 2))
         assert "after step 1" in bayes_rcnn(*words, data, "--out", stopped, "--resume").err
         assert "has finished" in bayes_rcnn(*words, data, "--out", finished, "--resume").err
-        if name in ("tiny", "distil"):
+        if name in ("tiny", "sparse", "distil"):
             assert ("no_score" in figures(stopped)) == (name == "tiny")
             continue
         then, now = (

@@ -16,7 +16,7 @@ from PIL import Image
 from rasterio import Affine
 
 from rs_imagery import DataError, read_dataset, read_place, write_dataset
-from rs_imagery.map_dataset import find_label_layers
+from rs_imagery.layer_roles import find_label_layers
 from rs_imagery.problems import ReadOptions
 
 CRS, LEFT, TOP = "EPSG:32632", 500_000, 5_700_000

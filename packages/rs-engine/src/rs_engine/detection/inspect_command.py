@@ -26,6 +26,8 @@ from rs_imagery import (
     Scene,
     count_images,
 )
+from rs_imagery.dataset import BY_BLOCKS
+from rs_imagery.datasets.hold_out import Split
 
 _PERCENTILES = (5, 50, 95)
 _PRINTED_PROBLEMS = 30
@@ -110,7 +112,8 @@ def _check_training(
     """
     notes: Sequence[str] = ()
     with problems.noting():
-        splits, notes = (held := dataset.renamed({}).for_training()).splits, held.notes
+        held = dataset.renamed({}).for_training(rule=BY_BLOCKS if store else Split)
+        splits, notes = held.splits, held.notes
         if store:
             settings = DataSettings().model_copy(update={"bands": store.reading.bands})
             fitted = fit_to_images(splits["train"], store, settings)

@@ -51,5 +51,6 @@ class Labelling:
     ) -> "Dataset":
         from rs_imagery import read_dataset
 
-        how = {"images": images, "problems": problems, "first_release": first_release}
-        return read_dataset(root, **how | vars(self))
+        return read_dataset(
+            root, images=images, problems=problems, first_release=first_release, **vars(self)
+        )
