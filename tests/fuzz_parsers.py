@@ -292,11 +292,11 @@ def fuzz(name, rounds, folder, seed=0):
 def main():
     arguments = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     arguments.add_argument("parser", choices=PARSERS)
-    arguments.add_argument("seconds", type=float)
+    arguments.add_argument("seconds", type=float, help="of CPU time")
     arguments.add_argument("--seed", type=int, default=0)
     given = arguments.parse_args()
-    end = time.monotonic() + given.seconds
-    rounds = takewhile(lambda _: time.monotonic() < end, count())
+    end = time.process_time() + given.seconds
+    rounds = takewhile(lambda _: time.process_time() < end, count())
     with tempfile.TemporaryDirectory() as folder:
         outcomes, failures = fuzz(given.parser, rounds, Path(folder), given.seed)
     print(*failures, f"{given.parser}: {dict(outcomes)}", sep="\n")

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from rs_imagery.errors import DataError
 from rs_imagery.problems import Problems
 from rs_imagery.sheets import Label
 from rs_imagery.text import Row, is_number, read_rows
@@ -14,17 +13,19 @@ def read_labels(file: Path, problems: Problems) -> list[Label]:
         for row in read_rows(file, least_fields=9):
             with problems.noting():
                 labels.append(_label(row))
-    if labels and all(0 < max(map(abs, label.corners)) < 1.5 for label in labels):
+    if labels and _are_fractions(labels):
         problems.fault(f"{file} holds fractions of the image's size. Give coordinates in pixels.")
     return labels
 
 
 def holds_objects(file: Path) -> bool:
-    """Return whether a text file is one of DOTA's, with objects in it."""
-    try:
-        return bool(read_labels(file, Problems()))
-    except DataError:
-        return False
+    """Return whether a text file has objects in DOTA's form, on at least half of its lines."""
+    labels = read_labels(file, problems := Problems(gather=True))
+    return len(labels) >= max(len(problems.faults), 1) and not _are_fractions(labels)
+
+
+def _are_fractions(labels: list[Label]) -> bool:
+    return all(0 < max(map(abs, label.corners)) < 1.5 for label in labels)
 
 
 def _label(row: Row) -> Label:
