@@ -276,9 +276,13 @@ def test_training_sees_a_rectangle_on_the_ground_as_one_at_60_north(tmp_path):
     (tmp_path / "huts.geojson").write_text(json.dumps(layer))
     (scene,) = read_dataset(tmp_path).splits["all"]
     with RasterStore() as store:
-        scene, raster = at_one_resolution(scene, store, DataSettings(band_layouts=("other",)))
+        scene, raster = at_one_resolution(scene, store, SMALL.data)
         white = np.asarray(raster.view(raster.extent()))[..., 0] > 127
     expected = [128, 128, 120, 30, np.radians(40)]
     assert scene.objects.boxes[0].tolist() == pytest.approx(expected, abs=0.1)
     y, x = np.mgrid[:256, :256] + 0.5
     assert (white != shapely.intersects_xy(truth, x, y)).sum() < 0.05 * truth.area
+    stored = DataSettings(gsd=2**0.5)  # as a model that may have learned from such pixels has
+    with RasterStore() as store:
+        (scene,) = read_dataset(tmp_path).splits["all"]
+        assert at_one_resolution(scene, store, stored)[1].extent()[2:] == (256, 128)

@@ -7,6 +7,8 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +23,12 @@ from pyproj import Geod
 
 import fgaa as package
 from rs_boxes import Detections, from_corners
+from rs_engine.demo import demo_data
 from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.outputs.folder import taking_turns
 from rs_engine.detection.outputs.picture import draw_results
-from rs_imagery import Raster, read_task1, store
+from rs_engine.errors import UsageError
+from rs_imagery import Raster, read_task1, store, write_demo_dataset
 
 ALL = "--format=json", "--format=dota", "--format=coco", "--threshold=0.03"
 
@@ -179,6 +184,7 @@ def test_a_name_that_is_not_utf8_costs_no_other_image(fgaa, run, images):
     images[0].rename(os.fsdecode(b"in/caf\xe9.png"))
     assert "not UTF-8" in fgaa("predict", run, "in", "--out=found", *ALL, status=2).err
     assert listed("found") == ["in/b.png", "in/c.png"]
+    assert "not UTF-8" in fgaa("predict", run, images[1], "--out=\udce9", status=2).err
 
 
 def test_an_out_that_cannot_be_written_ends_every_command_early(
@@ -230,3 +236,51 @@ def test_pixels_in_degrees_at_60_north_reach_the_model_square(fgaa, run, images,
     (row,) = json.loads(Path("found/north.json").read_text())["detections"]
     drawn = shapely.Polygon(np.array(row["polygon"]) * (1, 2))
     assert drawn.intersection(truth).area / drawn.union(truth).area > 0.94
+
+
+def test_namesakes_from_two_working_folders_are_told_apart(fgaa, run, images, monkeypatch):
+    top = Path.cwd()
+    for flight, image in zip("fg", images, strict=False):
+        (top / flight).mkdir()
+        shutil.copy(top / image, top / flight / "DJI_1.png")
+        monkeypatch.chdir(top / flight)
+        fgaa("predict", run, ".", "--out=../found")
+    assert listed(top / "found") == [(top / f / "DJI_1.png").as_posix() for f in "fg"]
+
+
+def test_the_folder_remembers_whose_coco_ids_it_uses(fgaa, run, images):
+    page = {"images": [{"id": 77, "file_name": "a.png"}], "categories": []}
+    Path("elsewhere").mkdir()
+    Path("elsewhere/truth.json").write_text(json.dumps(page))
+    command = "predict", run, "--out=found", "--format=coco", "--coco-labels=elsewhere/truth.json"
+    fgaa(*command, images[0])
+    fgaa(*command[:3], images[0])
+    rows = json.loads(Path("found/coco-results.json").read_text())
+    assert {row["image_id"] for row in rows} == {77}
+    assert "does not list" in fgaa(*command, images[1], status=2).err
+    assert listed("found") == ["in/a.png"]
+
+
+def test_a_second_command_waits_for_the_folder(tmp_path):
+    order = []
+
+    def second():
+        with taking_turns(tmp_path):
+            order.append("second")
+
+    with taking_turns(tmp_path):
+        (thread := threading.Thread(target=second)).start()
+        thread.join(0.2)
+        order.append("first")
+    thread.join()
+    assert order == ["first", "second"]
+
+
+def test_the_demo_keeps_a_scene_that_was_edited(tmp_path):
+    write = partial(write_demo_dataset, train=1, val=0)
+    for _ in range(2):
+        labels = demo_data(tmp_path, write) / "train/labelTxt/demo0000.txt"
+    labels.write_text("mine")
+    with pytest.raises(UsageError, match="was edited"):
+        demo_data(tmp_path, write)
+    assert labels.read_text() == "mine"

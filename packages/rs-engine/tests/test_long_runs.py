@@ -220,7 +220,7 @@ def test_a_checkpoint_of_format_1_is_resumed(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_log_without_room_does_not_stop_the_run(tmp_path, capsys):
     (tmp_path / "metrics.csv").symlink_to("/dev/full")
-    Record(tmp_path).adopt("metrics.csv")
+    Record(tmp_path, "train").adopt("metrics.csv")
     assert train(Toy(), tmp_path)["steps"] == 12
     assert capsys.readouterr().err.count("metrics.csv: No space left") == 1
 

@@ -129,6 +129,11 @@ TILE_NAMES = {
     "sahi": "{p}_{x}_{y}_{right}_{bottom}.png",
     "pixels": "{p}_{y}_{x}.jpg",
     "rows": "{p}_r{row}_c{column}.png",
+    "isaid": "{p}_{y}_{bottom}_{x}_{right}.png",
+    "sized": "{p}_{x}_{y}_64_64.png",
+    "side": "{p}_{x}_{y}_64.png",
+    "suffix": "{p}_{x}_{y}_rgb.png",
+    "counted": "{p}_{number}.png",
 }
 
 
@@ -138,6 +143,7 @@ def tiled(folder, naming, picture, across):
     for row, column in np.ndindex(across, across):
         x, y = 48 * column, 48 * row
         place = {"x": x, "y": y, "right": x + 64, "bottom": y + 64, "row": row, "column": column}
+        place["number"] = row * across + column + 1
         image = folder / TILE_NAMES[naming].format(p=f"P{picture}", **place)
         whole.crop((x, y, x + 64, y + 64)).save(image)
         tiles.append((labelled(image), shapely.box(x, y, x + 64, y + 64)))
@@ -150,7 +156,7 @@ def test_tiles_of_one_picture_stay_on_one_side(tmp_path, naming):
     assert (len(train), len(val), len({name[:2] for name in names(val)})) == (16, 4, 1)
 
 
-@pytest.mark.parametrize("naming", ["mmrotate", "sahi", "rows"])
+@pytest.mark.parametrize("naming", ["mmrotate", "sahi", "rows", "isaid", "counted"])
 def test_of_a_single_pictures_tiles_one_end_is_held_out(tmp_path, naming):
     tiles = tiled(tmp_path, naming, 0, 5)
     boxes = {scene.name: box for scene, box in tiles}
@@ -288,7 +294,20 @@ def test_a_record_gives_back_the_blocks_and_whatever_is_new(tmp_path):
 
 def test_a_record_does_not_tell_where_the_images_lie(tmp_path):
     scene = placed(tmp_path / "nests.tif", 5e5, 4e6)
-    assert Learned.of([scene]).entries == {scene.footprint()}
+    words = " ".join(Learned.of([scene]).entries).split()
+    assert all(word == "pixels" or len(word) == 16 for word in words)
+
+
+@pytest.mark.parametrize("side", [400, 1100])
+def test_a_raster_is_still_known_once_it_has_overviews(tmp_path, side):
+    scenes = [placed(tmp_path / "a.tif", 5e5, 4e6, side, centres=lattice(400))]
+    with rasterio.open(tmp_path / "a.tif", "r+") as file:
+        file.write(np.asarray(texture(0, side).convert("L")), 1)
+    sides = hold_out(scenes, cut="blocks")
+    learned = Learned.of(sides.train, sides.val, sides.divided)
+    with rasterio.open(tmp_path / "a.tif", "r+") as file:
+        file.build_overviews([2])
+    assert [scene.area for scene in unseen(learned, scenes)] == [s.area for s in sides.val]
 
 
 def test_fine_tuning_keeps_the_earlier_hold_out_and_learns_most_new_images(tmp_path):

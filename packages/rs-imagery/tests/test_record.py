@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import rasterio
 import torch
 from rasterio.crs import CRS
 
@@ -123,3 +124,38 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(DataError, match=r"Cannot write in .*out: Not a directory"):
         require_writable(tmp_path / "file/out")
+
+
+def test_one_command_does_not_replace_anothers_file(tmp_path):
+    Record(tmp_path, "train").write_text("report.html", "the run")
+    with pytest.raises(DataError, match="written by `train`"):
+        Record(tmp_path, "inspect").write_text("report.html", "the dataset")
+
+
+def test_a_geopackage_that_was_only_opened_is_still_a_result(tmp_path):
+    with Record(tmp_path).writing("a.gpkg") as path:
+        write_layer(path, BOXES, PLACE, {"class": ["ship"]})
+    with closing(sqlite3.connect(tmp_path / "a.gpkg")) as database:
+        database.execute("pragma journal_mode=wal")  # as QGIS does
+        database.execute("select * from detections").fetchall()
+        assert find_files(tmp_path, [".gpkg"]) == []
+        assert not Record(tmp_path).may_replace("a.gpkg")
+    assert Record(tmp_path).may_replace("a.gpkg")
+    with closing(sqlite3.connect(tmp_path / "a.gpkg")) as database:
+        database.execute("delete from detections")
+        database.commit()
+        assert find_files(tmp_path, [".gpkg"]) == [tmp_path / "a.gpkg"]
+
+
+def test_a_copied_prediction_takes_the_place_of_no_label(tmp_path):
+    for number in range(2):
+        grid = rasterio.Affine(1, 0, 5e5 + 100 * number, 0, -1, 4e6)
+        with rasterio.open(
+            tmp_path / f"{number}.tif", "w", "GTiff", 64, 64, 1, PLACE.crs, grid, "uint8"
+        ):
+            pass
+    both = torch.cat([BOXES, BOXES + torch.tensor([100, 0, 0, 0, 0])])
+    write_layer(tmp_path / "labels.geojson", both, PLACE, {"class": ["hut"] * 2})
+    write_layer(tmp_path / "0.geojson", BOXES, PLACE, {"class": ["ship"], "score": [0.9]})
+    with pytest.raises(DataError, match="would take the place of the labels"):
+        read_dataset(tmp_path)

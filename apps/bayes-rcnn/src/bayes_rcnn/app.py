@@ -54,7 +54,7 @@ Model = Annotated[
 Settings = DetectionSettings[Model]
 
 PAPER = Settings(
-    data=DataSettings(window=800, overlap=200, flips=True),
+    data=DataSettings(window=800, overlap=200, flips=True, square_pixels=True),
     train=TrainSettings(
         epochs=12,
         batch=2,

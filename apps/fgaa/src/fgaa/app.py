@@ -33,7 +33,7 @@ from rs_engine.optimisation import TrainSettings
 Settings = DetectionSettings[DetectorSettings]
 
 PAPER = Settings(
-    data=DataSettings(window=1024, overlap=200, flips=True, scale_jitter=0.1),
+    data=DataSettings(window=1024, overlap=200, flips=True, scale_jitter=0.1, square_pixels=True),
     train=TrainSettings(
         epochs=12,
         batch=1,

@@ -12,7 +12,8 @@ from rs_bench.uncertainty.runs import APP, Runs
 from rs_bench.uncertainty.true_boxes import DEGRADATIONS, ratios, unknown_from_known
 from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
-from rs_imagery import overlapping
+from rs_engine.unseen import leave_out_learned
+from rs_imagery.datasets.learned import Learned
 
 _SAMPLINGS = {"head": False, "neck and head": True}
 
@@ -28,7 +29,8 @@ def report(study: Study, leave_out: Sequence[str], model: Path | None, draws: in
     classes = dataset.classes
     if model and load(model).classes != classes:
         raise UsageError(f"{model} has other classes than {study.data}. Give one trained on it.")
-    if model and any(overlapping(dataset.splits["val"], load(model).learned)):
+    val, learned = dataset.splits["val"], Learned(load(model).learned if model else ())
+    if len(leave_out_learned(val, val, learned)) < len(val):
         raise UsageError(f"{model} was trained on images that it would be scored on. Give another.")
     runs = Runs.train(study, leave_out)
     scenes, main = runs.dataset.splits["val"], model or runs.full

@@ -16,7 +16,7 @@ CSV_FILE, TENSORBOARD_FOLDER = "metrics.csv", "tensorboard"
 
 def checked_record(folder: Path, tensorboard: bool) -> Record:
     """Return the folder's record, once it is clear that a run may write all its files there."""
-    record, results = Record(folder), [SETTINGS_FILE, METRICS_FILE, REPORT_FILE]
+    record, results = Record(folder, "train"), [SETTINGS_FILE, METRICS_FILE, REPORT_FILE]
     if CSV_FILE not in record.names:  # A stored run may have no record.
         finished = _holds_its_settings(folder)
         if finished or (folder / CHECKPOINT_FILE).exists():

@@ -32,7 +32,7 @@ from rs_imagery.raster import Raster, as_tensor, is_blank
 from rs_imagery.record import Record
 from rs_imagery.rendering import describe_levels, pooled_levels
 from rs_imagery.resolution_pairs import find_sharp_images, shrunk
-from rs_imagery.scene import Scene, count_images, overlapping
+from rs_imagery.scene import Scene, count_images
 from rs_imagery.splits import UNSPLIT
 from rs_imagery.store import AnyImage, RasterStore, Reading
 from rs_imagery.task1 import read_task1, write_task1
@@ -85,7 +85,6 @@ __all__ = [
     "is_blank",
     "lacks_place",
     "merge_classes",
-    "overlapping",
     "pooled_levels",
     "read_areas",
     "read_class_folders",

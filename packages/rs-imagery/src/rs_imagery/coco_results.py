@@ -1,7 +1,7 @@
 """Detections as the list of results that pycocotools scores, numbered as the labels are."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -15,6 +15,7 @@ from rs_imagery.text import read_json
 
 _MAX_BYTES = 2**30
 _FOLDERS_UP = 3
+_LONGEST_END = 6  # parts of a path
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,11 @@ class CocoIds:
     @classmethod
     def read(cls, file: Path, images: Sequence[Path], classes: Sequence[str]) -> "CocoIds":
         """Return the ids in a COCO label file. A class that it lacks gets an id that is free."""
-        page, listed = read_json(file, _MAX_BYTES), dict[str, list[tuple[tuple[str, ...], Any]]]()
+        page, listed = read_json(file, _MAX_BYTES), dict[tuple[str, ...], list[Any]]()
         try:
             for image in page["images"]:
-                parts = as_path(image["file_name"].casefold()).parts
-                listed.setdefault(parts[-1], []).append((parts, image["id"]))
+                for end in _ends(image["file_name"]):
+                    listed.setdefault(end, []).append(image["id"])
             known = {
                 str(kind["name"]).strip().casefold(): kind["id"] for kind in page["categories"]
             }
@@ -45,16 +46,21 @@ class CocoIds:
             raise DataError(f"{file} is not a COCO label file. Give one.") from None
         free = (number for number in count(1) if number not in known.values())
         return cls(
-            [_image_id(image, listed.get(image.name.casefold(), []), file) for image in images],
+            [_image_id(image, listed, file) for image in images],
             [known[n] if n in known else next(free) for n in map(str.casefold, classes)],
             file,
         )
 
     @classmethod
-    def near(cls, images: Sequence[Path], classes: Sequence[str]) -> "CocoIds | None":
-        """Return the ids in the label files around the images, if those that list all agree."""
+    def near(
+        cls, images: Sequence[Path], classes: Sequence[str], files: Iterable[Path] = ()
+    ) -> "CocoIds | None":
+        """Return the ids of the label files that list all the images, if those agree.
+
+        Without `files`, the label files around the images are tried.
+        """
         found = []
-        for file in _label_files_around(images[0]):
+        for file in files or _label_files_around(images[0]):
             with suppress(DataError, OSError):
                 found.append(cls.read(file, images, classes))
         agreed = all(
@@ -73,14 +79,17 @@ def coco_results_text(images: Sequence[CocoImage], ids: CocoIds) -> str:
     return json.dumps(rows) + "\n"
 
 
-def _image_id(image: Path, namesakes: list[tuple[tuple[str, ...], Any]], file: Path) -> Any:
-    """Of several entries with the image's file name, the one in the same folders is meant."""
-    parts = as_path(image.as_posix().casefold()).parts
-    if len(namesakes) > 1:
-        namesakes = [entry for entry in namesakes if parts[-len(entry[0]) :] == entry[0]]
-    if len(namesakes) != 1:
+def _image_id(image: Path, listed: dict[tuple[str, ...], list[Any]], file: Path) -> Any:
+    """Return the id of the entry whose path ends most like the image's."""
+    ids = next((listed[end] for end in _ends(image.as_posix()) if end in listed), [])
+    if len(ids) != 1:
         raise DataError(f"{file} does not list {image}, or lists it twice. Give its own labels.")
-    return namesakes[0][1]
+    return ids[0]
+
+
+def _ends(path: str) -> list[tuple[str, ...]]:
+    parts = as_path(path.casefold()).parts[-_LONGEST_END:]
+    return [parts[start:] for start in range(len(parts))]
 
 
 def _label_files_around(image: Path) -> Iterator[Path]:

@@ -3,8 +3,8 @@
 import os
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from itertools import chain, count
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path, PurePath, PurePosixPath
 
 from rs_imagery.decoding import without_tiles
@@ -81,12 +81,14 @@ def distinct_stems(images: Sequence[Path], used: Collection[str] = ()) -> dict[P
     counts = Counter(name.casefold() for name in (*used, *(path.stem for path in images)))
     names, taken = {}, {stem for stem, times in counts.items() if times == 1}
     taken.update(name.casefold() for name in used)
+    counters: dict[str, Iterator[int]] = {}
     for path in sorted(images):  # so that the order of the arguments changes no name
         name = path.stem
         if counts[name.casefold()] > 1:
             wanted = f"{path.absolute().parent.name}-{path.stem}-{path.suffix[1:]}".lstrip(".")
-            options = chain([wanted], (f"{wanted}-{n}" for n in count(2)))
-            name = next(option for option in options if option.casefold() not in taken)
+            name, numbers = wanted, counters.setdefault(wanted.casefold(), count(2))
+            while name.casefold() in taken:
+                name = f"{wanted}-{next(numbers)}"
             taken.add(name.casefold())
         names[path] = name
     return names

@@ -2,14 +2,18 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from rs_imagery.decoding import tile_path
+from rs_imagery.decoding import open_image, tile_path
+from rs_imagery.errors import DataError
 from rs_imagery.files import below_shared_folder
+from rs_imagery.windows import Window
 from rs_imagery.xml_tree import read_xml
 
 _BLOCK, _BLOCKS = 2**18, 64
+_WHOLE_UP_TO, _PATCHES, _PATCH_REACH = 1024**2, 5, 64  # pixels; along each side; pixels
 
 
 def fingerprint(path: Path) -> str:
@@ -52,3 +56,36 @@ def _digest(path: Path, size: int, *_changed_at: int) -> str:
             file.seek(start)
             digest.update(file.read(_BLOCK))
     return digest.hexdigest()[:16]
+
+
+def pixel_checksum(path: Path) -> str | None:
+    """Return a checksum of some of a TIFF's or JPEG 2000's pixels, or None if they say nothing.
+
+    GIS tools change such files in place, as by adding overviews, and leave the pixels as they are.
+    """
+    if path.suffix.lower() not in (".tif", ".tiff", ".jp2"):
+        return None
+    status = path.stat()
+    return _pixel_digest(path.absolute(), status.st_size, status.st_ctime_ns, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=2**16)
+def _pixel_digest(path: Path, *_state: int) -> str | None:
+    with suppress(DataError), open_image(path) as file:  # Damage is reported when it is used.
+        whole, digest, varied = Window(0, 0, file.width, file.height), hashlib.sha256(), False
+        patches = [whole]
+        if file.width * file.height > _WHOLE_UP_TO:
+            steps = [(2 * n + 1) / (2 * _PATCHES) for n in range(_PATCHES)]
+            middles = (
+                Window(int(x * file.width), int(y * file.height), 0, 0)
+                for y in steps
+                for x in steps
+            )
+            patches = [middle.grown(_PATCH_REACH, whole) for middle in middles]
+        digest.update(str(whole).encode())
+        for patch in patches:
+            values = file.read(1, window=patch.slices)
+            digest.update(values.tobytes())
+            varied = varied or bool(values.min() < values.max())
+        return digest.hexdigest()[:16] if varied else None
+    return None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rs_imagery.class_fields import field_names
 from rs_imagery.errors import DataError
 from rs_imagery.layers import Layer
 from rs_imagery.map_images import MapImage, find_map_images, named_images, unshared_parts
@@ -14,6 +15,7 @@ from rs_imagery.sheets import Label, Sheet
 Laid = tuple[Sheet, Any]
 """An image's labels, and the polygon of its pixels that they are for."""
 
+_RESULT_FIELDS = {"score", "length_m", "bearing"}  # which mark a layer of predictions
 _CHOOSE = "Give the file that you mean, choose with --labels, or merge them."
 
 
@@ -84,16 +86,19 @@ def _refuse_rivals(found: dict[Layer, list[Label]], image: Path) -> None:
 
 
 def _left_over(labels: LayerLabels, layer_of: Mapping[MapImage, Layer], top: Path) -> Iterator[str]:
-    """Yield notes on the features that were not used, or refuse if other layers displaced all.
+    """Yield notes on the features that were not used, or refuse to lose them.
+
+    That is if predictions would displace any, or other layers all.
 
     `layer_of` has the images that take their labels from a layer of their own name.
     """
     left, displaced = ~labels.laid, 0
     for image, rival in layer_of.items() if left.any() else ():
-        if len(over := labels.over(image)) and not labels.laid.any():
+        over = labels.over(image)
+        if left[over].any() and (field_names(rival) >= _RESULT_FIELDS or not labels.laid.any()):
             raise DataError(
-                f"{rival} is named after {image.path}, so it would take the place of "
-                f"{labels.layer}, which labels no other image. {_CHOOSE}"
+                f"{rival} is named after {image.path}, so it would take the place of the labels "
+                f"that {labels.layer} has there. {_CHOOSE}"
             )
         displaced += int(left[over].sum())
         left[over] = False

@@ -13,6 +13,7 @@ from rs_imagery.whole_files import folder_beside, require_writable
 
 RECORD_FOLDER = ".written"
 _GROWING = "growing"  # in place of the checksum of a log that is still being written
+_SQLITE_HEADER = 100  # bytes, which change when a GeoPackage is merely opened
 
 
 class Record:
@@ -22,14 +23,16 @@ class Record:
     A checksum is listed before its file appears, so a kill or a full disk leaves none unlisted.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, command: str = "") -> None:
+        """One `command` never replaces another's files, such as a run's report with a page."""
+        self.folder, self.command = folder, command
         self._list = folder / RECORD_FOLDER / "checksums.jsonl"
         self._checksums: dict[str, list[str]] = {}
+        self._commands: dict[str, str] = {}
         for line in self._list.read_bytes().splitlines() if self._list.exists() else ():
             with suppress(ValueError, TypeError):  # A full disk can cut a line short.
-                name, checksums = json.loads(line)
-                self._checksums[str(name)] = list(checksums)
+                name, checksums, writer = json.loads(line)
+                self._checksums[str(name)], self._commands[str(name)] = list(checksums), str(writer)
 
     @property
     def names(self) -> list[str]:
@@ -42,8 +45,16 @@ class Record:
         if _GROWING in listed:
             return path.exists()
         # While QGIS has a GeoPackage open, its edits are in a file beside it.
-        in_use = path.suffix == ".gpkg" and path.with_suffix(".gpkg-wal").exists()
-        return bool(listed) and path.is_file() and not in_use and _checksum(path) in listed
+        if not (listed and path.is_file()) or ((log := _log_of(path)) and log.stat().st_size):
+            return False
+        return _checksum(path, whole=name not in self._checksums) in listed
+
+    def may_replace(self, name: str) -> bool:
+        """Return whether the name is free, or its file is this command's and is not in use."""
+        if not (path := self.folder / name).exists():
+            return True
+        same_command = self._commands.get(name, self.command) == self.command
+        return same_command and not _log_of(path) and self.is_ours(name)
 
     def check(self, names: Iterable[str]) -> None:
         """Raise unless all these files may be written. Call it before the work starts."""
@@ -94,7 +105,7 @@ class Record:
 
     def remove(self, name: str) -> None:
         """Remove a file that new results would contradict, unless it is not ours."""
-        if self.is_ours(name):
+        if self.may_replace(name) and (self.folder / name).exists():
             (self.folder / name).unlink()
 
     def lock(self, purpose: str) -> FileLock:
@@ -103,13 +114,15 @@ class Record:
         return FileLock(self._list.with_name(f"{purpose}.lock"))
 
     def _refuse_foreign(self, name: str) -> None:
-        if (path := self.folder / name).exists() and not self.is_ours(name):
-            cause = (
-                "was edited, or is open" if self._listed(name) else "is not a file that we wrote"
-            )
-            raise DataError(
-                f"{path} {cause}, so it is not replaced. Choose another --out, or move it."
-            )
+        if self.may_replace(name):
+            return
+        cause = "was edited, or is open" if self._listed(name) else "is not a file that we wrote"
+        if (writer := self._commands.get(name, self.command)) != self.command:
+            cause = f"was written by `{writer}`"
+        raise DataError(
+            f"{self.folder / name} {cause}, so it is not replaced. "
+            "Choose another --out, or move it."
+        )
 
     def _listed(self, name: str) -> list[str]:
         if name in self._checksums:
@@ -120,10 +133,18 @@ class Record:
 
     def _add(self, name: str, checksums: list[str]) -> None:
         with self.lock("checksums"), self._list.open("ab") as file:
-            file.write(b"\n" + json.dumps([name, checksums]).encode())
-        self._checksums[name] = checksums
+            file.write(b"\n" + json.dumps([name, checksums, self.command]).encode())
+        self._checksums[name], self._commands[name] = checksums, self.command
 
 
-def _checksum(path: Path) -> str:
+def _checksum(path: Path, whole: bool = False) -> str:
     with path.open("rb") as file:
+        if path.suffix == ".gpkg" and not whole:
+            file.seek(_SQLITE_HEADER)
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _log_of(path: Path) -> Path | None:
+    """Return the write-ahead log that a GeoPackage has while a program holds it open."""
+    log = path.with_suffix(".gpkg-wal") if path.suffix == ".gpkg" else None
+    return log if log and log.exists() else None

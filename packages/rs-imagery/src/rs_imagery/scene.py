@@ -120,23 +120,3 @@ def pooled(first: Sequence[Scene], second: Sequence[Scene]) -> list[Scene]:
 def _one_object(label: int) -> Objects:
     square = torch.tensor([[[0.0, 0], [1, 0], [1, 1], [0, 1]]])
     return Objects.from_polygons(square, torch.tensor([label]))
-
-
-def overlapping(scenes: Iterable[Scene], footprints: Iterable[str]) -> list[bool]:
-    """Whether each scene shares pixels with any of the scenes that had those footprints."""
-    import shapely
-
-    outlines: dict[str, list[str]] = {}
-    for image, _, outline in (own.partition(" ") for own in footprints):
-        outlines.setdefault(image, []).append(outline)
-
-    def overlaps(scene: Scene) -> bool:
-        if (texts := outlines.get(fingerprint(scene.require_image()))) is None:
-            return False
-        if scene.area is None or "" in texts:
-            return True
-        return (
-            scene.area.intersection(shapely.union_all(shapely.from_wkb(texts, "ignore"))).area >= 1
-        )
-
-    return list(map(overlaps, scenes))

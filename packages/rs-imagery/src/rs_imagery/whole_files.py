@@ -15,8 +15,11 @@ PARTIAL_PREFIX = ".partial-"
 def require_writable(folder: Path) -> None:
     """Raise unless files can be made in `folder`, which need not exist yet. Nothing is left."""
     try:
+        str(folder.absolute()).encode()
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
+    except UnicodeEncodeError:  # safetensors and GDAL could not open what is written there.
+        raise DataError(f"{folder}: this path is not UTF-8 text. Choose another --out.") from None
     except OSError as error:
         raise DataError(
             f"Cannot write in {folder}: {error.strerror}. Choose another --out."

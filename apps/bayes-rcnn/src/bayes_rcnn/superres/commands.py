@@ -97,7 +97,7 @@ def enlarge(
     files = [
         file for path in images for file in _outputs(path, out, model.scale)[: 1 + with_spread]
     ]
-    record = Record(out)
+    record = Record(out, "superres run")
     record.check(file.name for file in files)
     if not overwrite and (earlier := next((file for file in files if file.exists()), None)):
         raise UsageError(f"{earlier} exists. Choose another --out, or add --overwrite.")

@@ -24,6 +24,7 @@ _PREDICTION_SETTINGS = (
     "data.bands",
     "data.levels",
     "data.dota_enlargement",
+    "data.square_pixels",
 )
 
 

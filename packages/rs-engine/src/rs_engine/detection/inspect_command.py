@@ -81,7 +81,7 @@ def inspect(
             contact_sheet(readable, dataset.classes, reading),
             ReportSection("Problems", "\n".join(summary["problems"]) or "None."),
         ]
-        with Record(page.parent).writing(page.name) as path:
+        with Record(page.parent, "inspect").writing(page.name) as path:
             write_report(path, f"Dataset: {data.resolve().name}", [verdict, *notes], {}, sections)
         say(f"The contact sheet, and every problem: {page}")
     if faults := summary["faults"]:
@@ -96,10 +96,13 @@ def _writable_page(out: Path | None, data: Path) -> Path:
     if out:
         page = out if out.suffix.lower() == ".html" else out / "inspect.html"
     else:
-        record, stem = Record(Path("runs")), f"inspect-{data.resolve().stem[:_LONGEST_NAME]}"
+        record, stem = (
+            Record(Path("runs"), "inspect"),
+            f"inspect-{data.resolve().stem[:_LONGEST_NAME]}",
+        )
         pages = (record.folder / f"{stem}{f'-{n}' * (n > 1)}.html" for n in count(1))
-        page = next(page for page in pages if record.is_ours(page.name) or not page.exists())
-    Record(page.parent).check([page.name])
+        page = next(page for page in pages if record.may_replace(page.name))
+    Record(page.parent, "inspect").check([page.name])
     return page
 
 

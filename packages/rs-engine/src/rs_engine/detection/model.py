@@ -207,12 +207,26 @@ class DetectionModel:
         self, rasters: Sequence[Raster], on_progress: Callable[[float], None] = lambda done: None
     ) -> list[Detections]:
         """`detect` for several scenes, whose windows share the batches."""
-        stretches = [squaring(raster) for raster in rasters]
+        stretches = [self.squaring(raster) for raster in rasters]
         squared = [stretched(raster, *by) for raster, by in zip(rasters, stretches, strict=True)]
         return [
             found if (x, y) == (1, 1) else found.stretched(1 / x, 1 / y, self.upright)
             for found, (x, y) in zip(self.search(squared, on_progress), stretches, strict=True)
         ]
+
+    def squaring(self, raster: Raster) -> tuple[float, float]:
+        """Return how many times wider and higher the model needs the raster to be."""
+        stretch, data = squaring(raster), self.settings.data
+        if stretch == (1, 1) or data.squares_pixels:
+            return stretch
+        if data.square_pixels is None and "square" not in self.said:
+            self.said.add("square")
+            say(
+                f"The pixels of {raster.name} are not square on the ground. They are used as they "
+                "are, in case this model learned from such imagery. If it did not, give --set "
+                "data.square_pixels=true."
+            )
+        return 1, 1
 
     def search(
         self, rasters: Sequence[Raster], on_progress: Callable[[float], None]

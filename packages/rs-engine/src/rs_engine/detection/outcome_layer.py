@@ -29,5 +29,5 @@ def write_outcomes(
         pixels = np.vstack([found.corners.numpy(), truth.polygons.numpy()[missed]])
         corners.append(place.to_map(pixels, LON_LAT))
     fields = {name: [row[n] for row in rows] for n, name in enumerate(_FIELDS)}
-    with Record(folder).writing(OUTCOMES_FILE) as path:
+    with Record(folder, "eval").writing(OUTCOMES_FILE) as path:
         write_geojson(path, np.vstack(corners), fields)

@@ -1,7 +1,7 @@
 """`predict`: from images to files of detections."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +14,13 @@ from rs_engine import ranks
 from rs_engine.choices import MAP_FORMATS, Format
 from rs_engine.console import say
 from rs_engine.detection.model import DetectionModel
-from rs_engine.detection.outputs.folder import ImageResults, ResultFolder, Wanted, digest
+from rs_engine.detection.outputs.folder import (
+    ImageResults,
+    ResultFolder,
+    Wanted,
+    digest,
+    taking_turns,
+)
 from rs_engine.detection.outputs.joint_files import JointFiles
 from rs_engine.detection.outputs.picture import draw_results
 from rs_engine.detection.outputs.review import Review
@@ -34,7 +40,6 @@ from rs_imagery import (
     read_place,
     window_around,
 )
-from rs_imagery.coco_results import CocoIds
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,10 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
     keeps_weak = request.threshold is None and request.recall is None
     outlines = [(layer.crs, [f.geometry.wkb for f in layer.features]) for layer in aoi or ()]
     options = digest(version("rs-engine"), model.options, labels, least, keeps_weak, outlines)
-    folder = _opened_folder(model, images, out, request, options, notes)
+    if request.coco_labels and Format.COCO not in request.formats:
+        raise UsageError("--coco-labels is for COCO results. Add --format coco.")
+    wanted = {path: _wanted(path, request) for path in images}
     review = Review(model.classes, least, request.pictures)
-    model = model.suited_to(images) if folder.to_do else model
 
     def search(group: OpenImages, on_progress: OnProgress) -> Iterator[Path]:
         areas = [_area_in(raster, aoi) if aoi else None for _, raster in group]
@@ -93,9 +99,14 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
         return ImageResults(raster, kept, found if keeps_weak else kept, counts, doubts, picture)
 
     pixels = model.hardware.batch_pixels
-    done, unreadable = for_each_image(folder.to_do, "Predicting", search, model.store, pixels)
+    with ExitStack() as held:
+        ranks.on_first(lambda: held.enter_context(taking_turns(out)))
+        folder = _opened_folder(model, wanted, out, request, options, notes)
+        model = model.suited_to(images) if folder.to_do else model
+        done, unreadable = for_each_image(folder.to_do, "Predicting", search, model.store, pixels)
+        written = ranks.on_first(folder.finish)
     failed = {folder.names[path] for path in set(folder.to_do) - set(done)}
-    if finished := [image for image in ranks.on_first(folder.finish) if image.name not in failed]:
+    if finished := [image for image in written if image.name not in failed]:
         if len(finished) == 1:
             _print_counts(finished[0].counts)
         kept = sum(image.doubts.kept for image in finished)
@@ -107,18 +118,13 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
 
 def _opened_folder(
     model: DetectionModel,
-    images: Sequence[Path],
+    wanted: Mapping[Path, Wanted],
     out: Path,
     request: Request,
     options: str,
     notes: Sequence[str],
 ) -> ResultFolder:
     """Return the folder, ready to be written to, once every mistake has had its chance to show."""
-    wanted = {path: _wanted(path, request) for path in images}
-    if request.coco_labels:
-        if Format.COCO not in request.formats:
-            raise UsageError("--coco-labels is for COCO results. Add --format coco.")
-        CocoIds.read(request.coco_labels, images, model.classes)
     counted, labels = model.calibration is not None, request.coco_labels
     joint = JointFiles(
         model.classes, model.column_classes, counted, request.pictures, notes, labels
@@ -128,7 +134,7 @@ def _opened_folder(
     ranks.on_first(folder.prepare)
     for note in notes:
         say(note)
-    if skipped := len(images) - len(folder.to_do):
+    if skipped := len(wanted) - len(folder.to_do):
         say(f"Images that are already done with this model and these options: {skipped:,}.")
     if folder.others:
         unlike = sum(image.options != options for image in folder.others)

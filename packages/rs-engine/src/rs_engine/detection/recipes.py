@@ -5,6 +5,7 @@ from rs_engine.optimisation import short_recipe
 
 SMALL_DATA = DataSettings(
     dota_enlargement="auto",
+    square_pixels=True,
     scale="auto",
     window="auto",
     overlap=0,

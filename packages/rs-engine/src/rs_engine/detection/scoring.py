@@ -90,7 +90,7 @@ def detect_labelled(
     if out:
         if unplaced := next((image for image in images if not read_place(image)), None):
             raise UsageError(f"{unplaced} is not georeferenced, so has no map. Leave out --out.")
-        Record(out).check([OUTCOMES_FILE])
+        Record(out, "eval").check([OUTCOMES_FILE])
     check_readable(scenes, model.store)
     model = model.suited_to(images)
     by_image = [list(own) for _, own in groupby(scenes, lambda scene: scene.image)]

@@ -33,6 +33,7 @@ class DataSettings(_Windows, PixelSettings):
     rename: tuple[Annotated[str, Field(pattern=r"^[^=]*[^=\s][^=]*=[^=]*[^=\s][^=]*$")], ...] = ()
     ignore: tuple[str, ...] = ()
     gsd: float | None = Field(default=None, gt=0)
+    square_pixels: bool | None = None
     dota_enlargement: (
         Annotated[float, Field(ge=1, le=MOST_ENLARGEMENT)] | Literal["auto"] | None
     ) = None
@@ -46,6 +47,11 @@ class DataSettings(_Windows, PixelSettings):
     rotation: float = Field(default=0, ge=0, le=1)
     scale_jitter: float = Field(default=0, ge=0, le=3)
     light_jitter: float = Field(default=0, ge=0, le=3)
+
+    @property
+    def squares_pixels(self) -> bool:
+        """Unless it is set, only for a model that cannot have learned from stretched maps."""
+        return not self.gsd if self.square_pixels is None else self.square_pixels
 
     @property
     def new_names(self) -> dict[str, str]:

@@ -20,7 +20,7 @@ from rs_engine.detection.uncertainty_section import uncertainty_section
 from rs_engine.hold_out import no_score
 from rs_engine.task import Evaluation
 from rs_imagery import Augmentation, GridWindows, RandomWindows, Raster, Scene, resampled
-from rs_imagery.excerpts import squaring, stretched
+from rs_imagery.excerpts import stretched
 
 OpenScenes = Sequence[tuple[Scene, Raster]]
 
@@ -81,7 +81,7 @@ def _as_seen(
     model: DetectionModel, scene: Scene, raster: Raster, found: Detections
 ) -> tuple[Scene, Raster, Detections]:
     """Return them at the model's resolution, for the report's pictures."""
-    if (stretch := squaring(raster)) != (1, 1):
+    if (stretch := model.squaring(raster)) != (1, 1):
         scene = replace(scene, objects=scene.objects.stretched(*stretch))
         raster, found = stretched(raster, *stretch), found.stretched(*stretch, model.upright)
     if (scale := model.scale_for(raster) / model.scale) == 1:

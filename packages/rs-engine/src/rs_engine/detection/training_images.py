@@ -57,8 +57,7 @@ def fit_to_images(
 def at_one_resolution(scene: Scene, store: RasterStore, data: DataSettings) -> tuple[Scene, Raster]:
     """Return the scene and its raster with square pixels, at the model's resolution."""
     raster = scene.open(store)
-    # A stored run without band layouts began on the pixels as they are, and resumes on those.
-    if data.band_layouts and (stretch := squaring(raster)) != (1, 1):
+    if data.squares_pixels and (stretch := squaring(raster)) != (1, 1):
         scene = replace(scene, objects=scene.objects.stretched(*stretch))
         raster = stretched(raster, *stretch)
     scale = resampling(raster, data.gsd)

@@ -8,16 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from rs_imagery.datasets.apart import apart, areas_over, within
 from rs_imagery.datasets.origins import Origins
-from rs_imagery.fingerprints import content_checksum, fingerprint
+from rs_imagery.fingerprints import content_checksum, fingerprint, pixel_checksum
 from rs_imagery.scene import Scene
 
 HELD_OUT = "held-out"  # a footprint that training was scored on
 DIVIDED = "divided"  # a footprint of which only the held-out parts may be scored
 MOSAIC = "mosaic"  # a VRT's fingerprint, then a checksum that covers its tiles too
+PIXELS = "pixels"  # a checksum of a raster's pixels, then its fingerprint
 RULE = "hold-out"  # the number of the rule that split the data, which the first release left out
 _LEARNED = ""
 
@@ -29,7 +31,7 @@ class Learned:
         self._kinds: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for entry in sorted(self.entries):
             kind, _, rest = entry.partition(" ")
-            if kind not in (HELD_OUT, DIVIDED, MOSAIC, RULE):
+            if kind not in (HELD_OUT, DIVIDED, MOSAIC, PIXELS, RULE):
                 kind, rest = _LEARNED, entry
             key, _, outline = rest.partition(" ")
             self._kinds[kind].setdefault(key, []).append(outline)
@@ -47,6 +49,8 @@ class Learned:
             for image in {scene.require_image() for scene in (*train, *val, *divided)}:
                 if (content := content_checksum(image)) != fingerprint(image):
                     yield f"{MOSAIC} {fingerprint(image)} {content}"
+                if pixels := pixel_checksum(image):
+                    yield f"{PIXELS} {pixels} {fingerprint(image)}"
 
         return cls(entries())
 
@@ -65,7 +69,7 @@ class Learned:
 
     def held_out_others(self, scenes: Iterable[Scene]) -> bool:
         """Whether training was also scored on images that are not among these."""
-        here = {fingerprint(scene.require_image()) for scene in scenes}
+        here = {key for scene in scenes for key in self._keys(scene.require_image())}
         return not here.issuperset(self._kinds[HELD_OUT])
 
     def known_areas(self, scene: Scene) -> list[Any]:
@@ -110,12 +114,19 @@ class Learned:
             held_out[number] += parts
         return held_out
 
+    def _keys(self, image: Path) -> list[str]:
+        """Return its fingerprint, or if that is unknown, those of the files with its pixels."""
+        key, by_pixels = fingerprint(image), self._kinds[PIXELS]
+        if not by_pixels or any(key in self._kinds[kind] for kind in (_LEARNED, HELD_OUT, DIVIDED)):
+            return [key]
+        return by_pixels.get(pixel_checksum(image) or "", [key])
+
     def _areas(self, scene: Scene, *kinds: str) -> list[Any]:
         if not (self.entries and scene.image):
             return []
-        key = fingerprint(scene.image)
-        outlines = [outline for kind in kinds for outline in self._kinds[kind].get(key, ())]
-        versions = self._kinds[MOSAIC].get(key)
+        keys = self._keys(scene.image)
+        outlines = [text for kind in kinds for k in keys for text in self._kinds[kind].get(k, ())]
+        versions = self._kinds[MOSAIC].get(keys[0])
         if versions and content_checksum(scene.image) not in versions:
             return []
         return list(map(_outline, outlines))

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rs_imagery.datasets.copies import copies_by_name, copies_by_pixels
-from rs_imagery.datasets.tile_names import Tile, named_tiles
+from rs_imagery.datasets.tile_grids import Tile
+from rs_imagery.datasets.tile_names import named_tiles
 from rs_imagery.decoding import image_size, open_image
 from rs_imagery.errors import DataError
 from rs_imagery.fingerprints import content_checksum

@@ -1,38 +1,20 @@
 """Where tiles lay in the picture that they were cut from, as their names tell."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from rs_imagery.datasets.copies import original_stem
+from rs_imagery.datasets.tile_grids import Tile, overlapping_tiles
 from rs_imagery.decoding import image_size
 from rs_imagery.errors import DataError
-from rs_imagery.store import RasterStore
 
 # DOTA's devkit writes the rate of resizing before the corner. mmrotate writes the window's side.
 _DOTA = re.compile(r"(.+?)__(\d{1,5}(?:[.-]\d+)?)__(\d{1,7})_{2,3}(\d{1,7})")
 _LEAST_SIDE = 32
 _SAHI = re.compile(r"(.+)_(\d{1,7})_(\d{1,7})_(\d{1,7})_(\d{1,7})")
-_NUMBERED = re.compile(r"(|.*\D)(\d{1,7})[_-]+[a-z]{0,3}_?(\d{1,7})")
-_PAIRS_TRIED, _LARGEST_TILE = 8, 2048
-_LEAST_OVERLAP = 8  # pixels
-
-
-class Tile(NamedTuple):
-    """A rectangle in the pixels of a `picture`."""
-
-    picture: str
-    x: float
-    y: float
-    width: float
-    height: float
 
 
 def named_tiles(images: Sequence[Path]) -> dict[Path, Tile]:
@@ -45,7 +27,9 @@ def named_tiles(images: Sequence[Path]) -> dict[Path, Tile]:
             if tile := _by_tool(image, stem, sizes):
                 tiles[image] = tile
     with suppress(DataError):
-        tiles |= _by_overlap({image: stem for image, stem in stems.items() if image not in tiles})
+        tiles |= overlapping_tiles(
+            {image: stem for image, stem in stems.items() if image not in tiles}
+        )
     pictures = {tile.picture for tile in tiles.values()}
     for image in (image for image, stem in stems.items() if stem in pictures):
         with suppress(DataError):
@@ -83,70 +67,3 @@ def _by_tool(image: Path, stem: str, sizes: dict[str, tuple[int, int]]) -> Tile 
         ):
             return Tile(found[1], left, top, width, height)
     return None
-
-
-def _by_overlap(stems: dict[Path, str]) -> dict[Path, Tile]:
-    """Return the tiles with names such as `scene_3_12`, if neighbours prove to share pixels.
-
-    The two numbers may count pixels or tiles, across or down. A few pairs of files tell which.
-    """
-    numbered = {
-        image: (found[1].rstrip("_- "), int(found[2]), int(found[3]))
-        for image, stem in stems.items()
-        if (found := _NUMBERED.fullmatch(stem))
-    }
-    steps, size = np.zeros((2, 2)), (0, 0)  # the pixels across and down for one of each number
-    for which in (0, 1):
-        pairs = list(_neighbours(numbered, which))
-        for first, second, apart in pairs[:: len(pairs) // _PAIRS_TRIED + 1]:
-            size_here = image_size(first)
-            if size_here == image_size(second) and max(size_here) <= _LARGEST_TILE:
-                one, other = _grey(first), _grey(second)
-                shifts = np.array([_shift(one, other), _shift(one.T, other.T)])
-                if np.count_nonzero(shifts) == 1:
-                    steps[which], size = shifts / apart, size_here
-                    break
-    if not steps.any():
-        return {}
-    for which in np.flatnonzero(
-        ~steps.any(1)
-    ).tolist():  # These rows do not overlap, or there is one.
-        steps[which] = np.where(steps[1 - which], 0, size)
-    return {
-        image: Tile._make((picture, *(np.array(numbers) @ steps).tolist(), *size))
-        for image, (picture, *numbers) in numbered.items()
-    }
-
-
-def _neighbours(
-    numbered: dict[Path, tuple[str, int, int]], which: int
-) -> Iterator[tuple[Path, Path, int]]:
-    """Yield files whose names differ only in one of the numbers, and by how much."""
-    rows = defaultdict(list)
-    for image, (picture, *numbers) in numbered.items():
-        rows[picture, numbers[1 - which]].append((numbers[which], image))
-    for _, row in sorted(rows.items()):
-        pairs = list(pairwise(sorted(row)))
-        # The last tile of a row is often moved back to end at the picture's edge.
-        for (start, first), (end, second) in pairs[:-1] or pairs:
-            if end > start:
-                yield first, second, end - start
-
-
-def _grey(image: Path) -> NDArray[np.float32]:
-    with RasterStore() as store:
-        raster = store.open(image)
-        return np.asarray(raster.view(raster.extent()).convert("L"), np.float32)
-
-
-def _shift(left: NDArray[np.float32], right: NDArray[np.float32]) -> int:
-    """Return the column of `left` at which `right` starts, or 0 if they do not overlap."""
-    if left.shape[1] <= 2 * _LEAST_OVERLAP:
-        return 0
-    strips = np.lib.stride_tricks.sliding_window_view(left[::2], _LEAST_OVERLAP, 1)
-    errors = abs(strips - right[::2, None, :_LEAST_OVERLAP]).mean((0, 2))
-    shift = int(errors.argmin())
-    error = abs(left[:, shift:] - right[:, : right.shape[1] - shift]).mean()
-    # Smooth ground fits nearly as well a few pixels on, and shared pixels do not.
-    elsewhere = errors[abs(np.arange(len(errors)) - shift) >= _LEAST_OVERLAP // 2].min()
-    return shift if error < 0.6 * elsewhere else 0

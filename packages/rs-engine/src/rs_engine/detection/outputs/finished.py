@@ -37,6 +37,7 @@ class Finished:
     counts: dict[str, Any]  # each class's `Count`
     column_classes: dict[str, list[str]]
     doubts: Doubts
+    coco_labels: str | None  # the label file whose ids were asked for
 
 
 class FinishedImages:

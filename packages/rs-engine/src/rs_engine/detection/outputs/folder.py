@@ -1,14 +1,18 @@
 """A folder of results, to which each `predict` adds its images."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from filelock import Timeout
 from PIL import Image
 
 from rs_boxes import Detections
 from rs_engine.choices import MAP_FORMATS, Format
+from rs_engine.console import say
 from rs_engine.detection.outputs.finished import Finished, FinishedImages
 from rs_engine.detection.outputs.joint_files import JointFiles
 from rs_engine.detection.outputs.review import Doubts
@@ -23,10 +27,12 @@ from rs_imagery import (
     Raster,
     Record,
     distinct_stems,
+    require_writable,
     result_fields,
     write_json,
     write_layer,
 )
+from rs_imagery.coco_results import CocoIds
 from rs_imagery.dota_gsd import dota_gsd
 from rs_imagery.files import COCO_RESULT_LIST, result_name
 from rs_imagery.fingerprints import content_checksum
@@ -73,7 +79,7 @@ class ResultFolder:
         options: str,
         overwrite: bool = False,
     ) -> None:
-        self.record, self.finished = Record(out), FinishedImages(out)
+        self.record, self.finished = Record(out, "predict"), FinishedImages(out)
         self.wanted, self.joint, self.model, self.options = wanted, joint, model, options
         stored = {image.name: image for image in self.finished}
         earlier = _same_images(list(wanted), stored.values())
@@ -101,11 +107,14 @@ class ResultFolder:
         self._files = {name for names in self._missing.values() for name in names}
         self._files.update(joint.names(formats))
         self.record.check(sorted(self._files))
+        self._coco_labels = joint.coco_labels and str(joint.coco_labels.absolute())
+        if joint.coco_labels:
+            sources = [*wanted, *(Path(image.source) for image in self.others)]
+            CocoIds.read(joint.coco_labels, [path.absolute() for path in sources], joint.classes)
 
     def prepare(self) -> None:
         """Remove the results that are overwritten, and what a killed command left half written."""
-        with self.record.lock("results"):
-            remove_fragments(self.record.folder, self._files)
+        remove_fragments(self.record.folder, self._files)
         for image in self._dropped:
             self._remove(image.name)
 
@@ -121,7 +130,7 @@ class ResultFolder:
         image = Finished(
             name=name,
             given=str(path),
-            source=str(path.resolve()),
+            source=os.path.abspath(path),  # noqa: PTH100, as links must stay links
             fingerprint=content_checksum(path),
             state=self._state(path),
             model=self.model,
@@ -132,6 +141,7 @@ class ResultFolder:
             counts=results.counts,
             column_classes={n: [*names] for n, names in self.joint.column_classes.items()},
             doubts=results.doubts,
+            coco_labels=self._coco_labels or (current.coco_labels if current else None),
         )
         if current:
             doubts = image.doubts if results.picture else current.doubts
@@ -141,16 +151,18 @@ class ResultFolder:
 
     def finish(self) -> list[Finished]:
         """Write the files that hold all of the folder's images. Return this command's images."""
-        with self.record.lock("results"):  # Another command may be adding to the folder too.
-            images = [image for image in self.finished if image.model == self.model]
-            images.sort(key=lambda image: image.name.casefold())
-            asked = {self.names[path]: wanted.formats for path, wanted in self.wanted.items()}
-            for number, image in enumerate(images):
-                if formats := set(asked.get(image.name, ())) - set(image.formats):
-                    images[number] = replace(image, formats=sorted({*image.formats, *formats}))
-                    parts = (self.finished.detections(image, part) for part in ("kept", "scored"))
-                    self.finished.add(images[number], *parts)
-            self.joint.write(Record(self.record.folder), images, self.finished)
+        images = [image for image in self.finished if image.model == self.model]
+        images.sort(key=lambda image: image.name.casefold())
+        asked = {self.names[path]: wanted.formats for path, wanted in self.wanted.items()}
+        for number, image in enumerate(images):
+            formats = sorted({*image.formats, *asked.get(image.name, ())})
+            labels = self._coco_labels or image.coco_labels
+            if (formats, labels) != (sorted(image.formats), image.coco_labels):
+                images[number] = replace(image, formats=formats, coco_labels=labels)
+                parts = (self.finished.detections(image, part) for part in ("kept", "scored"))
+                self.finished.add(images[number], *parts)
+        # Read again, since other ranks have added to it.
+        self.joint.write(Record(self.record.folder, "predict"), images, self.finished)
         return [image for image in images if image.name in asked]
 
     def _write_file(self, target: Path, path: Path, results: ImageResults) -> None:
@@ -189,6 +201,22 @@ class ResultFolder:
         return digest(path.stat().st_mtime_ns, self.wanted[path].place, dota_gsd(path))
 
 
+@contextmanager
+def taking_turns(out: Path) -> Iterator[None]:
+    """Hold a folder of results until the block ends, first waiting for any other command."""
+    require_writable(out)
+    lock = Record(out).lock("results")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        say(f"Another command is writing to {out}, so this one waits for it.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def digest(*values: object) -> str:
     """Return a short checksum of values whose `repr` is the same in every process."""
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
@@ -196,10 +224,10 @@ def digest(*values: object) -> str:
 
 def _same_images(paths: Sequence[Path], stored: Collection[Finished]) -> dict[Path, Finished]:
     """Pair images with their earlier results: by path, or by name and content if they moved."""
-    unpaired = {image.source: image for image in stored}
+    unpaired = {Path(image.source).resolve(): image for image in stored}
     if not unpaired:
         return {}
-    paired = {p: image for p in paths if (image := unpaired.pop(str(p.resolve()), None))}
+    paired = {p: image for p in paths if (image := unpaired.pop(p.resolve(), None))}
     by_name: dict[str, dict[str, Finished]] = {}
     for image in (image for image in unpaired.values() if not Path(image.source).exists()):
         by_name.setdefault(Path(image.given).name, {})[image.fingerprint] = image

@@ -1,7 +1,8 @@
 """The result files that hold all of a folder's images: counts, Task1, COCO and the review."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rs_engine.choices import Format
@@ -56,6 +57,8 @@ class JointFiles:
         if not images:
             return
 
+        repeats = Counter(image.given for image in images)  # as from two working folders
+        images = [replace(i, given=i.source) if repeats[i.given] > 1 else i for i in images]
         doubts = {image.given: image.doubts for image in images}
         with record.writing(RANKING_FILE) as path:
             write_ranking(path, doubts)
@@ -94,13 +97,13 @@ class JointFiles:
 
     def _ids(self, images: Sequence[Finished]) -> CocoIds:
         paths = [Path(image.source) for image in images]
-        if self.coco_labels:
-            return CocoIds.read(self.coco_labels, paths, self.classes)
-        if ids := CocoIds.near(paths, self.classes):
+        chosen = {Path(image.coco_labels) for image in images if image.coco_labels}
+        if ids := CocoIds.near(paths, self.classes, chosen):
             say(f"{COCO_RESULT_LIST} uses the ids of {ids.file}.")
             return ids
         say(
-            f"No COCO label file lies near these images, so {COCO_RESULT_LIST} uses the ids of "
+            f"No COCO label file was found that lists all the folder's images, so "
+            f" {COCO_RESULT_LIST} uses the ids of "
             f"{COCO_RESULTS}. To score it against labels, name their file with --coco-labels."
         )
         return CocoIds.counted(len(images), len(self.classes))
