@@ -114,6 +114,10 @@ def test_two_models_results_never_mix(fgaa, run, images):
     command = "predict", "other", images[1], "--out=found"
     assert "another model's results" in fgaa(*command, status=2).err
     assert listed("found") == ["in/a.png"]
+    Path("bad.png").touch()
+    before = contents("found")
+    fgaa("predict", "other", "bad.png", "--out=found", "--overwrite", status=2)
+    assert contents("found") == before
     fgaa(*command, "--overwrite")
     assert (listed("found"), Path("found/a.json").exists()) == (["in/b.png"], False)
 
@@ -284,3 +288,17 @@ def test_the_demo_keeps_a_scene_that_was_edited(tmp_path):
     with pytest.raises(UsageError, match="was edited"):
         demo_data(tmp_path, write)
     assert labels.read_text() == "mine"
+
+
+def test_a_copied_project_counts_no_image_twice(fgaa, run, images, searched):
+    fgaa("predict", run, images[0], "--out=in/found")
+    shutil.copytree("in", "copy")
+    fgaa("predict", run, "copy/a.png", "--out=copy/found")
+    assert (listed("copy/found"), searched) == (["copy/a.png"], ["a"])
+
+
+def test_redoing_one_image_keeps_the_files_that_hold_the_others(fgaa, run, images):
+    fgaa("predict", run, images[0], "--out=found", *ALL)
+    fgaa("predict", run, images[1], "--out=found", "--threshold=0.03")
+    assert "are removed" in fgaa("predict", run, images[0], "--out=found", "--threshold=1").err
+    assert {row.image for rows in read_task1(Path("found")).values() for row in rows} == {"b"}

@@ -159,3 +159,19 @@ def test_a_copied_prediction_takes_the_place_of_no_label(tmp_path):
     write_layer(tmp_path / "0.geojson", BOXES, PLACE, {"class": ["ship"], "score": [0.9]})
     with pytest.raises(DataError, match="would take the place of the labels"):
         read_dataset(tmp_path)
+
+
+def test_our_enlargement_and_our_layer_leave_a_map_dataset_as_it_was(tmp_path):
+    def raster(path, scale):
+        grid, side = rasterio.Affine(1 / scale, 0, 5e5, 0, -1 / scale, 4e6), 64 * scale
+        rasterio.open(path, "w", "GTiff", side, side, 1, PLACE.crs, grid, "uint8").close()
+
+    raster(tmp_path / "a.tif", 1)
+    write_layer(tmp_path / "labels.geojson", BOXES, PLACE, {"class": ["hut"]})
+    with Record(tmp_path).writing("a_x2.tif") as path:
+        raster(path, 2)
+    with Record(tmp_path).writing("a.geojson") as path:
+        write_layer(path, BOXES, PLACE, {"class": ["ship"], "score": [0.9]})
+    dataset = read_dataset(tmp_path)
+    assert (dataset.classes, [scene.name for scene in dataset.splits["all"]]) == (("hut",), ["a"])
+    assert "Unedited predictions" in " ".join(dataset.notes)

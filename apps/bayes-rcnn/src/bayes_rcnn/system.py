@@ -70,7 +70,7 @@ class System(DetectionModel):
             )
             say(f"The detector does best on these images at --zoom {zoom}.{doubt}")
         if zoom and self.scale * zoom <= 1:
-            say("At this zoom they have every pixel that it can use, so they are not enlarged.")
+            say("At this zoom the images are fine enough for the detector, so none is enlarged.")
         return replace(self, judged_zoom=zoom)
 
     def search(self, rasters: Sequence[Raster], on_progress: OnProgress) -> list[Detections]:

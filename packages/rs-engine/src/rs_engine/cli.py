@@ -135,7 +135,7 @@ def detection_commands(
         aoi: Annotated[Path | None, Option(help="A map layer of the area to search.")] = None,
         pictures: Annotated[bool, Option(help="Draw the detections, and the review page.")] = True,
         overwrite: Annotated[
-            bool, Option("--overwrite", help="Remove the folder's earlier results first.")
+            bool, Option("--overwrite", help="Replace all of the folder's earlier results.")
         ] = False,
         coco_labels: Annotated[
             Path | None,

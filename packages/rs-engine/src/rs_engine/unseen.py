@@ -74,7 +74,7 @@ def leave_out_learned(
         if len(parts) == 1 and parts[0] is scene:
             continue
         if scene.image in scored:
-            reason = "Scored only where the model was not trained on them"
+            reason = "Scored only in the parts that the model did not learn"
         elif learned.has_learned(scene):
             reason = "Left out, because the model was trained on them"
         else:

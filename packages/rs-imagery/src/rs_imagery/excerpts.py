@@ -53,7 +53,7 @@ def squaring(raster: Raster) -> tuple[float, float]:
 
 
 def stretched(raster: Raster, x: float, y: float) -> Raster:
-    """Return the raster `x` times as wide and `y` times as high. Neither may be under 1."""
+    """Return the raster `x` times as wide and `y` times as high."""
     if (x, y) == (1, 1):
         return raster
     import shapely
@@ -87,7 +87,7 @@ def _scaled(raster: Raster, scale: float, window: Window) -> NDArray[np.uint8]:
 def _stretched(raster: Raster, x: float, y: float, window: Window) -> NDArray[np.uint8]:
     left, top, right, bottom = window.x / x, window.y / y, window.right / x, window.bottom / y
     around = Window(int(left), int(top), math.ceil(right - left), math.ceil(bottom - top))
-    around = around.grown(2, raster.extent())
+    around = around.grown(math.ceil(1 / min(x, y)) + 1, raster.extent())
     box = left - around.x, top - around.y, right - around.x, bottom - around.y
     box = box[0], box[1], min(box[2], around.width), min(box[3], around.height)
     return np.asarray(raster.view(around).resize(window[2:], Image.Resampling.BILINEAR, box))

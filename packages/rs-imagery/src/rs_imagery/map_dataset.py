@@ -1,6 +1,6 @@
 """A dataset of polygons that were drawn on a map, over georeferenced images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +8,10 @@ from rs_imagery.areas import scenes_within
 from rs_imagery.dataset import Dataset
 from rs_imagery.decoding import image_size
 from rs_imagery.errors import DataError
+from rs_imagery.files import OUTCOMES_FILE, find_files
 from rs_imagery.layer_roles import layer_files, may_be_objects, sort_layers
-from rs_imagery.layers import Layer, area_in_pixels
+from rs_imagery.layers import LAYER_SUFFIXES, Layer, area_in_pixels
+from rs_imagery.map_results import holds_predictions
 from rs_imagery.map_sheets import lay_on_images
 from rs_imagery.place import read_place
 from rs_imagery.problems import ReadOptions
@@ -24,6 +26,7 @@ def read_map_dataset(root: Path, options: ReadOptions) -> Dataset | None:
         return None
     top, notes = root.parent if root.is_file() else root, list[str]()
     drawn, areas = sort_layers(root, files, options, notes)
+    notes += _about_predictions(root, drawn)
     bounded = bool(areas or options.areas)
     folders = (root.is_dir() and split_folders(root)) or {UNSPLIT: top}
     laid = lay_on_images(top, folders, drawn, options, bounded, notes)
@@ -74,6 +77,18 @@ def within_areas(dataset: Dataset, areas: Sequence[Layer]) -> Dataset:
         f"{_count(dataset) - _count(inside)}."
     )
     return replace(inside, notes=(*inside.notes, note))
+
+
+def _about_predictions(root: Path, drawn: Sequence[Layer]) -> Iterator[str]:
+    """Yield notes that say which layers of predictions are read as labels, and which are not."""
+    if read := [layer for layer in drawn if holds_predictions(layer)]:
+        yield f"Layers of predictions that are read as labels: {len(read):,}, such as {read[0]}."
+    found = ({*find_files(root, LAYER_SUFFIXES, results)} for results in (True, False))
+    if unread := sorted(f for f in next(found) - next(found) if f.name != OUTCOMES_FILE):
+        yield (
+            f"Unedited predictions, which are no labels: {len(unread):,}, such as {unread[0]}. To "
+            "accept one as it is, move it to another folder of the dataset."
+        )
 
 
 def _count(dataset: Dataset) -> int:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from rs_imagery.files import IMAGE_SUFFIXES, distinct_stems, find_files
 from rs_imagery.layers import Layer
 from rs_imagery.place import Place, crs_of, place_of
 from rs_imagery.problems import Problems
+from rs_imagery.record import Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,10 @@ def unshared_parts(images: Sequence[MapImage]) -> Iterator[tuple[MapImage, Any]]
     if not images:
         return
     crs = images[0].place.crs
-    images = sorted(images, key=lambda image: -math.prod(image.size))
+    records = cache(Record)  # Our own enlargements come last, since they hold nothing new.
+    images = sorted(
+        images, key=lambda i: (records(i.path.parent).is_ours(i.path.name), -math.prod(i.size))
+    )
     outlines = [shapely.transform(i.outline, partial(i.place.to_map, crs=crs)) for i in images]
     tree = shapely.STRtree(outlines)
     for rank, image in enumerate(images):

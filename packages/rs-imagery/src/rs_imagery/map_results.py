@@ -10,9 +10,15 @@ from torch import Tensor
 
 from rs_boxes import to_corners
 from rs_imagery.json_results import Fields, rows_of
+from rs_imagery.layers import Layer
 from rs_imagery.place import LON_LAT, Place
 
 _TEXT_FIELDS = ("class", "background")
+
+
+def holds_predictions(layer: Layer) -> bool:
+    """Return whether a layer has the fields that `predict` writes."""
+    return any({"score", "length_m", "bearing"} <= one.fields.keys() for one in layer.features)
 
 
 def ground_fields(corners: NDArray[np.float64], place: Place, fields: Fields) -> Fields:

@@ -4,18 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rs_imagery.class_fields import field_names
 from rs_imagery.errors import DataError
 from rs_imagery.layers import Layer
 from rs_imagery.map_images import MapImage, find_map_images, named_images, unshared_parts
 from rs_imagery.map_labels import LayerLabels, read_labels
+from rs_imagery.map_results import holds_predictions
 from rs_imagery.problems import ReadOptions
 from rs_imagery.sheets import Label, Sheet
 
 Laid = tuple[Sheet, Any]
 """An image's labels, and the polygon of its pixels that they are for."""
 
-_RESULT_FIELDS = {"score", "length_m", "bearing"}  # which mark a layer of predictions
 _CHOOSE = "Give the file that you mean, choose with --labels, or merge them."
 
 
@@ -67,7 +66,7 @@ def _lay(
         part = parts.get(image, image.outline)
         if part.is_empty:
             notes.append(
-                f"{image.path} shows ground that an image with more pixels has, and is passed over."
+                f"{image.path} lies wholly on ground that another image shows, and is passed over."
             )
         elif found and (labels or bounded or image in particular):
             file = max(found, key=lambda layer: len(found[layer])).file
@@ -95,7 +94,7 @@ def _left_over(labels: LayerLabels, layer_of: Mapping[MapImage, Layer], top: Pat
     left, displaced = ~labels.laid, 0
     for image, rival in layer_of.items() if left.any() else ():
         over = labels.over(image)
-        if left[over].any() and (field_names(rival) >= _RESULT_FIELDS or not labels.laid.any()):
+        if left[over].any() and (holds_predictions(rival) or not labels.laid.any()):
             raise DataError(
                 f"{rival} is named after {image.path}, so it would take the place of the labels "
                 f"that {labels.layer} has there. {_CHOOSE}"

@@ -106,7 +106,7 @@ class Record:
     def remove(self, name: str) -> None:
         """Remove a file that new results would contradict, unless it is not ours."""
         if self.may_replace(name) and (self.folder / name).exists():
-            (self.folder / name).unlink()
+            (self.folder / name).unlink(missing_ok=True)
 
     def lock(self, purpose: str) -> FileLock:
         """Return a lock that all processes share. It ends with the process that holds it."""

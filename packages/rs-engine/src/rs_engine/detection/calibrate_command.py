@@ -15,7 +15,7 @@ from rs_engine.detection.tables import print_calibration
 from rs_engine.errors import UsageError
 from rs_engine.model_file import copy_model, model_target
 from rs_engine.printing import print_json
-from rs_imagery import require_writable, whole
+from rs_imagery import count_images, require_writable, whole
 
 
 def calibrate(
@@ -46,7 +46,7 @@ def calibrate(
     ranks.on_first(lambda: copy_model(path, out, calibration=asdict(calibration)))
     summary = detected.calibration_summary(calibration)
     (print_json if as_json else print_calibration)(summary)
-    say(f"Calibrated on {len(detected.scenes)} images: {out}")
+    say(f"Calibrated on {count_images(detected.scenes)} images: {out}")
 
 
 def _kept(model: Path) -> Path:

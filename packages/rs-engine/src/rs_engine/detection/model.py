@@ -130,7 +130,7 @@ class DetectionModel:
         if not gsd and (known := raster.gsd or stated):
             return (
                 f"{name} has pixels of {known:.3g} m, but the model does not know its training "
-                f"images' resolution, so no image is resampled. If that differs, give "
+                f"images' resolution, so no image is scaled to match. If that differs, give "
                 f"{_TRAINING_GSD}."
             )
         if gsd and not raster.gsd:
@@ -218,7 +218,9 @@ class DetectionModel:
         """Return how many times wider and higher the model needs the raster to be."""
         stretch, data = squaring(raster), self.settings.data
         if stretch == (1, 1) or data.squares_pixels:
-            return stretch
+            # With no resolution to go by, objects keep their area in pixels.
+            size = 1 if data.gsd else math.prod(stretch) ** 0.5
+            return stretch[0] / size, stretch[1] / size
         if data.square_pixels is None and "square" not in self.said:
             self.said.add("square")
             say(

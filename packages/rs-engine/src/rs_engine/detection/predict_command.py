@@ -104,7 +104,7 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
         folder = _opened_folder(model, wanted, out, request, options, notes)
         model = model.suited_to(images) if folder.to_do else model
         done, unreadable = for_each_image(folder.to_do, "Predicting", search, model.store, pixels)
-        written = ranks.on_first(folder.finish)
+        written = ranks.on_first(folder.finish) if len(unreadable) < len(images) else []
     failed = {folder.names[path] for path in set(folder.to_do) - set(done)}
     if finished := [image for image in written if image.name not in failed]:
         if len(finished) == 1:
@@ -136,11 +136,16 @@ def _opened_folder(
         say(note)
     if skipped := len(wanted) - len(folder.to_do):
         say(f"Images that are already done with this model and these options: {skipped:,}.")
+    if folder.replaced:
+        cause = (
+            "--overwrite is given" if request.overwrite else "the model, options or image changed"
+        )
+        say(f"Images whose earlier results are removed, since {cause}: {folder.replaced:,}.")
     if folder.others:
         unlike = sum(image.options != options for image in folder.others)
         say(
             f"These results are added to those of earlier images in {out}: {len(folder.others):,}."
-            + f" Of those, {unlike:,} were done with other options." * bool(unlike)
+            + f" Those done with other options: {unlike:,}." * bool(unlike)
         )
     return folder
 

@@ -102,7 +102,7 @@ def detect_labelled(
         kept = ((s.name, p, f[f.scores >= threshold], t) for s, p, f, t in rows if p)
         ranks.on_first(lambda: write_outcomes(out, kept, classes))
         say(f"Hits, false alarms and misses: {out / OUTCOMES_FILE}")
-    elif all(places):
+    elif all(places) and training_too:
         say("--out FOLDER also writes the hits, false alarms and misses as a map layer.")
     named = {name.casefold() for name in dataset.classes}
     unlabelled = tuple(n for n, name in enumerate(model.classes) if name.casefold() not in named)

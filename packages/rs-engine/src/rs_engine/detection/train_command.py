@@ -29,7 +29,15 @@ from rs_engine.model_file import model_path
 from rs_engine.options import Training
 from rs_engine.run import print_places
 from rs_engine.settings import Changes, changed
-from rs_imagery import Dataset, RasterStore, Reading, are_upright, fingerprint, write_demo_dataset
+from rs_imagery import (
+    Dataset,
+    RasterStore,
+    Reading,
+    are_upright,
+    count_images,
+    fingerprint,
+    write_demo_dataset,
+)
 from rs_imagery.dataset import BY_BLOCKS
 from rs_imagery.datasets.first_release import split_boxes
 from rs_imagery.datasets.hold_out import Split
@@ -173,10 +181,10 @@ def _describe(
     yield from dataset.notes
     if outside := sum(scene.count_outside(raster) for scene, raster in opened):
         yield f"Objects that lie wholly outside their image, and so cannot be found: {outside}."
-    train, val = dataset.splits["train"], dataset.splits["val"]
-    counts = Counter(label for scene in train for label in scene.labels)
+    train, val = (count_images(dataset.splits[name]) for name in ("train", "val"))
+    counts = Counter(label for scene in dataset.splits["train"] for label in scene.labels)
     classes = ", ".join(f"{name} {counts[label]:,}" for label, name in enumerate(dataset.classes))
-    yield f"{len(train)} training and {len(val)} validation images. Objects to learn: {classes}."
+    yield f"{train} training and {val} validation images. Objects to learn: {classes}."
     yield from describe_images(data, [raster for _, raster in opened])
     yield from {raster.rendering.note for _, raster in opened} - {""}
     yield f"Images are scaled by {data.scale:g} and cut into windows of {data.window} px."

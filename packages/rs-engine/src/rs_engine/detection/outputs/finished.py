@@ -27,6 +27,7 @@ class Finished:
     name: str  # that its results go by
     given: str  # its path as the command had it
     source: str  # its full path
+    out: str  # the full path that the folder of results had
     fingerprint: str
     state: str  # a digest of when the file was changed, and of its georeference
     model: str  # a digest

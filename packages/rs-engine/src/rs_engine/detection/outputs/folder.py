@@ -3,9 +3,10 @@
 import hashlib
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from filelock import Timeout
 from PIL import Image
@@ -82,17 +83,19 @@ class ResultFolder:
         self.record, self.finished = Record(out, "predict"), FinishedImages(out)
         self.wanted, self.joint, self.model, self.options = wanted, joint, model, options
         stored = {image.name: image for image in self.finished}
-        earlier = _same_images(list(wanted), stored.values())
+        earlier = _same_images(list(wanted), stored.values(), out)
         others = [stored[name] for name in stored.keys() - {e.name for e in earlier.values()}]
         if not overwrite and (foreign := [image for image in others if image.model != model]):
             raise UsageError(
                 f"{out} holds another model's results for other images, such as "
                 f"{foreign[0].given}. Choose another --out, or add --overwrite to remove them."
             )
-        self._dropped, self.others = (others, []) if overwrite else ([], others)
+        self.others = [] if overwrite else others
         used = [*_RESERVED, *(image.name for image in (*earlier.values(), *self.others))]
         self.names = distinct_stems([path for path in wanted if path not in earlier], used)
         self.names |= {path: image.name for path, image in earlier.items()}
+        # An image that takes over a name removes that name's files itself.
+        self._dropped = {image.name for image in others if overwrite} - {*self.names.values()}
         self._current = {
             path: image
             for path, image in earlier.items()
@@ -100,9 +103,12 @@ class ResultFolder:
         }
         self._missing = {path: self._missing_files(path) for path in wanted}
         self.to_do = [path for path in wanted if self._missing[path] or path not in self._current]
+        self.replaced = len(earlier) - len(self._current) + len(others) - len(self.others)
 
-        staying = [*self.others, *self._current.values()]
-        formats = {kind for image in staying for kind in image.formats}
+        # While other images stay, so do the files that hold them all.
+        staying = stored.values() if self.others else self._current.values()
+        self._joint_formats = {kind for image in staying for kind in image.formats} - {*_SUFFIXES}
+        formats = set(self._joint_formats)
         formats.update(kind for image in wanted.values() for kind in image.formats)
         self._files = {name for names in self._missing.values() for name in names}
         self._files.update(joint.names(formats))
@@ -113,14 +119,14 @@ class ResultFolder:
             CocoIds.read(joint.coco_labels, [path.absolute() for path in sources], joint.classes)
 
     def prepare(self) -> None:
-        """Remove the results that are overwritten, and what a killed command left half written."""
+        """Remove what a killed command left half written."""
         remove_fragments(self.record.folder, self._files)
-        for image in self._dropped:
-            self._remove(image.name)
 
     def write(self, path: Path, results: ImageResults) -> None:
         """Write one image's files. It counts as done only once they are all there."""
         name, current = self.names[path], self._current.get(path)
+        while self._dropped:  # Only now, so that a command that fails has removed nothing.
+            self._remove(self._dropped.pop())
         if current is None:
             self._remove(name)
         for file in self._missing[path]:
@@ -129,13 +135,12 @@ class ResultFolder:
         raster = results.raster
         image = Finished(
             name=name,
-            given=str(path),
-            source=os.path.abspath(path),  # noqa: PTH100, as links must stay links
+            **self._whereabouts(path),
             fingerprint=content_checksum(path),
             state=self._state(path),
             model=self.model,
             options=self.options,
-            formats=[*self.wanted[path].formats],
+            formats=sorted({*self.wanted[path].formats, *self._joint_formats}),
             files=self._missing[path],
             size=(raster.width, raster.height),
             counts=results.counts,
@@ -153,17 +158,26 @@ class ResultFolder:
         """Write the files that hold all of the folder's images. Return this command's images."""
         images = [image for image in self.finished if image.model == self.model]
         images.sort(key=lambda image: image.name.casefold())
-        asked = {self.names[path]: wanted.formats for path, wanted in self.wanted.items()}
+        asked = {name: path for path, name in self.names.items()}
         for number, image in enumerate(images):
-            formats = sorted({*image.formats, *asked.get(image.name, ())})
-            labels = self._coco_labels or image.coco_labels
-            if (formats, labels) != (sorted(image.formats), image.coco_labels):
-                images[number] = replace(image, formats=formats, coco_labels=labels)
+            now = replace(image, coco_labels=self._coco_labels or image.coco_labels)
+            if path := asked.get(image.name):
+                joint = {*self.wanted[path].formats, *self._joint_formats} - {*_SUFFIXES}
+                now = replace(
+                    now, formats=sorted({*image.formats, *joint}), **self._whereabouts(path)
+                )
+            if now != image:
                 parts = (self.finished.detections(image, part) for part in ("kept", "scored"))
-                self.finished.add(images[number], *parts)
+                self.finished.add(now, *parts)
+                images[number] = now
         # Read again, since other ranks have added to it.
         self.joint.write(Record(self.record.folder, "predict"), images, self.finished)
         return [image for image in images if image.name in asked]
+
+    def _whereabouts(self, path: Path) -> dict[str, Any]:
+        """Links stay links, since a label file lists an image by the link's name."""
+        source, out = map(os.path.abspath, (path, self.record.folder))
+        return {"given": str(path), "source": source, "out": out}
 
     def _write_file(self, target: Path, path: Path, results: ImageResults) -> None:
         kept, names = results.kept, (self.joint.classes, self.joint.column_classes)
@@ -222,19 +236,29 @@ def digest(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
 
 
-def _same_images(paths: Sequence[Path], stored: Collection[Finished]) -> dict[Path, Finished]:
-    """Pair images with their earlier results: by path, or by name and content if they moved."""
-    unpaired = {Path(image.source).resolve(): image for image in stored}
-    if not unpaired:
-        return {}
-    paired = {p: image for p in paths if (image := unpaired.pop(p.resolve(), None))}
+def _same_images(
+    paths: Sequence[Path], stored: Collection[Finished], out: Path
+) -> dict[Path, Finished]:
+    """Pair images with their earlier results.
+
+    That goes by the path, or by the path from `out` if the two were copied together, or by the name
+    and the content if the image has moved.
+    """
+    unpaired, paired = {image.name: image for image in stored}, dict[Path, Finished]()
+    given = {path.resolve(): path for path in paths} if stored else {}
+    for copied in (False, True):
+        for image in list(unpaired.values()):
+            with suppress(ValueError):  # Across Windows' drives there is no such path.
+                source = out / os.path.relpath(image.source, image.out) if copied else image.source
+                if path := given.pop(Path(source).resolve(), None):
+                    paired[path] = unpaired.pop(image.name)
     by_name: dict[str, dict[str, Finished]] = {}
     for image in (image for image in unpaired.values() if not Path(image.source).exists()):
         by_name.setdefault(Path(image.given).name, {})[image.fingerprint] = image
     for path in paths:
         namesakes = by_name.get(path.name) if path not in paired else None
-        if namesakes and (image := namesakes.pop(_fingerprint(path), None)):
-            paired[path] = image
+        if namesakes and (moved := namesakes.pop(_fingerprint(path), None)):
+            paired[path] = moved
     return paired
 
 
