@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,7 +16,8 @@ from safetensors.torch import save
 from rs_boxes import Detections
 from rs_engine.choices import Format
 from rs_engine.detection.outputs.review import Doubts
-from rs_imagery import whole
+from rs_imagery import DataError, whole
+from rs_imagery.fingerprints import content_checksum
 from rs_imagery.record import RECORD_FOLDER
 
 
@@ -79,6 +80,40 @@ class FinishedImages:
     def _path(self, name: str) -> Path:
         digest = hashlib.sha256(os.fsencode(name.casefold())).hexdigest()[:24]
         return self._folder / f"{digest}.safetensors"
+
+
+def earlier_results(
+    paths: Sequence[Path], stored: Collection[Finished], out: Path
+) -> dict[Path, Finished]:
+    """Pair images with their earlier results.
+
+    That goes by the path, or by the path from `out` if the two were copied together, or by the name
+    and the content if the image has moved.
+    """
+    unpaired, paired = {image.name: image for image in stored}, dict[Path, Finished]()
+    given = {path.resolve(): path for path in paths} if stored else {}
+    for copied in (False, True):
+        for image in list(unpaired.values()):
+            with suppress(ValueError):  # Across Windows' drives there is no such path.
+                source = out / os.path.relpath(image.source, image.out) if copied else image.source
+                if path := given.pop(Path(source).resolve(), None):
+                    paired[path] = unpaired.pop(image.name)
+    by_name: dict[str, dict[str, Finished]] = {}
+    for image in (image for image in unpaired.values() if not Path(image.source).exists()):
+        by_name.setdefault(Path(image.given).name, {})[image.fingerprint] = image
+    for path in paths:
+        namesakes = by_name.get(path.name) if path not in paired else None
+        if namesakes and (moved := namesakes.pop(checksum_if_readable(path), None)):
+            paired[path] = moved
+    return paired
+
+
+def checksum_if_readable(path: Path) -> str:
+    """Return "" for an unreadable image, which is reported when its turn comes."""
+    try:
+        return content_checksum(path)
+    except (OSError, DataError):
+        return ""
 
 
 _DESCRIPTION = TypeAdapter(Finished)

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,12 @@ from PIL import Image
 from rs_boxes import Detections
 from rs_engine.choices import MAP_FORMATS, Format
 from rs_engine.console import say
-from rs_engine.detection.outputs.finished import Finished, FinishedImages
+from rs_engine.detection.outputs.finished import (
+    Finished,
+    FinishedImages,
+    checksum_if_readable,
+    earlier_results,
+)
 from rs_engine.detection.outputs.joint_files import JointFiles
 from rs_engine.detection.outputs.review import Doubts
 from rs_engine.detection.trust import Count
@@ -23,7 +28,6 @@ from rs_imagery import (
     COCO_RESULTS,
     OUTCOMES_FILE,
     PICTURE_SUFFIX,
-    DataError,
     Place,
     Raster,
     Record,
@@ -83,7 +87,7 @@ class ResultFolder:
         self.record, self.finished = Record(out, "predict"), FinishedImages(out)
         self.wanted, self.joint, self.model, self.options = wanted, joint, model, options
         stored = {image.name: image for image in self.finished}
-        earlier = _same_images(list(wanted), stored.values(), out)
+        earlier = earlier_results(list(wanted), stored.values(), out)
         others = [stored[name] for name in stored.keys() - {e.name for e in earlier.values()}]
         if not overwrite and (foreign := [image for image in others if image.model != model]):
             raise UsageError(
@@ -207,7 +211,7 @@ class ResultFolder:
     def _is_current(self, path: Path, image: Finished) -> bool:
         made = image.model, image.options, image.state
         return made == (self.model, self.options, self._state(path)) and (
-            image.fingerprint == _fingerprint(path)
+            image.fingerprint == checksum_if_readable(path)
         )
 
     def _state(self, path: Path) -> str:
@@ -234,37 +238,3 @@ def taking_turns(out: Path) -> Iterator[None]:
 def digest(*values: object) -> str:
     """Return a short checksum of values whose `repr` is the same in every process."""
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
-
-
-def _same_images(
-    paths: Sequence[Path], stored: Collection[Finished], out: Path
-) -> dict[Path, Finished]:
-    """Pair images with their earlier results.
-
-    That goes by the path, or by the path from `out` if the two were copied together, or by the name
-    and the content if the image has moved.
-    """
-    unpaired, paired = {image.name: image for image in stored}, dict[Path, Finished]()
-    given = {path.resolve(): path for path in paths} if stored else {}
-    for copied in (False, True):
-        for image in list(unpaired.values()):
-            with suppress(ValueError):  # Across Windows' drives there is no such path.
-                source = out / os.path.relpath(image.source, image.out) if copied else image.source
-                if path := given.pop(Path(source).resolve(), None):
-                    paired[path] = unpaired.pop(image.name)
-    by_name: dict[str, dict[str, Finished]] = {}
-    for image in (image for image in unpaired.values() if not Path(image.source).exists()):
-        by_name.setdefault(Path(image.given).name, {})[image.fingerprint] = image
-    for path in paths:
-        namesakes = by_name.get(path.name) if path not in paired else None
-        if namesakes and (moved := namesakes.pop(_fingerprint(path), None)):
-            paired[path] = moved
-    return paired
-
-
-def _fingerprint(path: Path) -> str:
-    """An unreadable image has none. It is reported when its turn comes."""
-    try:
-        return content_checksum(path)
-    except (OSError, DataError):
-        return ""
