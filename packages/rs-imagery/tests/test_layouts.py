@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from rs_imagery import DataError, Problems, read_dataset
+from rs_imagery.datasets.formats import yolo_paths
 from rs_imagery.splits import split_named
 
 PER_IMAGE = ["dota", "yolo", "voc", "labelme"]
@@ -146,12 +147,12 @@ def test_folders_that_differ_only_in_their_split_are_splits(tmp_path):
 
 @pytest.mark.parametrize("layout", PER_IMAGE)
 def test_an_image_without_a_file_is_background_only_among_labelled_ones(tmp_path, layout):
-    kept = {"a": 1, "b": 2, "open sea": None, "begun/c": 3, "negatives/d": None}
-    unlabelled = ["a_mask", "begun/e", "begun/f", "test/g", "with boxes/a", "with boxes/b"]
+    kept = {"a": 1, "b": 2, "open sea": None, "negatives/d": None}
+    unlabelled = ["a_mask", "masks/e", "b_vis", "test/g", "with boxes/a", "with boxes/b"]
     write(tmp_path, labelled(layout, kept | dict.fromkeys(unlabelled)))
     assert lefts_of(tmp_path) == {"all": inside("images", kept)}
     notes = " ".join(read_dataset(tmp_path).notes)
-    assert "background: 2 of 5" in notes
+    assert "background: 2 of 4" in notes
     assert "passed over: 6" in notes
 
 
@@ -295,3 +296,92 @@ def test_a_yolo_folder_elsewhere_wins_over_a_local_one_with_other_images(tmp_pat
     write(tmp_path, inside("other/val", labelled("yolo", {"b": 2})))
     yolo_folders(tmp_path / "ours", f"val: {tmp_path / 'other/val/images'}", val=1)
     assert [scene.name for scene in read_dataset(tmp_path / "ours").splits["val"]] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("described", "local", "other"),
+    [
+        ("path: ../data\ntrain: images", "data", "data"),
+        ("train: ../data/images", "data", "data"),
+        ("train: {}/original/images", "", "original"),
+        ("train: list.txt", "", "original"),
+    ],
+)
+def test_a_yolo_path_that_exists_wins_over_a_copy_with_a_note(tmp_path, described, local, other):
+    ours = write(tmp_path / "ours", {"list.txt": f"{tmp_path}/original/images/a.png"})
+    write(ours / local, labelled("yolo", {"a": 1}))
+    write(tmp_path / other, labelled("yolo", {"a": 2}))
+    write(ours, {"data.yaml": f"names: [ship]\n{described.format(tmp_path)}"})
+    dataset = read_dataset(ours / "data.yaml")
+    assert dataset.splits["train"][0].image.resolve() == tmp_path / other / "images/a.png"
+    assert dataset.notes[0].startswith("Reading")
+    earlier = read_dataset(ours / "data.yaml", first_release=True)
+    assert earlier.splits["train"][0].image == ours / local / "images/a.png"
+
+
+def test_roboflows_paths_never_reach_the_folders_beside_the_dataset(tmp_path):
+    yolo_folders(tmp_path, "", train=2, valid=3)
+    described = "train: ../train/images\nval: ../valid/images\nroboflow: {}"
+    ours = yolo_folders(tmp_path / "ours", described, train=1)
+    assert lefts_of(ours) == {"train": {"train/images/a": 1}}
+
+
+@pytest.mark.parametrize("missing", ["../flightB/images", "/mnt/flightB/images", "../images"])
+def test_a_yolo_path_is_never_reduced_to_images(tmp_path, missing):
+    ours = write(tmp_path / "ours", labelled("yolo", {"a": 1}))
+    with pytest.raises(DataError, match=f"lists {missing}, which is not in"):
+        read_dataset(write(ours, {"data.yaml": f"names: [ship]\ntrain: {missing}"}))
+    write(ours, {"data.yaml": "names: [ship]\ntrain: /content/ours/images"})
+    assert lefts_of(ours) == {"train": {"images/a": 1}}
+
+
+def test_a_flat_folder_is_listed_once_for_all_lines_of_a_list(tmp_path, monkeypatch):
+    listed = []
+    monkeypatch.setattr(yolo_paths, "subfolders", lambda folder: listed.append(folder) or {})
+    files = {f"{n}.png": None for n in range(9)} | {f"{n}.txt": "0 .5 .5 .2 .2" for n in range(9)}
+    files["train.txt"] = "".join(f"data/obj/{n}.png\n" for n in range(9))
+    write(tmp_path, files | {"data.yaml": "names: [ship]\ntrain: train.txt"})
+    assert (len(read_dataset(tmp_path).splits["train"]), listed) == (9, [tmp_path])
+
+
+@pytest.mark.parametrize("how", ["dota", "folder", "list", "ImageSets"])
+def test_an_image_that_is_set_aside_for_a_labelled_split_is_background(tmp_path, how):
+    kept = {"1": 1} | dict.fromkeys([*"234567", "empty/8"])
+    lefts = kept | dict.fromkeys(["1_mask", "2_mask", "masks/2"])
+    files = labelled({"dota": "dota", "ImageSets": "voc"}.get(how, "yolo"), lefts)
+    files |= {
+        "folder": {"data.yaml": "names: [ship]\ntrain: images"},
+        "list": {
+            "data.yaml": "names: [ship]\ntrain: train.txt",
+            "train.txt": "\n".join(f"images/{name}.png" for name in lefts),
+        },
+        "ImageSets": {"ImageSets/Main/train.txt": "\n".join("12345678")},
+    }.get(how, {})
+    assert list(lefts_of(write(tmp_path, files)).values()) == [inside("images", kept)]
+
+
+@pytest.mark.parametrize("layout", ["yolo", "voc", "labelme"])
+@pytest.mark.parametrize(
+    ("done", "count"),
+    [(range(1, 7), 6), (range(1, 8), 11), ([1, 2, 3, 4, 5, 10], 11), ([1, 2, 3, 4, 11], 5)],
+)
+def test_a_folder_whose_labelling_is_unfinished_has_no_background(tmp_path, layout, done, count):
+    write(tmp_path, labelled(layout, {f"a{n}": n if n in done else None for n in range(1, 12)}))
+    assert len(lefts_of(tmp_path)["all"]) == count
+
+
+@pytest.mark.parametrize("layout", ["dota", "yolo", "voc", *LISTING])
+@pytest.mark.parametrize(
+    ("here", "gone"), [("f1", "f3"), ("site1/f2", "site2/f1"), ("north/east", "east/north")]
+)
+def test_where_folders_mirror_each_other_a_missing_image_is_an_error(tmp_path, layout, here, gone):
+    files = labelled(layout, {f"{here}/a": 1, f"{here}/b": None, f"{gone}/b": 2})
+    del files[f"images/{gone}/b.png"]
+    with pytest.raises(DataError, match=rf"{gone}.b\.\w+(, which is not in| has no image)"):
+        read_dataset(write(tmp_path, files))
+
+
+def test_a_folder_called_vis_holds_images_like_any_other(tmp_path):
+    write(tmp_path, {"vis/a.png": None, "ir/a.png": None, "Annotations/a.xml": voc(1)})
+    with pytest.raises(DataError, match="could label"):
+        read_dataset(tmp_path)

@@ -87,6 +87,11 @@ def survey(tmp_path):
         (column("name", ["Ship", "Car", "Ship"]), ["Car", "Ship"]),
         (column("name", ["ship", "small vehicle"]), ["ship", "small vehicle"]),
         (column("name", ["ship", "ship"], type=None), ["ship"]),
+        (column("name", ["Ship", "Plane", "Storage Tank"]), ["Plane", "Ship", "Storage Tank"]),
+        (column("name", ["ship", "ship", "car", "car"], building="no"), ["car", "ship"]),
+        (column("name", ["ship", "ship", "car"], type="Polygon"), ["car", "ship"]),
+        (column("name", ["Broadway"] * 3, id="way/7"), ["buildings"]),
+        (column("name", ["Main Street", "High Road"] * 3, highway="primary"), ["buildings"]),
         (column("label", [1, 2, 3]), ["1", "2", "3"]),
     ],
 )
@@ -96,11 +101,31 @@ def test_proper_names_and_ids_are_no_classes(survey, rows, classes):
     assert (list(dataset.classes), len(dataset.splits["all"][0].labels)) == (classes, len(rows))
 
 
-def test_names_that_could_be_either_are_refused_with_the_remedy(survey):
-    layer(survey / "huts.geojson", column("name", ["Ship", "Ship", "Car", "Plane"]))
+@pytest.mark.parametrize(
+    "rows",
+    [
+        column("name", ["Oak", "Oak", "Ash", "Pine"]),
+        column("name", ["Oak", "Ash", "Pine"]),
+        column("name", ["Oak", "Ash", "Pine"] * 2, natural="tree"),
+    ],
+)
+def test_names_that_could_be_either_are_refused_with_the_remedy(survey, rows):
+    layer(survey / "huts.geojson", rows)
     with pytest.raises(DataError, match="--class-field name"):
         read_dataset(survey)
-    assert read_dataset(survey, class_field="name").classes == ("Car", "Plane", "Ship")
+    assert read_dataset(survey, class_field="name").classes == ("Ash", "Oak", "Pine")
+
+
+@pytest.mark.parametrize(("name", "row"), [("ship", {}), ("tile_index", {"class": "hut"})])
+def test_a_tile_index_is_no_second_set_of_labels(survey, name, row):
+    (survey / "classes.txt").write_text("ship")
+    (survey / "coast.txt").write_text("0 .5 .5 .1 .1")
+    layer(survey / "tile_index.geojson", [{"location": "coast.tif"}], [square(0, 0, 400)])
+    dataset = read_dataset(survey)
+    assert (dataset.layout, "--labels layers" in dataset.notes[-1]) == ("yolo", True)
+    layer(survey / f"{name}.geojson", [row])
+    with pytest.raises(DataError, match="several formats"):
+        read_dataset(survey)
 
 
 @pytest.mark.parametrize(
@@ -139,6 +164,7 @@ def test_parking_areas_are_objects(survey, field, option, beside, given, classes
     [
         ("study_area.gpkg", {"type": "training"}),
         ("harbour_area.gpkg", {"name": "north"}),
+        ("harbour_area.gpkg", {"name": "North"}),
         ("aoi.json", {"id": 1}),
     ],
 )

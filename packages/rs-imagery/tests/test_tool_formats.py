@@ -286,3 +286,113 @@ def test_a_control_character_in_a_class_name_stays_text(tmp_path, layout, name):
         "labelme": {"a.json": json.dumps(labelme({"points": CORNERS})).replace("ship", name)},
     }
     assert read(tmp_path, files[layout]).classes == (name,)
+
+
+@pytest.mark.parametrize("flags", [(1, 1), (1, 0), (0, 0)])
+def test_yolo_keypoints_that_are_all_hidden_are_no_outline(tmp_path, flags):
+    row = "{} 0.1 0.35 {} 0.3 0.36 {}".format(YOLO_BOX, *flags)
+    assert_boxes(read(tmp_path, {"classes.txt": "ship", "a.txt": row}), [40, 35, 50, 10, 0])
+
+
+def test_a_yolo_outline_at_the_images_edge_is_no_keypoints(tmp_path):
+    files = {"classes.txt": "ship", "a.txt": "0 .5 .8 .75 .8 1 .8 1 1 .5 1"}
+    assert_boxes(read(tmp_path, files), [150, 90, 100, 20, 0])
+
+
+def rotated_box(x=40):
+    sides = f"<cy>35</cy><width>50</width><height>10</height><rot>{RADIANS}</rot>"
+    return f"<rotated_box><cx>{x}</cx>{sides}</rotated_box>"
+
+
+@pytest.mark.parametrize(
+    ("shape", "box"),
+    [
+        (f"<bndbox>{UNTURNED}</bndbox><angle>{DEGREES}</angle>", SHIP),
+        (f"<rotation>{RADIANS}</rotation><bndbox>{UNTURNED}</bndbox>", SHIP),
+        (HULL + rotated_box(), SHIP),
+        (f"{HULL}<rbox>{spelled(NUMBERED, CORNERS)}</rbox>", SHIP),
+        (f"{HULL}{rotated_box(0)}<polygon>{spelled(NUMBERED, CORNERS)}</polygon>", SHIP),
+        (f"<bndbox>{UNTURNED}</bndbox><polygon>{spelled(NUMBERED, CORNERS)}</polygon>", SHIP),
+        (f"{HULL}<angle>front</angle>", [40, 35, 46, 38, 0]),
+        (f"{HULL}<points>20,33 40,38 60,35</points>", [40, 35, 46, 38, 0]),
+    ],
+    ids=range(8),
+)
+def test_what_lies_beside_a_voc_box(tmp_path, shape, box):
+    assert_boxes(read(tmp_path, {"a.xml": voc(shape)}), box)
+
+
+@pytest.mark.parametrize("other", [rotated_box(0), "<rotated_box>1 2 3 4 5</rotated_box>"])
+def test_a_rotated_box_of_unknown_meaning_is_refused(tmp_path, other):
+    with pytest.raises(DataError, match=r"line 2: .*<rotated_box>"):
+        read(tmp_path, {"a.xml": voc(HULL + other)})
+
+
+def coco(*annotations):
+    box = {"image_id": 1, "category_id": 1, "bbox": [17, 16, 46, 38]}
+    page = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "ship"}]}
+    return {"a.json": page | {"annotations": [box | one for one in annotations]}}
+
+
+FOUR_CORNERS = {"segmentation": [[n for corner in CORNERS for n in corner]]}
+
+
+def test_a_coco_rotation_of_unknown_meaning_is_refused_unless_the_outline_shows_it(tmp_path):
+    with pytest.raises(DataError, match=r"annotations\[1\]: .*rotation"):
+        read(tmp_path, coco({"rotation": 0}, {"rotation": 30}))
+    assert_boxes(read(tmp_path, coco(FOUR_CORNERS | {"rotation": 30})), SHIP)
+
+
+@pytest.mark.parametrize(("plain", "angle"), [(200, 0), (3, RADIANS)])
+def test_a_stray_quadrilateral_leaves_a_coco_set_upright(tmp_path, plain, angle):
+    (scene,) = read(tmp_path, coco(FOUR_CORNERS, *[{}] * plain)).splits["all"]
+    assert scene.objects.boxes[0, 4].item() == pytest.approx(angle, abs=1e-4)
+
+
+@pytest.mark.parametrize(("masks", "boxes", "crowds"), [(6, 2, 0), (40, 60, 0), (12, 600, 12)])
+def test_coco_crowds_are_rare(tmp_path, masks, boxes, crowds):
+    mask = {"segmentation": {"size": [100, 200], "counts": [10, 20, 19970]}, "iscrowd": 1}
+    (scene,) = read(tmp_path, coco(*[mask] * masks, *[{}] * boxes)).splits["all"]
+    assert scene.objects.crowds.sum() == crowds
+
+
+HALVES = [[CORNERS[0], [27, 19], [21, 27], CORNERS[3]], [[59, 43], *CORNERS[1:3], [53, 51]]]
+
+
+def test_labelmes_polygons_of_one_group_are_one_object_and_its_boxes_are_not(tmp_path):
+    box = {"shape_type": "rectangle", "points": [[15, 30], [65, 40]], "group_id": 0}
+    ignored = {"points": CORNERS, "label": "__ignore__", "group_id": 0}
+    page = labelme(*({"points": half, "group_id": 0} for half in HALVES), box, box, ignored)
+    dataset = read(tmp_path, {"a.json": page})
+    assert_boxes(dataset, SHIP, *[[40, 35, 50, 10, 0]] * 2, SHIP)
+    assert dataset.renamed({}, []).splits["all"][0].objects.ignore.tolist() == [0, 0, 0, 1]
+
+
+def test_cvats_polygons_of_one_group_are_one_object(tmp_path):
+    polygon = '<polygon label="ship" points="{}" group_id="{}"/>'
+    pieces = [(HALVES[0], 10), (CORNERS, 0), (CORNERS, 0), (CORNERS, 1), (HALVES[1], 10)]
+    shapes = "".join(polygon.format(spelled("{x},{y};", points), n) for points, n in pieces)
+    assert_boxes(read(tmp_path, cvat_file(cvat(shapes))), *[SHIP] * 4)
+
+
+@pytest.mark.parametrize("target", ["after", "img-after"])
+def test_a_label_studio_region_lies_on_the_image_that_it_names(tmp_path, target):
+    data = {"data": {"before": "a.png", "after": "b.png"}}
+    tasks = [task(STUDIO_SHIP | {"to_name": target}) | data]
+    (scene,) = read(tmp_path, {"export.json": tasks}, ["a.png", "b.png"]).splits["all"]
+    assert (scene.name, len(scene.objects)) == ("b", 1)
+    with pytest.raises(DataError, match="which of before, after"):
+        read(tmp_path, {"export.json": [task(STUDIO_SHIP | {"to_name": "right"}) | data]})
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [RECTANGLE | {"choices": ["ship"]}, {"choices": ["ship"]}, {"taxonomy": [["sea", "ship"]]}],
+)
+def test_a_choice_for_a_label_studio_region_is_its_class(tmp_path, choice):
+    results = [result(RECTANGLE, from_name="rect"), result(choice, from_name="kind")]
+    results.append(result({"choices": ["cloudy"]}, id="whole image"))
+    assert read(tmp_path, {"export.json": [task(*results)]}).classes == ("ship",)
+    results.append(result(RECTANGLE, from_name="rect", id="forgotten"))
+    with pytest.raises(DataError, match=r"result\[3\]: this region has 0 choices"):
+        read(tmp_path, {"export.json": [task(*results)]})

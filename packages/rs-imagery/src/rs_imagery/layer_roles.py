@@ -102,9 +102,11 @@ def _has_classes(layer: Layer, options: ReadOptions) -> bool:
     """Areas often have a name each, so `name` counts only if its values repeat or it was chosen."""
     if options.class_field and class_fields([layer], options.class_field):
         return True
-    field = None if _is_named(layer, _AREAS) else class_fields([layer], None).get(layer)
-    values = [field_text(feature.fields.get(field or "")) for feature in layer.features]
-    return any(values) and (field != "name" or len(set(values)) < len(values))
+    if _is_named(layer, _AREAS):
+        return False
+    names = [field_text(feature.fields.get("name")) for feature in layer.features]
+    field = class_fields([layer], None, names=len(set(names)) < len(names)).get(layer)
+    return any(field_text(feature.fields.get(field or "")) for feature in layer.features)
 
 
 def _may_hold_labels(file: Path, options: ReadOptions) -> bool:

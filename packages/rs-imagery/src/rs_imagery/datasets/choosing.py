@@ -116,6 +116,11 @@ def _only_one(
             rivals.remove(one)
     if not rivals:  # Reading one that failed will say why.
         return min(sets, key=lambda one: contents[one.format.NAME] is not None)
+    if len(rivals) > 1 and _is_about_something_else(rivals[-1], contents, folder, options):
+        notes.append(
+            f"{rivals.pop().files[0]} has no field of classes and is passed over. --labels layers "
+            "would read it."
+        )
     first, *others = rivals
     for other in others:
         if not _agree(contents[first.format.NAME], contents[other.format.NAME]):
@@ -127,6 +132,22 @@ def _only_one(
             )
         notes.append(f"The same labels are also here as {other.format.NAME}: {other.files[0]}.")
     return first
+
+
+def _is_about_something_else(
+    labels: LabelSet, contents: dict[str, Extents | None], folder: Folder, options: ReadOptions
+) -> bool:
+    """Return whether these are layers such as a tile index, with no class field or shared class."""
+    if labels.format is not layers:
+        return False
+    classes = {kind: {name for _, name in found or ()} for kind, found in contents.items()}
+    if not classes.pop(layers.NAME).isdisjoint(set[str]().union(*classes.values())):
+        return False
+    try:
+        options = replace(options, labels=labels.wanted, problems=Problems(gather=True))
+        return not layers.have_class_field(folder, labels.files, options)
+    except DataError:  # A field that may hold classes leaves the choice to the user.
+        return False
 
 
 def _extents(labels: LabelSet, folder: Folder, options: ReadOptions) -> Extents | None:

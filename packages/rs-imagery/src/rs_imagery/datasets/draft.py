@@ -25,9 +25,13 @@ class Draft:
     sheets: list[Placed] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     other_shapes: Counter[str] = field(default_factory=Counter)
+    set_aside: set[tuple[str | None, Path]] = field(default_factory=set)
 
-    def add(self, split: str | None, sheets: Iterable[Sheet]) -> None:
+    def add(self, split: str | None, sheets: Sequence[Sheet], set_aside: bool = False) -> None:
+        """Add sheets to a split. `set_aside` says that the dataset itself put the images there."""
         self.sheets += [(split, sheet) for sheet in sheets]
+        if set_aside:
+            self.set_aside.update((split, sheet.image) for sheet in sheets if sheet.image)
 
     def add_by_folder(self, sheets: Sequence[Sheet]) -> None:
         """Add each to the split that its label file's folder names, or else its image's."""
@@ -56,7 +60,7 @@ class Draft:
                     "objects as boxes or polygons."
                 )
             self.notes.append(f"Shapes that give no box are skipped: {counts}.")
-        sheets = without_unlabelled(self.sheets, self.folder, self.notes)
+        sheets = without_unlabelled(self.sheets, self.set_aside, self.folder, self.notes)
         splits = self._by_split(self._without_copies(sheets), all_in_splits)
         named = {split: _named_apart(sheets) for split, sheets in splits.items()}
         return assemble(self.folder.root, layout, named, self.problems, self.notes)

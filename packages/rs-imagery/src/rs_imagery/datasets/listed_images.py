@@ -3,20 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path, PurePath
 from typing import NamedTuple
 from unicodedata import normalize
 from urllib.parse import unquote
 
-from rs_imagery.datasets.folder import Folder, exists
+from rs_imagery.datasets.folder import Folder, Subject, exists, subject_of
 from rs_imagery.datasets.pairing import nearest
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, as_path
 from rs_imagery.problems import ReadOptions
 from rs_imagery.sheets import Label, Sheet
 from rs_imagery.splits import SPLIT_NAMES, split_named, splits_of_files, splits_of_folders
+
+Trail = tuple[Subject, ...]
+"""What each folder of a path says about its pictures."""
 
 
 @dataclass
@@ -61,7 +65,43 @@ class ImageFinder:
             with nullcontext() if self._options.images else suppress(DataError):
                 image = self.find(entry.file_name, file, split)
             sheets.append(Sheet(name, image, file, entry.labels, entry.size))
+        for number in self._in_other_folders(entries, sheets):
+            if self._options.images:
+                raise DataError(
+                    f"{file} lists {entries[number].file_name[:300]}, which is not in "
+                    f"{self._folder.image_top}. Add it. If it is {sheets[number].image}, correct "
+                    "its folder's name."
+                )
+            sheets[number] = replace(sheets[number], image=None)
         return sorted(sheets, key=lambda sheet: sheet.name.casefold())
+
+    def _in_other_folders(self, entries: Sequence[Entry], sheets: Sequence[Sheet]) -> list[int]:
+        """Return the numbers of the entries that found only a namesake from another flight.
+
+        An entry whose folders are here by name shows where the listed tree of folders starts, and
+        where ours does. Below those starts, the two must not go different ways.
+        """
+        depth, starts = len(self._folder.image_top.parts), set[tuple[Trail, Trail]]()
+        by_folders: dict[tuple[PurePath, Path], list[int]] = {}
+        for number, (entry, sheet) in enumerate(zip(entries, sheets, strict=True)):
+            if sheet.image:
+                folders = as_path(entry.file_name).parent, sheet.image.parent
+                by_folders.setdefault(folders, []).append(number)
+        differing = []
+        for (written, folder), numbers in by_folders.items():
+            listed = ((written.anchor,), *_trail([unquote(part) for part in written.parts]))
+            found = whole = _trail(folder.parts[depth:])
+            while found and listed[-1] == found[-1]:
+                listed, found = listed[:-1], found[:-1]
+            if found != whole:
+                starts.add((listed, found))
+            differing.append((listed, found, numbers))
+        return [
+            number
+            for listed, found, numbers in differing
+            if not starts.isdisjoint(product(_above(listed), _above(found)))
+            for number in numbers
+        ]
 
     def find(self, file_name: str, file: Path, split: str | None) -> Path:
         # Each of many batches may hold the same names, so those beside the file are tried first.
@@ -118,6 +158,16 @@ class ImageFinder:
             for end in _ends(path.parts) + _ends((*path.parts[:-1], path.stem)):
                 images[end].setdefault(splits[path.parent], []).append(image)
         return dict(images)
+
+
+def _trail(folders: Sequence[str], most: int = 32) -> Trail:
+    """Splits are left out, since labels are often split anew while the images stay."""
+    subjects = (subject_of(normalize("NFC", n)) for n in folders[-most:] if not split_named(n))
+    return tuple(filter(None, subjects))
+
+
+def _above(trail: Trail) -> list[Trail]:
+    return [trail[:length] for length in range(len(trail))]
 
 
 def _scene_names(entries: Sequence[Entry], file: Path) -> Iterator[str]:

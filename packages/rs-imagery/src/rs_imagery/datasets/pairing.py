@@ -1,19 +1,22 @@
 """Pairing a label file with the image of its name, where names may repeat across folders."""
 
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+from functools import cached_property, lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from rs_imagery.datasets.folder import Folder, Subject
 from rs_imagery.errors import DataError
 from rs_imagery.files import IMAGE_SUFFIXES, as_path, shared_folder
 from rs_imagery.problems import ReadOptions
-from rs_imagery.splits import words_of
+from rs_imagery.splits import SPLIT_NAMES, words_of
 
 DERIVED_WORDS = frozenset(
     (
         *("detections", "drawn", "gt", "landmask", "mask", "masks", "overlay", "overlays"),
         *("preview", "previews", "segmentation", "segmentationclass", "segmentationobject"),
-        *("segmentations", "thumb", "thumbnails", "thumbs", "vis", "visualization", "viz"),
+        *("segmentations", "thumb", "thumbnails", "thumbs", "visualization", "viz"),
     )
 )
 """Words that mark a picture as made from an image, such as a mask or one with boxes drawn on."""
@@ -25,14 +28,33 @@ def stem_of(name: str) -> str:
     return path.stem if path.suffix in (".xml", *IMAGE_SUFFIXES) else path.name
 
 
+def is_within(part: Subject, whole: Subject) -> bool:
+    """Return whether `whole` has the words of `part` in order, each number after the same word."""
+    rest = pairwise(("", *whole))
+    return all(
+        any(word == w and (not word.isdecimal() or before in ("", b)) for b, w in rest)
+        for before, word in pairwise(("", *part))
+    )
+
+
+def _are_related(first: Subject, second: Subject) -> bool:
+    return is_within(first, second) or is_within(second, first)
+
+
+@lru_cache(2**14)
+def _likeness(subject: Subject, other: Subject) -> tuple[int, bool]:
+    """Words count for more in a row, so `site1/flight2` is not much like `site2/flight1`."""
+    runs = SequenceMatcher(None, subject, other).get_matching_blocks()
+    return sum(run.size**2 for run in runs), is_within(other, subject)
+
+
 def nearest(
     folder: Folder, images: Sequence[Path], file: Path, subject: Subject, name: str = ""
 ) -> list[Path]:
     """Return the one image that goes best with a label file about `subject`, or those that tie."""
 
     def likeness(image: Path) -> tuple[int, ...]:
-        words = set(folder.subject(image.parent))
-        return len(words.intersection(subject)), words.issubset(subject)
+        return _likeness(subject, folder.subject(image.parent))
 
     def nearness(image: Path) -> tuple[int, ...]:
         same_name = image.name.casefold() == as_path(name).name.casefold()
@@ -45,9 +67,13 @@ def nearest(
 
 
 class Namesakes:
-    """Images, for label files that are named after them."""
+    """Images, for the label `files` that are named after them."""
 
-    def __init__(self, folder: Folder, images: Iterable[Path], options: ReadOptions) -> None:
+    def __init__(
+        self, folder: Folder, images: Iterable[Path], files: Sequence[Path], options: ReadOptions
+    ) -> None:
+        self._files = files
+        self._labelled = {folder.subject(parent) for parent in {file.parent for file in files}}
         self.images, self._folder, self._options = list(images), folder, options
         self._by_stem: dict[str, list[Path]] = {}
         self._by_subject: dict[Subject, dict[str, list[Path]]] = {}
@@ -84,11 +110,31 @@ class Namesakes:
 
     def _named(self, stem: str, file: Path) -> list[Path]:
         subject = self._folder.subject(file.parent)
-        if (alike := self._by_subject.get(subject)) is None:
-            return self._by_stem.get(stem, [])
-        # The file's folder has its own images, so a namesake from another flight is not this one.
-        return alike.get(stem) or [
-            image
-            for image in self._by_stem.get(stem, [])
-            if set(subject) <= set(self._folder.subject(image.parent))
-        ]
+        alike = self._by_subject.get(subject, {})
+        if stem in alike:
+            return alike[stem]
+        images = self._by_stem.get(stem, [])
+        if self._folder.first_release or not (alike or self._folders_mirror):
+            return images
+        # Labels and images are kept folder by folder, so another flight's namesake is not this one.
+        return [i for i in images if self._may_label(subject, self._folder.subject(i.parent))]
+
+    def _may_label(self, subject: Subject, other: Subject) -> bool:
+        """Return whether labels about `subject` may be of images in a folder about `other`."""
+        # A split's folder may repeat a part of the whole, as `Annotations_test` does.
+        is_part = not SPLIT_NAMES.keys().isdisjoint({*subject} ^ {*other})
+        if other in self._labelled and not is_part:
+            return False
+        has_images = subject in self._by_subject
+        return is_within(subject, other) if has_images else _are_related(subject, other)
+
+    @cached_property
+    def _folders_mirror(self) -> bool:
+        """Whether any label file has its image in a folder that is named like its own."""
+        subject = self._folder.subject
+        return any(
+            subject(image.parent) and _are_related(subject(file.parent), subject(image.parent))
+            for file in self._files
+            if subject(file.parent)
+            for image in self._by_stem.get(file.stem.casefold(), [])
+        )

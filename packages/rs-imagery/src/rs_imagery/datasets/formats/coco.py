@@ -78,6 +78,14 @@ def _add_labels(draft: Draft, file: Path, page: Page, outlines: bool, crowd_mask
             single_masks += one.crowd and not crowd
             # A rotation turns the bbox, unless the outline already shows the turn.
             fitted = is_turned(one) if one.rotation() else outlines and not (crowd and one.is_mask)
+            if not one.rotation() and (key := one.unknown_turn()):
+                if not (is_turned(one) or (outlines and one.polygons)):
+                    raise DataError(
+                        f"{file}, {one.where}: tools mean different things by {key}. If it is "
+                        "clockwise degrees about the bbox's centre, move it to attributes as "
+                        "rotation. Otherwise give the corners as segmentation, or remove it."
+                    )
+                fitted = True
             corners = one.outline_box() if fitted else None
             without_outline += outlines and not (corners or crowd or one.rotation())
             label = Label(corners or one.bbox(), one.name, one.where, one.difficult, crowd)

@@ -10,11 +10,12 @@ from rs_imagery.datasets.formats.masks import mask_corners, unpacked_runs
 from rs_imagery.datasets.listed_images import Entry
 from rs_imagery.problems import Problems
 from rs_imagery.sheets import fitted_corners, turned_about_centre
-from rs_imagery.text import read_json
+from rs_imagery.text import is_number, read_json
 
 MAX_BYTES = 2**30
 ORIENTED = "oriented_boxes"
 """A key in `info` which says that each outline is the object's box."""
+_ANGLES = ("rotation", "angle", "theta")
 _PARTS = ("images", "annotations", "categories")
 
 
@@ -64,6 +65,12 @@ class Annotation:
         """Return in radians the turn that CVAT sets aside when it writes a box as upright."""
         degrees = 0 if self.is_mask else values.number(self.attributes.get("rotation") or 0)
         return math.radians(degrees) if degrees % 180 else 0
+
+    def unknown_turn(self) -> str | None:
+        """Return the key of an angle beside the bbox. Tools differ on its unit, sense and pivot."""
+        angles = {key: str(self.fields[key]) for key in _ANGLES if key in self.fields}
+        turns = (key for key, angle in angles.items() if is_number(angle) and float(angle))
+        return None if self.is_mask else next(turns, None)
 
     def bbox(self) -> list[float]:
         box = self.fields["bbox"]

@@ -10,28 +10,31 @@ from rs_imagery.datasets.formats.values import Points
 _ROUNDING = 1.5  # pixels
 _SKEW = 0.1  # of a diagonal. Corners that are clicked one by one, as DOTA's were, stay within it.
 _FOUR_CORNERED = 0.95
-_MASKS_PER_OBJECT = 4  # COCO itself has about one crowd for each hundred objects.
+_TURNED = 0.05  # of the objects. Fewer are strays among upright boxes.
+_CROWDS_PER_OBJECT = 0.25  # at most. COCO itself has about one for each hundred objects.
+_FEW_MASKS = 10  # These may be a large share by chance.
 
 
 def outlines_are_boxes(annotations: Sequence[Annotation]) -> bool:
-    """Return whether the outlines are rectangles, of which some are turned.
+    """Return whether the outlines are rectangles, of which more than a stray few are turned.
 
     COCO has no turned boxes, so tools store one as its four corners. An outline that the image's
     edge cuts may have more.
     """
     outlined = [one for one in annotations if one.polygons and not one.crowd]
     spare = (1 - _FOUR_CORNERED) * len(outlined)
-    rectangles, turned = 0, False
+    rectangles = turned = 0
     for annotation in outlined:
         corners = _corners(annotation)
         if len(corners) == 4 and _is_rectangle(corners):
             rectangles += 1
-            turned = turned or is_turned(annotation)
+            turned += _is_plainly_turned(corners)
         elif len(corners) != 4 and not _touches_edge(corners, annotation.entry.size):
             spare -= 1
             if spare < 0:
                 return False
-    return turned and 2 * rectangles >= len(outlined)
+    objects = sum(not one.crowd for one in annotations)
+    return turned > _TURNED * objects and 2 * rectangles >= len(outlined)
 
 
 def is_turned(annotation: Annotation) -> bool:
@@ -52,13 +55,20 @@ def masks_are_objects(annotations: Sequence[Annotation]) -> bool:
     objects = sum(not annotation.crowd for annotation in annotations)
     from_cvat = all("occluded" in mask.attributes for mask in masks)
     all_flagged = all(mask.crowd for mask in masks)
-    return all_flagged and (from_cvat or len(masks) > _MASKS_PER_OBJECT * objects)
+    most_crowds = max(_CROWDS_PER_OBJECT * objects, min(objects, _FEW_MASKS))
+    return all_flagged and (from_cvat or len(masks) > most_crowds)
 
 
 def _corners(annotation: Annotation) -> Points:
     with suppress(OverflowError, TypeError, ValueError):  # It is reported if it is used.
         return list(dict.fromkeys(annotation.points()))
     return []
+
+
+def _is_plainly_turned(corners: Points) -> bool:
+    """Return whether a rectangle is further from upright than rounding or a shaky hand explains."""
+    xs, ys = (sorted(axis) for axis in zip(*corners, strict=True))
+    return any(axis[n + 1] - axis[n] > _ROUNDING for axis in (xs, ys) for n in (0, 2))
 
 
 def _is_rectangle(corners: Points) -> bool:

@@ -5,12 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from rs_imagery.dataset import Dataset
 from rs_imagery.datasets.draft import Draft
 from rs_imagery.datasets.folder import Folder, Found
 from rs_imagery.datasets.formats import values
+from rs_imagery.datasets.formats.groups import Groups
 from rs_imagery.datasets.formats.masks import mask_corners
 from rs_imagery.datasets.listed_images import Entry, ImageFinder, splits_by_name
 from rs_imagery.problems import ReadOptions
@@ -47,15 +46,17 @@ def _images(draft: Draft, file: Path, root: Node) -> Iterator[tuple[str, Entry]]
         with values.blaming(file, f"line {image.line}"):
             size = values.size(fields.get("width"), fields.get("height"))
             entry = Entry(_in_subset(image, values.text(fields["name"])), size)
+        groups = Groups()
         for shape in image.children:
-            _add_shape(draft, file, shape, shape, entry)
+            _add_shape(draft, file, shape, shape, entry, groups)
+        groups.join()
         yield fields.get("subset", ""), entry
 
 
 def _frames(draft: Draft, file: Path, root: Node) -> Iterator[tuple[str, Entry]]:
     """Return the frames that tracks pass through. CVAT writes a track's shape in every one."""
     frames: dict[str, tuple[str, Entry]] = {}
-    videos: dict[str, str | None] = {}
+    videos, groups = dict[str, str | None](), Groups()
     for track in (node for node in root.children if node.tag == "track"):
         for shape in track.children:
             with values.blaming(file, f"line {shape.line}"):
@@ -68,9 +69,9 @@ def _frames(draft: Draft, file: Path, root: Node) -> Iterator[tuple[str, Entry]]
                 if videos.setdefault(name, task) != task:
                     raise ValueError(f"two videos have a {name}; export each task as images")
             subset = track.attributes.get("subset", "")
-            _add_shape(
-                draft, file, shape, track, frames.setdefault(name, (subset, Entry(name, None)))[1]
-            )
+            _, entry = frames.setdefault(name, (subset, Entry(name, None)))
+            _add_shape(draft, file, shape, track, entry, groups)
+    groups.join()
     return iter(frames.values())
 
 
@@ -78,37 +79,47 @@ def _in_subset(node: Node, name: str) -> str:
     return f"{node.attributes['subset']}/{name}" if node.attributes.get("subset") else name
 
 
-def _add_shape(draft: Draft, file: Path, shape: Node, named: Node, entry: Entry) -> None:
+def _add_shape(
+    draft: Draft, file: Path, shape: Node, named: Node, entry: Entry, groups: Groups
+) -> None:
     if shape.tag in ("tag", "attribute"):  # These describe the whole image.
         return
     with draft.problems.noting(), values.blaming(file, where := f"line {shape.line}"):
-        if (corners := _corners(shape)) is None:
+        outline = _outline(shape)
+        if (corners := fitted_corners(outline) if outline else _box(shape)) is None:
             draft.pass_over(shape.tag, file, where)
             return
         attributes = {one.attributes.get("name", "").lower(): one.text for one in shape.children}
         difficult = values.flag(attributes.get("difficult"), "difficult")
         name = values.class_name(named.attributes["label"])
-        entry.labels.append(Label(corners, name, where, difficult))
+        group = named.attributes.get("group_id", "").lstrip("0") or None  # 0 is no group.
+        groups.add(entry.labels, Label(corners, name, where, difficult), group, outline)
 
 
-def _corners(shape: Node) -> list[float] | None:
-    """Return a shape's box, or None if it encloses nothing."""
-
-    def numbers(*names: str) -> list[float]:
-        return [values.number(shape.attributes[name]) for name in names]
-
+def _box(shape: Node) -> list[float] | None:
+    """Return the corners of a box or an ellipse, or None for any other shape."""
     angle = math.radians(values.number(shape.attributes.get("rotation") or 0))
     match shape.tag:
         case "box":
-            return turned_about_centre(numbers("xtl", "ytl", "xbr", "ybr"), angle)
+            return turned_about_centre(_numbers(shape, "xtl", "ytl", "xbr", "ybr"), angle)
         case "ellipse":
-            x, y, across, down = numbers("cx", "cy", "rx", "ry")
+            x, y, across, down = _numbers(shape, "cx", "cy", "rx", "ry")
             return turned_corners(x, y, 2 * across, 2 * down, angle)
-        case "polygon":
-            return fitted_corners(values.points(_FIELD.findall(shape.attributes["points"])))
-        case "mask":
-            left, top, width, height = numbers("left", "top", "width", "height")
-            runs = list(map(int, _FIELD.findall(shape.attributes["rle"])))
-            corners = mask_corners(runs, round(height), round(width))[:, ::-1]
-            return fitted_corners(corners + np.array([left, top])) if len(corners) else None
     return None
+
+
+def _outline(shape: Node) -> values.Points:
+    """Return the points of a polygon or a mask, and none for any other shape."""
+    match shape.tag:
+        case "polygon":
+            return values.points(_FIELD.findall(shape.attributes["points"]))
+        case "mask":
+            left, top, width, height = _numbers(shape, "left", "top", "width", "height")
+            runs = list(map(int, _FIELD.findall(shape.attributes["rle"])))
+            corners = mask_corners(runs, round(height), round(width))
+            return [(left + x, top + y) for y, x in corners.tolist()]
+    return []
+
+
+def _numbers(shape: Node, *names: str) -> list[float]:
+    return [values.number(shape.attributes[name]) for name in names]

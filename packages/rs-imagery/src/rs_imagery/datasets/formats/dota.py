@@ -41,8 +41,9 @@ def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | N
     splits = splits_of_folders(holders.values())
     for place, texts in label_folders.items():
         image_folder = _image_folder(folder, place)
-        images = Namesakes(folder, find_files(image_folder, IMAGE_SUFFIXES), options)
-        if options.images and not images.images and image_folder.name.lower() != "images":
+        images = Namesakes(folder, find_files(image_folder, IMAGE_SUFFIXES), texts, options)
+        has_images = image_folder.name.lower() == "images"
+        if options.images and not images.images and not has_images:
             raise DataError(f"{place}: no images. Put them beside it in a folder called images.")
         sheets = []
         for file in texts:
@@ -53,7 +54,7 @@ def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | N
         for sheet in by_name([*sheets, *unlabelled_sheets(images.images, sheets)]):
             path, top = (sheet.file, place) if sheet.file else (sheet.image or place, image_folder)
             inner = SPLIT_NAMES.get(path.parts[len(top.parts)].lower())
-            draft.add(splits[holders[place]] or inner, [sheet])
+            draft.add(splits[holders[place]] or inner, [sheet], set_aside=has_images)
     _refuse_missing_classes([sheet for _, sheet in draft.sheets], draft.problems)
     return draft.dataset(NAME)
 

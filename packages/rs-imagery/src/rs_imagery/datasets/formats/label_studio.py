@@ -1,4 +1,4 @@
-"""Label Studio's JSON export, in full or as JSON-MIN: a list of tasks, each with one image."""
+"""Label Studio's JSON export, in full or as JSON-MIN: a list of tasks, each with its images."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from rs_imagery.dataset import Dataset
 from rs_imagery.datasets.draft import Draft
-from rs_imagery.datasets.folder import Folder, Found
+from rs_imagery.datasets.folder import Folder, Found, subject_of
 from rs_imagery.datasets.formats import values
 from rs_imagery.datasets.formats.coco_labels import MAX_BYTES
 from rs_imagery.datasets.formats.label_studio_regions import Region, regions_of
@@ -42,8 +42,9 @@ def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | N
     names = {_as_uploaded(image.name): image.name for image in folder.images}
     names |= {image.name.casefold(): image.name for image in folder.images}
     for file, split in splits_by_name(folder, files).items():
-        entries = []
-        for where, address, regions in _labelled_tasks(draft, file):
+        entries, tasks = [], list(_labelled_tasks(draft, file))
+        with_choices = {one.tool for _, _, regions in tasks for one in regions if one.chosen}
+        for where, address, regions in tasks:
             entry = Entry(_file_name(address, names), None)
             for region in regions:
                 place = f"{where}, {region.where}"
@@ -52,7 +53,8 @@ def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | N
                     # Annotations that were imported may lack the size that their percents are of.
                     entry.size = entry.size or image_size(finder.find(entry.file_name, file, split))
                     if corners := region.corners(*entry.size):
-                        entry.labels.append(Label(corners, region.name(), place))
+                        name = region.name(region.tool in with_choices)
+                        entry.labels.append(Label(corners, name, place))
                     else:
                         draft.pass_over(region.kind, file, place)
             entries.append(entry)
@@ -67,17 +69,21 @@ def _labelled_tasks(draft: Draft, file: Path) -> Iterator[tuple[str, str, list[R
     or has only predictions is not labelled, so it is no background either.
     """
     page, unlabelled = read_json(file, MAX_BYTES), 0
-    by_image: dict[str, list[tuple[tuple[bool, str, int], str, list[Region]]]] = {}
+    submitted = []
     for number, task in enumerate(page if isinstance(page, list) else [page]):
         with draft.problems.noting(), values.blaming(file, where := f"tasks[{number}]"):
             annotations = [one for one in _annotations(task) if not one.get("was_cancelled")]
             unlabelled += not annotations
-            for one in annotations:
-                regions = regions_of(one)
-                rivals = by_image.setdefault(_address(task), [])
-                changed = str(one.get("updated_at") or one.get("created_at") or "")
-                rank = bool(one.get("ground_truth")), changed, len(rivals)
-                rivals.append((rank, where, regions))
+            submitted += [(where, task, one, regions_of(one)) for one in annotations]
+    # A task may show an image only for comparison. One that is drawn on elsewhere is labelled.
+    targets = sorted({region.target for *_, regions in submitted for region in regions}) or [""]
+    by_image: dict[str, list[tuple[tuple[bool, str, int], str, list[Region]]]] = {}
+    for where, task, one, regions in submitted:
+        with draft.problems.noting(), values.blaming(file, where):
+            changed = str(one.get("updated_at") or one.get("created_at") or "")
+            for address, drawn in _by_address(task, regions, targets).items():
+                rivals = by_image.setdefault(address, [])
+                rivals.append(((bool(one.get("ground_truth")), changed, len(rivals)), where, drawn))
     if unlabelled:
         draft.notes.append(f"{file}: tasks with no annotation are passed over: {unlabelled}.")
     if repeated := sum(len(rivals) > 1 for rivals in by_image.values()):
@@ -97,16 +103,42 @@ def _annotations(task: dict[str, Any]) -> list[dict[str, Any]]:
     return [task] if "result" in task or task.get("annotation_id") or regions_of(task) else []
 
 
-def _address(task: dict[str, Any]) -> str:
-    """Return the task's image. Its key is the project's choice, so it is known by its suffix."""
-    data = task["task"]["data"] if "result" in task else task.get("data", task)
-    texts = [value for value in (data.get("image"), *data.values()) if isinstance(value, str)]
-    for text in texts:
-        local = unquote(text.partition("?d=")[2])
-        path = local or (text.partition("?")[0] if "://" in text else text)
-        if as_path(path).suffix.lower() in IMAGE_SUFFIXES:
-            return path
-    raise ValueError("its data names no image file")
+def _by_address(
+    task: dict[str, Any], regions: list[Region], targets: list[str]
+) -> dict[str, list[Region]]:
+    """Return the regions on each of the task's images that one of the `targets` names."""
+    images = _images(task)
+    addresses = {target: _address(images, target) for target in targets}
+    found: dict[str, list[Region]] = {address: [] for address in addresses.values() if address}
+    for region in regions:
+        if not (address := addresses[region.target]):
+            raise ValueError(
+                f"no to_name says which of {', '.join(images)[:60]} is drawn on; export as JSON, "
+                "with each Image tag named as its key in data"
+            )
+        found[address].append(region)
+    return found
+
+
+def _images(task: dict[str, Any]) -> dict[str, str]:
+    """Return the task's images. Their keys are the project's choice, so their suffixes tell."""
+    data, images = task["task"]["data"] if "result" in task else task.get("data", task), {}
+    for key, text in data.items():
+        if isinstance(text, str):
+            local = unquote(text.partition("?d=")[2])
+            path = local or (text.partition("?")[0] if "://" in text else text)
+            if as_path(path).suffix.lower() in IMAGE_SUFFIXES:
+                images[key] = path
+    if not images:
+        raise ValueError("its data names no image file")
+    return images
+
+
+def _address(images: dict[str, str], target: str) -> str | None:
+    """Return the only image, or the one whose key is `target` or like it: `left` for `img-left`."""
+    alike = {path for key, path in images.items() if subject_of(key) == subject_of(target)}
+    paths = alike or set(images.values())
+    return images.get(target) or (paths.pop() if len(paths) == 1 else None)
 
 
 def _file_name(address: str, names: dict[str, str]) -> str:

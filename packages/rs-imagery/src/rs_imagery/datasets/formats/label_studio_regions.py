@@ -1,7 +1,7 @@
 """The regions of one Label Studio annotation, whose numbers are percents of the image's size."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rs_imagery.datasets.formats import values
@@ -14,6 +14,16 @@ _SHAPE_KEYS = frozenset(("x", "points", "rle", "vertices"))
 class Region:
     where: str
     fields: dict[str, Any]  # those of its result and of the value in that
+    chosen: list[str] = field(default_factory=list)  # for it in a Choices or a Taxonomy
+
+    @property
+    def tool(self) -> str:
+        return str(self.fields.get("from_name"))
+
+    @property
+    def target(self) -> str:
+        """The name of the image that it is drawn on, which JSON-MIN leaves out."""
+        return str(self.fields.get("to_name") or "")
 
     @property
     def kind(self) -> str:
@@ -22,13 +32,16 @@ class Region:
     def size(self) -> tuple[int, int] | None:
         return values.size(self.fields.get("original_width"), self.fields.get("original_height"))
 
-    def name(self) -> str:
-        """Return its label or, if its tool offers no labels, the tool's name."""
+    def name(self, tool_has_choices: bool) -> str:
+        """Return its label or else what was chosen for it. A tool with neither gives its name."""
         lists = [names for key, names in self.fields.items() if key.endswith("labels")]
-        names = {values.class_name(name) for names in lists for name in list.copy(names)}
-        if len(names) > 1 or (lists and not names):
-            raise ValueError(f"this region has {len(names)} labels, and an object has one class")
-        return names.pop() if names else values.class_name(self.fields["from_name"])
+        if not (lists or tool_has_choices):
+            return values.class_name(self.fields["from_name"])
+        labels = [name for names in lists for name in list.copy(names)] if lists else self.chosen
+        if len(names := set(map(values.class_name, labels))) != 1:
+            kind = "labels" if lists else "choices"
+            raise ValueError(f"this region has {len(names)} {kind}, and an object has one class")
+        return names.pop()
 
     def corners(self, width: int, height: int) -> list[float] | None:
         """Return its box in pixels, or None if it encloses nothing."""
@@ -59,20 +72,28 @@ def regions_of(annotation: dict[str, Any]) -> list[Region]:
     """Return the drawn regions. A shape and its label may be two results that share an id."""
     if "result" not in annotation:  # JSON-MIN keeps each tool's values under the tool's name.
         found = [
-            Region(f"{tool}[{number}]", {"from_name": tool} | value)
+            Region(f"{tool}[{number}]", {"from_name": tool} | value, _chosen(value))
             for tool, listed in annotation.items()
             if isinstance(listed, list)
             for number, value in enumerate(listed)
             if isinstance(value, dict) and not _SHAPE_KEYS.isdisjoint(value)
         ]
         labelled = [one for one in found if any(key.endswith("labels") for key in one.fields)]
-        return labelled or found
+        return labelled or [one for one in found if one.chosen] or found
     regions: dict[tuple[str, str], Region] = {}
+    chosen: dict[str, list[str]] = {}
     for number, result in enumerate(annotation["result"] or []):
-        value = result.get("value") or {}
+        value, name = result.get("value") or {}, str(result.get("id") or f"#{number}")
+        chosen.setdefault(name, []).extend(_chosen(value))
         if not _SHAPE_KEYS.isdisjoint(value):
             shape = str([value.get(key) for key in ("x", "y", "points")])
-            identity = str(result.get("id") or f"#{number}"), shape
-            region = regions.setdefault(identity, Region(f"result[{number}]", {}))
+            new = Region(f"result[{number}]", {}, chosen[name])
+            region = regions.setdefault((name, shape), new)
             region.fields.update(result | value | region.fields)
     return list(regions.values())
+
+
+def _chosen(value: dict[str, Any]) -> list[str]:
+    """Return the choices in a result's value. Of a path through a taxonomy, the end counts."""
+    choices = [*list.copy(value.get("choices") or []), *list.copy(value.get("taxonomy") or [])]
+    return [str(choice[-1] if isinstance(choice, list) else choice) for choice in choices]

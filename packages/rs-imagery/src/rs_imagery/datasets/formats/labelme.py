@@ -8,6 +8,7 @@ from rs_imagery.dataset import Dataset
 from rs_imagery.datasets.draft import Draft, unlabelled_sheets
 from rs_imagery.datasets.folder import Folder, Found, glimpse
 from rs_imagery.datasets.formats import values
+from rs_imagery.datasets.formats.groups import Groups
 from rs_imagery.datasets.pairing import Namesakes
 from rs_imagery.problems import ReadOptions
 from rs_imagery.sheets import Label, Sheet, fitted_corners, upright_corners
@@ -37,7 +38,7 @@ def recognise(folder: Folder, options: ReadOptions) -> Found:
 def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:
     draft, images, sheets = (
         Draft(folder, options.problems),
-        Namesakes(folder, folder.images, options),
+        Namesakes(folder, folder.images, files, options),
         [],
     )
     for file in files:
@@ -56,7 +57,7 @@ def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | N
 
 
 def _labels(draft: Draft, file: Path, shapes: list[Any]) -> list[Label]:
-    labels = []
+    labels, groups = list[Label](), Groups()
     for number, shape in enumerate(shapes):
         with draft.problems.noting(), values.blaming(file, where := f"shapes[{number}]"):
             kind = (shape.get("shape_type") or "polygon").lower()
@@ -65,8 +66,12 @@ def _labels(draft: Draft, file: Path, shapes: list[Any]) -> list[Label]:
                 continue
             flags = shape.get("flags") or {}
             difficult = values.flag(shape.get("difficult") or flags.get("difficult"), "difficult")
-            corners = _corners(kind, values.pairs(shape["points"]))
-            labels.append(Label(corners, values.class_name(shape["label"]), where, difficult))
+            points, name = values.pairs(shape["points"]), values.class_name(shape["label"])
+            name = "DontCare" if name == "__ignore__" else name
+            group = None if shape.get("group_id") in (None, "") else values.key(shape["group_id"])
+            label = Label(_corners(kind, points), name, where, difficult)
+            groups.add(labels, label, group, points if kind == "polygon" else [])
+    groups.join()
     return labels
 
 

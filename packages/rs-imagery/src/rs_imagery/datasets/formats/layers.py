@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from rs_imagery.class_fields import class_fields
 from rs_imagery.dataset import Dataset
 from rs_imagery.datasets.folder import Folder, Found
-from rs_imagery.layer_roles import find_label_layers
+from rs_imagery.layer_roles import find_label_layers, sort_layers
 from rs_imagery.map_dataset import read_map_dataset
 from rs_imagery.problems import ReadOptions
 
@@ -14,6 +15,12 @@ NAME, LISTS_IMAGES = "layers", False
 def recognise(folder: Folder, options: ReadOptions) -> Found:
     """Return the layers. One beside other labels may show anything, such as the flight lines."""
     return Found(find_label_layers(folder.root, options), sure=False)
+
+
+def have_class_field(folder: Folder, files: list[Path], options: ReadOptions) -> bool:
+    """Return whether any of the layers of labels says what its objects are."""
+    layers = sort_layers(folder.root, files, options, []).labels
+    return bool(class_fields(layers, options.class_field))
 
 
 def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:

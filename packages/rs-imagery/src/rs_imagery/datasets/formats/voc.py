@@ -40,7 +40,7 @@ def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | N
     with draft.problems.noting():
         unit = radians_per_unit(angles, draft.notes)
 
-    images, sheets = Namesakes(folder, folder.images, options), []
+    images, sheets = Namesakes(folder, folder.images, list(annotations), options), []
     for file, annotation in annotations.items():
         image = images.image_of(file, annotation.image_name)
         labels = [drawn.turned(unit) for drawn in annotation.objects]

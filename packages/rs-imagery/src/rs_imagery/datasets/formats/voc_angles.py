@@ -1,4 +1,4 @@
-"""Whether the angles in a dataset's `<bndbox>` elements are degrees or radians."""
+"""Whether the angles of a dataset's XML boxes are degrees or radians."""
 
 import math
 from collections.abc import Sequence
@@ -49,5 +49,5 @@ def radians_per_unit(angles: Sequence[Angle], notes: list[str]) -> float:
             'this dataset could be degrees or radians. Write this one as <angle unit="degrees"> '
             'or <angle unit="radians">, which then holds for all.'
         )
-    notes.append(f"The angles in <bndbox> are read as {'degrees' if degrees else 'radians'}.")
+    notes.append(f"The boxes' angles are read as {'degrees' if degrees else 'radians'}.")
     return _DEGREE if degrees else 1

@@ -9,7 +9,7 @@ from pathlib import Path
 from rs_imagery.datasets.formats.voc_angles import Angle
 from rs_imagery.problems import Problems
 from rs_imagery.sheets import FLAGS, Label, fitted_corners, turned_about_centre, turned_corners
-from rs_imagery.text import Row
+from rs_imagery.text import Row, is_number
 from rs_imagery.xml_tree import Node, read_xml
 
 ROOTS = ("annotation", "hrsc_image")
@@ -24,7 +24,9 @@ _DIOR_R = tuple(
 )
 _TURNED_BOXES = ("robndbox", "rotated_bndbox")
 _OUTLINES = ("polygon", "poly", "points", "segm", "segmentation")
-_ANGLES = ("angle", "rotation", "theta")
+_OTHER_TURNED_BOX = re.compile(r"(r|ro|rot|rotated?|oriented)_?(b|bnd)?box|obb")
+_ANGLES = ("angle", "rotation", "theta", "rot")
+_SLACK = 2  # pixels
 _COORDINATE = re.compile(r"([xy])_?(\d{0,6})")
 _FIELD = re.compile(r"[^\s,;()\[\]]+")
 
@@ -87,9 +89,14 @@ def _drawn(file: Path, node: Node) -> Drawn:
     turned = next((parts[tag] for tag in _TURNED_BOXES if tag in parts), None)
     holder = turned or parts.get("bndbox", node)
     box = holder.by_tag()
+    edges = _numbers(file, box, _UPRIGHT)
     outlines = [] if turned else [c for c in _beside_or_in(node, holder) if c.tag in _OUTLINES]
-    if corners := _outline(file, outlines) or _corner_box(file, holder):
+    if corners := _outline(file, outlines, edges) or _corner_box(file, holder):
         return drawn(corners)
+    others = (c for c in node.children if _OTHER_TURNED_BOX.fullmatch(c.tag))
+    if not turned and (other := next((c for c in others if c.children or c.text), None)):
+        corners, angle = _other_turned_box(file, other, edges)
+        return drawn(corners, None, angle)
     if numbers := _numbers(file, box, _DIOR_R):
         return drawn(numbers, "dior-r")
     for layout, tags in (("hrsc2016", _HRSC), ("rolabelimg", (*_CENTRED, "angle"))):
@@ -98,7 +105,10 @@ def _drawn(file: Path, node: Node) -> Drawn:
                 raise row.error(f"the angle is {numbers[4]:g}. Give it in radians.")
             return drawn(turned_corners(*numbers), layout)
     turn = next((_angle(file, box[tag]) for tag in _ANGLES if _text(box, tag)), None)
-    if edges := _numbers(file, box, _UPRIGHT) or _numbers(file, box, ("x1", "y1", "x2", "y2")):
+    # Beside the box, a word such as `front` is no turn.
+    beside = (parts[tag] for tag in _ANGLES if is_number(_text(parts, tag)))
+    turn = turn or next((_angle(file, angle) for angle in beside), None)
+    if edges := edges or _numbers(file, box, ("x1", "y1", "x2", "y2")):
         return drawn(
             turned_about_centre(edges, 0 if turn else _cvat_angle(file, parts)), None, turn
         )
@@ -108,6 +118,25 @@ def _drawn(file: Path, node: Node) -> Drawn:
     raise row.error(
         "this object has no whole box. Expected a <bndbox>, a <robndbox>, a <polygon>, or a "
         "<rotated_bndbox> with its four corners."
+    )
+
+
+def _other_turned_box(
+    file: Path, node: Node, edges: Sequence[float] | None
+) -> tuple[list[float], Angle | None]:
+    """Return the corners and the open angle of a `<rotated_box>`, which each tool fills its way."""
+    box = node.by_tag()
+    if corners := _corner_box(file, node):
+        return corners, None
+    numbers = _numbers(file, box, _CENTRED) or _numbers(file, box, ("cx", "cy", "width", "height"))
+    angle = next((_angle(file, box[tag]) for tag in _ANGLES if _text(box, tag)), None)
+    if numbers and angle:
+        x, y, width, height = numbers
+        if not edges or (edges[0] <= x <= edges[2] and edges[1] <= y <= edges[3]):
+            return turned_corners(x, y, width, height, 0), angle
+    raise Row(file, node.line, []).error(
+        f"it is not clear which box this <{node.tag}> means. Give <cx>, <cy>, <w>, <h> and <angle> "
+        "in the image's pixels, or put its corners in a <polygon>."
     )
 
 
@@ -121,7 +150,9 @@ def _corner_box(file: Path, box: Node) -> list[float] | None:
     return _fitted(_coordinates(file, box, coordinates)) if len(coordinates) > 4 else None
 
 
-def _outline(file: Path, outlines: Sequence[Node]) -> list[float] | None:
+def _outline(
+    file: Path, outlines: Sequence[Node], edges: Sequence[float] | None
+) -> list[float] | None:
     """Return the box around an object's outlines, in whichever way their points are spelled."""
     numbers = []
     for outline in outlines:
@@ -139,7 +170,21 @@ def _outline(file: Path, outlines: Sequence[Node]) -> list[float] | None:
             raise Row(file, outline.line, []).error("this outline lacks an x or a y. Add it.")
         if len(fields) > 1:  # A lone value is a flag, like <segmented>.
             numbers += Row(file, outline.line, []).numbers(fields)
-    return _fitted(numbers) if len(numbers) >= 6 else None
+    return _fitted(numbers) if len(numbers) >= 6 and (not edges or _spans(numbers, edges)) else None
+
+
+def _spans(numbers: Sequence[float], edges: Sequence[float]) -> bool:
+    """Return whether points reach around a box's centre and over half its area, unlike keypoints.
+
+    They may reach further, since the box may be cut at the image's edge or be the unturned one.
+    """
+    reach = area = 1.0
+    for axis in (0, 1):
+        low, high = min(numbers[axis::2]) - _SLACK / 2, max(numbers[axis::2]) + _SLACK / 2
+        if not low <= (edges[axis] + edges[axis + 2]) / 2 <= high:
+            return False
+        reach, area = reach * (high - low), area * abs(edges[axis + 2] - edges[axis])
+    return 2 * reach >= area
 
 
 def _coordinates(file: Path, holder: Node, nodes: Sequence[Node]) -> list[float]:

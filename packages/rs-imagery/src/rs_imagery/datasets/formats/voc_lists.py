@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rs_imagery.datasets.draft import Draft
 from rs_imagery.datasets.folder import Folder, Subject, subject_of
-from rs_imagery.datasets.pairing import stem_of
+from rs_imagery.datasets.pairing import is_within, stem_of
 from rs_imagery.files import as_path
 from rs_imagery.sheets import Sheet
 from rs_imagery.splits import SPLIT_NAMES
@@ -39,12 +39,14 @@ def add_by_lists(draft: Draft, sheets: Sequence[Sheet]) -> None:
         if part is None:
             without_lists.append(sheet)
             continue
-        subject = set(draft.folder.subject(path.parent))
+        subject = draft.folder.subject(path.parent)
         is_only_one = sheet.file and namesakes[part, stem] == 1
         listed = parts[part].get(stem, [])
-        splits = [split for split, folder in listed if is_only_one or subject.issuperset(folder)]
+        splits = [split for split, folder in listed if is_only_one or is_within(folder, subject)]
+        # A bare name that has a label file means that file's image, and no other of the name.
+        is_meant = not namesakes[part, stem] or any(folder for _, folder in listed)
         for split in dict.fromkeys(splits):
-            draft.add(split, [sheet])
+            draft.add(split, [sheet], set_aside=is_meant)
         if sheet.file and not splits:
             unlisted.append(sheet.file)
     draft.add_by_folder(without_lists)

@@ -18,6 +18,8 @@ from rs_imagery.text import Row, is_number, read_rows
 NAME, LISTS_IMAGES = "yolo", False
 
 _LARGEST_SHARE = 2  # Real corners pass 1, but pixels pass this.
+_OVERHANG = 0.05  # of the image's side
+_REACH = 0.75  # of a box's side, from its centre
 _SIZE_IF_UNKNOWN = (1000, 1000)
 _CLASSES_KEY = re.compile(rb"""\b(names|nc)["']?\s*:""", re.IGNORECASE)
 _ROW = re.compile(rb"^\W{0,4}\d+(\.0*)?([ \t,;|]+-?[01]?(\.[\de-]+|(?<=[01]))\b){4}", re.MULTILINE)
@@ -48,7 +50,7 @@ def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | N
         return None
     sheets: dict[str | None, list[Sheet]] = {}
     for split, images, texts in description.sources:
-        namesakes = Namesakes(folder, images, replace(options, images=False))
+        namesakes = Namesakes(folder, images, texts, replace(options, images=False))
         paired = [(namesakes.image_of(file), file) for file in texts]
         labelled = [Sheet((image or file).stem, image, file, []) for image, file in paired]
         sheets.setdefault(split, []).extend(labelled + unlabelled_sheets(images, labelled))
@@ -66,7 +68,7 @@ def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | N
             for sheet in by_name(listed)
         ]
         if split:
-            draft.add(split, filled)
+            draft.add(split, filled, set_aside=True)
         else:
             draft.add_by_folder(filled)
     oriented = {len(row.fields) for row in all_rows} == {9} and not description.keypoint_fields
@@ -92,8 +94,23 @@ def _keypoint_fields(rows: Sequence[Row]) -> int:
     longer = [row.fields for row in rows if len(row.fields) > 5]
     if len({len(fields) for fields in longer}) != 1 or len(longer[0]) % 3 != 2:
         return 0
-    flags = {float(f) if is_number(f) else None for fields in longer for f in fields[7::3]}
-    return len(longer[0]) - 5 if 2 in flags and flags <= {0, 1, 2} else 0
+    if not all(is_number(field) for fields in longer for field in fields):
+        return 0
+    numbers = [list(map(float, fields)) for fields in longer]
+    flags = {flag for row in numbers for flag in row[7::3]}
+    # An outline at the image's edge has 0 and 1 too, but it does not start with a box around it.
+    in_boxes = 2 in flags or 2 * sum(map(_has_keypoints_in_box, numbers)) > len(numbers)
+    return len(longer[0]) - 5 if flags <= {0, 1, 2} and in_boxes else 0
+
+
+def _has_keypoints_in_box(row: Sequence[float]) -> bool:
+    """Return whether its box is in the image, and each keypoint near it or left out as 0 0."""
+    x, y, width, height = row[1:5]
+    overhang = max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2) - 0.5
+    return overhang <= _OVERHANG and all(
+        u == v == 0 or (abs(u - x) <= _REACH * width and abs(v - y) <= _REACH * height)
+        for u, v in zip(row[5::3], row[6::3], strict=True)
+    )
 
 
 def _filled(sheet: Sheet, rows: list[Row], description: Description, problems: Problems) -> Sheet:

@@ -10,12 +10,7 @@ import yaml
 from rs_imagery.datasets.draft import Draft
 from rs_imagery.datasets.folder import CLASS_LISTS, label_texts
 from rs_imagery.datasets.formats import values
-from rs_imagery.datasets.formats.yolo_paths import (
-    base_folder,
-    files_of,
-    labels_without_images,
-    located,
-)
+from rs_imagery.datasets.formats.yolo_paths import Locator
 from rs_imagery.errors import DataError
 from rs_imagery.files import as_path, files_in, find_files
 from rs_imagery.splits import SPLIT_NAMES, split_named
@@ -140,18 +135,24 @@ def _listed_sources(draft: Draft, file: Path, page: dict[str, Any]) -> list[Sour
         return None
     every_entry = [entry for entries in listed.values() for entry in entries]
     written = page.get("path", "")
-    base = base_folder(file.parent, written if isinstance(written, str) else "", every_entry)
+    locator = Locator(draft.folder.first_release)
+    base = locator.base_folder(
+        file.parent, written if isinstance(written, str) else "", every_entry
+    )
     if base.resolve() != file.parent.resolve():
         draft.notes.append(f"Reading {base}, which {file} gives as its path.")
-    paths = _entry_paths(base, every_entry)
+    meant = locator.as_meant(base, every_entry)
+    paths = _entry_paths(locator, base, list(meant.values()))
 
     by_split: dict[str, list[Source]] = {}
     for key, entries in listed.items():
         split, sources, missing = SPLIT_NAMES[key], [], []
         for entry in dict.fromkeys(entries):
-            if path := paths[entry]:
-                sources.append(Source(split, *files_of(base, path)))
-            elif labels := labels_without_images(base, entry):
+            if path := paths[meant[entry]]:
+                sources.append(source := Source(split, *locator.files_of(base, path)))
+                if outside := _folder_outside(base, source.images):
+                    draft.notes.append(f"Reading {outside}, which {file} gives for {key}.")
+            elif labels := locator.labels_without_images(base, meant[entry]):
                 sources.append(Source(split, [], labels))
             else:
                 missing.append(entry)
@@ -177,13 +178,19 @@ def _listed_sources(draft: Draft, file: Path, page: dict[str, Any]) -> list[Sour
     return [source for sources in by_split.values() for source in sources]
 
 
-def _entry_paths(base: Path, entries: Sequence[str]) -> dict[str, Path | None]:
+def _folder_outside(base: Path, images: Sequence[Path]) -> Path | None:
+    """Return a folder of the images that is not in `base`, as a copied dataset's original is."""
+    folders = (folder.resolve() for folder in dict.fromkeys(image.parent for image in images))
+    return next((folder for folder in folders if not folder.is_relative_to(base.resolve())), None)
+
+
+def _entry_paths(locator: Locator, base: Path, entries: Sequence[str]) -> dict[str, Path | None]:
     """Return where each entry lies. A mistyped one must not find another folder by its end."""
-    exact = {entry: located(base, entry, by_end=False) for entry in entries}
+    exact = {entry: locator.located(base, entry, by_end=False) for entry in entries}
     paths, taken = dict(exact), {path: as_path(entry) for entry, path in exact.items() if path}
     for entry in (entry for entry, path in exact.items() if not path):
         is_foreign = as_path(entry).is_absolute() or ":" in entry or entry.startswith("..")
-        path = located(base, entry) if is_foreign or not any(exact.values()) else None
+        path = locator.located(base, entry) if is_foreign or not any(exact.values()) else None
         if path and taken.setdefault(path, as_path(entry)) == as_path(entry):
             paths[entry] = path
     return paths
@@ -200,10 +207,10 @@ def _is_placeholder(split: str, entries: Sequence[str], page: dict[str, Any]) ->
 
 def _list_files(draft: Draft) -> list[Source]:
     """Return the files that lists such as `train.txt` name, where there is no YAML file."""
-    top = draft.folder.top
+    top, locator = draft.folder.top, Locator(draft.folder.first_release)
     lists = [file for file in files_in(top, [".txt"]) if file.stem.lower() in SPLIT_NAMES]
     sources = [
-        Source(SPLIT_NAMES[file.stem.lower()], *files_of(top, file))
+        Source(SPLIT_NAMES[file.stem.lower()], *locator.files_of(top, file))
         for file in lists
         if not label_texts([file])
     ]
