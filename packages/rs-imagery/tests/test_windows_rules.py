@@ -112,7 +112,7 @@ def test_nothing_is_made_in_a_private_folder(tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.iterdir()} == {"a.txt", "b.png"}
 
 
-def test_a_copied_yolo_dataset_reads_its_own_images(tmp_path):
+def test_a_copied_yolo_dataset_reads_the_images_that_it_names(tmp_path):
     """Its data.yaml still names the original, on Windows by a path that starts with a drive."""
     for root in (original := tmp_path / "original", copy := tmp_path / "copy"):
         picture(root / "images/train/1.png")
@@ -120,4 +120,4 @@ def test_a_copied_yolo_dataset_reads_its_own_images(tmp_path):
         (labels / "1.txt").write_bytes(b"0 0.5 0.5 0.5 0.5")
     page = f"train: {original / 'images/train'}\nnames: [ship]"
     (copy / "data.yaml").write_text(page, encoding="utf-8")
-    assert read_dataset(copy).splits["train"][0].image == copy / "images/train/1.png"
+    assert read_dataset(copy).splits["train"][0].image == original / "images/train/1.png"
