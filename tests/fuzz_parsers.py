@@ -3,11 +3,13 @@
     python tests/fuzz_parsers.py PARSER SECONDS [--seed N]
 
 Each round damages one file of a small valid dataset and reads it through the public call. A round
-depends only on the seed and its number. The exit status is 1 if any round let another error out.
+depends only on the seed and its number. The exit status is 1 if any round let another error out,
+or had a library print one. Where a parser passes over what it cannot read, that counts as refused.
 """
 
 import argparse
 import copy
+import io
 import json
 import re
 import sys
@@ -21,11 +23,16 @@ from itertools import count, takewhile
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import rasterio
+from PIL import Image, PngImagePlugin
 
 from rs_imagery import DataError, Problems, RasterStore, read_dataset, read_task1
+from rs_imagery.decoding import image_size, jpeg_damage, open_image
+from rs_imagery.dota_gsd import dota_gsd
+from rs_imagery.place import crs_of, place_of
 
 NUMBERS = ["0", "-1", "2", "0.5", "1e9", "1e999", "nan", "-inf", "9" * 5000, "1_0", "²", "٣", "1,5"]
 WORDS = ["", " ", "a", "..", ".", "x" * 300, "null", "true", "é", "\x1b[2J", "\0", "%00"]
@@ -149,6 +156,60 @@ def vrt_files():
     return {"mosaic.vrt": f"{top}{place}{band}</VRTRasterBand></VRTDataset>"}
 
 
+def picture(kind, **options):
+    pixels = np.random.default_rng(0).integers(256, size=(16, 24, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(stream := io.BytesIO(), kind, **options)
+    return stream.getvalue()
+
+
+def jpeg_files():
+    kinds = {"plain": {}, "scans": {"progressive": True}, "restarts": {"restart_marker_blocks": 1}}
+    return {f"{name}.jpg": picture("JPEG", quality=95, **kind) for name, kind in kinds.items()}
+
+
+def orientation_files():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    text, block = PngImagePlugin.PngInfo(), exif.tobytes()
+    text.add_text("Raw profile type exif", f"\nexif\n{len(block)}\n{block.hex()}\n", zip=True)
+    files = {f"turned.{kind}": picture(kind, exif=exif) for kind in ("png", "tiff", "webp")}
+    files["turned-big.tif"] = picture("tiff", exif=exif, big_tiff=True)
+    return files | {"turned-text.png": picture("png", pnginfo=text)}
+
+
+def prj_files():
+    wkt = rasterio.CRS.from_epsg(32633).to_wkt(version="WKT1_ESRI")
+    return {"map.prj": wkt}
+
+
+def read_gsd(root, random):
+    if (gsd := dota_gsd(root / "images/a.tif")) is None:
+        raise DataError("unknown")
+    assert 0 < gsd < np.inf
+
+
+def open_jpegs(root, random):
+    for file in sorted(root.glob("*.jpg")):
+        damage = jpeg_damage(file.read_bytes())  # It gets files here that GDAL would refuse first.
+        with RasterStore() as store:
+            store.open(file)
+        if damage:
+            raise DataError(damage)
+
+
+def read_orientations(root, random):
+    if {image_size(file) for file in sorted(root.glob("turned*"))} != {(16, 24)}:
+        raise DataError("not turned")
+
+
+def read_prj(root, random):
+    (root / "map.png").write_bytes(picture("png"))
+    (root / "map.pgw").write_text("1\n0\n0\n-1\n500000\n4000000\n")
+    with open_image(root / "map.png") as file:
+        place_of(file)
+        crs_of(file)
+
+
 def read_labels(root, random):
     gather, outlines = random.random() < 0.5, random.random() < 0.5
     dataset = read_dataset(root, images=not gather, outlines=outlines, problems=Problems(gather))
@@ -167,7 +228,7 @@ def open_mosaic(root, random):
 
 
 class Parser(NamedTuple):
-    files: dict[str, object]  # text, or what becomes JSON
+    files: dict[str, object]  # text, bytes, or what becomes JSON
     read: Callable[[Path, Random], None] = read_labels
 
 
@@ -187,6 +248,12 @@ PARSERS = {
     "geojson": Parser(geojson_files()),
     "task1": Parser({"Task1_ship.txt": f'a 0.9 {ROW}\n"b c" 0.5 {ROW}\n'}, read_results),
     "vrt": Parser(vrt_files(), open_mosaic),
+    "gsd": Parser(
+        {"labelTxt/a.txt": f"imagesource:GoogleEarth\ngsd:0.5\n{ROW} ship 0\n"}, read_gsd
+    ),
+    "jpeg": Parser(jpeg_files(), open_jpegs),
+    "orientation": Parser(orientation_files(), read_orientations),
+    "prj": Parser(prj_files(), read_prj),
 }
 
 
@@ -239,7 +306,25 @@ def as_text(content):
     return content if isinstance(content, str) else json.dumps(content)
 
 
+def as_bytes(content):
+    return content if isinstance(content, bytes) else as_text(content).encode()
+
+
+def mutated_bytes(content, random):
+    """Return the bytes with a few runs changed, most often near an end, where headers lie."""
+    damaged = bytearray(content)
+    for _ in range(random.randint(1, 3)):
+        start = int(random.betavariate(0.5, 0.7) * len(damaged))
+        marker = bytes([255, random.randrange(0xC0, 256)])
+        runs = [b"", b"\0" * 4, b"\xff" * 8, marker, random.randbytes(1), damaged[start:][:99]]
+        new = random.choice(runs)
+        damaged[start : start + random.choice([len(new)] * 5 + [0, 30, len(damaged)])] = new
+    return bytes(damaged)
+
+
 def mutated(content, random):
+    if isinstance(content, bytes):
+        return mutated_bytes(content, random)
     if not isinstance(content, str) and random.random() < 0.75:
         return mutated_json(content, random).encode()
     text = as_text(content)
@@ -255,13 +340,24 @@ def write_valid_dataset(root, parser):
     for name in ("images/a.tif", *parser.files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
     for name, content in parser.files.items():
-        (root / name).write_bytes(as_text(content).encode())
+        (root / name).write_bytes(as_bytes(content))
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(1, 0, 500_000, 0, -1, 4_000_000)}
     for name in ("a", "b", "frame_000000"):
         with rasterio.open(
             root / f"images/{name}.tif", "w", "GTiff", 40, 40, 1, dtype="uint8", **place
         ) as file:
             file.write(np.arange(1600).astype(np.uint8).reshape(1, 40, 40))
+
+
+def read_in_silence(parser, root, random):
+    """Read the files, and raise any error that a library's callback could only have printed."""
+    printed = []
+    try:
+        with warnings.catch_warnings(action="ignore"), patch("sys.unraisablehook", printed.append):
+            parser.read(root, random)
+    finally:
+        if printed:
+            raise printed[0].exc_value
 
 
 def fuzz(name, rounds, folder, seed=0):
@@ -275,8 +371,7 @@ def fuzz(name, rounds, folder, seed=0):
         file = random.choice(list(parser.files))
         (root / file).write_bytes(damaged := mutated(parser.files[file], random))
         try:
-            with warnings.catch_warnings(action="ignore"):
-                parser.read(root, random)
+            read_in_silence(parser, root, random)
             outcomes["read"] += 1
         except DataError:
             outcomes["refused"] += 1
@@ -285,7 +380,7 @@ def fuzz(name, rounds, folder, seed=0):
             place = type(error), *traceback.extract_tb(error.__traceback__)[-1][:2]
             report = f"Round {number}, {file}: {damaged[:2000]!r}\n{traceback.format_exc()}"
             failures.setdefault(place, report)
-        (root / file).write_bytes(as_text(parser.files[file]).encode())
+        (root / file).write_bytes(as_bytes(parser.files[file]))
     return outcomes, list(failures.values())
 
 

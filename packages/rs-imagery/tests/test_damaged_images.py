@@ -128,3 +128,43 @@ def test_an_odd_name_is_read_and_written_as_itself(tmp_path, monkeypatch, stem, 
 def test_a_name_that_is_not_utf_8_is_refused_in_printable_words(tmp_path):
     with pytest.raises(DataError, match=r"caf\\x..\.png: this path is not UTF-8"):
         read(tmp_path / "caf\udce9.png")
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_good_jpeg_with_a_short_last_scan_is_read(tmp_path, mode, options):
+    for side, quality in ((8, 75), (16, 20), (24, 50), (24, 95), (96, 75)):
+        pixels = np.full((side, side, 3), 40, np.uint8)
+        pixels[:6, :8] = PIXELS[:6, :8]
+        image = Image.fromarray(pixels).convert(mode)
+        image.save(path := tmp_path / "a.jpg", quality=quality, **options)
+        assert read(path).shape == pixels.shape
+
+
+@pytest.mark.parametrize(
+    ("options", "marker"),
+    [({"progressive": True}, b"\xff\xc4"), ({"restart_marker_rows": 1}, b"\xff\xd2")],
+)
+def test_a_few_bytes_left_over_inside_a_jpeg_are_damage_unless_they_pad(tmp_path, options, marker):
+    before, _, after = encoded(**options).rpartition(marker)
+    (path := tmp_path / "a.jpg").write_bytes(before + bytes(30) + marker + after)
+    assert read(path).shape == PIXELS.shape
+    path.write_bytes(before + before[-30:] + marker + after)
+    with pytest.raises(DataError, match="extraneous bytes"):
+        read(path)
+
+
+@pytest.mark.parametrize("source", ["file", "loaded file", "stream"])
+def test_a_pillow_image_of_a_damaged_jpeg_is_refused(tmp_path, source):
+    def given(content):
+        (path := tmp_path / "a.jpg").write_bytes(content)
+        with Image.open(io.BytesIO(content) if source == "stream" else path) as image:
+            if source == "loaded file":
+                image.load()
+            return RasterStore().given(image)
+
+    for oddity in ODDITIES.values():
+        assert given(oddity(encoded())).width == 128
+    for damage in ("a part lost", "a part twice"):
+        with pytest.raises(DataError, match="JPEG data is damaged"):
+            given(DAMAGE[damage](encoded()))

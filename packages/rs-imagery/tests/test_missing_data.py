@@ -60,9 +60,13 @@ def masked_jpeg(path):
 
 
 GREY = VALID * np.uint8(99)
+SEA = np.random.default_rng(0).integers(300, 900, VALID.shape, np.uint16)
 WRITERS = {
     "8-bit.tif": lambda path: raster(path, GREY, nodata=0),
     "float.tif": lambda path: raster(path, np.where(VALID, 0.5, -9999), nodata=-9999),
+    "undeclared.tif": lambda path: raster(path, np.where(VALID, SEA, -999.9)),
+    "nan.tif": lambda path: raster(path, np.where(VALID, SEA, np.nan)),
+    "mask over data.tif": lambda path: raster(path, SEA, VALID),
     "mask.tif": lambda path: raster(path, GREY, VALID),
     "alpha.png": lambda path: Image.fromarray(np.dstack([GREY] * 3 + [GREY // 99 * 255])).save(
         path
@@ -108,4 +112,18 @@ def test_a_plain_picture_is_not_opened(tmp_path, monkeypatch, suffix):
 
 def test_an_unreadable_image_is_left_to_be_reported_later(tmp_path):
     (path := tmp_path / "a.tif").write_bytes(b"")
+    assert ignore_missing_data(dataset := labelled(path)) is dataset
+
+
+def test_a_saturated_ship_keeps_its_label(tmp_path):
+    values = SEA.copy()
+    values[10:19, 50:68] = 65535
+    raster(path := tmp_path / "a.tif", values)
+    assert ignore_missing_data(dataset := labelled(path)) is dataset
+
+
+@pytest.mark.parametrize("nodata", [None, 0])
+def test_no_fill_is_looked_for_where_objects_lie_on_varied_pixels(tmp_path, monkeypatch, nodata):
+    raster(path := tmp_path / "a.tif", SEA, nodata=nodata)
+    monkeypatch.setattr(missing_data, "open_validity", None)
     assert ignore_missing_data(dataset := labelled(path)) is dataset

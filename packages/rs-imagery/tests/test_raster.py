@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import rasterio
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 from rs_imagery import DataError, Raster, RasterStore, Reading, Window, grid
 from rs_imagery.decoding import image_size
@@ -104,6 +105,25 @@ def test_a_pngs_orientation_may_follow_its_pixels(tmp_path):
     start, end = content.index(b"eXIf") - 4, content.index(b"IDAT") - 4
     path.write_bytes(content[:start] + content[end:-12] + content[start:end] + content[-12:])
     assert image_size(path) == ImageOps.exif_transpose(Image.open(path)).size == (90, 120)
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize(
+    ("add", "packed"), [("add_text", False), ("add_text", True), ("add_itxt", True)]
+)
+def test_a_png_is_turned_by_imagemagicks_text(tmp_path, store, add, packed, late):
+    text, block = PngInfo(), tagged(6).tobytes()
+    profile = f"\nexif\n{len(block):8}\n{block[:9].hex()}\n{block[9:].hex()}\n"
+    getattr(text, add)("Raw profile type exif", profile, zip=packed)
+    Image.fromarray(PIXELS).save(path := tmp_path / "a.png", pnginfo=text)
+    if late:
+        content = path.read_bytes()
+        start, end = content.index(b"Raw profile") - 8, content.index(b"IDAT") - 4
+        path.write_bytes(content[:start] + content[end:-12] + content[start:end] + content[-12:])
+    with Image.open(path) as image:
+        for raster in (store.open(path), store.given(image)):
+            assert np.array_equal(raster.view(raster.extent()), ImageOps.exif_transpose(image))
+            assert raster.width == 90
 
 
 def test_a_turned_deep_image_gets_the_models_levels(tmp_path, store):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
+import rasterio.warp
 from PIL import Image
 
 from rs_imagery import DataError, RasterStore, Reading, Window, write_enlarged
@@ -298,3 +299,110 @@ def test_the_gaps_between_a_vrts_tiles_have_no_data(tmp_path):
     for path in (inner, mosaic("outer.vrt", "inner.vrt", 40, [(10, 20, 20)])):
         with rasterio.open(path) as file:
             assert np.array_equal(validity(path, Window(0, 0, 40, 40)), file.read(1) > 0)
+
+
+GROUND = np.random.default_rng(0).uniform(400, 1600, (1, 200, 200))
+
+
+def test_a_name_that_gdal_cannot_quote_is_refused_without_a_traceback(tmp_path, capfd):
+    (tmp_path / "a.vrt").write_text('<VRTDataset é="9"></VRTDataset>', "utf-8")
+    with pytest.raises(DataError, match=r"a\.vrt, line 1: a VRT has no 'é'"):
+        shown(tmp_path / "a.vrt")
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("top", [65535, 30000])
+@pytest.mark.parametrize("collar", [0, 3, 70])
+def test_saturated_ships_stay_white_even_beside_a_collar_of_their_value(tmp_path, top, collar):
+    values = GROUND.astype(np.uint16)
+    values[:, 45:57, 90:140] = values[:, :12, 100:150] = values[..., :collar] = top
+    pixels, _ = shown(path := saved(tmp_path / "a.tif", values))
+    assert (pixels[:, 45:57, 90:140] == 255).all()
+    assert (pixels[:, :12, 100:150] == 255).all()
+    wanted = np.broadcast_to(np.arange(200) >= collar, (200, 200))
+    assert np.array_equal((pixels.T != FILL).any(2).T, wanted)
+    if collar:
+        assert np.array_equal(validity(path, Window(1, 80, 9, 9)), wanted[80:89, 1:10])
+
+
+def test_a_large_round_hole_of_a_high_fill_is_nodata(tmp_path):
+    hole = np.hypot(*np.mgrid[-100:100, -100:100]) < 60
+    path = saved(tmp_path / "a.tif", np.where(hole, 65535, GROUND).astype(np.uint16))
+    assert np.array_equal(validity(path, Window(0, 0, 200, 200)), ~hole)
+
+
+@pytest.mark.parametrize("resampling", ["nearest", "bilinear", "cubic", "lanczos"])
+@pytest.mark.parametrize(
+    ("dtype", "fill", "unit"),
+    [
+        ("int16", -9999, 1),
+        ("uint16", 65535, 1),
+        ("float64", -9999.9, 1),
+        ("float32", -999.9, 5),
+        ("float32", 1e10, 1),
+        ("float32", -0.9999, 1e-4),
+    ],
+)
+def test_a_warped_collar_of_any_value_does_not_bend_the_stretch(
+    tmp_path, resampling, dtype, fill, unit
+):
+    rows, columns = np.mgrid[:200, :200]
+    ground = (1000 + 600 * np.sin(columns / 9)) * unit
+    values = np.where(abs(rows - 100) + abs(columns - 100) > 115, fill, ground).astype(dtype)
+    warped = np.zeros((1, 300, 300), dtype)
+    rasterio.warp.reproject(
+        values,
+        warped[0],
+        src_transform=rasterio.Affine(1, 0, 500, 0, -1, 500),
+        dst_transform=rasterio.Affine(0.63, 0, 504.3, 0, -0.63, 495.7),
+        src_crs="EPSG:32633",
+        dst_crs="EPSG:32633",
+        resampling=rasterio.warp.Resampling[resampling],
+    )
+    pixels, _ = shown(saved(tmp_path / "a.tif", warped))
+    wanted = (warped[0, 150, 50:250] / unit - 400) / 1200 * 255
+    assert pixels[0, 150, 50:250] == pytest.approx(wanted, abs=8)
+    assert (pixels[:, :40, :40].T == FILL).all()
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [("uint16", 1), ("float32", 1), ("float32", 1e-4)])
+@pytest.mark.parametrize("top", [250, 300, 400, 440, 600])
+def test_water_stays_dark_however_dark_it_is(tmp_path, dtype, unit, top):
+    values = (np.linspace(top / 2, top, 400)[None, None] * unit).astype(dtype)
+    pixels, _ = shown(saved(tmp_path / "a.tif", values), levels=((300 * unit, 9000 * unit),) * 3)
+    assert pixels.max() == pytest.approx(max(top - 300, 0) / 8700 * 255, abs=1)
+
+
+def test_a_scene_of_11_bits_is_in_other_units_than_a_model_of_16(tmp_path):
+    assert shown(saved(tmp_path / "a.tif", RAMP), levels=((3000, 60000),) * 3)[0].max() == 255
+
+
+@pytest.mark.parametrize(
+    "kind", ["a third saturated", "mostly saturated", "ones", "glint", "noise"]
+)
+def test_infrared_that_resembles_alpha_hides_nothing(tmp_path, kind):
+    noise = np.random.default_rng(1).normal(0, 40, (90, 120))
+    few = np.pad(np.ones((4, 4)), ((9, 77), (9, 107)))
+    infrared = {
+        "a third saturated": noise + 235,
+        "mostly saturated": noise + 290,
+        "ones": few,
+        "glint": few * 255,
+        "noise": noise > 0,
+    }[kind]
+    infrared[40:60, 40:60] = 0
+    bands = np.vstack([PICTURE, infrared.clip(0, 255)[None]]).astype(np.uint8)
+    path = saved(tmp_path / "a.tif", bands, photometric="rgb", alpha="yes")
+    assert np.array_equal(shown(path)[0], PICTURE)
+    raster = RasterStore().given(Image.fromarray(np.dstack(bands)))
+    assert np.array_equal(raster.view(raster.extent()), np.dstack(PICTURE))
+
+
+@pytest.mark.parametrize(
+    ("opaque", "side", "beneath"), [(255, 4, 255), (1, 60, None), (128, 30, None)]
+)
+def test_alpha_hides_even_if_it_is_faint_or_shows_little(tmp_path, opaque, side, beneath):
+    alpha = np.pad(np.full((1, side, side), opaque), ((0, 0), (0, 90 - side), (0, 120 - side)))
+    bands = np.vstack([np.where(alpha, PICTURE, beneath or PICTURE), alpha]).astype(np.uint8)
+    pixels, _ = shown(saved(tmp_path / "a.tif", bands, photometric="rgb", alpha="yes"))
+    assert np.array_equal(pixels, np.where(alpha, PICTURE, np.reshape(FILL, (3, 1, 1))))

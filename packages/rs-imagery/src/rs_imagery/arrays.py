@@ -1,15 +1,18 @@
 """Reading an image that is already in memory by the rules that hold for a file."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from rs_imagery.alpha import ALPHA_FORMATS, is_alpha
 from rs_imagery.bands import COLOURS, OTHER, Reading, chosen_bands
-from rs_imagery.decoding import unreadable
+from rs_imagery.decoding import jpeg_damage, unreadable
 from rs_imagery.errors import DataError
-from rs_imagery.missing import ALPHA_FORMATS, is_alpha
 from rs_imagery.orientation import orientation_in, turned
 from rs_imagery.rendering import FILL, Rendering
 
@@ -33,7 +36,8 @@ def rendered(
         )
     last = pixels[..., -1]
     alpha = count in (2, 4) and (
-        getattr(image, "format", None) in ALPHA_FORMATS or (last.any() and is_alpha(last[last > 0]))
+        getattr(image, "format", None) in ALPHA_FORMATS
+        or (last.any() and is_alpha([np.moveaxis(pixels, -1, 0)]))
     )
     names = [OTHER] * (count - bool(alpha))
     if len(names) == 3 or (len(names) == 4 and isinstance(image, Image.Image)):
@@ -49,9 +53,26 @@ def rendered(
 
 
 def _decoded(image: Image.Image) -> NDArray[Any]:
+    name = getattr(image, "filename", "") or _NAME
+    jpeg = _jpeg_behind(image)  # Loading lets go of the stream.
     try:
         image.load()
     except OSError as error:
-        raise unreadable(getattr(image, "filename", "") or _NAME, error) from None
+        raise unreadable(name, error) from None
+    if jpeg and (damage := jpeg_damage(jpeg)):  # Pillow keeps libjpeg's warnings to itself.
+        raise unreadable(name, damage)
     pixels = np.asarray(image if image.mode in _KEPT_MODES else image.convert("RGB"))
     return turned(pixels, orientation_in(image.info))
+
+
+def _jpeg_behind(image: Image.Image) -> bytes:
+    """Return the JPEG file that an image was opened from, or nothing if it is out of reach."""
+    content = b""
+    if image.format in ("JPEG", "MPO"):
+        with suppress(OSError, ValueError):
+            if stream := getattr(image, "fp", None):
+                stream.seek(0)
+                content = stream.read()
+            else:
+                content = Path(os.fsdecode(getattr(image, "filename", ""))).read_bytes()
+    return content if content.startswith(b"\xff\xd8") else b""

@@ -90,17 +90,31 @@ def check_jpeg(file: Any, path: Path) -> None:
         raise unreadable(path, damage)
 
 
-def _warnings_about(jpeg: bytes) -> list[str]:
-    from rasterio import MemoryFile
+def jpeg_damage(content: bytes) -> str | None:
+    """Return the damage in a JPEG file that something else has decoded."""
+    return unreported_damage(content, _warnings_about, heard=False)
 
-    with MemoryFile(jpeg) as memory, decoder_warnings() as heard:
+
+def _warnings_about(jpeg: bytes) -> list[str] | None:
+    """Return libjpeg's warnings, or None if it cannot decode the stream at all."""
+    from rasterio import Env, MemoryFile
+    from rasterio._err import CPLE_BaseError
+    from rasterio.errors import RasterioError
+
+    with (
+        suppress(RasterioError, CPLE_BaseError),
+        Env(),
+        MemoryFile(jpeg) as memory,
+        decoder_warnings() as heard,
+    ):
         with _reader(memory.name, ["JPEG"]) as file:
             smallest = len(file.overviews(1)) - 1
         # The last row of the smallest overview takes all the data, and the least arithmetic.
         options = {"overview_level": smallest} if smallest >= 0 else {}
         with _reader(memory.name, ["JPEG"], **options) as file:
             file.read(1, window=((file.height - 1, file.height), (0, file.width)))
-    return heard
+        return heard
+    return None
 
 
 def exif_turn(file: Any) -> int | None:
@@ -196,6 +210,9 @@ def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
     for node in read_xml(mosaic).walk():
         if node.tag in _BEYOND_MOSAICS or {"sourcefilename", *_BEYOND_MOSAICS} & {*node.attributes}:
             raise DataError(f"{mosaic}, line {node.line}: this is no plain mosaic. {remedy}")
+        # GDAL would quote half a letter in its error, which rasterio prints with a traceback.
+        if odd := next((name for name in (node.tag, *node.attributes) if not name.isascii()), None):
+            raise DataError(f"{mosaic}, line {node.line}: a VRT has no {odd!r}. Correct the name.")
         if node.tag == "sourcefilename":
             source = tile_path(mosaic, node)
             if ":" in node.text[2:] or "<" in node.text or not os.path.isfile(source):  # noqa: PTH113

@@ -10,16 +10,17 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 _DAMAGED = "its JPEG data is damaged"
 _SPARE = 64  # Cameras leave fewer stray bytes than this, or else pad with few distinct values.
 _LOST = re.compile(r"premature end of (data|JPEG)|bad \w+ code|instead of RST", re.IGNORECASE)
-_STRAY_IN_SCAN = re.compile(r"(\d+) extraneous bytes before marker 0xd[0-7]")
-_STRAY_BEFORE_END = re.compile(r"(\d+) extraneous bytes before marker 0x(?!d9)..")
+_STRAY = re.compile(r"(\d+) extraneous bytes before marker 0x(?!d9)(..)")
 _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # any but a restart, which lies inside a scan
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _SEQUENTIAL, _PROGRESSIVE, _SCAN, _FIRST_NOTE = {0xC0, 0xC1}, 0xC2, 0xDA, 0xE0
+_RESTART_INTERVAL = 0xDD
 _WHOLE_BLOCKS = b"\x00\x3f\x00"  # how the header of a sequential scan must end
 
 
@@ -53,44 +54,64 @@ def decoder_warnings() -> Iterator[list[str]]:
         _LISTENERS.lists = [other for other in _LISTENERS.lists if other is not heard]
 
 
-def damage_in(warnings: Iterable[str], strays: re.Pattern[str] = _STRAY_IN_SCAN) -> str | None:
-    """Return the words of the first warning that means wrong pixels."""
+def damage_in(warnings: Iterable[str], stream: bytes | None = None) -> str | None:
+    """Return the words of the first warning that means wrong pixels.
+
+    Given the tidied `stream` that they are about, even a few stray bytes count, unless they pad it.
+    """
     for warning in warnings:
         if lost := _LOST.search(warning):
             return f"{_DAMAGED}: {warning[lost.start() :].partition(' (')[0]}"
-        if (stray := strays.search(warning)) and int(stray[1]) >= _SPARE:
-            return f"{_DAMAGED}: {stray[0]}"
+        if stray := _STRAY.search(warning):
+            count, marker = int(stray[1]), bytes.fromhex(f"ff{stray[2]}")
+            if stream is None:
+                harmless = count < _SPARE or not _RESTART.match(marker)
+            else:
+                harmless = bytes(count) + marker in stream
+            if not harmless:
+                return f"{_DAMAGED}: {stray[0]}"
     return None
 
 
-def unreported_damage(content: bytes, decode: Callable[[bytes], list[str]]) -> str | None:
+def unreported_damage(
+    content: bytes, decode: Callable[[bytes], list[str] | None], heard: bool = True
+) -> str | None:
     """Return the damage in a JPEG file that decoding it does not report.
 
-    `decode` gives the warnings about a stream. libjpeg gives only the first, so a harmless one
-    hides the rest, and it gives none if the image is complete before its data ends.
+    `decode` gives the warnings about a stream, or None if it fails, which proves nothing. libjpeg
+    gives only the first, so a harmless one hides the rest, and it gives none if the image is
+    complete before its data ends. `heard` says that the file's first warning is judged elsewhere.
     """
     if (tidied := _tidied(content)) is None:
         return f"{_DAMAGED}: its markers are out of order"
-    stream, codes, odd = tidied
-    if (odd or _PROGRESSIVE in codes) and (
-        damage := damage_in(decode(stream + _END), _STRAY_BEFORE_END)
-    ):
+    stream, codes, odd, last_scan = tidied
+    may_hide = odd or not heard or codes & {_PROGRESSIVE, _RESTART_INTERVAL}
+    if may_hide and (damage := damage_in(decode(stream + _END) or (), stream)):
         return damage
-    stream = stream.rstrip(b"\0\xff")
-    # Arithmetic coding may end early without a warning.
-    if codes & {*_SEQUENTIAL, _PROGRESSIVE} and len(set(stream[-_SPARE:])) > _SPARE * 5 // 8:
-        warnings = decode(stream[:-_SPARE] + _END)
-        if all("before marker 0xd9" in warning for warning in warnings):
+    # A whole image needs its last bytes. Arithmetic coding may end early without a warning.
+    data = stream[last_scan].rstrip(b"\0\xff")
+    is_data = len(data) > _SPARE and len(set(data[-_SPARE:])) > _SPARE * 5 // 8
+    if is_data and codes & {*_SEQUENTIAL, _PROGRESSIVE}:
+        warnings = decode(stream[: last_scan.start] + data[:-_SPARE] + _END)
+        if warnings is not None and all("before marker 0xd9" in warning for warning in warnings):
             return f"{_DAMAGED}: there is more of it than the image has room for"
     return None
 
 
-def _tidied(content: bytes) -> tuple[bytes, set[int], bool] | None:
-    """Return the stream less its oddities and its end, its kinds of segment, and if it was odd.
+class _Tidied(NamedTuple):
+    stream: bytes  # less the file's oddities, notes and end
+    codes: set[int]  # its kinds of segment
+    odd: bool
+    last_scan: slice  # where the stream holds that scan's data
+
+
+def _tidied(content: bytes) -> _Tidied | None:
+    """Return a file as libjpeg would read it without a harmless warning.
 
     Return None if its markers show that it is broken.
     """
-    parts, codes, odd, at = [_START], set[int](), False, len(_START)
+    stream, codes, odd, at = bytearray(_START), set[int](), False, len(_START)
+    last_scan = slice(0, 0)
     while (marker := _MARKER.search(content, at)) and marker[0] != _END:
         if content[at : marker.start()].strip(b"\xff\0") and _SCAN in codes:
             return None
@@ -105,7 +126,9 @@ def _tidied(content: bytes) -> tuple[bytes, set[int], bool] | None:
             end = following.start() if following else len(content)
             if any(r[0] % 8 != n % 8 for n, r in enumerate(_RESTART.findall(content, at, end))):
                 return None
+            start = len(stream) + len(segment)
+            last_scan = slice(start, start + end - at)
             segment, at = segment + content[at:end], end
         if code < _FIRST_NOTE:
-            parts.append(segment)
-    return (b"".join(parts), codes, odd) if marker else None
+            stream += segment
+    return _Tidied(bytes(stream), codes, odd, last_scan) if marker else None

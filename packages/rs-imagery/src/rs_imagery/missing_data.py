@@ -7,7 +7,9 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,16 +17,16 @@ from numpy.typing import NDArray
 
 from rs_boxes import to_corners
 from rs_imagery.dataset import Dataset
-from rs_imagery.decoding import image_size
+from rs_imagery.decoding import exif_turn, open_image
 from rs_imagery.errors import DataError
+from rs_imagery.missing import HUGE
+from rs_imagery.orientation import shown_size, stored_window, turned
 from rs_imagery.rendering import open_validity
 from rs_imagery.scene import Scene
 from rs_imagery.windows import Window
 
-Validity = Callable[[Window], NDArray[np.bool_]]
-
 _ALONG_A_SIDE = 5  # pixels that are tested, evenly spaced in each box
-_TILE = 1024
+_TILE, _MOST_BANDS = 1024, 4
 _HEAD = 2**14  # bytes
 _SIDE_FILES = (".aux.xml", ".msk", ".MSK")  # GDAL keeps a nodata value or a mask in these.
 
@@ -32,7 +34,8 @@ _SIDE_FILES = (".aux.xml", ".msk", ".MSK")  # GDAL keeps a nodata value or a mas
 def ignore_missing_data(dataset: Dataset) -> Dataset:
     """Return the dataset with each object that lies mostly on missing pixels as an ignored region.
 
-    Only the pixels under objects are read, and none of a plain JPEG, PNG, WebP or BMP file.
+    The pixels under objects are read first, and others only if those look like missing data. None
+    of a plain JPEG, PNG, WebP or BMP file are read.
     """
     by_image: dict[Path, list[Scene]] = {}
     for scene in (scene for scenes in dataset.splits.values() for scene in scenes):
@@ -66,13 +69,24 @@ def _lost_objects(image: Path, scenes: list[Scene]) -> Iterator[tuple[Scene, tor
     """Yield each scene that has objects on missing pixels, with a flag for each of its objects."""
     if _is_plain_picture(image):
         return
+    with open_image(image) as file:
+        if not _may_lack(file):
+            return
+        turn = exif_turn(file)
+        points = np.concatenate([_spread_points(scene) for scene in scenes])
+        inside = ((points >= 0) & (points < shown_size(file, turn))).all(2)
+        if not inside.any():
+            return
+        found = _read_at(points[inside], partial(_clues, file, turn))
+    clues = np.full((*inside.shape, found.shape[1]), np.nan, np.float32)
+    clues[inside] = found
+    if not (2 * _most_alike(clues) > inside.sum(1)).any():
+        return
     with open_validity(image) as validity:
         if validity is None:
             return
-        points = np.concatenate([_spread_points(scene) for scene in scenes])
-        inside = ((points >= 0) & (points < image_size(image))).all(2)
         missing = np.zeros_like(inside)
-        missing[inside] = ~_valid_at(points[inside], validity)
+        missing[inside] = ~_read_at(points[inside], validity)
     mostly = torch.from_numpy(2 * missing.sum(1) > inside.sum(1))
     for scene, rows in zip(scenes, mostly.split([len(s.objects) for s in scenes]), strict=True):
         if (new := rows & ~scene.objects.crowds).any():
@@ -88,17 +102,51 @@ def _spread_points(scene: Scene) -> NDArray[np.int32]:
     return np.floor(points).astype(np.int32) + np.array(scene.corner, np.int32)
 
 
-def _valid_at(points: NDArray[np.int32], validity: Validity) -> NDArray[np.bool_]:
-    """Return whether each pixel (N, 2) is valid. Tiles are read from the top, as a PNG needs."""
+def _may_lack(file: Any) -> bool:
+    """Return whether the header allows missing data. Any deep image may hold a fill."""
+    marked = any(flag.name != "all_valid" for flag in file.mask_flag_enums[0])
+    alpha = any(mark.name == "alpha" for mark in file.colorinterp)
+    return marked or alpha or file.dtypes[0] != "uint8" or file.driver == "VRT"
+
+
+def _clues(file: Any, turn: int | None, window: Window) -> NDArray[np.float32]:
+    """Return a few bands (H, W, bands), with infinity wherever the file may declare no data."""
+    slices = stored_window(file, window, turn).slices
+    alphas = [n for n, mark in enumerate(file.colorinterp, 1) if n > 1 and mark.name == "alpha"]
+    bands = [n for n in file.indexes[:_MOST_BANDS] if n not in alphas]
+    values = file.read(bands, window=slices, out_dtype="float32")
+    hidden = ~(np.abs(values) < HUGE).all(0)
+    if file.nodata is not None:
+        hidden |= (values == np.float64(file.nodata)).any(0)
+    if alphas:
+        hidden |= ~(file.read(alphas[-1], window=slices) > 0)
+    if any(flag.name == "per_dataset" for flag in file.mask_flag_enums[0]):
+        hidden |= file.read_masks(1, window=slices) == 0
+    values[:, hidden] = np.inf
+    return turned(np.moveaxis(values, 0, -1), turn)
+
+
+def _most_alike(clues: NDArray[np.float32]) -> NDArray[np.intp]:
+    """Return how many of each object's points (N, K, bands) may be missing.
+
+    Those are the hidden ones, and the most that share a value in one band, as a fill does.
+    """
+    hidden = np.isinf(clues)
+    values = np.where(hidden, np.nan, clues)
+    alike = np.max([(values == values[:, [n]]).sum(1) for n in range(values.shape[1])], (0, 2))
+    return np.asarray(hidden[..., 0].sum(1) + alike)
+
+
+def _read_at(points: NDArray[np.int32], read: Callable[[Window], NDArray[Any]]) -> NDArray[Any]:
+    """Return what `read` gives at each pixel (N, 2). It reads from the top, as a PNG needs."""
     columns, rows = (points // _TILE).T
-    tiles = rows * (columns.max(initial=0) + 1) + columns
-    order, valid = np.argsort(tiles), np.ones(len(points), bool)
+    tiles = rows * (columns.max() + 1) + columns
+    order, parts = np.argsort(tiles), []
     for chosen in np.split(order, np.flatnonzero(np.diff(tiles[order])) + 1):
-        if len(chosen):
-            low, high = points[chosen].min(0), points[chosen].max(0) + 1
-            x, y = (points[chosen] - low).T
-            valid[chosen] = validity(Window(*low.tolist(), *(high - low).tolist()))[y, x]
-    return valid
+        low, high = points[chosen].min(0), points[chosen].max(0) + 1
+        x, y = (points[chosen] - low).T
+        parts.append(read(Window(*low.tolist(), *(high - low).tolist()))[y, x])
+    return np.concatenate(parts)[np.argsort(order)]
 
 
 def _is_plain_picture(image: Path) -> bool:

@@ -5,9 +5,10 @@ in GDAL's metadata, as `gdal_translate` leaves, turns the image in no labelling 
 """
 
 import io
+import re
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,6 +21,9 @@ from rs_imagery.windows import Window
 _TAG = 0x0112
 _MOST_TAGS = 4096
 _PNG_TAIL = 2**17  # holds an EXIF block that follows the pixels
+_PROFILE = "Raw profile type exif"  # the PNG text in which ImageMagick keeps it, as hex digits
+_PNG_EXIF = re.compile(rb"eXIf|(?:tEX|zTX|iTX)t" + _PROFILE.encode() + rb"\0")
+_LONGEST_PROFILE = 2**20
 # Whether the stored columns are reversed, whether the rows are, and whether the two then swap.
 _STEPS = {
     1: (False, False, False),
@@ -47,7 +51,7 @@ def tagged_orientation(file: Any) -> int | None:
 
 def orientation_in(info: Mapping[Any, Any]) -> int | None:
     """Return the orientation in a loaded Pillow image's `info`. Pillow turns a TIFF by itself."""
-    return _of_exif(info.get("exif") or b"")
+    return _of_exif(info["exif"]) if info.get("exif") else _of_profile(info.get(_PROFILE, ""))
 
 
 def turned(pixels: NDArray[Any], turn: int | None) -> NDArray[Any]:
@@ -95,17 +99,47 @@ def _of_tiff(stream: BinaryIO) -> int | None:
     return None
 
 
+def _of_profile(text: str) -> int | None:
+    with suppress(ValueError):
+        return _of_exif(bytes.fromhex("".join(text.split("\n")[3:])))
+    return None
+
+
 def _of_png(stream: BinaryIO) -> int | None:
-    stream.seek(8)
-    while (head := stream.read(8))[4:] not in (b"IDAT", b""):
-        if head[4:] == b"eXIf":
-            return _of_exif(stream.read(int.from_bytes(head[:4])))
-        stream.seek(int.from_bytes(head[:4]) + 4, io.SEEK_CUR)
+    """The real chunk comes before ImageMagick's text, wherever each lies."""
+    profile = b""
+    for kind, content in _exif_chunks(stream):
+        if kind == b"eXIf":
+            return _of_exif(content)
+        with suppress(zlib.error):
+            profile = _text_in(kind, content)
+    return _of_profile(profile.decode("latin-1"))
+
+
+def _exif_chunks(stream: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
+    """Yield the kind and content of those before a PNG's pixels, and of those near its end."""
+    at = stream.seek(8)
+    while (head := stream.read(9 + len(_PROFILE)))[4:8] not in (b"IDAT", b""):
+        size = int.from_bytes(head[:4])
+        if _PNG_EXIF.match(head, 4):
+            stream.seek(at + 8)
+            yield head[4:8], stream.read(min(size, _LONGEST_PROFILE))
+        at = stream.seek(at + size + 12)
     stream.seek(max(stream.seek(0, io.SEEK_END) - _PNG_TAIL, 0))
-    before, name, after = stream.read().rpartition(b"eXIf")
-    size = int.from_bytes(before[-4:])
-    is_chunk = name and zlib.crc32(name + after[:size]).to_bytes(4) == after[size : size + 4]
-    return _of_exif(after[:size]) if is_chunk else None
+    for found in _PNG_EXIF.finditer(tail := stream.read(), 4):
+        start = found.start()
+        end = start + 4 + int.from_bytes(tail[start - 4 : start])
+        if end < len(tail) and zlib.crc32(tail[start:end]).to_bytes(4) == tail[end : end + 4]:
+            yield tail[start : start + 4], tail[start + 4 : end]
+
+
+def _text_in(kind: bytes, content: bytes) -> bytes:
+    text, packed = content.partition(b"\0")[2], kind == b"zTXt"
+    if kind == b"iTXt":  # A flag, a method, a language and a translated keyword come first.
+        text, packed = text[2:].split(b"\0", 2)[-1], text[:1] == b"\1"
+    elif packed:
+        text = text[1:]
+    return zlib.decompressobj().decompress(text, _LONGEST_PROFILE) if packed else text
 
 
 def _of_webp(stream: BinaryIO) -> int | None:

@@ -15,7 +15,10 @@ _PICTURE_UNITS = (1 / 255, 1, 257)  # how 8-bit pictures are kept in wider types
 _DIMMEST, _DIMMEST_IN_ONES = 32, 192  # a picture's brightest step; any dark tile has steps of one
 _MOSTLY, _NEARLY_ALL = 0.5, 0.75  # of an image's range, inside a model's
 _FLAT = 1 / 4  # of a model's range: water, shadow or cloud spans less
-_FLAT_TOPS = (1 / 20, 2)  # of a model's top level; beyond these, a flat image is in other units
+_FLAT_TOPS = (1 / 20, 2)  # of a model's top level; beyond these, a flat image may be in other units
+_FAR_DARKER = 1 / 100  # of a model's top level; fractions under this are in other units
+_CONTRAST = 4  # A whole scene's top is this many times its bottom, and that of water is not.
+_TEN_BITS, _REFLECTANCE = 1023, 2  # the least top of a scene in counts, and the most in fractions
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,17 @@ class Values:
         if self.unit == 1 and top <= 1:
             # No sensor's counts all lie under 256, so this is a dark tile, unless it ends at white.
             return share < _MOSTLY and self.brightest == 255
-        return not _FLAT_TOPS[0] <= top <= _FLAT_TOPS[1] if flat else share < _MOSTLY
+        if not flat:
+            return share < _MOSTLY
+        return top > _FLAT_TOPS[1] or (top < _FLAT_TOPS[0] and not self._is_dark_tile(fitted))
+
+    def _is_dark_tile(self, fitted: Levels) -> bool:
+        """Return whether an image far under a model's levels is water or shadow in its units."""
+        top = _top(self.percentiles)
+        even = all(low > 0 and low * _CONTRAST > high for low, high in self.percentiles)
+        if not self.dtype.startswith("float"):
+            return bool(top < _TEN_BITS or even)
+        return bool(_top(fitted) <= _REFLECTANCE or (even and top >= _FAR_DARKER * _top(fitted)))
 
 
 def pooled(images: Sequence[Values]) -> Levels | None:
