@@ -125,7 +125,7 @@ class Missing:
         around, inside = _with_margin(file, window, fills.AREA_MARGIN)
         values, valid = replace(self, high=None).read(file, bands, around)
         marked = (values >= self.high).any(0) | (False if valid is None else ~valid)
-        return fills.areas(marked)[inside.slices]
+        return fills.areas(np.asarray(marked))[inside.slices]
 
 
 def outside_nodata_colour(file: Any, window: Window) -> Valid:
