@@ -134,7 +134,7 @@ def test_enlarging_does_not_hurt_images_that_are_fine_enough(bayes_rcnn, detecto
     without = json.loads(bayes_rcnn(*command).out)
     judged, forced = (bayes_rcnn(*command, "--superres", superres, *z) for z in ((), ["--zoom=2"]))
     assert json.loads(judged.out) == without
-    assert "not enlarged" in judged.err
+    assert "none is enlarged" in judged.err
     assert json.loads(forced.out)["map"] < without["map"] - 0.2
 
 
