@@ -7,7 +7,6 @@ import inspect
 import json
 import runpy
 import shlex
-import shutil
 import signal
 import sys
 from pathlib import Path
@@ -66,13 +65,26 @@ def write_data():
     image.crop((30, 10, 363, 281)).save("scene.png")
     image.crop((200, 200, 296, 264)).save("patch.png")
 
+    write_survey(dataset)
+
+
+def write_survey(dataset):
+    """Eight scenes as one GeoTIFF, so that it is large enough for blocks to be held out."""
+    mosaic, boxes, names = Image.new("RGB", (2048, 1024)), [], []
+    for number, scene in enumerate(dataset.splits["val"]):
+        corner = 512 * (number % 4), 512 * (number // 4)
+        mosaic.paste(Image.open(scene.image), corner)
+        boxes.append(scene.objects.moved(*corner).boxes)
+        names += [dataset.classes[label] for label in scene.labels]
     Path("survey").mkdir()
-    place = read_place(Path(shutil.copy("scene.tif", "survey/coast.tif")))
-    names = [dataset.classes[label] for label in scene.labels]
-    write_layer(Path("survey/labels.gpkg"), scene.objects.boxes, place, {"class": names})
-    area = torch.tensor([[image.width / 2, image.height / 2, *image.size, 0]])
+    write_geotiff("survey/coast.tif", mosaic, 0.5)
+    place = read_place(Path("survey/coast.tif"))
+    write_layer(Path("survey/labels.gpkg"), torch.cat(boxes), place, {"class": names})
+    area = torch.tensor([[1024.0, 512, *mosaic.size, 0]])
     for path in ("survey/areas.gpkg", "harbour.geojson"):
         write_layer(Path(path), area, place, {"score": [1]})
+    for checksum in Path().glob("**/.*.sha256"):  # These stand for layers that a user drew.
+        checksum.unlink()
 
 
 def write_upright_labels(root):

@@ -175,3 +175,9 @@ def test_our_enlargement_and_our_layer_leave_a_map_dataset_as_it_was(tmp_path):
     dataset = read_dataset(tmp_path)
     assert (dataset.classes, [scene.name for scene in dataset.splits["all"]]) == (("hut",), ["a"])
     assert "Unedited predictions" in " ".join(dataset.notes)
+    (tmp_path / "labels.geojson").unlink()
+    with pytest.raises(DataError, match="only unedited results"):
+        read_dataset(tmp_path)
+    (tmp_path / "checked").mkdir()
+    (tmp_path / "a.geojson").rename(tmp_path / "checked/a.geojson")
+    assert read_dataset(tmp_path).classes == ("ship",)

@@ -9,7 +9,7 @@ from rs_imagery.datasets.folder import Folder
 from rs_imagery.datasets.formats import FORMATS, Format, coco, coco_labels, dota
 from rs_imagery.errors import DataError
 from rs_imagery.files import find_files
-from rs_imagery.layers import read_areas
+from rs_imagery.layers import LAYER_SUFFIXES, read_areas
 from rs_imagery.map_dataset import within_areas
 from rs_imagery.missing_data import ignore_missing_data
 from rs_imagery.problems import Problems, ReadOptions
@@ -74,6 +74,11 @@ def _no_labels(folder: Folder) -> DataError:
     root = folder.root
     if shapefiles := find_files(root, [".shp"]) or [root] * (root.suffix.lower() == ".shp"):
         return DataError(f"{shapefiles[0]} is a Shapefile. Save it as a GeoPackage.")
+    if layers := {*find_files(root, LAYER_SUFFIXES, True)} - {*find_files(root, LAYER_SUFFIXES)}:
+        return DataError(
+            f"{root} has no labels, only unedited results such as {min(layers)}. Correct those, "
+            "or move them to another folder of the dataset to accept them as they are."
+        )
     if len(files := folder.files(".json")) == 1:  # It may be too damaged to be recognised.
         read_json(files[0], coco_labels.MAX_BYTES)
     return DataError(
