@@ -140,7 +140,7 @@ def test_predict_and_eval_share_out_the_images(fgaa, run, scenes, tmp_path):
     one, two = (
         {
             file.name: file.read_bytes()
-            for file in (tmp_path / name).iterdir()
+            for file in (tmp_path / name).glob("[!.]*")
             if file.suffix != ".zip"
         }
         for name in ("one", "two")

@@ -147,4 +147,4 @@ def test_a_run_killed_at_random_ends_with_the_same_weights(app, tiny, few, tmp_p
         assert process.returncode == (143 if stop == signal.SIGTERM else -stop)
     subprocess.run([*command, tmp_path / "run", "--resume"], check=True)
     same_weights(tmp_path / "run", tmp_path / "alone")
-    assert len(list((tmp_path / "run").iterdir())) == 5
+    assert len(list((tmp_path / "run").iterdir())) == 6  # with the record, and no fragment
