@@ -24,6 +24,7 @@ from rs_imagery import (
     write_task1,
 )
 from rs_imagery.files import files_in, find_files
+from rs_imagery.whole_files import remove_fragments
 
 BOXES = torch.tensor([[20.0, 20, 10, 4, 0.3]])
 PLACE = Place((1, 0, 5e5, 0, -1, 4e6), CRS.from_epsg(32631).to_wkt())
@@ -181,3 +182,12 @@ def test_our_enlargement_and_our_layer_leave_a_map_dataset_as_it_was(tmp_path):
     (tmp_path / "checked").mkdir()
     (tmp_path / "a.geojson").rename(tmp_path / "checked/a.geojson")
     assert read_dataset(tmp_path).classes == ("ship",)
+
+
+def test_what_a_kill_left_of_our_files_is_removed_and_nothing_else(tmp_path):
+    for folder, names in (("empty", []), ("ours", ["a.json"]), ("other", ["b.json"])):
+        (tmp_path / f".partial-{folder}").mkdir()
+        for name in names:
+            (tmp_path / f".partial-{folder}" / name).touch()
+    remove_fragments(tmp_path, ["a.json"])
+    assert [path.name for path in tmp_path.iterdir()] == [".partial-other"]

@@ -52,7 +52,8 @@ def run(
         earlier.recipe.refuse_changes(recipe)
         say(f"Resuming {folder} after step {earlier.steps:,}.")
     record = ranks.on_first(lambda: checked_record(folder, training.tensorboard))
-    ranks.on_first(lambda: remove_fragments(folder, (CHECKPOINT_FILE, MODEL_FILE, REPORT_FILE)))
+    files = CHECKPOINT_FILE, MODEL_FILE, SETTINGS_FILE, METRICS_FILE, REPORT_FILE
+    ranks.on_first(lambda: remove_fragments(folder, files))
     say(f"Training on {hardware}.")
     checkpoint = Checkpoint(folder / CHECKPOINT_FILE, recipe, written=resume)
     with metric_files(None if ranks.rank() else record, training.tensorboard) as log:

@@ -59,6 +59,7 @@ def write_text(path: Path, text: str) -> None:
 
 def remove_fragments(folder: Path, names: Collection[str]) -> None:
     """Remove what a killed process left of the files with these `names`."""
-    for fragment in [*folder.glob(f"{PARTIAL_PREFIX}*/*")]:
-        if fragment.name in names:
-            shutil.rmtree(fragment.parent, ignore_errors=True)
+    for fragment in [*folder.glob(f"{PARTIAL_PREFIX}*")]:
+        held = [path.name for path in fragment.glob("*")]
+        if not held or any(name in names for name in held):
+            shutil.rmtree(fragment, ignore_errors=True)
