@@ -12,11 +12,11 @@ import rasterio
 import torch
 
 from rs_boxes import Detections
-from rs_engine.detection.scene_search import SceneSearch, search_scenes
-from rs_engine.detection.window_batches import WindowBatches
+from rs_engine.detection.inference.scene_search import SceneSearch, search_scenes
+from rs_engine.detection.inference.window_batches import WindowBatches
 from rs_engine.hardware import Hardware
 from rs_imagery import Raster, Window, tiles
-from rs_imagery.demo import demo_scene
+from rs_imagery.demo.scenes import demo_scene
 
 _OBJECT = (
     "<object><name>ship</name><difficult>0</difficult><bndbox><xmin>{0}</xmin><ymin>{0}</ymin>"

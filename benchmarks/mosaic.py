@@ -10,7 +10,7 @@ import fgaa
 from rs_boxes import Objects
 from rs_eval import Outlines, score_detections
 from rs_imagery import Raster, RasterStore, read_dataset
-from rs_imagery.rendering import FILL
+from rs_imagery.raster.bands.rendering import FILL
 
 _WIDTH = 10_000
 
@@ -32,7 +32,7 @@ def main() -> None:
             x, bottom = x + raster.width, max(bottom, y + raster.height)
         mosaic = Image.new("RGB", (_WIDTH, bottom), FILL)
         for raster, corner in zip(rasters, corners, strict=True):
-            mosaic.paste(raster.view(raster.extent()), corner)
+            mosaic.paste(Image.fromarray(raster.read(raster.extent())), corner)
         moved = [s.objects.moved(*corner) for s, corner in zip(scenes, corners, strict=True)]
         joined = Objects(*map(torch.cat, zip(*(vars(own).values() for own in moved), strict=True)))
         for name, images, truth in (

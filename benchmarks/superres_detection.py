@@ -4,12 +4,14 @@ import argparse
 from collections import defaultdict
 from pathlib import Path
 
+from PIL import Image
+
 import bayes_rcnn
 from bayes_rcnn.superres.scoring import bicubic
 from rs_engine.allocator import reduce_page_faults
-from rs_engine.console import track
-from rs_engine.detection.tables import headline
-from rs_engine.printing import print_table
+from rs_engine.cli.printing import print_table
+from rs_engine.detection.evaluation.tables import headline
+from rs_engine.progress import track
 from rs_eval import Outlines, score_detections
 from rs_imagery import Raster, RasterStore, read_dataset, shrunk
 
@@ -33,7 +35,7 @@ def main() -> None:
             even = full.extent()._replace(
                 width=full.width // scale * scale, height=full.height // scale * scale
             )
-            small = shrunk(full.view(even), scale)
+            small = shrunk(Image.fromarray(full.read(even)), scale)
             rows = {
                 "Full size": full,
                 "Shrunk": Raster.of(small),

@@ -26,7 +26,7 @@ PAGES = [
 ]
 
 LEFT_OUT = {
-    r"^(pip|uv tool) install |^uv build ": "Installs. tests/test_install.py runs today's.",
+    r"^(pip|uv tool) install |^uv build ": "Installs. tests/project/test_install.py runs today's.",
     r"^pytest$": "It is this suite.",
     r"^srun ": "Needs Slurm.",
     r"install_mmrotate|mmrotate_parity|^rs-bench (parity|speed) ": "Needs mmrotate.",
@@ -61,7 +61,7 @@ CUTS = {
     r"--steps \d+": "--steps 2",
     r"--minutes \d+": "--minutes 0.005",
     r"--epochs \d+": "--epochs 0.2",
-    r"(--devices|--nproc-per-node) 4": r"\1 1",  # tests/test_ranks.py runs several.
+    r"(--devices|--nproc-per-node) 4": r"\1 1",  # tests/training/test_ranks.py runs several.
     r"^rs-bench accuracy (?!.*--seeds)": r"\g<0>--seeds 1 ",
     # It trains without the images of some classes, and ships and vehicles are in nearly all.
     r"nwpu-vhr10 --model MODEL": "scenes --model MODEL --leave-out plane --draws 2",

@@ -11,11 +11,11 @@ from bayes_rcnn.app import APP as BAYES_RCNN
 from fgaa.app import APP as FGAA
 from rs_bench.report import table
 from rs_detectors.crowding import Tally
-from rs_engine.batches import Batch, on_device
 from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.doctor import demo_task
 from rs_engine.hardware import Hardware
-from rs_engine.step import Step
+from rs_engine.loading.batches import Batch, on_device
+from rs_engine.training.step import Step
 from rs_imagery import Raster
 
 BATCHES = (2, 8)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rs_engine import options
 from rs_engine.choices import Precision
-from rs_engine.cli import command_group, run_commands
-from rs_engine.detection.labelling import Labelling
+from rs_engine.cli import options
+from rs_engine.cli.main import command_group, run_commands
+from rs_engine.detection.data.options import LabelOptions
 
 Out = Annotated[Path, Option(help="The folder for the report.")]
 Data = Annotated[
@@ -39,9 +39,9 @@ def necks(
 
 
 @cli.command()
-@options.adding(Labelling)
+@options.adding(LabelOptions)
 def accuracy(
-    labelling: Labelling,
+    labelling: LabelOptions,
     data: Data = None,
     tables: Annotated[
         list[str] | None,
@@ -82,9 +82,9 @@ def accuracy(
 
 
 @cli.command()
-@options.adding(Labelling)
+@options.adding(LabelOptions)
 def uncertainty(
-    labelling: Labelling,
+    labelling: LabelOptions,
     data: options.Data,
     model: Annotated[
         Path | None,
@@ -144,9 +144,9 @@ def speed(
 
 
 @cli.command()
-@options.adding(Labelling)
+@options.adding(LabelOptions)
 def parity(
-    labelling: Labelling,
+    labelling: LabelOptions,
     data: Data = None,
     peer: Peer = _PEER,
     depth: Annotated[int, Option(help="The ResNet's: 18, 34, 50, 101 or 152.")] = 18,

@@ -18,9 +18,9 @@ from rs_bench.peer_training import TILE, train_in_mmrotate, write_tiles
 from rs_bench.report import Report, escaped, table
 from rs_boxes import Detections, to_corners
 from rs_detectors.mmrotate.translation import RESNET_DEPTHS
-from rs_engine.console import say
-from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.data.options import LabelOptions
 from rs_engine.errors import UsageError
+from rs_engine.messages import log
 from rs_imagery import write_demo_dataset
 
 CORNERS_WITHIN, SCORE_WITHIN = 0.05, 1e-3
@@ -66,7 +66,7 @@ def detect_in_mmrotate(
 
 
 def report(
-    data: Path | None, labelling: Labelling, environment: Path, depth: int, steps: int, out: Path
+    data: Path | None, labelling: LabelOptions, environment: Path, depth: int, steps: int, out: Path
 ) -> Report:
     """Leaves mmrotate's checkpoint in `out`."""
     peer = Peer.at(environment)
@@ -82,7 +82,7 @@ def report(
         write_tiles(dataset.splits["train"], scratch / "train", min(2 * steps, 2000), augment=True)
         images = write_tiles(dataset.splits["val"], scratch / "val", _TEST_TILES, _TEST_SIZE)
 
-        say(f"Training for {steps} steps in mmrotate {peer.version}.")
+        log.info(f"Training for {steps} steps in mmrotate {peer.version}.")
         classes = len(dataset.classes)
         changes = _changes(peer, depth, classes, scratch)
         work = train_in_mmrotate(

@@ -10,7 +10,7 @@ from torch import Tensor
 from rs_bench.parity import agreement, as_detections
 from rs_bench.peer_clock import PeerClock
 from rs_bench.speed_works import Work
-from rs_engine.console import say
+from rs_engine.messages import log
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Clock:
     ) -> list[Timing]:
         """Each round, mmrotate does `work`, then we do it in each of our ways, by title."""
         timings = [Timing(title) for title in ours]
-        say(f"Timing {work}.")
+        log.info(f"Timing {work}.")
         for turn in range(-warm_up, self.rounds):
             their_seconds, expected = theirs(work)
             for timing in timings:

@@ -11,8 +11,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rs_engine.console import say
-from rs_engine.printing import print_json
+from rs_engine.cli.printing import print_json
+from rs_engine.messages import log
 from rs_imagery import write_text
 
 
@@ -38,9 +38,9 @@ class Report:
             print_json(results)
         else:
             print(*(block for block in blocks if isinstance(block, str)), sep="\n\n", end="\n\n")
-        say(f"Report: {folder / self.name}.md")
+        log.info(f"Report: {folder / self.name}.md")
         if self.failures:
-            say("\n".join(self.failures))
+            log.info("\n".join(self.failures))
             sys.exit(1)
 
 

@@ -19,9 +19,9 @@ from rs_bench.report import Plot, Report, escaped, table
 from rs_bench.speed_works import Contender, convolution, make_inputs, operators
 from rs_detectors.mmrotate import CheckpointError, import_checkpoint, read_checkpoint
 from rs_engine.allocator import keep_large_blocks
-from rs_engine.console import say
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
+from rs_engine.messages import log
 
 _OPERATORS = {
     "iou": "Rotated IoU, 2,000 × 2,000",
@@ -63,7 +63,7 @@ def report(
         race = _race(environment, timed, checkpoint, image, size, rounds, device)
     if _CALLS not in works:
         return race
-    say("Counting calls.")
+    log.info("Counting calls.")
     rows = calls.count_calls()
     return Report("speed", {**race.results, _CALLS: rows}, [*race.blocks, *calls.blocks(rows)])
 

@@ -15,12 +15,12 @@ from fgaa.app import APP, PAPER
 from rs_boxes import Objects, box_iou, nms, regularize, roi_align, to_corners
 from rs_detectors import NeckSettings, build_detector, transfer_weights
 from rs_detectors.mmrotate import Imported
+from rs_engine.config.settings import changed
 from rs_engine.detection.model import DetectionModel
 from rs_engine.hardware import Hardware
 from rs_engine.optimisation import make_optimiser
-from rs_engine.settings import changed
 from rs_imagery import RasterStore, Window, as_tensor
-from rs_imagery.demo import demo_scene
+from rs_imagery.demo.scenes import demo_scene
 
 Work = Callable[[], Tensor]
 _STRIDES, _CHANNELS, _OBJECTS = (4, 8, 16, 32), 256, 50
@@ -32,11 +32,11 @@ def make_inputs(image: Path | None, size: int, classes: int) -> dict[str, Tensor
         with RasterStore() as store:
             raster = store.given(image)
             extent = raster.extent(1)
-            picture = raster.view(
+            picture = raster.read(
                 Window(0, 0, min(size, extent.width), min(size, extent.height)), 1
             )
     else:
-        picture, _ = demo_scene(np.random.default_rng(0))
+        picture = np.array(demo_scene(np.random.default_rng(0))[0])
     pixels = as_tensor(picture)
     pixels = pixels.repeat(1, *(math.ceil(size / side) for side in pixels.shape[1:]))
 

@@ -12,21 +12,21 @@ from safetensors.numpy import load_file, save_file
 from bayes_rcnn.app import APP as BAYES_RCNN
 from fgaa.app import APP as FGAA
 from rs_bench.tables import Row
-from rs_engine.checkpoint import CHECKPOINT_FILE
-from rs_engine.console import say
-from rs_engine.demo import DEMO_FOLDER
+from rs_engine.config.model_file import MODEL_FILE
+from rs_engine.config.settings import BUDGETS, parse_assignments, read_layers
 from rs_engine.detection.app import DetectionApp
-from rs_engine.detection.gathering import gather_settings
-from rs_engine.detection.labelling import Labelling
+from rs_engine.detection.data.options import LabelOptions
+from rs_engine.detection.evaluation.scoring import detect_labelled
 from rs_engine.detection.model import DetectionModel
-from rs_engine.detection.scoring import detect_labelled
 from rs_engine.detection.settings import DetectionSettings
-from rs_engine.detection.train_command import read_for_training, train_on
+from rs_engine.detection.training.requested import gather_settings
+from rs_engine.detection.training.train import read_for_training, train_on
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.launch import Launch
-from rs_engine.model_file import MODEL_FILE
-from rs_engine.settings import BUDGETS, parse_assignments, read_layers
+from rs_engine.lifecycle.demo import DEMO_FOLDER
+from rs_engine.lifecycle.start import Launch
+from rs_engine.messages import log
+from rs_engine.training.checkpoint import CHECKPOINT_FILE
 from rs_eval import Ranking
 from rs_imagery import Dataset, whole, write_demo_dataset, write_text
 
@@ -40,7 +40,7 @@ class Study:
     folder: Path
     data: Path
     synthetic: bool
-    labelling: Labelling
+    labelling: LabelOptions
     preset: str
     steps: int | None
     sets: Sequence[str]
@@ -51,7 +51,7 @@ class Study:
         cls,
         folder: Path,
         data: Path | None,
-        labelling: Labelling,
+        labelling: LabelOptions,
         preset: str,
         steps: int | None,
         sets: Sequence[str],
@@ -103,7 +103,7 @@ class Study:
         """The folder of a run on that `part` of the data, trained only if that is still to do."""
         folder = self.folder / app / row.name / f"seed-{seed}"
         if (resume := (folder / CHECKPOINT_FILE).exists()) or not (folder / MODEL_FILE).exists():
-            say(f"Training {(title := f'{app}, row {row.name}, seed {seed}')}.")
+            log.info(f"Training {(title := f'{app}, row {row.name}, seed {seed}')}.")
             (folder / _RANKING_FILE).unlink(missing_ok=True)
             settings, dataset = self.settings(app, row, seed), part(self.dataset(app))
             train_on(_APPS[app], dataset, Launch(folder, self.hardware, resume), settings, title)

@@ -8,10 +8,10 @@ import torch
 
 from rs_boxes import Detections
 from rs_engine import devices
-from rs_engine.detection.window_batches import Look, WindowBatches
-from rs_engine.each_image import for_each_image
+from rs_engine.detection.inference.window_batches import Look, WindowBatches
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
+from rs_engine.loading.image_groups import for_each_image
 from rs_engine.loop import fit
 from rs_engine.optimisation import TrainSettings
 from rs_imagery import DataError, Raster, write_demo_dataset

@@ -5,14 +5,14 @@ import json
 import pytest
 import torch
 
+from rs_engine.config.model_file import read_model, write_model
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
+from rs_engine.lifecycle.folder import claimed_folder
 from rs_engine.loop import fit
-from rs_engine.model_file import read_model, write_model
 from rs_engine.optimisation import TrainSettings
-from rs_engine.report import ReportSection
+from rs_engine.reports.page import ReportSection
 from rs_engine.run import run
-from rs_engine.run_folder import claimed_folder
 from rs_engine.task import Evaluation
 
 CPU = Hardware.choose("cpu", "float32")

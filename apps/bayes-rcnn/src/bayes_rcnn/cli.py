@@ -8,9 +8,9 @@ from typer import Argument, Option
 
 from bayes_rcnn.background import cli as background_cli
 from bayes_rcnn.superres import cli as superres_cli
-from rs_engine import options
-from rs_engine.cli import detection_commands, run_commands
-from rs_engine.options import Load
+from rs_engine.cli import options
+from rs_engine.cli.main import detection_commands, run_commands
+from rs_engine.cli.options import Load
 
 if TYPE_CHECKING:
     from bayes_rcnn.app import Model

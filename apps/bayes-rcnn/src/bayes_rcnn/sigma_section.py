@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from rs_bayes import bayes_layers
-from rs_engine.plots import panels, picture
-from rs_engine.report import ReportSection
+from rs_engine.reports.page import ReportSection
+from rs_engine.reports.plots import panels, picture
 
 _PERCENTILES = (5, 50, 95)
 

@@ -11,13 +11,13 @@ from bayes_rcnn.background.model import BackgroundModel
 from bayes_rcnn.superres.model import SuperresModel
 from bayes_rcnn.zoom import parts_of, parts_of_files, surest_zoom
 from rs_boxes import Detections
-from rs_engine.console import say
+from rs_engine.config.model_file import checksum_of
+from rs_engine.config.settings import changed
 from rs_engine.detection.model import DetectionModel
-from rs_engine.each_image import OnProgress
 from rs_engine.errors import UsageError
-from rs_engine.model_file import checksum_of
-from rs_engine.settings import changed
-from rs_imagery import Raster, RasterStore, lacks_place
+from rs_engine.messages import log
+from rs_engine.progress import OnProgress
+from rs_imagery import Raster, RasterStore, lacks_georeference
 
 _ENLARGING = 0.8  # its rough share of the time
 _LARGEST_ZOOM = 8
@@ -60,7 +60,9 @@ class System(DetectionModel):
             return self
         known = bool(self.settings.data.gsd)
         unknown = [
-            image for image in images if not (known and (self.image_gsd or not lacks_place(image)))
+            image
+            for image in images
+            if not (known and (self.image_gsd or not lacks_georeference(image)))
         ]
         zoom = self.zoom
         if zoom is None and unknown:
@@ -68,9 +70,11 @@ class System(DetectionModel):
             doubt = (
                 "" if sure else " It found too little to be sure, so give --zoom if you know it."
             )
-            say(f"The detector does best on these images at --zoom {zoom}.{doubt}")
+            log.info(f"The detector does best on these images at --zoom {zoom}.{doubt}")
         if zoom and self.scale * zoom <= 1:
-            say("At this zoom the images are fine enough for the detector, so none is enlarged.")
+            log.info(
+                "At this zoom the images are fine enough for the detector, so none is enlarged."
+            )
         return replace(self, judged_zoom=zoom)
 
     def search(self, rasters: Sequence[Raster], on_progress: OnProgress) -> list[Detections]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bayes_rcnn.sigma_section import sigma_report
 from rs_bayes import bayes_layers, kl_divergence, kl_weight
-from rs_engine.detection.task import DetectionTask
+from rs_engine.detection.training.task import DetectionTask
 from rs_engine.task import Evaluation
 
 # With fewer windows than this, the prior would outweigh the labels and cost accuracy.

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rs_engine.console import track
-from rs_engine.hold_out import HoldOut
-from rs_engine.launch import Launch
+from rs_engine.lifecycle.hold_out import HoldOut
+from rs_engine.lifecycle.start import Launch
+from rs_engine.progress import track
 from rs_imagery import Raster, RasterStore, Scene, Window, fingerprints
-from rs_imagery.datasets.first_release import split_unlabelled
-from rs_imagery.datasets.shares import SHARE
+from rs_imagery.datasets.hold_out.first_release import split_unlabelled
+from rs_imagery.datasets.hold_out.shares import SHARE
 
 # Without labels to learn from, a few images give a steady score, and more would only cost time.
 _MOST_HELD_OUT = 32

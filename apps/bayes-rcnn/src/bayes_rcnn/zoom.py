@@ -41,7 +41,7 @@ def parts_of(raster: Raster) -> Iterator[Raster]:
     """In a fixed, shuffled order, and without blank ones."""
     windows = grid(raster.extent(), _PART, 0)
     for window in random.Random(0).sample(windows, len(windows)):
-        if not is_blank(picture := raster.view(window)):
+        if not is_blank(picture := raster.read(window)):
             yield Raster.of(picture)
 
 

@@ -27,7 +27,7 @@ from rs_engine.detection.recipes import (
     SMALL_TRAIN,
 )
 from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
-from rs_engine.detection.start import Transfer
+from rs_engine.detection.training.fine_tuning import Transfer
 from rs_engine.optimisation import TrainSettings
 
 Settings = DetectionSettings[DetectorSettings]

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from rs_engine import options
-from rs_engine.cli import detection_commands, run_commands
+from rs_engine.cli import options
+from rs_engine.cli.main import detection_commands, run_commands
 
 if TYPE_CHECKING:
     from rs_detectors import DetectorSettings

@@ -6,13 +6,13 @@ from pathlib import Path
 from fgaa.app import APP, PAPER
 from rs_detectors.mmrotate import CheckpointError, import_checkpoint
 from rs_detectors.mmrotate.config import MAX_CHARACTERS
-from rs_engine.console import say
+from rs_engine.cli.printing import print_lines
+from rs_engine.config.model_file import model_target
+from rs_engine.config.settings import changed
 from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import model_target
-from rs_engine.printing import print_lines
-from rs_engine.settings import changed
+from rs_engine.messages import log
 from rs_imagery import require_writable
 
 _WINDOWS = (128, 8192)
@@ -42,9 +42,9 @@ def import_model(
     )
     hardware = Hardware.choose("cpu")
     DetectionModel(APP.name, imported.detector, imported.classes, settings, hardware).save(path)
-    say(f"Oriented R-CNN on {imported.settings.backbone.name.partition('.')[0]}.")
-    say(f"Classes: {', '.join(imported.classes)}.")
-    say(
+    log.info(f"Oriented R-CNN on {imported.settings.backbone.name.partition('.')[0]}.")
+    log.info(f"Classes: {', '.join(imported.classes)}.")
+    log.info(
         f"Images are searched at their own size, in windows of {window} px. If mmrotate resized "
         "yours to fit that, give the same factor with --set data.scale=FACTOR."
     )

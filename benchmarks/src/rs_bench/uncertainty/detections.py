@@ -11,8 +11,8 @@ from torch import Tensor
 
 from rs_bench.uncertainty.intervals import Floats, aurocs, interval
 from rs_boxes import Detections
-from rs_engine.console import track
 from rs_engine.detection.model import DetectionModel
+from rs_engine.progress import track
 from rs_eval import (
     LEAST_SCORE,
     Calibrator,
@@ -52,7 +52,7 @@ def gather(model: DetectionModel, scenes: Sequence[Scene]) -> Evidence:
 
 def wrong_from_right(evidence: Evidence, scenes: Sequence[Scene]) -> dict[str, Any]:
     """AUROC of each signal, and the paired `gain` of uncertainty to the calibrator."""
-    names = [scene.footprint() for scene in scenes]
+    names = [scene.checksum() for scene in scenes]
     folds = list(map(assign_folds(names).__getitem__, names))
     signals = {"1 − score": 1 - evidence.scores} | {
         name: evidence.found.columns[name].double().numpy()

@@ -12,8 +12,8 @@ from rs_bench.uncertainty.runs import APP, Runs
 from rs_bench.uncertainty.true_boxes import DEGRADATIONS, ratios, unknown_from_known
 from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
-from rs_engine.unseen import leave_out_learned
-from rs_imagery.datasets.learned import Learned
+from rs_engine.lifecycle.unseen import leave_out_learned
+from rs_imagery.datasets.hold_out.learned import Learned
 
 _SAMPLINGS = {"head": False, "neck and head": True}
 

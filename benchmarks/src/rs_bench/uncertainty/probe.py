@@ -13,8 +13,8 @@ from PIL import Image
 from torch import Tensor
 
 from rs_bayes import split_uncertainty
-from rs_engine.console import track
 from rs_engine.detection.model import DetectionModel
+from rs_engine.progress import track
 from rs_imagery import Raster, Scene, grid
 
 Degrade = Callable[[Image.Image], Image.Image]
@@ -77,7 +77,9 @@ def _by_window(
         own = objects[nearest == number].moved(-window.x, -window.y)
         boxes = own.boxes.to(model.hardware.device)
         with model.hardware.autocast():
-            features = network.features(model.pixels(degrade(raster.view(window, scale))))
+            features = network.features(
+                model.pixels(np.asarray(degrade(Image.fromarray(raster.read(window, scale)))))
+            )
             levels = network.neck(features).levels
             logits = network.head(levels, [boxes])[0]
             drawn = network.sampler.outputs(features, levels, [boxes])[0]

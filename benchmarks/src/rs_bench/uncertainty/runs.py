@@ -8,11 +8,11 @@ from pathlib import Path
 
 from rs_bench.study import Study
 from rs_bench.tables import Row
+from rs_engine.cli.options import labels_named
+from rs_engine.config.settings import parse_assignments
 from rs_engine.errors import UsageError
-from rs_engine.options import labels_named
-from rs_engine.settings import parse_assignments
 from rs_imagery import Dataset
-from rs_imagery.datasets.shares import name_order
+from rs_imagery.datasets.hold_out.shares import name_order
 
 APP = "bayes-rcnn"
 _ALL = Row("all", "All the data", {})

@@ -12,16 +12,17 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rs_engine import ranks
-from rs_engine.batches import stream
-from rs_engine.checkpoint import Checkpoint
-from rs_engine.console import progress_bar, say
 from rs_engine.errors import Stopped, UsageError, needing_memory
 from rs_engine.hardware import Hardware
-from rs_engine.history import History
+from rs_engine.loading.batches import stream
+from rs_engine.loading.workers import STOP_SIGNALS
+from rs_engine.messages import log
 from rs_engine.optimisation import TrainSettings
-from rs_engine.step import NotFinite, Step
+from rs_engine.progress import progress_bar
 from rs_engine.task import Task
-from rs_engine.workers import STOP_SIGNALS
+from rs_engine.training.checkpoint import Checkpoint
+from rs_engine.training.history import History
+from rs_engine.training.step import NotFinite, Step
 
 _MOST_SKIPS = 10
 _SAVING_SHARE = 0.02  # Epochs so short that saving would take more of the time are passed over.
@@ -37,7 +38,7 @@ def fit(
     settings: TrainSettings,
     hardware: Hardware,
     checkpoint: Checkpoint | None = None,
-    log: Callable[[History], None] = lambda history: None,
+    on_step: Callable[[History], None] = lambda history: None,
 ) -> History:
     """Train `task.model` in place until the budget is spent, going on from any `checkpoint`."""
     step = Step(task, settings, hardware)
@@ -56,7 +57,7 @@ def fit(
     ):
         if not history.steps:
             keeper.save()
-        log(history)
+        on_step(history)
         started = time.monotonic() - history.seconds
         # Ending on a skipped step could save weights that give nothing finite.
         while progress < 1 or history.skipped_in_a_row:
@@ -65,7 +66,7 @@ def fit(
                 losses = step(history.steps, progress, batches)
             except NotFinite as fault:
                 losses = None
-                say(f"Step {history.steps + 1:,} is skipped: {fault}.")
+                log.info(f"Step {history.steps + 1:,} is skipped: {fault}.")
             clocks, signals = zip(*ranks.gather((time.monotonic() - started, caught)), strict=True)
             history.record(clocks[0], rate, losses)
             if history.skipped_in_a_row >= _MOST_SKIPS:
@@ -75,7 +76,7 @@ def fit(
             # Weights that may have diverged must not replace a checkpoint unasked.
             if stop or (losses and (progress >= 1 or keeper.is_due())):
                 keeper.save()
-            log(history)
+            on_step(history)
             if stop:
                 message = f"Stopped after step {history.steps:,}. {_GO_ON}"
                 raise Stopped(message, 128 + stop)

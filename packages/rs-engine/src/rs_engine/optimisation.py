@@ -7,9 +7,9 @@ import torch
 from pydantic import Field, model_validator
 from torch import nn
 
-from rs_engine.muon import Muon, suits_muon
-from rs_engine.settings import BUDGETS, Section
-from rs_engine.sgd import SGD
+from rs_engine.config.settings import BUDGETS, Section
+from rs_engine.optimisers.muon import Muon, suits_muon
+from rs_engine.optimisers.sgd import SGD
 
 _JUST_UNDER = 1 - 1e-12  # Rounding must not add a step.
 

@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from rs_engine import ranks
-from rs_engine.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe
-from rs_engine.console import say
+from rs_engine.cli.printing import print_lines
+from rs_engine.config.model_file import MODEL_FILE
+from rs_engine.config.settings import Section, to_yaml
 from rs_engine.errors import Stopped, UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.history import History
 from rs_engine.loop import fit
-from rs_engine.metric_files import metric_files
-from rs_engine.model_file import MODEL_FILE
+from rs_engine.messages import log
 from rs_engine.optimisation import TrainSettings
-from rs_engine.plots import loss_curves
-from rs_engine.printing import print_lines
-from rs_engine.report import ReportSection, write_report
-from rs_engine.run_files import METRICS_FILE, REPORT_FILE, SETTINGS_FILE, checked_record
-from rs_engine.settings import Section, to_yaml
+from rs_engine.reports.page import ReportSection, write_report
+from rs_engine.reports.plots import loss_curves
 from rs_engine.task import Task
-from rs_imagery.whole_files import remove_fragments
+from rs_engine.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe
+from rs_engine.training.history import History
+from rs_engine.training.logs import metric_files
+from rs_engine.training.run_files import METRICS_FILE, REPORT_FILE, SETTINGS_FILE, checked_record
+from rs_imagery.files.atomic import remove_fragments
 
 
 def run(
@@ -50,15 +50,15 @@ def run(
         if (earlier := Checkpoint.find(folder)) is None:
             raise _finished(folder, data_digest(data))
         earlier.recipe.refuse_changes(recipe)
-        say(f"Resuming {folder} after step {earlier.steps:,}.")
+        log.info(f"Resuming {folder} after step {earlier.steps:,}.")
     record = ranks.on_first(lambda: checked_record(folder, training.tensorboard))
     files = CHECKPOINT_FILE, MODEL_FILE, SETTINGS_FILE, METRICS_FILE, REPORT_FILE
     ranks.on_first(lambda: remove_fragments(folder, files))
-    say(f"Training on {hardware}.")
+    log.info(f"Training on {hardware}.")
     checkpoint = Checkpoint(folder / CHECKPOINT_FILE, recipe, written=resume)
-    with metric_files(None if ranks.rank() else record, training.tensorboard) as log:
-        history = fit(task, training, hardware, checkpoint, log)
-    say(effort := _effort(history, hardware))
+    with metric_files(None if ranks.rank() else record, training.tensorboard) as on_step:
+        history = fit(task, training, hardware, checkpoint, on_step)
+    log.info(effort := _effort(history, hardware))
 
     def save_model() -> None:
         task.save(folder / MODEL_FILE)

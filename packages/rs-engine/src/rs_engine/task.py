@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from rs_engine.report import ReportSection
+from rs_engine.reports.page import ReportSection
 
 
 class Samples(Protocol):

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rs_engine import options
 from rs_engine.choices import Precision
-from rs_engine.cli import command_group
+from rs_engine.cli import options
+from rs_engine.cli.main import command_group
 
 cli = command_group("Tell kinds of ground apart, such as sea from city.")
 

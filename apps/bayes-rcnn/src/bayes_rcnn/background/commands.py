@@ -26,16 +26,17 @@ from bayes_rcnn.background.settings import (
 )
 from bayes_rcnn.background.task import BackgroundTask
 from rs_backbones import TimmClassifier
-from rs_engine.console import say, track
-from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
+from rs_engine.cli.options import Training
+from rs_engine.cli.printing import print_json, print_lines, print_table
+from rs_engine.config.settings import Changes, changed, layered
 from rs_engine.errors import building
-from rs_engine.hold_out import HoldOut, RecordedTask, print_outcome
-from rs_engine.launch import begin
-from rs_engine.options import Training
-from rs_engine.printing import print_json, print_lines, print_table
+from rs_engine.lifecycle.demo import DEMO_NOTE, demo_data, shortened_for_demo
+from rs_engine.lifecycle.hold_out import HoldOut, RecordedTask, print_outcome
+from rs_engine.lifecycle.start import begin
+from rs_engine.lifecycle.unseen import check_readable, choose_scenes, read_learned
+from rs_engine.messages import log
+from rs_engine.progress import track
 from rs_engine.run import print_places
-from rs_engine.settings import Changes, changed, layered
-from rs_engine.unseen import check_readable, choose_scenes, read_learned
 from rs_imagery import (
     RasterStore,
     classes_of,
@@ -43,8 +44,8 @@ from rs_imagery import (
     read_class_folders,
     write_demo_backgrounds,
 )
-from rs_imagery.datasets.first_release import split_classes
-from rs_imagery.datasets.hold_out import Split
+from rs_imagery.datasets.hold_out.first_release import split_classes
+from rs_imagery.datasets.hold_out.rule import Split
 
 
 def train(data: Path | None, training: Training, named: Changes) -> None:
@@ -78,7 +79,7 @@ def train(data: Path | None, training: Training, named: Changes) -> None:
             listed = ", ".join(f"{own} {counts[own]:,}" for own in classes)
             notes += [*dataset.notes, *split.notes]
             notes += [f"Images to learn from: {listed}. To score on: {len(val):,}."]
-            say("\n".join(notes))
+            log.info("\n".join(notes))
             task = BackgroundTask(
                 BackgroundModel(network, classes, settings, launch.hardware), opened, val
             )
@@ -104,7 +105,7 @@ def evaluate(
 
     learned = read_learned(path, first_release)
     name, scenes = choose_scenes(data, dataset.as_scenes(), split, learned)
-    say("\n".join([*dataset.notes, f"Scoring the split {name!r}: {len(scenes)} images."]))
+    log.info("\n".join([*dataset.notes, f"Scoring the split {name!r}: {len(scenes)} images."]))
     check_readable(scenes, model.store)
     scores, _, _ = score_images(model, dataset.labelled(scenes))
     (print_json if as_json else _print_scores)(scores)

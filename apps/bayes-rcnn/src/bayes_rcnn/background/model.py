@@ -13,12 +13,12 @@ from torch import Tensor
 
 from bayes_rcnn.background.settings import LARGEST_SURROUNDINGS, BackgroundSettings
 from rs_backbones import TimmClassifier
+from rs_engine.config.model_file import checked_field, model_path, read_model, rebuilt, write_model
+from rs_engine.config.pixels import check_bands
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import checked_field, model_path, read_model, rebuilt, write_model
-from rs_engine.pixel_settings import check_bands
 from rs_imagery import AnyImage, Raster, RasterStore
-from rs_imagery.bands import has_colours, three, usual_bands
+from rs_imagery.raster.bands.layout import has_colours, three, usual_bands
 
 KIND = "background"
 _BATCH = 32
@@ -88,7 +88,7 @@ class BackgroundModel:
     def _as_trained(self, raster: Raster) -> Iterator[Raster]:
         bands = self._bands_for(raster)
         if bands == raster.rendering.bands or not raster.path or callable(raster.source):
-            yield replace(raster, rendering=raster.rendering.with_levels(self.settings.data.levels))
+            yield replace(raster, rendering=raster.rendering.with_ranges(self.settings.data.levels))
         else:
             with self.store(bands) as store:
                 yield store.open(raster.path)
@@ -102,4 +102,6 @@ class BackgroundModel:
         return usual if has_colours(layout) and set(theirs) != set(usual) else theirs
 
     def _square(self, raster: Raster, x: float, y: float, side: float) -> Image.Image:
-        return raster.square(x, y, min(side, LARGEST_SURROUNDINGS), self.settings.data.size)
+        return Image.fromarray(
+            raster.square(x, y, min(side, LARGEST_SURROUNDINGS), self.settings.data.size)
+        )

@@ -7,9 +7,10 @@ from typing import Any
 from PIL import Image
 
 from bayes_rcnn.background.model import BackgroundModel
-from rs_engine.confusion import confusion_table
-from rs_engine.console import say, track
 from rs_engine.errors import UsageError
+from rs_engine.messages import log
+from rs_engine.progress import track
+from rs_engine.reports.confusion import confusion_table
 from rs_eval import MEASURES, score_classification
 from rs_imagery import merge_classes
 
@@ -33,7 +34,7 @@ def score_images(
     """The scores, and each image's predicted and true label."""
     classes, truth = matched_classes(model.classes, images)
     if unknown := classes[len(model.classes) :]:
-        say(f"Never predicted, so any images of these count as wrong: {', '.join(unknown)}.")
+        log.info(f"Never predicted, so any images of these count as wrong: {', '.join(unknown)}.")
 
     def middles() -> Iterator[Image.Image]:
         for path, _ in track(images, "Scoring"):

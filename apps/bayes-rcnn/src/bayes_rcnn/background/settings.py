@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rs_backbones import starts_from_nothing
-from rs_engine.console import track
+from rs_engine.config.pixels import PixelSettings
+from rs_engine.config.settings import Changes, Section, changed
 from rs_engine.optimisation import TrainSettings, short_recipe
-from rs_engine.pixel_settings import PixelSettings
-from rs_engine.settings import Changes, Section, changed
-from rs_imagery.rendering import rendering_of
+from rs_engine.progress import track
+from rs_imagery.raster.bands.rendering import rendering_of
 
 LARGEST_SURROUNDINGS = 8192
 AUTO_CROPS = (0.25, 0.6)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bayes_rcnn.background.model import BackgroundModel
 from bayes_rcnn.background.scoring import confusion_rows, measure_rows, score_images
-from rs_engine.report import Picture, ReportSection
+from rs_engine.reports.page import Picture, ReportSection
 from rs_engine.task import Evaluation
 from rs_imagery import ClassSamples, Raster
 

@@ -11,14 +11,14 @@ from bayes_rcnn.distil.settings import DEFAULTS, PairSettings
 from bayes_rcnn.distil.task import DistilTask
 from bayes_rcnn.unlabelled import open_unlabelled
 from rs_backbones import Distiller, TimmPyramid
-from rs_engine.console import say
+from rs_engine.cli.options import Training
+from rs_engine.cli.printing import print_lines
+from rs_engine.config.settings import Changes, layered
 from rs_engine.errors import building
-from rs_engine.hold_out import RecordedTask, print_outcome
-from rs_engine.launch import begin
-from rs_engine.options import Training
-from rs_engine.printing import print_lines
+from rs_engine.lifecycle.hold_out import RecordedTask, print_outcome
+from rs_engine.lifecycle.start import begin
+from rs_engine.messages import log
 from rs_engine.run import print_places
-from rs_engine.settings import Changes, layered
 from rs_imagery import RasterStore, find_images
 
 
@@ -30,7 +30,7 @@ def distil(sources: Sequence[Path], training: Training, named: Changes) -> None:
         distiller = _distiller(settings.model, fetch_weights=not launch.resume)
         with RasterStore() as store:
             data = open_unlabelled(images, store, launch)
-            say("\n".join(data.notes))
+            log.info("\n".join(data.notes))
             val = [scene.open(store) for scene in data.val]
             task = DistilTask(distiller, data.train, val, settings, launch.hardware)
             recorded = RecordedTask(task, data.fields["learned"], bool(val), ["explained_variance"])

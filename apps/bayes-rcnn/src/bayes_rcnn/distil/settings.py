@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from rs_engine.config.settings import Section
 from rs_engine.optimisation import TrainSettings, short_recipe
-from rs_engine.settings import Section
 
 
 class WindowSettings(Section):

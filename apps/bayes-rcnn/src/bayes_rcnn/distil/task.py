@@ -10,9 +10,9 @@ from torch import Tensor
 from bayes_rcnn.distil.settings import DistilSettings
 from rs_backbones import Distiller
 from rs_boxes import Objects
+from rs_engine.config.model_file import BACKBONE_KIND, write_model
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import BACKBONE_KIND, write_model
-from rs_engine.report import ReportSection
+from rs_engine.reports.page import ReportSection
 from rs_engine.task import Evaluation
 from rs_imagery import Augmentation, GridWindows, Raster
 

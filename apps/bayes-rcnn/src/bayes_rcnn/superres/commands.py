@@ -10,17 +10,18 @@ from bayes_rcnn.superres.scoring import METHODS, score_rows
 from bayes_rcnn.superres.settings import DEFAULTS
 from bayes_rcnn.superres.task import SCORED_SIDE, UNSCORABLE, SuperresTask, score_scenes
 from bayes_rcnn.unlabelled import open_unlabelled
-from rs_engine.console import say
-from rs_engine.demo import DEMO_NOTE, demo_data, shortened_for_demo
-from rs_engine.each_image import OnProgress, OpenImages, for_each_image
+from rs_engine.cli.options import Training
+from rs_engine.cli.printing import print_json, print_lines, print_table
+from rs_engine.config.settings import Changes, layered
 from rs_engine.errors import UsageError
-from rs_engine.hold_out import RecordedTask, print_outcome
-from rs_engine.launch import begin
-from rs_engine.options import Training
-from rs_engine.printing import print_json, print_lines, print_table
+from rs_engine.lifecycle.demo import DEMO_NOTE, demo_data, shortened_for_demo
+from rs_engine.lifecycle.hold_out import RecordedTask, print_outcome
+from rs_engine.lifecycle.start import begin
+from rs_engine.lifecycle.unseen import check_readable, leave_out_learned, read_learned
+from rs_engine.loading.image_groups import OpenImages, for_each_image
+from rs_engine.messages import log
+from rs_engine.progress import OnProgress
 from rs_engine.run import print_places
-from rs_engine.settings import Changes, layered
-from rs_engine.unseen import check_readable, leave_out_learned, read_learned
 from rs_imagery import (
     SPREAD_SUFFIX,
     DataError,
@@ -33,8 +34,8 @@ from rs_imagery import (
     write_demo_dataset,
     write_enlarged,
 )
-from rs_imagery.datasets.first_release import split_unlabelled
-from rs_imagery.files import result_name
+from rs_imagery.datasets.hold_out.first_release import split_unlabelled
+from rs_imagery.files.finding import result_name
 from rs_superres import DRAWS
 
 
@@ -53,7 +54,7 @@ def train(sources: Sequence[Path], training: Training, named: Changes) -> None:
         with RasterStore(spill=True) as store:
             data = open_unlabelled(list(images), store, launch, SCORED_SIDE)
             notes += data.notes
-            say("\n".join(notes))
+            log.info("\n".join(notes))
             task = SuperresTask(model, data.train, data.val, images)
             recorded = RecordedTask(task, data.fields["learned"], bool(data.val), METHODS)
             title = f"Super-resolution, ×{settings.model.scale}"
@@ -68,7 +69,7 @@ def evaluate(model: SuperresModel, path: Path, sources: Sequence[Path], as_json:
     """Score the model from `path` on those of the images that it has not learned."""
     images, notes = find_sharp_images(sources)
     for note in notes:
-        say(note)
+        log.info(note)
     given = [Scene.of_image(image) for image in images]
     learned = read_learned(path, lambda: (split_unlabelled(given, []), fingerprints(list(images))))
     if not (scenes := leave_out_learned(given, given, learned)):
@@ -78,7 +79,7 @@ def evaluate(model: SuperresModel, path: Path, sources: Sequence[Path], as_json:
     if not (scores := score_scenes(model, scenes, images)):
         raise UsageError(UNSCORABLE)
     if scores["images"] < len(scenes):
-        say("Images that are blank, or too small for SSIM's window, are left out.")
+        log.info("Images that are blank, or too small for SSIM's window, are left out.")
     if as_json:
         print_json(scores)
     else:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bayes_rcnn.superres.settings import SuperresSettings
-from rs_engine.each_image import OnProgress
+from rs_engine.config.model_file import checked_field, model_path, read_model, rebuilt, write_model
+from rs_engine.config.pixels import check_bands
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import checked_field, model_path, read_model, rebuilt, write_model
-from rs_engine.pixel_settings import check_bands
+from rs_engine.progress import OnProgress
 from rs_imagery import AnyImage, Raster, RasterStore, Reading, Window, as_tensor, tiles
 from rs_superres import DRAWS, LESRCNN
 
@@ -83,7 +83,7 @@ class SuperresModel:
         parts = tiles(raster.extent(), self.window // self.scale)
         for done, tile in enumerate(parts, 1):
             seen = tile.grown(self.network.reach, raster.extent())
-            pixels = as_tensor(raster.view(seen))[None]
+            pixels = as_tensor(raster.read(seen))[None]
             with torch.no_grad(), self.hardware.autocast():
                 values = compute(self.hardware.place_images(pixels) / 255)[0].permute(1, 2, 0)
             inner = tile._replace(x=tile.x - seen.x, y=tile.y - seen.y).times(self.scale)

@@ -27,8 +27,8 @@ def pairs_in(sharp: Raster, coarse: Raster | None, scale: int) -> Iterator[Pair]
     twin = coarse if coarse and coarse.extent() == extent else None
     for (top, bottom), (left, right) in product(_spans(extent.height), _spans(extent.width)):
         part = Window(left, top, right - left, bottom - top)
-        truth = sharp.view(part.times(scale))
-        yield twin.view(part) if twin else shrunk(truth, scale), truth
+        truth = Image.fromarray(sharp.read(part.times(scale)))
+        yield Image.fromarray(twin.read(part)) if twin else shrunk(truth, scale), truth
 
 
 def score_images(model: SuperresModel, images: Iterable[Iterable[Pair]]) -> dict[str, Any] | None:

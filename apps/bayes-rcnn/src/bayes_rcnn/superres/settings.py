@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from rs_engine.config.settings import Section
 from rs_engine.optimisation import TrainSettings
-from rs_engine.settings import Section
 
 
 class PatchSettings(Section):

@@ -14,9 +14,9 @@ from bayes_rcnn.sigma_section import sigma_report
 from bayes_rcnn.superres.model import SuperresModel
 from bayes_rcnn.superres.scoring import METHODS, Pair, bicubic, pairs_in, score_images, score_rows
 from rs_bayes import kl_divergence, kl_weight
-from rs_engine.console import track
-from rs_engine.hold_out import no_score
-from rs_engine.report import Picture, ReportSection
+from rs_engine.lifecycle.hold_out import no_score
+from rs_engine.progress import track
+from rs_engine.reports.page import Picture, ReportSection
 from rs_engine.task import Evaluation
 from rs_imagery import PatchPairs, Raster, RasterStore, Scene, shrunk
 
@@ -92,7 +92,9 @@ class SuperresTask:
 
     def _example(self, truth: Image.Image) -> list[Picture]:
         side = min(_EXAMPLE_SIDE, *truth.size)
-        truth = Raster.of(truth).square(truth.width / 2, truth.height / 2, side, side)
+        truth = Image.fromarray(
+            Raster.of(truth).square(truth.width / 2, truth.height / 2, side, side)
+        )
         coarse = shrunk(truth, self.superres.scale)
         shown = {
             "input": coarse,

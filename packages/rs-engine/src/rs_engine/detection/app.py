@@ -7,15 +7,15 @@ from typing import Generic
 
 import torch
 
-from rs_engine.detection.calibration import Calibration
+from rs_engine.config.model_file import checked_field, model_path, read_model, rebuilt
+from rs_engine.config.settings import Changes, changed, parse_assignments
+from rs_engine.detection.confidence.calibration import Calibration
 from rs_engine.detection.model import DETECTING_SETTINGS, DetectionModel
 from rs_engine.detection.settings import MOST_ENLARGEMENT, DetectionSettings, M
-from rs_engine.detection.start import Transfer
-from rs_engine.detection.task import DetectionTask
+from rs_engine.detection.training.fine_tuning import Transfer
+from rs_engine.detection.training.task import DetectionTask
 from rs_engine.errors import UsageError, building
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import checked_field, model_path, read_model, rebuilt
-from rs_engine.settings import Changes, changed, parse_assignments
 
 _PREDICTION_SETTINGS = (
     *DETECTING_SETTINGS,

@@ -12,17 +12,17 @@ import torch
 from torch import Tensor
 
 from rs_boxes import Objects, box_iou, box_mask, hull_nms, nms, roi_align, to_corners
+from rs_engine.cli.printing import print_lines, print_table
+from rs_engine.config.settings import Changes, changed
 from rs_engine.detection.app import DetectionApp
-from rs_engine.detection.batch_size import FITTED_TO_DEVICE, fitted_to_device
-from rs_engine.detection.task import DetectionTask
+from rs_engine.detection.training.batch_size import FITTED_TO_DEVICE, fitted_to_device
+from rs_engine.detection.training.task import DetectionTask
 from rs_engine.devices import unusable_gpu
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.loop import fit
-from rs_engine.printing import print_lines, print_table
-from rs_engine.settings import Changes, changed
 from rs_imagery import Raster, Scene
-from rs_imagery.demo import demo_scene
+from rs_imagery.demo.scenes import demo_scene
 
 _LIBRARIES = ("rs-engine", "torch", "torchvision", "timm", "lightning", "rasterio")
 _TRAINING_WINDOW, _PREDICTION_WINDOW = 256, 1024

@@ -10,24 +10,23 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from rs_boxes import Detections, Objects, usual_nms_iou
-from rs_engine.console import say
-from rs_engine.detection.calibration import Calibration
-from rs_engine.detection.scene_search import SceneSearch, search_scenes
+from rs_engine.config.model_file import checksum_of, write_model
+from rs_engine.config.pixels import check_bands
+from rs_engine.config.settings import changed, dotted
+from rs_engine.detection.confidence.calibration import Calibration
+from rs_engine.detection.confidence.estimates import Confidence, Count
+from rs_engine.detection.inference.scene_search import SceneSearch, search_scenes
+from rs_engine.detection.inference.window_batches import WindowBatches
 from rs_engine.detection.settings import MOST_ENLARGEMENT, DetectionSettings
-from rs_engine.detection.trust import Count, Trust
-from rs_engine.detection.window_batches import WindowBatches
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.model_file import checksum_of, write_model
-from rs_engine.pixel_settings import check_bands
-from rs_engine.settings import changed, dotted
-from rs_imagery import AnyImage, DataError, Raster, RasterStore, Window, as_tensor
-from rs_imagery.dota_gsd import dota_gsd
-from rs_imagery.excerpts import squaring, stretched
+from rs_engine.messages import log
+from rs_imagery import AnyImage, DataError, Pixels, Raster, RasterStore, Window, as_tensor
+from rs_imagery.raster.decoding.dota_gsd import dota_gsd
+from rs_imagery.raster.derived import squaring, stretched
 
 DETECTING_SETTINGS = (
     "predict.",
@@ -53,7 +52,7 @@ class DetectionModel:
     image_gsd: float | None = field(default=None, kw_only=True)  # in place of each image's own
     image_bands: Sequence[int] | None = field(default=None, kw_only=True)  # chosen for any image
     calibration: Calibration | None = field(default=None, kw_only=True)
-    learned: frozenset[str] = field(default=frozenset(), kw_only=True)  # scenes' footprints
+    learned: frozenset[str] = field(default=frozenset(), kw_only=True)  # scenes' checksums
     said: set[str] = field(default_factory=set, kw_only=True, compare=False)  # once is enough
 
     @property
@@ -148,7 +147,7 @@ class DetectionModel:
     def _remark_on_resolution(self, raster: Raster) -> None:
         if "resolution" not in self.said and (remark := self.unresampled(raster)):
             self.said.add("resolution")
-            say(remark)
+            log.info(remark)
 
     def at_scale(self, scale: float) -> "DetectionModel":
         """The bare detector, resizing images by `scale` whatever their resolution."""
@@ -165,8 +164,8 @@ class DetectionModel:
         return objects.upright() if self.upright else objects
 
     @property
-    def trust(self) -> Trust:
-        return Trust(self.calibration, self.conditions, self.classes)
+    def confidence(self) -> Confidence:
+        return Confidence(self.calibration, self.conditions, self.classes)
 
     def predict(
         self,
@@ -184,18 +183,18 @@ class DetectionModel:
         the best on the calibration images, or the one that promises this `recall`. `bands`
         are the one or three to read, counted from 1, in place of the model's choice.
         """
-        least = self.trust.threshold(threshold, recall)
+        least = self.confidence.threshold(threshold, recall)
         with self._opened(image, gsd, bands) as raster:
-            found = self.trust.annotate(self.detect(raster), raster)
+            found = self.confidence.annotate(self.detect(raster), raster)
             return self.describe(raster, found[found.scores >= least])
 
     def count(
         self, image: AnyImage, gsd: float | None = None, *, bands: Sequence[int] | None = None
     ) -> dict[str, Count]:
         """By class, the `expected` number of objects, and a 90 % interval from `low` to `high`."""
-        self.trust.require("Counting")
+        self.confidence.require("Counting")
         with self._opened(image, gsd, bands) as raster:
-            return self.trust.counts(self.detect(raster))
+            return self.confidence.counts(self.detect(raster))
 
     def detect(
         self, raster: Raster, on_progress: Callable[[float], None] = lambda done: None
@@ -223,7 +222,7 @@ class DetectionModel:
             return stretch[0] / size, stretch[1] / size
         if data.square_pixels is None and "square" not in self.said:
             self.said.add("square")
-            say(
+            log.info(
                 f"The pixels of {raster.name} are not square on the ground. They are used as they "
                 "are, in case this model learned from such imagery. If it did not, give --set "
                 "data.square_pixels=true."
@@ -249,7 +248,7 @@ class DetectionModel:
     def foreground(self, raster: Raster, window: Window) -> Tensor | None:
         """Foreground probabilities (H, W) in a window of the resized scene, if the neck has any."""
         with self.hardware.autocast(one_off=True):
-            maps = self.network.foreground(self.pixels(raster.view(window, self.scale_for(raster))))
+            maps = self.network.foreground(self.pixels(raster.read(window, self.scale_for(raster))))
         return None if maps is None else maps[0].cpu()
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -271,9 +270,9 @@ class DetectionModel:
         with self.with_gsd(gsd).with_bands(bands).store() as store:
             raster = store.given(image)
             if raster.rendering.note:
-                say(f"{raster.name}: {raster.rendering.note}")
-            if caution := self.trust.caution():
-                say(caution)
+                log.info(f"{raster.name}: {raster.rendering.note}")
+            if caution := self.confidence.caution():
+                log.info(caution)
             yield raster
 
     @cached_property
@@ -281,7 +280,7 @@ class DetectionModel:
         """Kept, since it learns what fits the device."""
         return WindowBatches(self.network, self.hardware, self.hardware.batch_pixels)
 
-    def pixels(self, picture: Image.Image) -> Tensor:
+    def pixels(self, picture: Pixels) -> Tensor:
         return self.hardware.place_images(as_tensor(picture)[None])
 
 

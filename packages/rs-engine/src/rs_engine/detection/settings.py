@@ -4,9 +4,9 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
+from rs_engine.config.pixels import PixelSettings
+from rs_engine.config.settings import Section
 from rs_engine.optimisation import TrainSettings
-from rs_engine.pixel_settings import PixelSettings
-from rs_engine.settings import Section
 
 M = TypeVar("M")
 Side = Annotated[int, Field(ge=128, le=8192, multiple_of=2)]

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rs_imagery.dataset import Dataset
-from rs_imagery.datasets.folder import Folder
+from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.formats import Format, layers
+from rs_imagery.datasets.labels.folder import Folder
+from rs_imagery.datasets.splits import ROLE_WORDS, split_named
 from rs_imagery.errors import DataError
-from rs_imagery.problems import Problems, ReadOptions
-from rs_imagery.splits import ROLE_WORDS, split_named
+from rs_imagery.files.problems import Problems, ReadOptions
 
 _SAME_WITHIN = 2.1  # pixels along a diagonal, which allows for rounding and VOC's shift by one
 _DIRECTIONS = np.array([[1, 0, 1, 1], [0, 1, 1, -1]])

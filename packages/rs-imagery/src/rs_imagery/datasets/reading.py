@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rs_imagery.dataset import Dataset
 from rs_imagery.datasets.choosing import choose_labels
-from rs_imagery.datasets.folder import Folder
-from rs_imagery.datasets.formats import FORMATS, Format, coco, coco_labels, dota
+from rs_imagery.datasets.dataset import Dataset
+from rs_imagery.datasets.formats import FORMATS, Format, coco, dota
+from rs_imagery.datasets.formats.coco import label_file as coco_labels
+from rs_imagery.datasets.formats.layers.dataset import within_areas
+from rs_imagery.datasets.labels.folder import Folder
+from rs_imagery.datasets.nodata_labels import ignore_missing_data
 from rs_imagery.errors import DataError
-from rs_imagery.files import find_files
-from rs_imagery.layers import LAYER_SUFFIXES, read_areas
-from rs_imagery.map_dataset import within_areas
-from rs_imagery.missing_data import ignore_missing_data
-from rs_imagery.problems import Problems, ReadOptions
-from rs_imagery.text import read_json
+from rs_imagery.files.finding import find_files
+from rs_imagery.files.problems import Problems, ReadOptions
+from rs_imagery.files.text import read_json
+from rs_imagery.geo.layers import LAYER_SUFFIXES, read_areas
 
 
 def read_dataset(

@@ -17,8 +17,8 @@ from rs_boxes import Detections
 from rs_engine.choices import Format
 from rs_engine.detection.outputs.review import Doubts
 from rs_imagery import DataError, whole
-from rs_imagery.fingerprints import content_checksum
-from rs_imagery.record import RECORD_FOLDER
+from rs_imagery.files.record import RECORD_FOLDER
+from rs_imagery.raster.decoding.checksums import content_checksum
 
 
 @dataclass(frozen=True)

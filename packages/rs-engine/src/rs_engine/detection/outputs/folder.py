@@ -13,7 +13,7 @@ from PIL import Image
 
 from rs_boxes import Detections
 from rs_engine.choices import MAP_FORMATS, Format
-from rs_engine.console import say
+from rs_engine.detection.confidence.estimates import Count
 from rs_engine.detection.outputs.finished import (
     Finished,
     FinishedImages,
@@ -22,13 +22,13 @@ from rs_engine.detection.outputs.finished import (
 )
 from rs_engine.detection.outputs.joint_files import JointFiles
 from rs_engine.detection.outputs.review import Doubts
-from rs_engine.detection.trust import Count
 from rs_engine.errors import UsageError
+from rs_engine.messages import log
 from rs_imagery import (
     COCO_RESULTS,
     OUTCOMES_FILE,
     PICTURE_SUFFIX,
-    Place,
+    Georeference,
     Raster,
     Record,
     distinct_stems,
@@ -37,11 +37,11 @@ from rs_imagery import (
     write_json,
     write_layer,
 )
-from rs_imagery.coco_results import CocoIds
-from rs_imagery.dota_gsd import dota_gsd
-from rs_imagery.files import COCO_RESULT_LIST, result_name
-from rs_imagery.fingerprints import content_checksum
-from rs_imagery.whole_files import remove_fragments
+from rs_imagery.files.atomic import remove_fragments
+from rs_imagery.files.finding import COCO_RESULT_LIST, result_name
+from rs_imagery.raster.decoding.checksums import content_checksum
+from rs_imagery.raster.decoding.dota_gsd import dota_gsd
+from rs_imagery.results.coco import CocoIds
 
 _SUFFIXES = {kind: f".{kind}" for kind in (Format.JSON, *MAP_FORMATS)}
 _RESERVED = [Path(name).stem for name in (COCO_RESULTS, COCO_RESULT_LIST, OUTCOMES_FILE)]
@@ -53,7 +53,7 @@ class Wanted:
 
     formats: Collection[Format]
     picture: bool
-    place: Place | None
+    georeference: Georeference | None
 
 
 @dataclass(frozen=True)
@@ -189,9 +189,9 @@ class ResultFolder:
             results.picture.save(target, quality=90)
         elif target.suffix == _SUFFIXES[Format.JSON]:
             write_json(target, path.name, results.raster, kept, *names, results.counts)
-        elif place := results.raster.place:
+        elif georeference := results.raster.georeference:
             shapes = kept.boxes if kept.polygons is None else kept.polygons
-            write_layer(target, shapes, place, result_fields(kept, *names))
+            write_layer(target, shapes, georeference, result_fields(kept, *names))
 
     def _remove(self, name: str) -> None:
         self.finished.remove(name)
@@ -216,7 +216,7 @@ class ResultFolder:
 
     def _state(self, path: Path) -> str:
         """A fingerprint only samples a large file, so the time of its last change counts too."""
-        return digest(path.stat().st_mtime_ns, self.wanted[path].place, dota_gsd(path))
+        return digest(path.stat().st_mtime_ns, self.wanted[path].georeference, dota_gsd(path))
 
 
 @contextmanager
@@ -227,7 +227,7 @@ def taking_turns(out: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        say(f"Another command is writing to {out}, so this one waits for it.")
+        log.info(f"Another command is writing to {out}, so this one waits for it.")
         lock.acquire()
     try:
         yield

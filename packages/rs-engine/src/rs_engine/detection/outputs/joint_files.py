@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rs_engine.choices import Format
-from rs_engine.console import say
+from rs_engine.detection.confidence.estimates import Count
 from rs_engine.detection.outputs.finished import Finished, FinishedImages
 from rs_engine.detection.outputs.review import PAGE_FILE, RANKING_FILE, write_page, write_ranking
-from rs_engine.detection.trust import Count
+from rs_engine.messages import log
 from rs_imagery import (
     COCO_RESULTS,
     PICTURE_SUFFIX,
@@ -20,9 +20,9 @@ from rs_imagery import (
     write_csv,
     write_task1,
 )
-from rs_imagery.coco_results import CocoIds, coco_results_text
-from rs_imagery.files import COCO_RESULT_LIST
-from rs_imagery.task1 import task1_names
+from rs_imagery.files.finding import COCO_RESULT_LIST
+from rs_imagery.results.coco import CocoIds, coco_results_text
+from rs_imagery.results.dota import task1_names
 
 COUNTS_FILE = "counts.csv"
 
@@ -99,9 +99,9 @@ class JointFiles:
         paths = [Path(image.source) for image in images]
         chosen = {Path(image.coco_labels) for image in images if image.coco_labels}
         if ids := CocoIds.near(paths, self.classes, chosen):
-            say(f"{COCO_RESULT_LIST} uses the ids of {ids.file}.")
+            log.info(f"{COCO_RESULT_LIST} uses the ids of {ids.file}.")
             return ids
-        say(
+        log.info(
             f"No COCO label file was found that lists all the folder's images, so "
             f" {COCO_RESULT_LIST} uses the ids of "
             f"{COCO_RESULTS}. To score it against labels, name their file with --coco-labels."

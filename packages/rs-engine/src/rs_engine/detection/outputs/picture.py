@@ -27,8 +27,8 @@ def draw_results(
     each separate part is a panel.
     """
     if area is None:
-        picture, scale = raster.overview(_SIDE)
-        kept = kept.moved(0, 0, scale)
+        pixels, scale = raster.overview(_SIDE)
+        picture, kept = Image.fromarray(pixels), kept.moved(0, 0, scale)
     else:
         picture, kept = _panels(raster, kept, area)
     return draw_boxes(
@@ -62,7 +62,7 @@ def _panels(raster: Raster, kept: Detections, area: Any) -> tuple[Image.Image, D
     for number, (part, window) in enumerate(zip(parts, windows, strict=True)):
         x, y = number % columns * across, number // columns * down
         panel = cropped(raster, window, part, blank_outside=True)
-        sheet.paste(panel.view(panel.extent(scale), scale), (x, y))
+        sheet.paste(Image.fromarray(panel.read(panel.extent(scale), scale)), (x, y))
         inside = torch.from_numpy(shapely.intersects_xy(part, *kept.boxes[:, :2].T.numpy()))
         placed.append(kept[inside].moved(-window.x, -window.y, scale).moved(x, y))
     return sheet, Detections.cat(placed)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rs_boxes import Detections
-from rs_engine.report import Picture, ReportSection, write_report
+from rs_engine.reports.page import Picture, ReportSection, write_report
 from rs_imagery import LON_LAT, Raster, draw_close_up, write_csv
 
 PAGE_FILE, RANKING_FILE = "review.html", "review.csv"
@@ -56,8 +56,8 @@ class Review:
     def _crop(self, image: Path, raster: Raster, one: Detections, kept: bool) -> Picture:
         x, y = one.boxes[0, :2].tolist()
         place = f"x {x:.0f}, y {y:.0f}"
-        if raster.place:
-            longitude, latitude = raster.place.to_map((x, y), LON_LAT)
+        if raster.georeference:
+            longitude, latitude = raster.georeference.to_map((x, y), LON_LAT)
             place += f"\nlat {latitude:.6f}, lon {longitude:.6f}"
         figures = {"probability": one.columns.get("probability"), "score": one.scores}
         numbers = "\n".join(

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Protocol
 
-from rs_imagery.dataset import Dataset
-from rs_imagery.datasets.folder import Folder, Found
+from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.formats import coco, cvat, dota, label_studio, labelme, layers, voc, yolo
-from rs_imagery.problems import ReadOptions
+from rs_imagery.datasets.labels.folder import Folder, Found
+from rs_imagery.files.problems import ReadOptions
 
 
 class Format(Protocol):

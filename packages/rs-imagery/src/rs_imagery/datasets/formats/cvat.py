@@ -5,17 +5,22 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from rs_imagery.dataset import Dataset
-from rs_imagery.datasets.draft import Draft
-from rs_imagery.datasets.folder import Folder, Found
-from rs_imagery.datasets.formats import values
-from rs_imagery.datasets.formats.groups import Groups
-from rs_imagery.datasets.formats.masks import mask_corners
-from rs_imagery.datasets.listed_images import Entry, ImageFinder, splits_by_name
-from rs_imagery.problems import ReadOptions
-from rs_imagery.sheets import Label, fitted_corners, turned_about_centre, turned_corners
-from rs_imagery.splits import split_named
-from rs_imagery.xml_tree import Node, read_xml
+from rs_imagery.datasets.dataset import Dataset
+from rs_imagery.datasets.labels import values
+from rs_imagery.datasets.labels.annotations import (
+    Label,
+    fitted_corners,
+    turned_about_centre,
+    turned_corners,
+)
+from rs_imagery.datasets.labels.draft import Draft
+from rs_imagery.datasets.labels.folder import Folder, Found
+from rs_imagery.datasets.labels.groups import Groups
+from rs_imagery.datasets.labels.listed_images import Entry, ImageFinder, splits_by_name
+from rs_imagery.datasets.labels.masks import mask_corners
+from rs_imagery.datasets.splits import split_named
+from rs_imagery.files.problems import ReadOptions
+from rs_imagery.files.xml_tree import Node, read_xml
 
 NAME, LISTS_IMAGES = "cvat", True
 

@@ -4,15 +4,20 @@ import math
 from pathlib import Path
 from typing import Any
 
-from rs_imagery.dataset import Dataset
-from rs_imagery.datasets.draft import Draft, unlabelled_sheets
-from rs_imagery.datasets.folder import Folder, Found, glimpse
-from rs_imagery.datasets.formats import values
-from rs_imagery.datasets.formats.groups import Groups
-from rs_imagery.datasets.pairing import Namesakes
-from rs_imagery.problems import ReadOptions
-from rs_imagery.sheets import Label, Sheet, fitted_corners, upright_corners
-from rs_imagery.text import MAX_BYTES, read_json
+from rs_imagery.datasets.dataset import Dataset
+from rs_imagery.datasets.labels import values
+from rs_imagery.datasets.labels.annotations import (
+    Label,
+    LabelledImage,
+    fitted_corners,
+    upright_corners,
+)
+from rs_imagery.datasets.labels.draft import Draft, unlabelled_sheets
+from rs_imagery.datasets.labels.folder import Folder, Found, glimpse
+from rs_imagery.datasets.labels.groups import Groups
+from rs_imagery.datasets.labels.pairing import Namesakes
+from rs_imagery.files.problems import ReadOptions
+from rs_imagery.files.text import MAX_BYTES, read_json
 
 NAME, LISTS_IMAGES = "labelme", False
 
@@ -49,7 +54,7 @@ def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | N
                 size = values.size(page.get("imageWidth"), page.get("imageHeight"))
             labels = _labels(draft, file, shapes)
             image = images.image_of(file, name)
-            sheets.append(Sheet((image or file).stem, image, file, labels, size))
+            sheets.append(LabelledImage((image or file).stem, image, file, labels, size))
     draft.add_by_folder(
         sheets + ([] if folder.is_file else unlabelled_sheets(images.images, sheets))
     )

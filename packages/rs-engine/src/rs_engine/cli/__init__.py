@@ -1,0 +1,1 @@
+"""The commands. Each parses its options, makes one library call and prints the result."""

@@ -1,0 +1,78 @@
+"""Printing for commands: results go to standard output, and messages to standard error."""
+
+import io
+import json
+import logging
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from rs_engine import ranks
+from rs_engine.messages import harmless, log
+from rs_engine.progress import console
+
+_PLAIN_SIGNS = str.maketrans({"↓": "v", "→": ">", "√": "sqrt "})
+
+
+class _MessagePrinter(logging.Handler):
+    """Prints above any progress bar. Of several processes, the first speaks for all."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not ranks.rank() or getattr(record, "every_rank", False):
+            console.print(harmless(record.getMessage()))
+
+
+_PRINTER = _MessagePrinter()
+
+
+@contextmanager
+def printing_messages() -> Iterator[None]:
+    """Print the library's messages inside the block."""
+    level, log.propagate = log.level, False
+    log.setLevel(logging.INFO)
+    log.addHandler(_PRINTER)
+    try:
+        yield
+    finally:
+        log.removeHandler(_PRINTER)
+        log.setLevel(level)
+        log.propagate = True
+
+
+def print_lines(*lines: str) -> None:
+    """Print lines of results, which may hold users' names."""
+    print(harmless("\n".join(lines)))  # noqa: T201
+
+
+def escape_unprintable() -> None:
+    """Redirected output on Windows is in a code page, which lacks most of users' characters."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print_lines(json.dumps(result, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[str]], footer: bool = False, tight: bool = False) -> None:
+    """The first row is the heading."""
+    output = Console(markup=False, emoji=False)
+    rows = [[_printable(cell, output.encoding) for cell in row] for row in rows]
+    table = Table(box=box.SIMPLE, show_footer=footer, padding=(0, 0 if tight else 1))
+    for n, (title, last) in enumerate(zip(rows[0], rows[-1], strict=True)):
+        table.add_column(title, last, justify="right" if n else "left", overflow="fold")
+    for row in rows[1 : len(rows) - footer]:
+        table.add_row(*row)
+    output.print(table)
+
+
+def _printable(cell: str, encoding: str) -> str:
+    """Escaped before the columns are measured, so that they stay aligned."""
+    cell = harmless(cell)
+    plain = cell if encoding.startswith("utf") else cell.translate(_PLAIN_SIGNS)
+    return plain.encode(encoding, "backslashreplace").decode(encoding)

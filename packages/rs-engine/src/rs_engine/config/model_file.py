@@ -1,0 +1,166 @@
+"""The model file: weights and their description in one `.safetensors` file, with no code."""
+
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from rs_engine.config.settings import first_problem
+from rs_engine.errors import UsageError
+from rs_imagery import whole
+
+T = TypeVar("T")
+Module = TypeVar("Module", bound=nn.Module)
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"
+BACKBONE_KIND = "backbone"
+_NO_WEIGHTS = ("optimiser/", "clock/", "losses/")  # in a checkpoint
+_DETECTOR_PARTS = ("backbone", "neck", "rpn", "head")
+
+
+def write_model(path: str | PathLike[str], model: nn.Module, kind: str, **fields: Any) -> None:
+    """Each of `fields` is stored as JSON. An older file stays whole until the new one is."""
+    write_tensors(model_path(path), model.state_dict(), kind, **fields)
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], kind: str, **fields: Any) -> None:
+    packed = {name: value.cpu().contiguous() for name, value in tensors.items()}
+    _write(path, packed, {"format_version": str(FORMAT_VERSION), "kind": kind}, fields)
+
+
+def copy_model(source: Path, target: Path, **fields: Any) -> None:
+    """With these `fields` replaced. `target` may be `source`."""
+    with safe_open(source, "pt") as file:
+        metadata = file.metadata()
+    _write(target.resolve(), load(source.read_bytes()), metadata, fields)
+
+
+def _write(
+    path: Path, weights: dict[str, Tensor], metadata: dict[str, str], fields: dict[str, Any]
+) -> None:
+    encoded = {name: json.dumps(value) for name, value in fields.items()}
+    with whole(path) as partial, partial.open("wb") as file:
+        file.write(save(weights, metadata | encoded))
+        file.flush()
+        os.fsync(file.fileno())  # Or a power cut could leave the new name on an empty file.
+
+
+def checksum_of(model: nn.Module, *fields: Any) -> str:
+    """Return a digest of a network's weights and these JSON values, the same on every device."""
+    weights = torch.cat([value.flatten().float() for value in model.state_dict().values()])
+    checksum = hashlib.sha256(weights.cpu().numpy().data)
+    checksum.update(json.dumps(fields, sort_keys=True).encode())
+    return checksum.hexdigest()[:16]
+
+
+def model_path(path: str | PathLike[str]) -> Path:
+    """The model file, given it or its run folder."""
+    return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+
+
+def model_target(out: Path) -> Path:
+    """Where to write a model, given a file or a folder for it."""
+    return out if out.suffix.lower() == ".safetensors" or out.is_file() else out / MODEL_FILE
+
+
+def read_model(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The weights and the fields of a model of one of these `kinds`."""
+    with _opened(path, kinds) as (file, metadata):
+        # Copies, as these keep the file mapped, and then Windows can neither replace nor delete it.
+        weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        fields = _decoded(metadata)
+    _refuse_ruined(path, weights)
+    return weights, fields
+
+
+def _refuse_ruined(path: Path, tensors: dict[str, Tensor]) -> None:
+    """Such a network would find nothing, which looks like an answer.
+
+    Single layers start as zeros on purpose, but never a whole part, nor most of the weights.
+    """
+    weights = {n: t for n, t in tensors.items() if not n.startswith(_NO_WEIGHTS)}
+    remedy = "Get it again, or train it anew."
+    if name := next((n for n, t in weights.items() if not t.isfinite().all()), None):
+        raise UsageError(
+            f"{path} is damaged: its {name} holds values that are not finite. {remedy}"
+        )
+    zeros, sizes = Counter[str](), Counter[str]()
+    for name, tensor in weights.items():
+        if tensor.ndim > 1 and "." in name:
+            sizes[part := name.removeprefix("model/").partition(".")[0]] += tensor.numel()
+            zeros[part] += 0 if tensor.any() else tensor.numel()
+    emptied = any(0 < sizes[part] == zeros[part] for part in _DETECTOR_PARTS)
+    if emptied or 2 * zeros.total() > sizes.total():
+        raise UsageError(f"{path} is damaged: whole layers of it are only zeros. {remedy}")
+
+
+def read_fields(path: Path, *kinds: str) -> dict[str, Any]:
+    """Without reading the weights. With no `kinds`, of any."""
+    with _opened(path, kinds) as (_, metadata):
+        return _decoded(metadata)
+
+
+def _decoded(metadata: dict[str, str]) -> dict[str, Any]:
+    return {name: json.loads(value) for name, value in metadata.items() if name != "kind"}
+
+
+def model_kind(path: Path, *kinds: str) -> str:
+    """Which of these `kinds` a model is. With none given, any is accepted."""
+    with _opened(path, kinds) as (_, metadata):
+        return metadata["kind"]
+
+
+@contextmanager
+def _opened(path: Path, kinds: tuple[str, ...]) -> Iterator[tuple[Any, dict[str, str]]]:
+    if not path.is_file():
+        raise UsageError(f"{path}: no such model file. Give a run's model.safetensors.")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = dict(file.metadata() or {})
+            version, found = int(metadata.pop("format_version")), metadata["kind"]
+            if version > FORMAT_VERSION:
+                raise UsageError(f"{path} has the newer format {version}. Upgrade to open it.")
+            if kinds and found not in kinds:
+                wanted = " or ".join(map(repr, kinds))
+                raise UsageError(f"{path} holds a model of kind {found!r}. Give one of {wanted}.")
+            yield file, metadata
+    except UsageError:
+        raise
+    except (SafetensorError, KeyError, ValueError, RecursionError):
+        remedy = "Give a run's model.safetensors."
+        if path.suffix.lower() == ".pth":
+            remedy = "If it is mmrotate's, `fgaa import` makes one from it."
+        raise UsageError(f"{path} is damaged, or is not one of our model files. {remedy}") from None
+
+
+def checked_field(path: Path, field: Any, kind: type[T]) -> T:
+    """One of the fields of the model at `path`, as the type that it should have."""
+    try:
+        return TypeAdapter(kind).validate_python(field)
+    except ValidationError as error:
+        problem = first_problem(error)
+        raise UsageError(f"{path} is not described right. {problem} Get it again.") from None
+
+
+def rebuilt(path: Path, build: Callable[[], Module], weights: dict[str, Tensor]) -> Module:
+    """The network that `build` makes, with the weights from `path`, in evaluation mode."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = build()
+        network.load_state_dict(weights)
+    except (ValueError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UsageError(f"{path} does not fit its own settings ({cause}). Get it again.") from None
+    return network.eval()

@@ -1,0 +1,1 @@
+"""Calibration, and the thresholds, probabilities and counts that follow from it."""

@@ -1,0 +1,1 @@
+"""Opening and inspecting a labelled dataset for detection."""

@@ -1,0 +1,82 @@
+"""Reading a dataset with the label options of a model's training, wherever they fit it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, product
+from pathlib import Path
+
+from rs_engine.detection.data.options import LabelOptions
+from rs_engine.messages import log
+from rs_imagery import DataError, Dataset, Problems, Scene
+from rs_imagery.datasets.areas import scenes_within
+from rs_imagery.datasets.hold_out.learned import Learned
+from rs_imagery.raster.decoding.opening import image_size
+
+
+def read_as_trained(
+    root: Path, given: LabelOptions, trained: LabelOptions, learned: Learned
+) -> Dataset:
+    """Return the dataset, read with the `given` options and those of `trained` that fit it."""
+    refusal = None
+    for labelling in _choices(root, given, trained):
+        # A fault in a label file is no reason to read other labels, so it is told apart.
+        problems = Problems(gather=True)
+        try:
+            dataset = labelling.read(root, problems=problems)
+        except DataError as error:
+            refusal = DataError(problems.faults[0]) if problems.faults else error
+            continue
+        if problems.faults:
+            raise DataError(problems.faults[0])
+        is_known = learned.knows_any(chain(*dataset.splits.values()))
+        areas = None if given.areas else labelling.areas
+        if areas and not is_known and root.resolve() not in areas.resolve().parents:
+            continue  # Those areas say where other images were labelled.
+        if options := _added(labelling, given):
+            log.info(f"Reading the labels as training did: {options}.")
+        if trained.areas and not labelling.areas:
+            return dataset.with_scenes(lambda scene: _known_parts(scene, learned))
+        return dataset
+    assert refusal
+    raise refusal
+
+
+def _choices(root: Path, given: LabelOptions, trained: LabelOptions) -> Iterator[LabelOptions]:
+    """Yield the options to try, from all of training's down to none."""
+    labels, fields, outlines = (
+        [getattr(given, name)]
+        if getattr(given, name)
+        else dict.fromkeys([getattr(trained, name), getattr(given, name)])
+        for name in ("labels", "class_field", "outlines")
+    )
+    areas = [given.areas] if given.areas else [*_files_like(trained.areas, root), None]
+    for label_set, field, fitted, layer in product(labels, fields, outlines, areas):
+        yield replace(given, labels=label_set, class_field=field, outlines=fitted, areas=layer)
+
+
+def _files_like(stored: Path | None, root: Path) -> list[Path]:
+    """Return where a file may be now, whose path was given from another folder or machine."""
+    if stored is None:
+        return []
+    folders = root.resolve(), *root.resolve().parents
+    ends = [Path(*stored.parts[start:]) for start in range(len(stored.parts))]
+    paths = [stored, *(folder / end for end in ends for folder in folders)]
+    return [*dict.fromkeys(path.resolve() for path in paths if path.is_file())]
+
+
+def _added(labelling: LabelOptions, given: LabelOptions) -> str:
+    return " ".join(
+        f"--{name.replace('_', '-')}" + ("" if value is True else f" {value}")
+        for name, value in vars(labelling).items()
+        if value != getattr(given, name)
+    )
+
+
+def _known_parts(scene: Scene, learned: Learned) -> list[Scene]:
+    """Return it within the labelled areas that the model remembers, whose file is not found."""
+    import shapely
+
+    areas = learned.known_areas(scene)
+    if not areas or None in areas:
+        return [scene]
+    return scenes_within(scene, shapely.union_all(areas), image_size(scene.require_image()))

@@ -1,0 +1,117 @@
+"""Opening a dataset's images so that all have one band scaling and one ground resolution."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+
+from rs_engine.detection.model import SAME_RESOLUTION, resampling
+from rs_engine.detection.settings import MOST_ENLARGEMENT, DataSettings
+from rs_engine.detection.training.fine_tuning import Start
+from rs_engine.errors import UsageError
+from rs_engine.progress import track
+from rs_imagery import Raster, RasterStore, Scene, describe_ranges, resampled
+from rs_imagery.raster.bands.layout import three
+from rs_imagery.raster.derived import squaring, stretched
+
+_MOST_GROWTH, _FEW_PIXELS = 3, 2**27  # times the images' pixels, or else this many in all
+
+
+def fit_to_images(
+    scenes: Sequence[Scene],
+    store: RasterStore,
+    data: DataSettings,
+    start: Start[Any] | None = None,
+    resumed: bool = False,
+) -> dict[str, Any]:
+    """Return the settings that follow from the training images, and make `store` read by them.
+
+    A `resumed` run keeps the settings that it has. A run with a `start` keeps that model's bands.
+    """
+    inherited = start.data if start and start.data.bands and not (data.bands or resumed) else None
+    most = MOST_ENLARGEMENT if data.dota_enlargement == "auto" else data.dota_enlargement
+    resolution: dict[str, Any] = {"gsd": store.reading.gsd, "dota_enlargement": most}
+    reading = data.training_reading(resumed)
+    store.reading = replace(reading, **resolution)
+    if inherited:
+        store.reading = replace(inherited.reading(), by_description=True, **resolution)
+    rasters = [scene.open(store) for scene in track(scenes, "Reading images")]
+    changes: dict[str, Any] = {}
+    if not resumed:
+        if inherited:
+            data = data.model_copy(update={"bands": _kept_bands(inherited, rasters)})
+        changes = data.fitted_to([(raster.name, raster.rendering) for raster in rasters])
+        known = [raster.gsd for raster in rasters if raster.gsd]
+        gsd = data.gsd or (float(f"{median_low(known):.5g}") if known else None)
+        if data.dota_enlargement == "auto":
+            resolution["dota_enlargement"] = most = _affordable_enlargement(rasters, gsd)
+        changes |= {"data.bands": data.bands, "data.gsd": gsd, "data.dota_enlargement": most}
+    layouts = changes.get("data.band_layouts", data.band_layouts)
+    checked = layouts if layouts and not data.bands else None  # for the validation images
+    store.reading = replace(reading, bands=data.bands, layouts=checked, **resolution)
+    return changes
+
+
+def at_one_resolution(scene: Scene, store: RasterStore, data: DataSettings) -> tuple[Scene, Raster]:
+    """Return the scene and its raster with square pixels, at the model's resolution."""
+    raster = scene.open(store)
+    if data.squares_pixels and (stretch := squaring(raster)) != (1, 1):
+        scene = replace(scene, objects=scene.objects.stretched(*stretch))
+        raster = stretched(raster, *stretch)
+    scale = resampling(raster, data.gsd)
+    if raster.most_enlargement:  # Scoring must not enlarge it by as much again.
+        raster = replace(raster, most_enlargement=1)
+    if scale == 1:
+        return scene, raster
+    return replace(scene, objects=scene.objects.moved(0, 0, scale)), resampled(raster, scale)
+
+
+def describe_images(data: DataSettings, rasters: Sequence[Raster] = ()) -> Iterator[str]:
+    if data.levels:
+        yield f"Pixels deeper than 8 bits are stretched from {describe_ranges(data.levels)}."
+    if not data.gsd:
+        if known := [raster.name for raster in rasters if raster.gsd]:
+            yield (
+                f"No training image has a known resolution, so {known[0]} is not resampled. "
+                "If you know theirs, give it with --set data.gsd=METRES."
+            )
+        return
+    yield f"The model works at {data.gsd:g} m a pixel, and resamples other resolutions to that."
+    if unknown := list(dict.fromkeys(raster.name for raster in rasters if not raster.gsd)):
+        yield (
+            f"Images of unknown resolution, which are taken to have that: {len(unknown):,}, such "
+            f"as {unknown[0]}. Georeference them, or give one resolution for all with --gsd."
+        )
+    stated = (raster.gsd or 0 for raster in rasters if raster.most_enlargement)
+    if coarse := sum(gsd > data.gsd * (1 + SAME_RESOLUTION) for gsd in stated):
+        yield (
+            f"Images that stay coarser, since a `gsd:` line enlarges by {data.dota_enlargement:g} "
+            f"at most (data.dota_enlargement): {coarse:,}."
+        )
+
+
+def _kept_bands(stored: DataSettings, rasters: Sequence[Raster]) -> Sequence[int] | None:
+    """Return a stored model's bands, or None if these images have the same colours in others."""
+    wanted = three(stored.bands or ())
+    alike = {raster.rendering.bands == wanted: raster.name for raster in rasters}
+    if len(alike) > 1:
+        raise UsageError(
+            f"{alike[True]} has the bands that the --init model learned from, and {alike[False]} "
+            "has others. Give all the same bands, or choose for all with --bands."
+        )
+    return stored.bands if True in alike else None
+
+
+def _affordable_enlargement(rasters: Sequence[Raster], gsd: float | None) -> float:
+    """Return the most that `gsd:` lines may enlarge by, without multiplying the work.
+
+    DOTA mixes 0.1 to 4.5 m, and its coarsest images would gain hundreds of times their pixels.
+    """
+    stated = [raster for raster in rasters if raster.most_enlargement]
+    pixels = np.array([raster.width * raster.height for raster in stated], float)
+    scales = np.array([resampling(raster, gsd) for raster in stated])
+    allowed = max(_MOST_GROWTH * pixels.sum(), _FEW_PIXELS)
+    limits = (MOST_ENLARGEMENT, 4, 2)
+    return next((n for n in limits if (pixels * scales.clip(max=n) ** 2).sum() <= allowed), 1)

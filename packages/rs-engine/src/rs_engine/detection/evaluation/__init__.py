@@ -1,0 +1,1 @@
+"""Scoring and calibrating a detector on labelled images."""

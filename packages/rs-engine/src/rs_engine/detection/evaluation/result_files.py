@@ -1,0 +1,103 @@
+"""Scoring files of results against a labelled folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from rs_engine.detection.confidence.estimates import USUAL_THRESHOLD
+from rs_engine.detection.data.options import LabelOptions
+from rs_engine.detection.evaluation.scoring import aligned_scenes, score_detected
+from rs_eval import Outlines
+from rs_imagery import Dataset, Scene, distinct_stems, read_task1
+
+
+def score_files(
+    predictions: Path,
+    truth: Path,
+    split: str | None,
+    labelling: LabelOptions,
+    threshold: float | None,
+) -> dict[str, Any]:
+    results = {name: list(of_class) for name, of_class in read_task1(predictions).items()}
+    dataset = labelling.read(truth, images=False).renamed({})
+    classes, scenes = aligned_scenes(dataset, split, list(results))
+    given = {_plain(result.image) for of_class in results.values() for result in of_class}
+    known, rows = _by_result_name(scenes, dataset, given), []
+    for label, of_class in enumerate(results.values()):
+        for result in of_class:
+            if not (shown := known.get(_plain(result.image))):
+                raise result.row.error(_unknown(result.image, scenes, truth))
+            for number in shown:
+                if corners := _in_scene(result.corners, scenes[number]):
+                    rows.append([number, label, result.score, *corners])
+    table = np.array(rows).reshape(-1, 11)
+    (images, labels), numbers = table[:, :2].astype(np.int64).T, table[:, 2:].astype(np.float32)
+    found = Outlines(images, numbers[:, 1:].reshape(-1, 4, 2), numbers[:, 0], labels)
+    least = USUAL_THRESHOLD if threshold is None else threshold
+    return score_detected(found, [scene.objects for scene in scenes], classes, least)[1]
+
+
+def _by_result_name(
+    scenes: Sequence[Scene], dataset: Dataset, given: set[str]
+) -> dict[str, list[int]]:
+    """Return the positions of each image's scenes, under every name that its results may have.
+
+    Where stems repeat, `predict` gives longer names. It may have been run on these images alone,
+    on the whole dataset's, or on one folder after another.
+    """
+    by_image: dict[Path, list[int]] = {}
+    named: dict[str, list[int]] = {}
+    for number, scene in enumerate(scenes):
+        if scene.image:
+            by_image.setdefault(scene.image, []).append(number)
+        if not scene.window:
+            named.setdefault(_plain(scene.name), []).append(number)
+    every_image = {
+        scene.image for split in dataset.splits.values() for scene in split if scene.image
+    }
+    for images in (every_image, by_image):
+        names = distinct_stems(sorted(images))
+        named |= {_plain(names[image]): numbers for image, numbers in by_image.items()}
+    namesakes: dict[str, list[Path]] = {}
+    for image in by_image:
+        namesakes.setdefault(_plain(image.stem), []).append(image)
+    for stem, group in namesakes.items():
+        # The image of the first run keeps its bare stem. It is known if the others' names are.
+        left = [image for image in group if _plain(names[image]) not in given]
+        if len(left) == 1 and len({(i.parent.name, i.suffix) for i in group}) == len(group):
+            named.setdefault(stem, by_image[left[0]])
+    return named
+
+
+def _plain(name: str) -> str:
+    """Return a name in any letter case, and whether or not it is written as a URL."""
+    return unquote(name, errors="surrogateescape").casefold()
+
+
+def _unknown(name: str, scenes: Sequence[Scene], truth: Path) -> str:
+    namesakes = sorted(
+        {s.image for s in scenes if s.image and _plain(s.image.stem) == _plain(name)}
+    )
+    if len(namesakes) > 1:
+        return (
+            f"the image {name!r} could be {namesakes[0]} or {namesakes[1]}. Give predict all these "
+            "images in one run, so that their results get different names."
+        )
+    return (
+        f"the image {name!r} has no labels in {truth}. Choose the right --split, or add an empty "
+        "label file if the image has no objects."
+    )
+
+
+def _in_scene(corners: list[float], scene: Scene) -> list[float] | None:
+    """In the scene's own pixels, or None if their middle is outside its labelled area."""
+    if scene.area is None:
+        return corners
+    import shapely
+
+    points = np.reshape(corners, (4, 2))
+    inside = shapely.intersects_xy(scene.area, *points.mean(0))
+    return (points - scene.corner).flatten().tolist() if inside else None

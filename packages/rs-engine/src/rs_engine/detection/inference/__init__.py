@@ -1,0 +1,1 @@
+"""Running a network over images of any size and resolution."""

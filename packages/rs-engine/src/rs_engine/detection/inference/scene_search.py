@@ -1,0 +1,148 @@
+"""Running a detector over scenes of any size, in overlapping windows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+
+import torch
+
+from rs_boxes import Detections
+from rs_engine.detection.inference.seams import (
+    as_fragments,
+    as_objects,
+    at_inner_edge,
+    covers,
+    joined_hulls,
+    left_to_neighbours,
+)
+from rs_engine.detection.inference.window_batches import Look, WindowBatches
+from rs_imagery import Raster, Window, grid
+
+_WORTH_A_SECOND_LOOK = 0.3  # a fragment's score
+_ROOM = 1.2  # a second look's window, over what it is to show
+
+_Seen = Iterator[tuple[Look, Detections]]
+"""The looks that were not blank, each with what it showed in its own pixels."""
+
+
+def search_scenes(
+    searches: Sequence["SceneSearch"], batches: WindowBatches, on_progress: Callable[[float], None]
+) -> list[Detections]:
+    """Return each scene's detections, best first, in its raster's own pixels.
+
+    The scenes share their batches, so many small images fill a GPU as one large image does.
+    """
+    first = _seen([search.first_looks() for search in searches], batches, on_progress)
+    parts = [
+        search.whole_and_cut(seen, batches.nothing)
+        for search, seen in zip(searches, first, strict=True)
+    ]
+    wanted = [search.second_looks(cut) for search, (_, cut) in zip(searches, parts, strict=True)]
+    second = _seen(wanted, batches, lambda done: None)
+    return [
+        search.merged(*own, seen) for search, own, seen in zip(searches, parts, second, strict=True)
+    ]
+
+
+def _seen(
+    looks: list[list[Look]], batches: WindowBatches, on_progress: Callable[[float], None]
+) -> list[_Seen]:
+    results = iter(batches.detect(list(chain(*looks)), on_progress))
+    by_scene = [list(zip(own, islice(results, len(own)), strict=True)) for own in looks]
+    return [((look, found) for look, found in own if found is not None) for own in by_scene]
+
+
+@dataclass(frozen=True)
+class SceneSearch:
+    """Sizes and boxes are in the pixels of the scene once it is resized by `scale`."""
+
+    raster: Raster
+    scale: float
+    size: int
+    overlap: int
+    merge_iou: float
+
+    def first_looks(self) -> list[Look]:
+        return [Look(self.raster, window, self.scale) for window in self._in_area(self._windows)]
+
+    def whole_and_cut(
+        self, seen: _Seen, nothing: Callable[[], Detections]
+    ) -> tuple[Detections, Detections]:
+        """What the first looks showed whole, and the fragments of what none of them did."""
+        extent = self.raster.extent(self.scale)
+        xs, ys = sorted({w.x for w in self._windows}), sorted({w.y for w in self._windows})
+        wholes, cuts = [], []
+        for (_, window, _), own in seen:
+            if len(self._windows) == 1:
+                return own, own[:0]
+            found = own.moved(window.x, window.y)
+            found = found[~left_to_neighbours(found.boxes, window, xs, ys)]
+            at_edge = at_inner_edge(found.boxes, window, extent)
+            wholes.append(found[~at_edge])
+            cuts.append(as_fragments(found[at_edge], window, extent))
+        if not wholes:
+            return (empty := nothing()), as_fragments(empty, extent, extent)
+        whole, cut = Detections.cat(wholes), Detections.cat(cuts)
+        return whole, cut[~covers(whole, cut, self.merge_iou)[1]]
+
+    def second_looks(self, cut: Detections) -> list[Look]:
+        """Windows that should hold the fragments' whole objects."""
+        if not len(cut):
+            return []
+        hulls = joined_hulls(cut[cut.scores >= _WORTH_A_SECOND_LOOK])
+        windows = dict.fromkeys(self._window_around(*hull) for hull in hulls.tolist())
+        return [Look(self.raster, window, self.scale * shrink) for window, shrink in windows]
+
+    def merged(self, whole: Detections, cut: Detections, second: _Seen) -> Detections:
+        """Fragments give way to any whole object that a second look showed."""
+        if len(self._windows) > 1:
+            again = Detections.cat([whole[:0], *(self._uncut(*seen) for seen in second)])
+            mending, mended = covers(again, cut, self.merge_iou)
+            parts = whole, again[mending], as_objects(cut[~mended])
+            whole = Detections.cat(parts).nms(self.merge_iou)
+        return self._centred_in_area(whole.moved(0, 0, 1 / self.scale))
+
+    @cached_property
+    def _windows(self) -> list[Window]:
+        return grid(self.raster.extent(self.scale), self.size, self.overlap)
+
+    def _window_around(
+        self, left: float, top: float, right: float, bottom: float
+    ) -> tuple[Window, float]:
+        """With how much further the scene must shrink for the window to hold all that."""
+        length = max(right - left, bottom - top)
+        shrink = min(1, self.size / (_ROOM * length))
+        extent = self.raster.extent(self.scale * shrink)
+        width, height = min(self.size, extent.width), min(self.size, extent.height)
+        step = self.size // 4 if 2 * length < self.size else 1  # so that neighbours share a look
+        x, y = (round(ends * shrink / 2 / step) * step for ends in (left + right, top + bottom))
+        x = min(max(x - width // 2, 0), extent.width - width)
+        y = min(max(y - height // 2, 0), extent.height - height)
+        return Window(x, y, width, height), shrink
+
+    def _uncut(self, look: Look, found: Detections) -> Detections:
+        found = found.moved(look.window.x, look.window.y)
+        found = found[~at_inner_edge(found.boxes, look.window, self.raster.extent(look.scale))]
+        return found.moved(0, 0, self.scale / look.scale)
+
+    def _in_area(self, windows: list[Window]) -> list[Window]:
+        if self.raster.area is None:
+            return windows
+        import shapely
+
+        squares = (
+            shapely.box(*(n / self.scale for n in (w.x, w.y, w.right, w.bottom))) for w in windows
+        )
+        return [
+            w for w, box in zip(windows, squares, strict=True) if self.raster.area.intersects(box)
+        ]
+
+    def _centred_in_area(self, found: Detections) -> Detections:
+        if self.raster.area is None:
+            return found
+        import shapely
+
+        return found[
+            torch.from_numpy(shapely.intersects_xy(self.raster.area, *found.boxes[:, :2].T.numpy()))
+        ]

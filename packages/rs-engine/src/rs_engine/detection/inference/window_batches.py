@@ -1,0 +1,121 @@
+"""Sending windows through a network, with those of equal size together."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rs_boxes import Detections
+from rs_engine.choices import Precision
+from rs_engine.errors import UsageError, is_out_of_memory, needing_memory
+from rs_engine.hardware import Hardware
+from rs_engine.loading.prefetch import map_ahead
+from rs_engine.messages import log
+from rs_imagery import Raster, Window, is_blank
+
+_MOST_WINDOWS = 64
+_MOST_READERS = 8
+
+_Read = tuple[int, NDArray[np.uint8]]
+"""A look's number, and its pixels (H, W, 3)."""
+
+
+class Look(NamedTuple):
+    """A window of a raster that is resized by `scale`."""
+
+    raster: Raster
+    window: Window
+    scale: float
+
+
+@dataclass
+class WindowBatches:
+    """A batch holds up to `pixels`, and always one window. That is halved if memory runs out."""
+
+    network: Callable[[Tensor], list[Detections]]
+    hardware: Hardware
+    pixels: int
+
+    def detect(
+        self, looks: Sequence[Look], on_progress: Callable[[float], None] = lambda done: None
+    ) -> list[Detections | None]:
+        """Return what each window holds, in its own pixels and on the CPU. A blank one has None."""
+        by_size = sorted(enumerate(looks), key=lambda pair: pair[1].window[2:])
+        ahead = min((self._count(look.window[2:]) for look in looks), default=1)
+        readers = 1 if self.hardware.is_cpu else min(self.hardware.cores, _MOST_READERS)
+        pictures = map_ahead(_read, by_size, ahead, readers)
+        results: list[Detections | None] = [None] * len(looks)
+        places = {number: place for place, (number, _) in enumerate(by_size, 1)}
+        for numbers, images in map_ahead(self._send, self._batches(filter(None, pictures))):
+            for number, found in zip(numbers, self._run(images), strict=True):
+                results[number] = found
+            on_progress(places[numbers[-1]] / len(looks))
+        return results
+
+    def nothing(self) -> Detections:
+        """Return no detections. Only the network knows which columns they lack."""
+        return self._run(torch.zeros(1, 64, 64, 3, dtype=torch.uint8))[0][:0]
+
+    def _count(self, size: Sequence[int]) -> int:
+        return min(max(self.pixels // (size[0] * size[1]), 1), _MOST_WINDOWS)
+
+    def _batches(self, pictures: Iterable[_Read]) -> Iterator[list[_Read]]:
+        for shape, alike in groupby(pictures, lambda read: read[1].shape):
+            while batch := list(islice(alike, self._count(shape))):
+                yield batch
+
+    def _send(self, batch: list[_Read]) -> tuple[Sequence[int], Tensor]:
+        numbers, pictures = zip(*batch, strict=True)
+        staged = self.hardware.staging(len(pictures), *pictures[0].shape)
+        np.stack(pictures, out=staged.numpy())
+        return numbers, self.hardware.send_ahead(staged)
+
+    @torch.no_grad()
+    def _run(self, images: Tensor) -> list[Detections]:
+        """For images (B, H, W, 3)."""
+        count, height, width, _ = images.shape
+        if count > (most := self._count((height, width))):
+            return [found for part in images.split(most) for found in self._run(part)]
+        remedy = (
+            f"Lower predict.window, as in --set predict.window={max(height, width) // 128 * 64}."
+        )
+        with needing_memory(f"Predicting on a window of {width} × {height} px", remedy):
+            try:
+                with self.hardware.autocast(one_off=count < most):
+                    found = self.network(self.hardware.place_images(images.permute(0, 3, 1, 2)))
+                parts = _finite(Detections.cat(found).to("cpu")).split(list(map(len, found)))
+                # Copies, since a view would keep the whole batch's, and be pickled with it.
+                return [part[torch.arange(len(part))] for part in parts]
+            except FloatingPointError:
+                if self.hardware.precision != Precision.FLOAT16:
+                    raise UsageError(
+                        "This model computes values that are not finite (NaN or infinity), so its "
+                        "results mean nothing. Its weights are damaged, or its training diverged. "
+                        "Use another copy of it, or train again with a lower train.learning_rate."
+                    ) from None
+                log.info("This model's values are too large for float16, so it goes on in float32.")
+                self.hardware = replace(self.hardware, precision=Precision.FLOAT32)
+            except (RuntimeError, MemoryError) as error:
+                if count == 1 or not is_out_of_memory(error):
+                    raise
+                self.pixels = count // 2 * height * width
+        return self._run(images)  # Only here has the error let go of the failed attempt's tensors.
+
+
+def _finite(found: Detections) -> Detections:
+    """Return `found`, or raise as a detector does whose own outputs are not finite."""
+    columns = found.boxes, found.scores, *found.columns.values()
+    if not all(column.isfinite().all() for column in columns):
+        raise FloatingPointError("the detections are not finite")
+    return found
+
+
+def _read(numbered: tuple[int, Look]) -> _Read | None:
+    number, look = numbered
+    picture = look.raster.read(look.window, look.scale)
+    return None if is_blank(picture) else (number, np.asarray(picture))

@@ -1,0 +1,1 @@
+"""Training a detector: its task, and choosing its scale, windows and batch."""

@@ -1,0 +1,1 @@
+"""What all tasks share around the loop: the run's folder, the hold-out and demo data."""

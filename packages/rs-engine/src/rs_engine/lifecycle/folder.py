@@ -1,0 +1,104 @@
+"""Choosing a run's folder, and the settings of one that is resumed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import Timeout
+
+from rs_engine.config.model_file import MODEL_FILE, checked_field, read_fields
+from rs_engine.config.settings import Layer, S, changed, dotted, layered
+from rs_engine.errors import UsageError
+from rs_engine.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe
+from rs_imagery import Record, require_writable
+
+_RUNS = Path("runs")
+_WAIT_FOR_LOCK = 0.5  # seconds, which a killed process needs to let go
+
+
+@contextmanager
+def claimed_folder(
+    wanted: Path | None, name: str, overwrite: bool, resume: bool = False
+) -> Iterator[Path]:
+    """Yield the run's folder, in which no other process can train until the block ends.
+
+    That is `wanted` if it is free. By default it is a new one under `runs`, or the last to resume.
+    """
+    if overwrite and resume:
+        raise UsageError("To keep the run's work and go on, give --resume without --overwrite.")
+    wanted = wanted or (_last_run(name) if resume else None)
+    require_writable(wanted or _RUNS)
+    folder = wanted or _new_folder(name)
+    made = [path for path in (folder, *folder.parents) if not path.exists()] if wanted else [folder]
+    lock = Record(folder).lock("training")
+    try:
+        lock.acquire(timeout=_WAIT_FOR_LOCK)
+    except Timeout:
+        raise UsageError(
+            f"Another training is running in {folder}. Wait for it, or choose another --out."
+        ) from None
+    try:
+        if not (resume or overwrite):
+            _refuse_earlier_run(folder)
+        yield folder
+    finally:
+        lock.release()
+        if not Record(folder).names:  # A mistake at the start leaves no empty folders.
+            with suppress(OSError):
+                Path(lock.lock_file).unlink(missing_ok=True)
+                for path in (Path(lock.lock_file).parent, *made):
+                    path.rmdir()
+
+
+def _new_folder(name: str) -> Path:
+    """Making the folder is what claims it, so trainings that start together get one each."""
+    _RUNS.mkdir(exist_ok=True)
+    folder, number = _RUNS / name, 1
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            folder = _RUNS / f"{name}-{(number := number + 1)}"
+        else:
+            return folder
+
+
+def _refuse_earlier_run(folder: Path) -> None:
+    if (checkpoint := Checkpoint.find(folder)) and checkpoint.steps:
+        raise UsageError(
+            f"{folder} holds an unfinished run. Add --resume to go on, or --overwrite."
+        )
+    if (folder / MODEL_FILE).exists():
+        raise UsageError(
+            f"{folder} already holds a model. Choose another --out, or add --overwrite."
+        )
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / CHECKPOINT_FILE).exists() or (folder / MODEL_FILE).exists()
+
+
+def _last_run(name: str) -> Path | None:
+    """Of the default folders, the latest that is unfinished, or else the latest."""
+    own = re.compile(rf"{re.escape(name)}(-\d+)?")
+    return max(
+        (folder for folder in _RUNS.glob("*") if own.fullmatch(folder.name) and holds_run(folder)),
+        key=lambda folder: ((folder / CHECKPOINT_FILE).exists(), folder.stat().st_mtime),
+        default=None,
+    )
+
+
+def resumed_settings(folder: Path, kind: type[S], layers: Sequence[Layer]) -> S:
+    """The run's own, which the user's `layers` may repeat but not change."""
+    checkpoint, model = Checkpoint.find(folder), folder / MODEL_FILE
+    path = checkpoint.path if checkpoint else model
+    tree = checkpoint.recipe.settings if checkpoint else read_fields(model).get("settings")
+    stored = checked_field(path, tree, kind)
+    settings, then = layered(stored, layers), stored.model_dump(mode="json")
+    values = dotted(settings.model_dump(mode="json"))
+    # What was left for the run to fit, it has fitted.
+    unset = [n for n, v in values.items() if v == "auto" or (v is None and n.startswith("data."))]
+    settings = changed(settings, {name: dotted(then)[name] for name in unset}, str(path))
+    Recipe(then, {}, {}).refuse_changes(Recipe(settings.model_dump(mode="json"), {}, {}))
+    return settings

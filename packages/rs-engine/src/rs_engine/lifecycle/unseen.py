@@ -1,0 +1,138 @@
+"""What `eval` scores in any task: only what the model has not learned, once it is all readable."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from rs_engine import ranks
+from rs_engine.config.model_file import model_path, read_fields
+from rs_engine.errors import UsageError
+from rs_engine.lifecycle.hold_out import HoldOut, stored_record
+from rs_engine.messages import log
+from rs_engine.progress import track
+from rs_engine.run import data_digest
+from rs_engine.training.run_files import METRICS_FILE
+from rs_imagery import UNSPLIT, DataError, RasterStore, Scene, count_images, tiles
+from rs_imagery.datasets.hold_out.learned import Learned
+from rs_imagery.datasets.hold_out.origins import Origins
+from rs_imagery.datasets.hold_out.rule import Cut, Split, hold_out
+from rs_imagery.datasets.scene import pooled
+from rs_imagery.datasets.splits import split_to_score
+
+_TRAINING_SPLITS = ("train", "trainval", UNSPLIT)
+_READERS, _LARGEST_READ = 4, 4096
+
+
+def choose_scenes(
+    root: Path,
+    splits: Mapping[str, list[Scene]],
+    wanted: str | None,
+    learned: Learned,
+    cut: Cut = None,
+    usual: str | None = None,
+    training_too: bool = True,
+) -> tuple[str, list[Scene]]:
+    """Return the split that is `wanted`, or else the `usual` one, without what was `learned`.
+
+    With `training_too`, a training split that is asked for by name is scored whole.
+    """
+    everything = list(chain(*splits.values()))
+    if (wanted or "").lower() == UNSPLIT:
+        name, scenes = UNSPLIT, everything
+    elif (name := split_to_score(root, splits, wanted or usual)) in splits:
+        scenes = splits[name]
+    else:
+        scenes = next((splits[split] for split in _TRAINING_SPLITS if split in splits), everything)
+        scenes = scenes if learned.knows_any(scenes) else hold_out(scenes, cut=cut).val
+    if wanted and training_too and name in _TRAINING_SPLITS:
+        if count := count_images(filter(learned.has_learned, scenes)):
+            log.info(
+                f"The model was trained on {count:,} of these images, so the score is too high."
+            )
+        return name, scenes
+    is_val = name == (usual or "val") and name in splits
+    if is_val and learned.knows_any(scenes) and learned.held_out_others(scenes):
+        # Training may have joined this split to another, and held out a part of both.
+        others = chain(*(splits[split] for split in splits if split != name))
+        scenes = pooled([scene for scene in others if learned.held_out_parts(scene)], scenes)
+    if not (unseen := leave_out_learned(scenes, everything, learned, cut)):
+        raise UsageError(
+            f"{root} has too little that the model was not trained on. Give images of other ground"
+            + (", or add --split all to score it on its training data." if training_too else ".")
+        )
+    return name, unseen
+
+
+def leave_out_learned(
+    scenes: Sequence[Scene], dataset: Sequence[Scene], learned: Learned, cut: Cut = None
+) -> list[Scene]:
+    """Return the parts of `scenes` that may be scored, and say what is left out."""
+    left = learned.unseen_parts(scenes, dataset, Origins(dataset), cut == "blocks")
+    scored = {part.image for part in chain(*left)}
+    reasons: dict[str, set[Path | None]] = {}
+    for scene, parts in zip(scenes, left, strict=True):
+        if len(parts) == 1 and parts[0] is scene:
+            continue
+        if scene.image in scored:
+            reason = "Scored only in the parts that the model did not learn"
+        elif learned.has_learned(scene):
+            reason = "Left out, because the model was trained on them"
+        else:
+            reason = "Left out, because they share pixels or ground with the training data"
+        reasons.setdefault(reason, set()).add(scene.image)
+    for reason, images in reasons.items():
+        log.info(f"{reason}: {len(images):,} images.")
+    return list(chain(*left))
+
+
+def read_learned(
+    model: Path, first_release: Callable[[], tuple[Split, Mapping[str, str]]]
+) -> Learned:
+    """Return what a model has learned, for the tasks that stored nothing in the first release.
+
+    `first_release` gives that release's split of the data in hand, and its inputs. If those are the
+    ones that the run's metrics name, this is the training data.
+    """
+    fields = read_fields(path := model_path(model))
+    if "learned" in fields:
+        return stored_record(path, fields)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        trained_on = json.loads(path.with_name(METRICS_FILE).read_bytes())["training"]["data"]
+        split, inputs = first_release()
+        if trained_on == data_digest(inputs):
+            run = HoldOut(None, Learned(), first_release=True)
+            return Learned(run.fields(split, run.scored(split))["learned"])
+    log.info(
+        "This model is from a release that did not record its training images. "
+        "If any of them are among these, the score is too high."
+    )
+    return Learned()
+
+
+def check_readable(scenes: Sequence[Scene], new_store: Callable[[], RasterStore]) -> None:
+    """Read every scene through, so that a damaged image is named before any time is spent."""
+    by_image: dict[Path, list[Scene]] = {}
+    for scene in scenes:
+        by_image.setdefault(scene.require_image(), []).append(scene)
+
+    def fault(parts: list[Scene]) -> str | None:
+        try:
+            with new_store() as store:
+                for raster in (scene.open(store) for scene in parts):
+                    for window in tiles(raster.extent(), _LARGEST_READ):
+                        raster.read(window)
+        except DataError as error:
+            return str(error)
+        return None
+
+    share, pool = ranks.share(list(by_image.values())), ThreadPoolExecutor(_READERS)
+    try:
+        checks = [pool.submit(fault, parts) for parts in share]
+        first = next(filter(None, (c.result() for c in track(checks, "Reading images"))), None)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if message := next(filter(None, ranks.gather(first)), None):
+        raise DataError(message)

@@ -1,0 +1,1 @@
+"""Getting samples and images ready in the background while a network computes."""

@@ -1,0 +1,1 @@
+"""The two optimisers that torch does not offer in the form that we need."""

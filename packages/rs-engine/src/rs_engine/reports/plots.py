@@ -1,0 +1,47 @@
+"""Small multiples for reports."""
+
+import io
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rs_engine.reports.page import Picture
+
+_COLUMNS = 5
+_LOSS_POINTS = 150
+
+
+def panels(titles: Sequence[str], x_label: str) -> tuple[Figure, list[Axes]]:
+    rows = math.ceil(len(titles) / _COLUMNS)
+    figure = Figure(figsize=(12, 2.4 * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, _COLUMNS, n + 1) for n in range(len(titles))]
+    for panel, title in zip(axes, titles, strict=True):
+        panel.set_title(title, parse_math=False, fontsize=11)
+        panel.set_xlabel(x_label)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+    return figure, axes
+
+
+def picture(figure: Figure) -> Picture:
+    content = io.BytesIO()
+    # Text stays text, so that the browser's fonts draw class names in any script.
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(content, format="svg")
+    return Picture.encoded("", content.getvalue(), "svg+xml")
+
+
+def loss_curves(losses: Mapping[str, Sequence[float]]) -> Picture:
+    figure, axes = panels(list(losses), "step")
+    for panel, values in zip(axes, losses.values(), strict=True):
+        steps = np.arange(1, len(values) + 1)
+        parts = np.array_split(np.column_stack([steps, values]), min(len(values), _LOSS_POINTS))
+        panel.plot(*np.array([part.mean(0) for part in parts]).T)
+        panel.set_ylim(bottom=0)
+    return picture(figure)

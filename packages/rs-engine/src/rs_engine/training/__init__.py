@@ -1,0 +1,1 @@
+"""The parts of the training loop: a step, the history, checkpoints and logs."""

@@ -1,0 +1,99 @@
+"""A folder's georeferenced images: their names, the layers named after them, and their overlaps."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from rs_imagery.files.finding import IMAGE_SUFFIXES, distinct_stems, find_files
+from rs_imagery.files.problems import Problems
+from rs_imagery.files.record import Record
+from rs_imagery.geo.georeference import Georeference
+from rs_imagery.geo.layers import Layer
+from rs_imagery.raster.decoding.georeferencing import crs_of, georeference_of
+from rs_imagery.raster.decoding.opening import open_image, without_tiles
+
+
+@dataclass(frozen=True, eq=False)
+class MapImage:
+    path: Path
+    name: str  # its stem, or more of its path where stems repeat
+    georeference: Georeference
+    size: tuple[int, int]
+
+    @property
+    def outline(self) -> Any:
+        """Its edge, as a polygon in its own pixels."""
+        import shapely
+
+        return shapely.box(0, 0, *self.size)
+
+
+def find_map_images(folder: Path, problems: Problems) -> list[MapImage]:
+    """Return the georeferenced images in `folder`, sorted by name."""
+    headers = {}
+    # A link to an image of the same name is that image.
+    paths = without_tiles(find_files(folder, IMAGE_SUFFIXES))
+    for path in sorted({(p.stem.casefold(), p.resolve()): p for p in reversed(paths)}.values()):
+        with problems.noting(), open_image(path) as file:
+            if georeference := georeference_of(file):
+                headers[path] = georeference, (file.width, file.height)
+            else:
+                crs_of(file)  # This raises if a damaged .prj file is the cause.
+    images = [MapImage(p, name, *headers[p]) for p, name in distinct_stems([*headers]).items()]
+    return sorted(images, key=lambda image: image.name.casefold())
+
+
+def named_images(layers: Sequence[Layer], images: Sequence[MapImage]) -> dict[Layer, MapImage]:
+    """Return the image that each layer's file is named after, for those that are.
+
+    Among images of one name it is the nearest, or else the one in folders of the same names.
+    """
+    by_address: dict[tuple[object, ...], list[MapImage]] = {}
+    for image in images:
+        for address in {*_addresses(image.path), (image.name.casefold(),)}:
+            by_address.setdefault(address, []).append(image)
+    named = {}
+    for layer in layers:
+        matches = (by_address.get(address, []) for address in _addresses(layer.file))
+        if only := next((found for found in matches if len(found) == 1), None):
+            named[layer] = only[0]
+    return named
+
+
+def _addresses(file: Path) -> list[tuple[object, ...]]:
+    """Return its stem with each folder that holds it, and then with each end of its path."""
+    stem, folders = file.stem.casefold(), [part.casefold() for part in file.parent.parts]
+    ends = [(stem, *folders[start:]) for start in range(len(folders) + 1)]
+    return [(stem, "in", file.parent), *((stem, folder) for folder in file.parents), *ends]
+
+
+def unshared_parts(images: Sequence[MapImage]) -> Iterator[tuple[MapImage, Any]]:
+    """Yield each image with the polygon of its pixels that no image with more pixels covers.
+
+    An object in an overlap then belongs to one image, so val cannot repeat train.
+    """
+    import shapely
+
+    if not images:
+        return
+    crs = images[0].georeference.crs
+    records = cache(Record)  # Our own enlargements come last, since they hold nothing new.
+    images = sorted(
+        images, key=lambda i: (records(i.path.parent).is_ours(i.path.name), -math.prod(i.size))
+    )
+    outlines = [
+        shapely.transform(i.outline, partial(i.georeference.to_map, crs=crs)) for i in images
+    ]
+    tree = shapely.STRtree(outlines)
+    for rank, image in enumerate(images):
+        larger = [outlines[n] for n in tree.query(outlines[rank]) if n < rank]
+        taken = shapely.transform(
+            shapely.union_all(larger), partial(image.georeference.to_pixels, crs=crs)
+        )
+        # Tiles that only touch overlap by a rounding error, and twins differ by one.
+        box = image.outline
+        overlaps = not box.intersection(taken).buffer(-1).is_empty
+        yield image, box.difference(taken.buffer(0.01, join_style="mitre")) if overlaps else box

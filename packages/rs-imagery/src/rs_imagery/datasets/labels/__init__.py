@@ -1,0 +1,1 @@
+"""The parts that every label format is built from."""

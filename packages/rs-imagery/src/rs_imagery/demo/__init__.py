@@ -1,0 +1,1 @@
+"""Synthetic scenes, for trying the toolkit without any data."""

@@ -1,0 +1,1 @@
+"""Pictures of boxes on images, for people to look at."""

@@ -1,0 +1,1 @@
+"""Plain files: finding them, reading text and XML, and writing without losing a user's work."""

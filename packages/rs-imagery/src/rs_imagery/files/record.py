@@ -1,0 +1,150 @@
+"""The record of what we wrote in a folder, which tells our files from the user's."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from rs_imagery.errors import DataError
+from rs_imagery.files.atomic import folder_beside, require_writable
+
+RECORD_FOLDER = ".written"
+_GROWING = "growing"  # in place of the checksum of a log that is still being written
+_SQLITE_HEADER = 100  # bytes, which change when a GeoPackage is merely opened
+
+
+class Record:
+    """The files that we wrote in `folder`, with their checksums.
+
+    A file is ours if it is listed and has not changed since. Only ours are replaced or removed.
+    A checksum is listed before its file appears, so a kill or a full disk leaves none unlisted.
+    """
+
+    def __init__(self, folder: Path, command: str = "") -> None:
+        """One `command` never replaces another's files, such as a run's report with a page."""
+        self.folder, self.command = folder, command
+        self._list = folder / RECORD_FOLDER / "checksums.jsonl"
+        self._checksums: dict[str, list[str]] = {}
+        self._commands: dict[str, str] = {}
+        for line in self._list.read_bytes().splitlines() if self._list.exists() else ():
+            with suppress(ValueError, TypeError):  # A full disk can cut a line short.
+                name, checksums, writer = json.loads(line)
+                self._checksums[str(name)], self._commands[str(name)] = list(checksums), str(writer)
+
+    @property
+    def names(self) -> list[str]:
+        """Return the name of every file that was ever listed, whatever has become of it."""
+        return [name for name in self._checksums if Path(name).name == name]
+
+    def is_ours(self, name: str) -> bool:
+        """Return whether the file is there, just as we wrote it."""
+        path, listed = self.folder / name, self._listed(name)
+        if _GROWING in listed:
+            return path.exists()
+        # While QGIS has a GeoPackage open, its edits are in a file beside it.
+        if not (listed and path.is_file()) or ((log := _log_of(path)) and log.stat().st_size):
+            return False
+        return _checksum(path, whole=name not in self._checksums) in listed
+
+    def may_replace(self, name: str) -> bool:
+        """Return whether the name is free, or its file is this command's and is not in use."""
+        if not (path := self.folder / name).exists():
+            return True
+        same_command = self._commands.get(name, self.command) == self.command
+        return same_command and not _log_of(path) and self.is_ours(name)
+
+    def check(self, names: Iterable[str]) -> None:
+        """Raise unless all these files may be written. Call it before the work starts."""
+        require_writable(self.folder)
+        for name in names:
+            try:
+                self._refuse_foreign(name)
+            except OSError as error:  # such as a name that is too long
+                raise DataError(
+                    f"Cannot write {self.folder / name}: {error.strerror}. Choose another --out."
+                ) from None
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yield where to write a file. It and any side files appear once the block ends well."""
+        with folder_beside(self.folder / name) as staging:
+            yield staging / name
+            made = sorted(staging.iterdir(), key=lambda path: path.name == name)
+            for path in made:
+                self._refuse_foreign(path.name)
+            for path in made:
+                # Until the new file has its name, the earlier one must still count as ours.
+                target = self.folder / path.name
+                earlier = [_checksum(target)] if target.is_file() else []
+                self._add(path.name, [_checksum(path), *earlier])
+                path.replace(target)
+
+    def write_text(self, name: str, text: str) -> None:
+        """Write a file of UTF-8 text. Bytes of a file's name that are no text become `?`."""
+        with self.writing(name) as path:
+            path.write_text(text, encoding="utf-8", errors="replace")
+
+    @contextmanager
+    def growing(self, name: str) -> Iterator[Path]:
+        """Yield the path of a log, or a folder of logs, that is written in place bit by bit."""
+        self._refuse_foreign(name)
+        self._add(name, [_GROWING])
+        try:
+            yield self.folder / name
+        finally:
+            with suppress(OSError):  # On a full disk it stays listed as growing.
+                self.adopt(name)
+
+    def adopt(self, name: str) -> None:
+        """List a file as it now is, because the caller knows it to be ours."""
+        if (path := self.folder / name).exists():
+            self._add(name, [_checksum(path) if path.is_file() else _GROWING])
+
+    def remove(self, name: str) -> None:
+        """Remove a file that new results would contradict, unless it is not ours."""
+        if self.may_replace(name) and (self.folder / name).exists():
+            (self.folder / name).unlink(missing_ok=True)
+
+    def lock(self, purpose: str) -> FileLock:
+        """Return a lock that all processes share. It ends with the process that holds it."""
+        self._list.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._list.with_name(f"{purpose}.lock"))
+
+    def _refuse_foreign(self, name: str) -> None:
+        if self.may_replace(name):
+            return
+        cause = "was edited, or is open" if self._listed(name) else "is not a file that we wrote"
+        if (writer := self._commands.get(name, self.command)) != self.command:
+            cause = f"was written by `{writer}`"
+        raise DataError(
+            f"{self.folder / name} {cause}, so it is not replaced. "
+            "Choose another --out, or move it."
+        )
+
+    def _listed(self, name: str) -> list[str]:
+        if name in self._checksums:
+            return self._checksums[name]
+        with suppress(OSError, ValueError):  # Stored results may have a hidden file for each layer.
+            return [(self.folder / f".{name}.sha256").read_text("ascii")]
+        return []
+
+    def _add(self, name: str, checksums: list[str]) -> None:
+        with self.lock("checksums"), self._list.open("ab") as file:
+            file.write(b"\n" + json.dumps([name, checksums, self.command]).encode())
+        self._checksums[name], self._commands[name] = checksums, self.command
+
+
+def _checksum(path: Path, whole: bool = False) -> str:
+    with path.open("rb") as file:
+        if path.suffix == ".gpkg" and not whole:
+            file.seek(_SQLITE_HEADER)
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _log_of(path: Path) -> Path | None:
+    """Return the write-ahead log that a GeoPackage has while a program holds it open."""
+    log = path.with_suffix(".gpkg-wal") if path.suffix == ".gpkg" else None
+    return log if log and log.exists() else None

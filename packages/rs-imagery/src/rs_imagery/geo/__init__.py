@@ -1,0 +1,1 @@
+"""Maps: georeferences, coordinate systems and vector layers."""

@@ -1,0 +1,152 @@
+"""Reading map layers, GeoJSON or GeoPackage, as geometries with their fields."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rs_imagery.errors import DataError
+from rs_imagery.files.problems import Problems
+from rs_imagery.files.text import read_json
+from rs_imagery.geo.geojson import named_crs
+from rs_imagery.geo.georeference import Georeference
+
+LAYER_SUFFIXES = (".geojson", ".gpkg")
+MAX_BYTES = 2**30
+_FARTHEST = 1e10  # in a CRS's units, of which no map of the Earth needs as many
+
+
+class Feature(NamedTuple):
+    geometry: Any
+    fields: dict[str, Any]  # by lower-case name
+    where: str
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    file: Path
+    name: str
+    crs: str
+    features: list[Feature]
+
+    def __str__(self) -> str:
+        return str(self.file) if self.name == self.file.stem else f"{self.file} ({self.name})"
+
+    @property
+    def has_polygons(self) -> bool:
+        return any(one.geometry and "Polygon" in one.geometry.geom_type for one in self.features)
+
+    def polygons(self, problems: Problems) -> "Layer":
+        """Return the layer with only its polygons. Any other feature is a fault."""
+        kept = [one for one in self.features if _is_polygon(one, self.file, problems)]
+        return replace(self, features=kept)
+
+    def in_pixels(self, georeference: Georeference) -> Any:
+        """Return an array of its geometries, in the pixels of the image that lies at `place`."""
+        import shapely
+
+        geometries = np.array([feature.geometry for feature in self.features], object)
+        try:
+            return shapely.transform(
+                geometries, lambda points: georeference.to_pixels(points, self.crs)
+            )
+        except DataError as error:
+            raise DataError(f"{self.file}: {error}. Save it again with the right CRS.") from None
+
+
+def read_layers(file: Path) -> list[Layer]:
+    if not file.is_file():
+        raise DataError(f"{file}: no such file. Give a GeoJSON or GeoPackage file.")
+    return list(_geopackage(file)) if file.suffix.lower() == ".gpkg" else [_geojson(file)]
+
+
+def read_areas(file: Path) -> list[Layer]:
+    """Return the file's layers of polygons."""
+    if not (layers := [one.polygons(Problems()) for one in read_layers(file) if one.has_polygons]):
+        raise DataError(f"{file} has no polygons. Draw the areas as polygons.")
+    return layers
+
+
+def area_in_pixels(layers: Sequence[Layer], georeference: Georeference) -> Any:
+    """Return all their polygons as one geometry."""
+    import shapely
+
+    parts = [shapely.make_valid(part) for layer in layers for part in layer.in_pixels(georeference)]
+    return shapely.union_all(parts)
+
+
+def _is_polygon(feature: Feature, file: Path, problems: Problems) -> bool:
+    import shapely
+
+    geometry = feature.geometry
+    if geometry is None or geometry.is_empty:
+        problems.fault(f"{file}, {feature.where} has no geometry. Draw or delete it.")
+    elif geometry.geom_type not in ("Polygon", "MultiPolygon"):
+        problems.fault(f"{file}, {feature.where} is a {geometry.geom_type}. Draw it as a polygon.")
+    elif not (np.abs(shapely.get_coordinates(geometry)) < _FARTHEST).all():
+        problems.fault(f"{file}, {feature.where} has a coordinate on no map. Correct it.")
+    else:
+        return True
+    return False
+
+
+def _geojson(file: Path) -> Layer:
+    """Not through GDAL, which would fetch a CRS that the file gives as a link."""
+    from shapely.errors import ShapelyError
+    from shapely.geometry import shape
+
+    page, features, where = read_json(file, MAX_BYTES), [], "its top"
+    try:
+        single = page if "geometry" in page else {"geometry": page}
+        for number, one in enumerate(page.get("features", [single])):
+            where = f"features[{number}]"
+            fields = {key.lower(): value for key, value in (one.get("properties") or {}).items()}
+            with np.errstate(invalid="ignore"):  # A NaN is reported later, with its georeference.
+                geometry = shape(one["geometry"]) if one["geometry"] else None
+            features.append(Feature(geometry, fields, where))
+    except (
+        AttributeError,
+        IndexError,
+        KeyError,
+        OverflowError,
+        RecursionError,
+        ShapelyError,
+        TypeError,
+        ValueError,
+    ):
+        raise DataError(f"{file}, {where} is not GeoJSON. Save the layer again.") from None
+    return Layer(file, file.stem, named_crs(page.get("crs"), file), features)
+
+
+def _geopackage(file: Path) -> Iterator[Layer]:
+    import pyogrio
+    import shapely
+
+    with file.open("rb") as stream:
+        if stream.read(15) != b"SQLite format 3":  # or another of GDAL's drivers would take it
+            raise DataError(f"{file} is not a GeoPackage. Save the layer again.")
+    # pyogrio takes a plain path for a URL, and cuts it at `!` or `;`. It passes this form on whole.
+    source = 'GPKG:"{}"'.format(str(file.absolute()).replace("\\", "\\\\").replace('"', '\\"'))
+    try:
+        for name, kind in pyogrio.list_layers(source).tolist():
+            if kind:  # QGIS keeps styles in a table without geometry.
+                about, numbers, shapes, columns = pyogrio.raw.read(
+                    source, layer=name, force_2d=True, return_fids=True
+                )
+                if not about["crs"]:
+                    raise DataError(f"{file}: the layer {name} has no CRS. Assign it one.")
+                keys = [key.lower() for key in about["fields"]]
+                rows = zip(
+                    numbers, shapely.from_wkb(shapes), *(c.tolist() for c in columns), strict=True
+                )
+                features = [
+                    Feature(shape, dict(zip(keys, values, strict=True)), f"{name}, fid {number}")
+                    for number, shape, *values in rows
+                ]
+                yield Layer(file, name, about["crs"], features)
+    except UnicodeEncodeError:
+        raise DataError(f"The path {file} is not UTF-8. Rename the file or its folder.") from None
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        raise DataError(f"{file} cannot be read ({error}). Save the layer again.") from None

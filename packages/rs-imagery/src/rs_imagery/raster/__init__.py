@@ -1,0 +1,1 @@
+"""Images of any size, band count and depth, read one window at a time."""

@@ -1,0 +1,1 @@
+"""Image files: opening them safely, and what they say about themselves."""

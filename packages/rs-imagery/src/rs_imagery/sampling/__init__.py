@@ -1,0 +1,1 @@
+"""Endless, seeded streams of training samples."""

@@ -1,0 +1,58 @@
+"""An endless stream of augmented images to classify. A sample depends on the seed and its index."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms import AutoAugment, InterpolationMode
+
+from rs_imagery.raster.raster import Raster, as_tensor
+
+_TURNS = (None, *Image.Transpose)
+
+
+class ClassSamples:
+    """Every class comes equally often, so the sizes of a user's folders do not become a prior.
+
+    A sample is a square of the image, whose side is at least the share `least_crop` of the
+    image's, mirrored and turned by quarters. `autoaugment` then applies ImageNet's policy.
+    """
+
+    def __init__(
+        self,
+        images: Sequence[tuple[Raster, int]],
+        size: int,
+        least_crop: float = 1,
+        autoaugment: bool = False,
+        seed: int = 0,
+    ) -> None:
+        by_class: dict[int, list[Raster]] = {}
+        for raster, label in images:
+            by_class.setdefault(label, []).append(raster)
+        self.by_class, self.epoch_size = list(by_class.items()), len(images)
+        self.size, self.least_crop, self.seed = size, least_crop, seed
+        self.policy = AutoAugment(interpolation=InterpolationMode.BILINEAR) if autoaugment else None
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        """Pixels (3, size, size) as uint8, and their label."""
+        random = np.random.default_rng([self.seed, index])
+        raster, label = self._choose(index, random)
+        side = min(raster.width, raster.height) * random.uniform(self.least_crop, 1)
+        x, y = (side / 2 + random.random() * (n - side) for n in (raster.width, raster.height))
+        picture = Image.fromarray(raster.square(x, y, side, self.size))
+        if (turn := _TURNS[random.integers(len(_TURNS))]) is not None:
+            picture = picture.transpose(turn)
+        if self.policy:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(int(random.integers(2**32)))
+                picture = self.policy(picture)
+        return as_tensor(np.asarray(picture)), label
+
+    def source(self, index: int) -> str:
+        return str(self._choose(index, np.random.default_rng([self.seed, index]))[0].origin)
+
+    def _choose(self, index: int, random: np.random.Generator) -> tuple[Raster, int]:
+        label, rasters = self.by_class[index % len(self.by_class)]
+        return rasters[random.integers(len(rasters))], label

@@ -1,0 +1,45 @@
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from bayes_rcnn import app as bayes
+from fgaa import app as fgaa
+from rs_engine.config.settings import dotted
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    "readme", sorted(ROOT.glob("packages/*/README.md")), ids=lambda p: p.parent.name
+)
+def test_each_packages_example_runs(readme, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(r"```python\n(.*?)```", readme.read_text(encoding="utf-8"), re.DOTALL)
+    assert "assert " in example
+    exec(example, {})
+
+
+@pytest.mark.parametrize(
+    ("column", "preset"), list(enumerate([fgaa.SMALL, fgaa.PAPER, bayes.SMALL, bayes.PAPER]))
+)
+def test_the_settings_page_lists_every_value(preset, column):
+    page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    shown = {}
+    for section, table in re.findall(r"^## (\S+)\n\n((?:\|.*\n)+)", page, re.MULTILINE):
+        for name, cells in re.findall(r"^\| `(\w+)` \| (.*)", table, re.MULTILINE):
+            if (cell := cells.split(" | ")[column]) != "–":
+                shown[f"{section}.{name}"] = yaml.safe_load(cell)
+    values = dotted(preset.model_dump(mode="json"))
+    assert shown.keys() == values.keys()
+    for name, value in values.items():
+        assert shown[name] == value or shown[name] == pytest.approx(value, rel=0.005), name
+
+
+@pytest.mark.parametrize("app", [fgaa, bayes], ids=["fgaa", "bayes-rcnn"])
+def test_the_settings_page_lists_what_large_changes(app):
+    page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `([\w.]+)` \| (\S+) \|$", page, re.MULTILINE)
+    small, large = (dotted(preset.model_dump(mode="json")) for preset in (app.SMALL, app.LARGE))
+    assert small | {name: yaml.safe_load(value) for name, value in rows if name in small} == large
