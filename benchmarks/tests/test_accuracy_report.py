@@ -11,7 +11,7 @@ from rs_bench import accuracy
 from rs_bench.accuracy import verdict
 from rs_bench.report import escaped
 from rs_bench.tables import choose_tables
-from rs_engine.detection.training.requested import gather_settings
+from rs_engine.detection.training.request import gather_settings
 from rs_eval import Estimate, Ranking
 from rs_imagery import write_demo_dataset
 

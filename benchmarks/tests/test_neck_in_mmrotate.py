@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from fgaa.import_command import import_model
 
 import fgaa
-from fgaa.import_command import import_model
 from rs_bench.parity import agreement, detect_in_mmrotate
 from rs_bench.peer import Peer
 from rs_bench.peer_training import TILE, train_in_mmrotate, write_tiles

@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 import fgaa as package
 from bayes_rcnn import load
 from rs_engine.detection.confidence.calibration import Calibration
-from rs_engine.detection.data.options import LabelOptions
+from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.detection.evaluation.scoring import detect_labelled
 from rs_imagery import Georeference, Raster
 

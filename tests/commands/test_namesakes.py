@@ -3,7 +3,7 @@
 import pytest
 from PIL import Image
 
-from rs_engine.detection.data.options import LabelOptions
+from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.detection.evaluation.result_files import score_files
 from rs_imagery import DataError, distinct_stems, find_images
 

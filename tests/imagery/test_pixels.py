@@ -15,7 +15,8 @@ from bayes_rcnn.background.model import BackgroundModel
 from bayes_rcnn.background.settings import DEFAULTS, fitted_to_pixels
 from fgaa.app import APP, PAPER, SMALL
 from rs_boxes import Objects
-from rs_engine.config.settings import changed, parse_assignments
+from rs_engine.config.overrides import parse_assignments
+from rs_engine.config.settings import changed
 from rs_engine.detection.data.images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.detection.settings import DataSettings
 from rs_engine.detection.training.fine_tuning import Start

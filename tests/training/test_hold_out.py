@@ -15,7 +15,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from rs_engine.detection.data.as_trained import read_as_trained
-from rs_engine.detection.data.options import LabelOptions
+from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.detection.model import DetectionModel
 from rs_engine.training.history import History
 from rs_imagery import DataError, read_georeference, write_layer

@@ -7,8 +7,8 @@ import torch
 
 from bayes_rcnn.app import APP
 from rs_detectors import build_detector
-from rs_engine.config.settings import read_layers
-from rs_engine.detection.training.requested import gather_settings
+from rs_engine.config.overrides import read_layers
+from rs_engine.detection.training.request import gather_settings
 
 TABLE_2 = [
     "resnet50.tv_in1k",

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fgaa.app import APP, PAPER
-from rs_engine.detection.training.requested import gather_settings
+from rs_engine.detection.training.request import gather_settings
 from rs_engine.optimisation import make_optimiser
 
 

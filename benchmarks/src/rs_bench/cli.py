@@ -8,7 +8,7 @@ from typer import Argument, Option
 from rs_engine.choices import Precision
 from rs_engine.cli import options
 from rs_engine.cli.main import command_group, run_commands
-from rs_engine.detection.data.options import LabelOptions
+from rs_engine.detection.data.opening import LabelOptions
 
 Out = Annotated[Path, Option(help="The folder for the report.")]
 Data = Annotated[

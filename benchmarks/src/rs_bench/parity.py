@@ -9,16 +9,16 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import torch
+from fgaa.import_command import import_model
 
 import fgaa
-from fgaa.import_command import import_model
 from rs_backbones import TimmPyramid
 from rs_bench.peer import SCRIPTS, Peer
 from rs_bench.peer_training import TILE, train_in_mmrotate, write_tiles
 from rs_bench.report import Report, escaped, table
 from rs_boxes import Detections, to_corners
 from rs_detectors.mmrotate.translation import RESNET_DEPTHS
-from rs_engine.detection.data.options import LabelOptions
+from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.errors import UsageError
 from rs_engine.messages import log
 from rs_imagery import write_demo_dataset

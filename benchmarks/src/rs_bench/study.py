@@ -12,14 +12,15 @@ from safetensors.numpy import load_file, save_file
 from bayes_rcnn.app import APP as BAYES_RCNN
 from fgaa.app import APP as FGAA
 from rs_bench.tables import Row
-from rs_engine.config.model_file import MODEL_FILE
-from rs_engine.config.settings import BUDGETS, parse_assignments, read_layers
+from rs_engine.config.model_paths import MODEL_FILE
+from rs_engine.config.overrides import parse_assignments, read_layers
+from rs_engine.config.settings import BUDGETS
 from rs_engine.detection.app import DetectionApp
-from rs_engine.detection.data.options import LabelOptions
+from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.detection.evaluation.scoring import detect_labelled
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.settings import DetectionSettings
-from rs_engine.detection.training.requested import gather_settings
+from rs_engine.detection.training.request import gather_settings
 from rs_engine.detection.training.train import read_for_training, train_on
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware

@@ -1,9 +1,12 @@
-"""The parts that `bayes-rcnn` chooses: its presets. docs/bayes-rcnn.md gives the reasons."""
+"""The parts that `bayes-rcnn` chooses: its presets.
+
+docs/background/bayes-rcnn.md gives the reasons.
+"""
 
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import Discriminator, Tag
+from pydantic import Field
 
 from bayes_rcnn.task import BayesTask
 from rs_detectors import (
@@ -11,10 +14,10 @@ from rs_detectors import (
     BayesHeadsSettings,
     BayesSettings,
     BFPNSettings,
+    DetectorSettings,
     NeckSettings,
     OutputSettings,
     build_detector,
-    implied_by,
     shaped_like,
     transfer_weights,
 )
@@ -28,7 +31,7 @@ from rs_detectors.preset_parts import (
     SMALL_HEAD,
     SMALL_RPN,
 )
-from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.app import DetectionApp, Transfer
 from rs_engine.detection.recipes import (
     AUTO_PREDICT,
     LARGE_DATA,
@@ -36,25 +39,18 @@ from rs_engine.detection.recipes import (
     SMALL_DATA,
     SMALL_TRAIN,
 )
-from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
-from rs_engine.detection.training.fine_tuning import Transfer
+from rs_engine.detection.settings import RequestedData, RequestedPredict, RequestedSettings
 from rs_engine.optimisation import TrainSettings
 
-
-def _neck_of(model: Any) -> str:
-    neck = model.get("neck") if isinstance(model, dict) else None
-    is_fgaa = isinstance(model, BayesHeadsSettings) or (isinstance(neck, dict) and "alpha" in neck)
-    return "an FGAA-FPN" if is_fgaa else "a BFPN"
-
-
-Model = Annotated[
-    Annotated[BayesSettings, Tag("a BFPN")] | Annotated[BayesHeadsSettings, Tag("an FGAA-FPN")],
-    Discriminator(_neck_of),
+Model = Annotated[BayesSettings | BayesHeadsSettings, Field(discriminator="kind")]
+Stored = Annotated[
+    DetectorSettings | BayesSettings | BayesHeadsSettings, Field(discriminator="kind")
 ]
-Settings = DetectionSettings[Model]
+"""The models that `--init` can start from."""
+Settings = RequestedSettings[Model]
 
 PAPER = Settings(
-    data=DataSettings(window=800, overlap=200, flips=True, square_pixels=True),
+    data=RequestedData(window=800, overlap=200, flips=True, square_pixels=True),
     train=TrainSettings(
         epochs=12,
         batch=2,
@@ -68,7 +64,7 @@ PAPER = Settings(
         warmup_from=0.001,
         schedule="step",
     ),
-    predict=PredictSettings(window=800, overlap=200),
+    predict=RequestedPredict(window=800, overlap=200),
     model=BayesSettings(BackboneSettings("mrenet"), boxes="auto"),
 )
 
@@ -101,20 +97,20 @@ LARGE = Settings(
 )
 
 
-def _shaped_like(recipe: Model, trained: Model) -> Model:
-    """A model of `fgaa` keeps its neck, and gets Bayesian heads."""
-    if isinstance(trained, BayesHeadsSettings):
+def _shaped_like(recipe: Model, trained: Stored) -> Model:
+    """Return the recipe with a trained model's layers. One of `fgaa` gets Bayesian heads."""
+    if trained.kind != "bayes-rcnn":
         neck = {SMALL.model: SMALL_FGAA, LARGE.model: LARGE_FGAA}.get(recipe, NeckSettings())
-        parts: dict[str, Any] = vars(recipe) | {"neck": neck}
+        parts: dict[str, Any] = vars(recipe) | {"kind": "bayes-heads", "neck": neck}
         recipe = BayesHeadsSettings(**parts)
     return shaped_like(recipe, trained)
 
 
 APP = DetectionApp[Model](
     "bayes-rcnn",
+    Model,
     {"small": SMALL, "large": LARGE, "paper": PAPER},
     build_detector,
     BayesTask,
-    lambda settings: implied_by(settings.model.backbone, learn_statistics=True),
-    Transfer(("bayes-rcnn", "fgaa"), _shaped_like, transfer_weights),
+    Transfer(("bayes-rcnn", "fgaa"), Stored, _shaped_like, transfer_weights),
 )

@@ -1,24 +1,26 @@
 """The `bayes-rcnn` command."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
+from bayes_rcnn import api
 from bayes_rcnn.background import cli as background_cli
 from bayes_rcnn.superres import cli as superres_cli
 from rs_engine.cli import options
 from rs_engine.cli.main import detection_commands, run_commands
 from rs_engine.cli.options import Load
-
-if TYPE_CHECKING:
-    from bayes_rcnn.app import Model
-    from rs_engine.detection.app import DetectionApp
-
+from rs_engine.cli.printing import print_lines, print_run
 
 Superres = Annotated[
-    Path | None, Option(help="A `superres` model, to enlarge images that are too coarse.")
+    Path | None,
+    Option(
+        help="A `superres` model, to enlarge images that are too coarse.",
+        callback=options.existing_model,
+    ),
 ]
 Zoom = Annotated[
     float | None,
@@ -30,6 +32,7 @@ Zoom = Annotated[
 
 
 def eval_options(superres: Superres = None, zoom: Zoom = None) -> Load:
+    """Return `load` with the options that this app adds to `eval` and `calibrate`."""
     return predict_options(None, superres, zoom)
 
 
@@ -43,17 +46,23 @@ def predict_options(
     superres: Superres = None,
     zoom: Zoom = None,
     background: Annotated[
-        Path | None, Option(help="A `background` model: name what surrounds each object.")
+        Path | None,
+        Option(
+            help="A `background` model: name what surrounds each object.",
+            callback=options.existing_model,
+        ),
     ] = None,
     surroundings: Annotated[
         int | None,
-        Option(help="Their least side, in pixels.", show_default="that model's training images'"),
+        Option(
+            help="The least side of an object's surroundings, in pixels.",
+            show_default="that model's training images'",
+        ),
     ] = None,
 ) -> Load:
-    from bayes_rcnn.system import load_system
-
+    """Return `load` with the options that this app adds to `predict`."""
     return partial(
-        load_system,
+        api.load,
         draws=draws,
         superres=superres,
         zoom=zoom,
@@ -62,10 +71,10 @@ def predict_options(
     )
 
 
-@options.adding(options.Training)
+@options.adding(options.run_options)
 def distil(
-    training: options.Training,
-    images: Annotated[list[Path], Argument(help="Images, or folders of them. No labels.")],
+    run_options: dict[str, Any],
+    images: options.Images,
     student: Annotated[
         str | None, Option(help="mrenet_tiny or mrenet.", show_default="mrenet_tiny")
     ] = None,
@@ -74,20 +83,19 @@ def distil(
     ] = None,
 ) -> None:
     """Teach MRENet a pretrained backbone's features on your own images, for `train --init`."""
-    from bayes_rcnn.distil import command
+    print_run(api.distil(images, student=student, teacher=teacher, **run_options), _print_shares)
+    print_lines("Next, give that model to `bayes-rcnn train DATA` as --init.")
 
-    command.distil(images, training, {"model.student": student, "model.teacher": teacher})
 
-
-def _load_app() -> "DetectionApp[Model]":
-    from bayes_rcnn.app import APP
-
-    return APP
+def _print_shares(metrics: Mapping[str, Any]) -> None:
+    shares = ", ".join(f"{name} {s:.2f}" for name, s in metrics["explained_variance"].items())
+    print_lines(f"Share of the teacher's variance explained: {shares}")
 
 
 def main() -> None:
+    """Run the command on the command line."""
     about = "Find objects in aerial images with Bayes R-CNN, with the uncertainty of each."
-    cli = detection_commands(about, _load_app, eval_options, predict_options)
+    cli = detection_commands(about, api.FUNCTIONS, eval_options, predict_options)
     cli.command()(distil)
     cli.add_typer(superres_cli.cli, name="superres")
     cli.add_typer(background_cli.cli, name="background")

@@ -14,14 +14,14 @@ _PERCENTILES = (5, 50, 95)
 
 
 def sigma_report(parts: Mapping[str, nn.Module]) -> tuple[dict[str, float], ReportSection]:
-    """Each part's median σ over its starting value, and a section that shows them all."""
+    """Return each part's median σ over its starting value, and a section that shows them all."""
     growth = {name: _sigma_growth(part) for name, part in parts.items()}
     return {name: float(np.median(values)) for name, values in growth.items()}, _section(growth)
 
 
 @torch.no_grad()
 def _sigma_growth(part: nn.Module) -> np.ndarray:
-    """Each weight's σ over its starting value."""
+    """Return each weight's σ over its starting value."""
     ratios = [layer.sigma.weight.flatten() / layer.start_sigma for layer in bayes_layers(part)]
     return torch.cat(ratios).cpu().numpy()
 

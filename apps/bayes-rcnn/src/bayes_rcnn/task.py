@@ -16,14 +16,18 @@ _PARTS = ("neck", "rpn", "head")
 
 
 class BayesTask(DetectionTask):
+    """Detection for a network with Bayesian layers."""
+
     def losses(self, batch: list[Any], progress: float) -> dict[str, Tensor]:
-        posterior = self.detector.settings.model.posterior
+        """Return the detection losses and the weighted KL term."""
+        posterior = self.trained.settings.model.posterior
         beta = kl_weight(progress, posterior.kl_warmup)
         windows = max(self.samples.epoch_size, _LEAST_WINDOWS)
         kl = posterior.temperature * kl_divergence(self.model) / windows
         return super().losses(batch, progress) | {"kl": beta * kl}
 
     def evaluate(self) -> Evaluation:
+        """Score and calibrate the model, and report what each part's σ learned."""
         evaluation = super().evaluate()
         parts = {name: getattr(self.model, name) for name in _PARTS}
         medians, section = sigma_report(

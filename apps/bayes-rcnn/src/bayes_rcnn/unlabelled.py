@@ -11,6 +11,7 @@ from rs_engine.progress import track
 from rs_imagery import Raster, RasterStore, Scene, Window, fingerprints
 from rs_imagery.datasets.hold_out.first_release import split_unlabelled
 from rs_imagery.datasets.hold_out.shares import SHARE
+from rs_imagery.words import counted
 
 # Without labels to learn from, a few images give a steady score, and more would only cost time.
 _MOST_HELD_OUT = 32
@@ -18,11 +19,21 @@ _MOST_HELD_OUT = 32
 
 @dataclass(frozen=True)
 class Unlabelled:
+    """Images that are split for a run.
+
+    Attributes:
+        train: The rasters to learn from.
+        val: The scenes to score on.
+        notes: What to tell the user about the split.
+        learned: The record of the split that the model's file keeps.
+        recipe: What the run's checkpoint keeps, as arguments for `Launch.run`.
+    """
+
     train: list[Raster]
     val: list[Scene]
     notes: list[str]
-    inputs: dict[str, str]  # that resuming compares
-    fields: dict[str, Any]  # that say what was learned
+    learned: frozenset[str]
+    recipe: dict[str, Any]
 
 
 def open_unlabelled(
@@ -35,12 +46,16 @@ def open_unlabelled(
     split = rule([Scene.of_image(image) for image in images], [])
     split = replace(split, val=hold_out.scored(split))
     val = [_middle(scene, rasters[scene.require_image()], scored_side) for scene in split.val]
+    learned, inputs = (
+        hold_out.learned(split, val),
+        fingerprints(images) | hold_out.tile_inputs(split),
+    )
     return Unlabelled(
         [scene.open(store) for scene in split.train],
         val,
-        [f"Images to learn from: {len(split.train):,}.", *split.notes],
-        fingerprints(images) | hold_out.tile_inputs(split),
-        hold_out.fields(split, val),
+        [f"Training on {counted(len(split.train), 'image')}.", *split.notes],
+        learned,
+        {"data": inputs, "model": hold_out.checkpoint_fields(learned)},
     )
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.inference.detector import SceneDetector
 from rs_imagery import DataError, Raster, RasterStore, grid, is_blank
 
 _PART = 1024
@@ -22,14 +22,14 @@ _SHARPNESS = 4  # A detection weighs its score to this power, so the many weak o
 _DOUBT = 0.1  # The weight of an imagined score of 0, so that finding almost nothing is not sure.
 
 
-def surest_zoom(detector: DetectionModel, parts: Iterable[Raster], most: int) -> tuple[int, bool]:
-    """Of 1, 2 and `most`, and whether the `parts` showed enough objects to trust that."""
+def surest_zoom(detector: SceneDetector, parts: Iterable[Raster], most: int) -> tuple[int, bool]:
+    """Return the best zoom of 1, 2 and `most`, and whether enough objects showed it."""
     zooms = sorted({1, 2, most})
-    views = [detector.at_scale(detector.scale * zoom) for zoom in zooms]
+    zoomed = [detector.at_scale(detector.settings.data.scale * zoom) for zoom in zooms]
     weights, weighted = torch.full((len(zooms),), _DOUBT), torch.zeros(len(zooms))
     for part in islice(parts, _MOST_PARTS):
-        for n, view in enumerate(views):
-            scores = view.detect(part).scores
+        for n, scaled in enumerate(zoomed):
+            scores = scaled.detect(part).scores
             weights[n] += scores.pow(_SHARPNESS).sum()
             weighted[n] += scores.pow(_SHARPNESS + 1).sum()
         if weights.max() >= _ENOUGH_OBJECTS:
@@ -38,17 +38,17 @@ def surest_zoom(detector: DetectionModel, parts: Iterable[Raster], most: int) ->
 
 
 def parts_of(raster: Raster) -> Iterator[Raster]:
-    """In a fixed, shuffled order, and without blank ones."""
+    """Yield the parts of a raster that are not blank, in a fixed, shuffled order."""
     windows = grid(raster.extent(), _PART, 0)
     for window in random.Random(0).sample(windows, len(windows)):
-        if not is_blank(picture := raster.read(window)):
-            yield Raster.of(picture)
+        if not is_blank(pixels := raster.read(window)):
+            yield Raster.of(pixels)
 
 
 def parts_of_files(
     images: Sequence[Path], new_store: Callable[[], RasterStore]
 ) -> Iterator[Raster]:
-    """An equal share from each. Unreadable files are left for the command to report."""
+    """Yield as many parts from each image. An unreadable one is reported later, in its turn."""
     for path in random.Random(0).sample(images, len(images)):
         with suppress(DataError), new_store() as store:
             yield from islice(parts_of(store.open(path)), -(-_MOST_PARTS // len(images)))

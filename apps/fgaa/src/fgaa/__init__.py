@@ -1,22 +1,27 @@
-"""Find objects in aerial images as rotated boxes, with Oriented R-CNN and the FGAA-FPN neck."""
+"""Find objects in aerial images as rotated boxes, with Oriented R-CNN and the FGAA-FPN neck.
 
-from os import PathLike
-from typing import TYPE_CHECKING
+```python
+run = fgaa.train("survey", minutes=20)
+run.model.predict("scene.tif").save("ships.gpkg")
+```
 
-if TYPE_CHECKING:
-    from rs_engine.detection.model import DetectionModel
+A mistake in a file raises `DataError`, and any other mistake raises `UsageError`.
+"""
 
-__all__ = ["load"]
+from fgaa.api import doctor, import_checkpoint, load, train
+from rs_engine.detection.api import convert, inspect, open_dataset, score
+from rs_engine.errors import UsageError
+from rs_imagery.errors import DataError
 
-
-def load(
-    path: str | PathLike[str], device: str = "auto", precision: str = "auto"
-) -> "DetectionModel":
-    """Open a model file, or the run folder that holds one. Call `.predict(image)` on the result.
-
-    `device` is auto or any of torch's names, such as cpu, cuda:1 or mps. `precision` is auto,
-    float32, bfloat16 or float16.
-    """
-    from fgaa.app import APP
-
-    return APP.load(path, device, precision)
+__all__ = [
+    "DataError",
+    "UsageError",
+    "convert",
+    "doctor",
+    "import_checkpoint",
+    "inspect",
+    "load",
+    "open_dataset",
+    "score",
+    "train",
+]

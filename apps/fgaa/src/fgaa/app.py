@@ -1,10 +1,12 @@
-"""The parts that `fgaa` chooses: its presets. docs/fgaa-fpn.md gives the reasons."""
+"""The parts that `fgaa` chooses: its presets.
+
+docs/background/fgaa-fpn.md gives the reasons.
+"""
 
 from rs_detectors import (
     DetectorSettings,
     OutputSettings,
     build_detector,
-    implied_by,
     shaped_like,
     transfer_weights,
 )
@@ -18,7 +20,7 @@ from rs_detectors.preset_parts import (
     SMALL_HEAD,
     SMALL_RPN,
 )
-from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.app import DetectionApp, Transfer
 from rs_engine.detection.recipes import (
     AUTO_PREDICT,
     LARGE_DATA,
@@ -26,14 +28,14 @@ from rs_engine.detection.recipes import (
     SMALL_DATA,
     SMALL_TRAIN,
 )
-from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
-from rs_engine.detection.training.fine_tuning import Transfer
+from rs_engine.detection.settings import RequestedData, RequestedPredict, RequestedSettings
+from rs_engine.detection.training.task import DetectionTask
 from rs_engine.optimisation import TrainSettings
 
-Settings = DetectionSettings[DetectorSettings]
+Settings = RequestedSettings[DetectorSettings]
 
 PAPER = Settings(
-    data=DataSettings(window=1024, overlap=200, flips=True, scale_jitter=0.1, square_pixels=True),
+    data=RequestedData(window=1024, overlap=200, flips=True, scale_jitter=0.1, square_pixels=True),
     train=TrainSettings(
         epochs=12,
         batch=1,
@@ -46,7 +48,7 @@ PAPER = Settings(
         warmup_from=1 / 3,
         schedule="step",
     ),
-    predict=PredictSettings(window=1024, overlap=200),
+    predict=RequestedPredict(window=1024, overlap=200),
     model=DetectorSettings(boxes="auto"),
 )
 
@@ -73,10 +75,11 @@ LARGE = Settings(
     ),
 )
 
-APP = DetectionApp[DetectorSettings](
+APP = DetectionApp(
     "fgaa",
+    DetectorSettings,
     {"small": SMALL, "large": LARGE, "paper": PAPER},
     build_detector,
-    implied=lambda settings: implied_by(settings.model.backbone),
-    transfer=Transfer(("fgaa",), shaped_like, transfer_weights),
+    DetectionTask,
+    Transfer(("fgaa",), DetectorSettings, shaped_like, transfer_weights),
 )

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from rs_bench.study import Study
 from rs_bench.tables import Row
-from rs_engine.cli.options import labels_named
-from rs_engine.config.settings import parse_assignments
+from rs_engine.config.overrides import parse_assignments
 from rs_engine.errors import UsageError
+from rs_engine.lifecycle.classes import labels_named
 from rs_imagery import Dataset
 from rs_imagery.datasets.hold_out.shares import name_order
 

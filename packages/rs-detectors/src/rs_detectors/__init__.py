@@ -8,14 +8,15 @@ from rs_detectors.settings import (
     BayesHeadsSettings,
     BayesSettings,
     BFPNSettings,
+    CustomModule,
     DetectorSettings,
     HeadSettings,
     NeckSettings,
     OutputSettings,
     PosteriorSettings,
     RPNSettings,
+    TwoStageSettings,
     UncertaintySettings,
-    implied_by,
 )
 from rs_detectors.transfer import shaped_like, transfer_weights
 
@@ -24,6 +25,7 @@ __all__ = [
     "BackboneSettings",
     "BayesHeadsSettings",
     "BayesSettings",
+    "CustomModule",
     "Detector",
     "DetectorSettings",
     "HeadSettings",
@@ -32,9 +34,9 @@ __all__ = [
     "PosteriorSampler",
     "PosteriorSettings",
     "RPNSettings",
+    "TwoStageSettings",
     "UncertaintySettings",
     "build_detector",
-    "implied_by",
     "shaped_like",
     "transfer_weights",
 ]

@@ -1,4 +1,4 @@
-"""From settings to a detector."""
+"""Building a detector from its settings."""
 
 import math
 from dataclasses import asdict, replace
@@ -10,15 +10,18 @@ from torch import nn
 from rs_backbones import TimmPyramid
 from rs_bayes import BayesConv2d, BayesLinear
 from rs_boxes import hull_iou, sparse_iou, usual_nms_iou
+from rs_detectors.custom import CustomBackbone, MakeModule, custom_neck
 from rs_detectors.detector import Detector
 from rs_detectors.posterior import PosteriorSampler
 from rs_detectors.settings import (
-    BayesHeadsSettings,
-    BayesSettings,
-    DetectorSettings,
+    BackboneSettings,
+    BayesianParts,
+    BFPNSettings,
+    CustomModule,
     HeadSettings,
     NeckSettings,
     RPNSettings,
+    TwoStageSettings,
 )
 from rs_heads import (
     RPN,
@@ -38,43 +41,74 @@ from rs_necks import BFPN, FGAAFPN, FPN
 
 
 def build_detector(
-    settings: DetectorSettings | BayesSettings, classes: int, fetch_weights: bool = True
+    settings: TwoStageSettings,
+    classes: int,
+    fetch_weights: bool = True,
+    *,
+    backbone: MakeModule | None = None,
+    neck: MakeModule | None = None,
 ) -> Detector:
-    """Oriented R-CNN with FGAA-FPN, or Bayes R-CNN, for `classes` classes.
+    """Return an untrained Oriented R-CNN with FGAA-FPN, or Bayes R-CNN, for `classes` classes.
 
     Turn `fetch_weights` off when stored weights will replace the backbone's pretrained ones.
+    `backbone` and `neck` make your own modules in place of those in the settings. The first is
+    called with no arguments, and the second with the channels and strides of the backbone's maps.
     """
-    pretrained = fetch_weights and settings.backbone.pretrained
-    backbone_options = asdict(replace(settings.backbone, pretrained=pretrained))
-    backbone = TimmPyramid(**backbone_options, allow_offset=not fetch_weights)
-    neck_options: dict[str, Any] = asdict(settings.neck) | {"in_strides": backbone.strides}
     conv: LayerClass = nn.Conv2d
     linear: LayerClass = nn.Linear
-    neck: FPN
-    if isinstance(settings, BayesSettings | BayesHeadsSettings):
+    if isinstance(settings, BayesianParts):
         prior_scale, sigma_start = settings.posterior.prior_scale, settings.posterior.sigma_start
         conv = partial(BayesConv2d, prior_scale=prior_scale, sigma_start=sigma_start)
         linear = partial(BayesLinear, prior_scale=prior_scale, sigma_start=sigma_start)
-    if isinstance(settings, BayesSettings):
-        neck = BFPN(backbone.channels, **neck_options, conv=conv, linear=linear)
+
+    body = CustomBackbone(backbone) if backbone else _backbone(settings.backbone, fetch_weights)
+    if neck:
+        pyramid, channels, strides = custom_neck(neck, body.channels, body.strides)
     else:
-        for name in ("fgfm_strides", "aamha_strides"):
-            if neck_options[name] == getattr(NeckSettings, name):
-                del neck_options[name]  # The neck fits the default to the levels that it has.
-        neck = FGAAFPN(backbone.channels, **neck_options)
+        pyramid = fpn = _neck(settings.neck, body, conv, linear)
+        channels, strides = fpn.channels, fpn.strides
 
     upright, output = settings.boxes == "upright", settings.output
-    rpn = _rpn(settings.rpn, neck.channels, neck.strides, upright, conv)
-    head = _head(settings.head, neck.channels, backbone.strides, classes, upright, linear)
+    pooled_strides = tuple(s for s in strides if s <= body.strides[-1]) or strides
+    rpn = _rpn(settings.rpn, channels, strides, upright, conv)
+    head = _head(settings.head, channels, pooled_strides, classes, upright, linear)
     sampler = None
-    if isinstance(settings, BayesSettings | BayesHeadsSettings) and settings.uncertainty.draws:
-        sampler = PosteriorSampler(neck, head, **asdict(settings.uncertainty))
+    if isinstance(settings, BayesianParts) and settings.uncertainty.draws:
+        sampler = PosteriorSampler(pyramid, head, **asdict(settings.uncertainty))
     if output.nms_iou is None:
         output = replace(output, nms_iou=usual_nms_iou(upright))
     counts = settings.rpn.training_proposals, settings.rpn.proposals, settings.rpn.max_proposals
     return Detector(
-        backbone, neck, rpn, head, *counts, **asdict(output), upright=upright, sampler=sampler
+        body, pyramid, rpn, head, *counts, **asdict(output), upright=upright, sampler=sampler
     )
+
+
+def _backbone(settings: BackboneSettings | CustomModule, fetch_weights: bool) -> TimmPyramid:
+    options = _arguments("backbone", settings)
+    options["pretrained"] = fetch_weights and options["pretrained"]
+    return TimmPyramid(**options, allow_offset=not fetch_weights)
+
+
+def _neck(
+    settings: NeckSettings | BFPNSettings | CustomModule,
+    backbone: TimmPyramid | CustomBackbone,
+    conv: LayerClass,
+    linear: LayerClass,
+) -> FPN:
+    options: dict[str, Any] = _arguments("neck", settings) | {"in_strides": backbone.strides}
+    if settings.kind == "bfpn":
+        return BFPN(backbone.channels, **options, conv=conv, linear=linear)
+    for name in ("fgfm_strides", "aamha_strides"):
+        if options[name] == getattr(NeckSettings, name):
+            del options[name]  # The neck fits the default to the levels that it has.
+    return FGAAFPN(backbone.channels, **options)
+
+
+def _arguments(role: str, settings: Any) -> dict[str, Any]:
+    """Return a part's settings as the arguments of its class."""
+    if isinstance(settings, CustomModule):
+        raise ValueError(f"the {role} is the custom {settings.name}, so give that as {role}=")
+    return {name: value for name, value in asdict(settings).items() if name != "kind"}
 
 
 def _rpn(

@@ -22,13 +22,14 @@ from rs_boxes import (
     to_xyxy,
 )
 from rs_detectors.crowding import CONFIDENT, SURE, Tally
+from rs_detectors.custom import CustomBackbone
 from rs_detectors.posterior import PosteriorSampler
 from rs_heads import RPN, RoIHead
-from rs_necks import FPN, Pyramid
+from rs_necks import Pyramid
 
 
 class Detector(nn.Module):
-    """Takes RGB images (B, 3, H, W) with values from 0 to 255, in any number type.
+    """A two-stage detector for RGB images (B, 3, H, W) with values from 0 to 255, of any type.
 
     With several `passes`, the RoI head looks again at each likely box that it has refined. An
     image so crowded that `proposals` may have run out gets more: up to `max_proposals` in any
@@ -37,7 +38,7 @@ class Detector(nn.Module):
 
     Any Bayesian layers take one draw for each training step, and find objects with their means.
     Inside a caller's `rs_bayes.sampling` block, they use its draw for both. A `sampler` adds each
-    object's uncertainty. `upright` says that the heads' coders are.
+    object's uncertainty. `upright` says that the heads' coders give upright boxes.
     """
 
     mean: Tensor
@@ -45,8 +46,8 @@ class Detector(nn.Module):
 
     def __init__(
         self,
-        backbone: TimmPyramid,
-        neck: FPN,
+        backbone: TimmPyramid | CustomBackbone,
+        neck: nn.Module,
         rpn: RPN,
         head: RoIHead,
         training_proposals: int = 2000,
@@ -70,7 +71,7 @@ class Detector(nn.Module):
         self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1) * 255)
 
     def forward(self, images: Tensor) -> list[Detections]:
-        """Each image's detections, best first. They do not depend on the batch's other images.
+        """Return each image's detections, best first. The batch's other images have no effect.
 
         Raises `FloatingPointError` if the network's outputs are not finite.
         """
@@ -83,7 +84,7 @@ class Detector(nn.Module):
         return replace(found, columns=columns).split(counts)
 
     def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
-        """The weighted terms whose sum is the data loss. Bayesian layers need their KL added.
+        """Return the weighted terms whose sum is the loss. Bayesian layers need their KL added.
 
         `targets` has each image's objects, on any device.
         """
@@ -94,24 +95,24 @@ class Detector(nn.Module):
         with sampling(self, unless_held=True) if self.training else nullcontext():
             pyramid = self.pyramid(images)
             proposals = self.rpn.propose(pyramid.levels, self.training_proposals)
-            return {
-                **self.rpn.losses(pyramid.levels, truth, (images.shape[2], images.shape[3])),
-                **self.head.losses(pyramid.levels, proposals, truth),
-                **self.neck.losses(pyramid, boxes, ignore),
-            }
+            losses = self.rpn.losses(pyramid.levels, truth, (images.shape[2], images.shape[3]))
+            losses |= self.head.losses(pyramid.levels, proposals, truth)
+            neck_losses = getattr(self.neck, "losses", None)  # A custom neck need have none.
+            return losses | (neck_losses(pyramid, boxes, ignore) if neck_losses else {})
 
     def features(self, images: Tensor) -> list[Tensor]:
-        """The backbone's maps. Images are normalised, then padded to its stride."""
+        """Return the backbone's maps. Images are normalised, then padded to its largest stride."""
         height, width = images.shape[-2:]
         stride = self.backbone.strides[-1]
         padded = F.pad((images - self.mean) / self.std, (0, -width % stride, 0, -height % stride))
         return self.backbone(padded)
 
     def pyramid(self, images: Tensor) -> Pyramid:
+        """Return the neck's output for the images."""
         return self.neck(self.features(images))
 
     def foreground(self, images: Tensor) -> Tensor | None:
-        """The finest foreground probability map at the images' size (B, H, W), if there is one."""
+        """Return each pixel's foreground probability (B, H, W), if the neck predicts one."""
         logits = self.pyramid(images).foreground
         if not logits:
             return None
@@ -121,7 +122,10 @@ class Detector(nn.Module):
     def _search(
         self, levels: Sequence[Tensor], height: int, width: int
     ) -> tuple[Detections, list[int]]:
-        """Images that turn out to be full are searched again, together, with more proposals."""
+        """Return the batch's detections as one list, and how many belong to each image.
+
+        Images that turn out to be crowded are searched again, together, with more proposals.
+        """
         wanted = dict.fromkeys(range(len(levels[0])), self.proposals)
         results, tallies = dict[int, Detections](), dict[int, Tally]()
         full_levels, level_count = levels, self.rpn.level_proposals

@@ -1,17 +1,22 @@
-"""Everything that decides a detector. The defaults are the two papers' models.
+"""The settings that describe a detector. The defaults are the two papers' models.
+
+The manual's page on settings explains every field. The field names are stored in model files.
 
 Each field's metadata holds its bounds, under the names that pydantic reads, so a settings file
 is checked against them without this package needing pydantic.
 """
 
-from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from typing import Any, Literal, Self
 
 from rs_backbones import starts_from_nothing
 from rs_necks.fgaa import AAMHA_STRIDES, FGFM_STRIDES
 
 BoxKind = Literal["oriented", "upright", "auto"]
 """Training replaces `auto` by the labels' own kind. Without labels, it is oriented."""
+_MOST_BOXES = 100_000
+_BY_KIND = {"discriminator": "kind"}
 
 
 def _within(default: Any, low: float, high: float) -> Any:
@@ -31,11 +36,25 @@ def _weight(default: float) -> Any:
 
 
 def _boxes(default: int | None) -> Any:
-    return _within(default, 1, 100_000)
+    return _within(default, 1, _MOST_BOXES)
+
+
+@dataclass(frozen=True)
+class CustomModule:
+    """Stands for a backbone or a neck that the user supplies as a Python object.
+
+    The `name` appears only in messages. Nothing is ever imported or run because of it.
+    """
+
+    kind: Literal["custom"] = field(default="custom", kw_only=True)
+    name: str = ""
 
 
 @dataclass(frozen=True)
 class BackboneSettings:
+    """The arguments of `rs_backbones.TimmPyramid`."""
+
+    kind: Literal["timm"] = field(default="timm", kw_only=True)
     name: str = "resnet50.tv_in1k"
     pretrained: bool | str = True
     strides: tuple[int, ...] = field(default=(4, 8, 16, 32), metadata={"min_length": 1})
@@ -45,6 +64,8 @@ class BackboneSettings:
 
 @dataclass(frozen=True)
 class PyramidSettings:
+    """The arguments of `rs_necks.FPN`, which both papers' necks extend."""
+
     channels: int = _width(256)
     extra_levels: int = _within(1, 0, 4)
     extra_by: Literal["subsample", "conv"] = "subsample"
@@ -54,6 +75,7 @@ class PyramidSettings:
 class NeckSettings(PyramidSettings):
     """The arguments of `rs_necks.FGAAFPN`."""
 
+    kind: Literal["fgaa"] = field(default="fgaa", kw_only=True)
     fgfm_strides: tuple[int, ...] = FGFM_STRIDES
     foreground_channels: int = _width(64)
     generator_channels: int | None = _width(None)
@@ -72,6 +94,7 @@ class NeckSettings(PyramidSettings):
 class BFPNSettings(PyramidSettings):
     """The arguments of `rs_necks.BFPN`."""
 
+    kind: Literal["bfpn"] = field(default="bfpn", kw_only=True)
     mlffm: bool = True
     bdlam: bool = True
     reduction: int = _within(4, 1, 64)
@@ -79,6 +102,8 @@ class BFPNSettings(PyramidSettings):
 
 @dataclass(frozen=True)
 class RPNSettings:
+    """The region proposal network: its anchors, its losses and how many boxes it proposes."""
+
     hidden_channels: int | None = _width(None)
     anchor_scale: float = _within(8.0, 0.5, 64)
     anchor_ratios: tuple[float, ...] = (0.5, 1.0, 2.0)
@@ -104,6 +129,8 @@ class RPNSettings:
 
 @dataclass(frozen=True)
 class HeadSettings:
+    """The RoI head: how it pools each proposal, how wide it is, and its losses."""
+
     pooled_size: int = _within(7, 1, 28)
     context_along: float = _within(1.0, 1, 4)
     context_across: float = _within(1.0, 1, 4)
@@ -123,6 +150,8 @@ class HeadSettings:
 
 @dataclass(frozen=True)
 class OutputSettings:
+    """Which of the head's boxes become detections."""
+
     passes: int = _within(1, 1, 4)
     min_score: float = _share(0.05)
     nms_iou: float | None = _share(None)
@@ -131,6 +160,8 @@ class OutputSettings:
 
 @dataclass(frozen=True)
 class PosteriorSettings:
+    """The prior of the Bayesian layers, their starting spread, and the KL term's weight."""
+
     prior_scale: float = _within(1.0, 1e-3, 1000)
     sigma_start: float = _within(0.1, 1e-6, 1)
     temperature: float = _weight(1e-3)
@@ -139,6 +170,8 @@ class PosteriorSettings:
 
 @dataclass(frozen=True)
 class UncertaintySettings:
+    """How weights are drawn from the posterior to measure each detection's uncertainty."""
+
     draws: int = _within(30, 0, 256)
     draw_neck: bool = False
     seed: int = _within(0, 0, 2**31)
@@ -149,56 +182,124 @@ class UncertaintySettings:
 
 
 @dataclass(frozen=True)
-class DetectorSettings:
-    """Oriented R-CNN with FGAA-FPN."""
+class TwoStageSettings:
+    """The parts that every two-stage detector has, and what a trainer may ask about them.
 
-    backbone: BackboneSettings = BackboneSettings()
-    neck: NeckSettings = NeckSettings()
+    The methods are those of `rs_engine.detection.network.ModelSettings`. Dotted names, such as
+    `model.output.passes`, are those under which a training run lists these settings.
+    """
+
+    kind: str = field(default="", kw_only=True)
+    backbone: BackboneSettings | CustomModule = field(default=BackboneSettings(), metadata=_BY_KIND)
+    neck: Any = None
     rpn: RPNSettings = RPNSettings()
     head: HeadSettings = HeadSettings()
     output: OutputSettings = OutputSettings()
     boxes: BoxKind = "oriented"
 
+    @property
+    def custom_modules(self) -> dict[str, str]:
+        """The name of each module that the user must supply, under `backbone` or `neck`."""
+        parts = {"backbone": self.backbone, "neck": self.neck}
+        return {role: part.name for role, part in parts.items() if isinstance(part, CustomModule)}
 
-@dataclass(frozen=True)
-class BayesSettings:
-    """Bayes R-CNN."""
+    @property
+    def untrained_backbone(self) -> str | None:
+        """The backbone's name if it has no pretrained weights, and otherwise None."""
+        if isinstance(backbone := self.backbone, CustomModule):
+            return None
+        return backbone.name if starts_from_nothing(backbone.name, backbone.pretrained) else None
 
-    backbone: BackboneSettings = BackboneSettings("mrenet", False, (4, 8, 16, 32), 0, False)
-    neck: BFPNSettings = BFPNSettings()
-    rpn: RPNSettings = RPNSettings()
-    head: HeadSettings = HeadSettings(focal_gamma=2)
-    output: OutputSettings = OutputSettings()
+    def with_custom_modules(self, names: Mapping[str, str]) -> Self:
+        """Return the settings with the user's named modules as the `backbone` or the `neck`."""
+        parts: dict[str, Any] = {role: CustomModule(name) for role, name in names.items()}
+        return replace(self, **parts)
+
+    def with_boxes(self, boxes: BoxKind) -> Self:
+        """Return the settings of a detector that predicts this kind of boxes."""
+        return replace(self, boxes=boxes)
+
+    def without_random_samples(self) -> Self:
+        """Return the settings of a detector that trains on every candidate, not on a sample."""
+        rpn = replace(self.rpn, samples=_MOST_BOXES)
+        return replace(self, rpn=rpn, head=replace(self.head, samples=_MOST_BOXES, truth_copies=0))
+
+    def search_settings(self) -> dict[str, Any]:
+        """Return the settings that decide the detections and may change after training."""
+        counts = {name: getattr(self.rpn, name) for name in ("proposals", "max_proposals")}
+        return _dotted("rpn", counts) | _dotted("output", asdict(self.output))
+
+    def draw_settings(self) -> dict[str, Any]:
+        """Return the settings that decide only how each detection's uncertainty is measured."""
+        return {}
+
+    def implied_defaults(self) -> dict[str, Any]:
+        """Return the defaults that follow: an untrained backbone has nothing to keep frozen."""
+        if not self.untrained_backbone:
+            return {}
+        bayesian = isinstance(self, BayesianParts)
+        thawed = {"pretrained": False, "frozen_stages": 0, "frozen_statistics": not bayesian}
+        return _dotted("backbone", thawed) | {"train.backbone_rate": 1}
+
+    def backbone_from_file(self, name: str, file: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the new defaults, and the fixed settings, for starting from a distilled backbone.
+
+        Distilled features are a rougher start than published ones, so none of them is frozen.
+        """
+        fixed = {"name": name, "pretrained": file}
+        return _dotted("backbone", {"frozen_stages": 0}), _dotted("backbone", fixed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BayesianParts:
+    """The further settings of a detector that has Bayesian layers."""
+
     posterior: PosteriorSettings = PosteriorSettings()
     uncertainty: UncertaintySettings = UncertaintySettings()
+
+    def draw_settings(self) -> dict[str, Any]:
+        """Return the settings that decide only how each detection's uncertainty is measured."""
+        return _dotted("uncertainty", asdict(self.uncertainty))
+
+
+@dataclass(frozen=True)
+class DetectorSettings(TwoStageSettings):
+    """Oriented R-CNN with FGAA-FPN."""
+
+    kind: Literal["oriented-rcnn"] = field(default="oriented-rcnn", kw_only=True)
+    neck: NeckSettings | CustomModule = field(default=NeckSettings(), metadata=_BY_KIND)
+
+
+@dataclass(frozen=True)
+class BayesSettings(BayesianParts, TwoStageSettings):
+    """Bayes R-CNN."""
+
+    kind: Literal["bayes-rcnn"] = field(default="bayes-rcnn", kw_only=True)
+    backbone: BackboneSettings | CustomModule = field(
+        default=BackboneSettings("mrenet", False, (4, 8, 16, 32), 0, False), metadata=_BY_KIND
+    )
+    neck: BFPNSettings | CustomModule = field(default=BFPNSettings(), metadata=_BY_KIND)
+    head: HeadSettings = HeadSettings(focal_gamma=2)
     boxes: BoxKind = "upright"
 
 
 @dataclass(frozen=True)
-class BayesHeadsSettings(DetectorSettings):
+class BayesHeadsSettings(BayesianParts, TwoStageSettings):
     """FGAA-FPN as it is, under the Bayesian RPN and RoI head of Bayes R-CNN."""
 
-    posterior: PosteriorSettings = PosteriorSettings()
-    uncertainty: UncertaintySettings = UncertaintySettings()
-
-
-def implied_by(backbone: BackboneSettings, learn_statistics: bool = False) -> dict[str, Any]:
-    """A run's defaults that follow, by dotted name: one without weights has nothing to protect."""
-    if not starts_from_nothing(backbone.name, backbone.pretrained):
-        return {}
-    return {
-        "model.backbone.pretrained": False,
-        "model.backbone.frozen_stages": 0,
-        "model.backbone.frozen_statistics": not learn_statistics,
-        "train.backbone_rate": 1,
-    }
+    kind: Literal["bayes-heads"] = field(default="bayes-heads", kw_only=True)
+    neck: NeckSettings | CustomModule = field(default=NeckSettings(), metadata=_BY_KIND)
 
 
 def check_bounds(settings: Any) -> None:
-    """For settings that come from a file, where pydantic is not at hand."""
-    for own in fields(settings):
-        value, bounds = getattr(settings, own.name), own.metadata
+    """Raise `ValueError` if a value is out of its bounds. This needs no pydantic."""
+    for setting in fields(settings):
+        value, bounds = getattr(settings, setting.name), setting.metadata
         if is_dataclass(value):
             check_bounds(value)
         elif "le" in bounds and value is not None and not bounds["ge"] <= value <= bounds["le"]:
-            raise ValueError(f"{own.name} is {value}, outside {bounds['ge']} to {bounds['le']}")
+            raise ValueError(f"{setting.name} is {value}, outside {bounds['ge']} to {bounds['le']}")
+
+
+def _dotted(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"model.{section}.{name}": value for name, value in values.items()}

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from rs_detectors.custom import CustomBackbone
 from rs_detectors.detector import Detector
-from rs_detectors.settings import BayesSettings, DetectorSettings, NeckSettings
-from rs_necks import FGAAFPN
+from rs_detectors.settings import NeckSettings, TwoStageSettings
+from rs_necks import BFPN, FGAAFPN
 
-Settings = TypeVar("Settings", bound=DetectorSettings | BayesSettings)
+Settings = TypeVar("Settings", bound=TwoStageSettings)
 
 # The settings that trained weights depend on. The rest are the recipe's to choose.
 _PYRAMID = ("channels", "extra_levels", "extra_by")
@@ -24,12 +25,12 @@ _HEAD = ("pooled_size", "context_along", "context_across", "finest_size", "width
 _MAY_BE_NEW = re.compile(r"neck\.(fgfm|aamha|bdlam)\.|(rpn|head)\.offsets\.|.*\.rho_")
 
 
-def shaped_like(recipe: Settings, trained: DetectorSettings | BayesSettings) -> Settings:
-    """`recipe`, with the layers of `trained`. It keeps the neck modules that `trained` lacks."""
+def shaped_like(recipe: Settings, trained: TwoStageSettings) -> Settings:
+    """Return `recipe` with the layers of `trained`, and with any neck modules that it lacks."""
     neck: Any = trained.neck
     if isinstance(recipe.neck, NeckSettings) and isinstance(neck, NeckSettings):
-        own = _PYRAMID + _FGFM * bool(neck.fgfm_strides) + _AAMHA * bool(neck.aamha_strides)
-        neck = _taking(recipe.neck, neck, own)
+        kept = _PYRAMID + _FGFM * bool(neck.fgfm_strides) + _AAMHA * bool(neck.aamha_strides)
+        neck = _taking(recipe.neck, neck, kept)
     return replace(
         recipe,
         backbone=trained.backbone,
@@ -47,7 +48,7 @@ def transfer_weights(
     trained_classes: Sequence[str],
     images: Tensor,
 ) -> list[str]:
-    """Copy a trained detector's state dict into `detector`. Returns what starts anew, in words.
+    """Copy a trained detector's state dict into `detector`, and return what starts anew, in words.
 
     Plain weights become a Bayesian layer's means. A class keeps its weights if its name is among
     `trained_classes`. Raises `ValueError` if the two detectors' other layers differ. A few
@@ -57,24 +58,27 @@ def transfer_weights(
     known = {_folded(name): row for row, name in enumerate(trained_classes)}
     rows = {n: known[_folded(name)] for n, name in enumerate(classes) if _folded(name) in known}
     rows[len(classes)] = len(trained_classes)  # the background
+    custom = {} if type(detector.neck) in (FGAAFPN, BFPN) else {"neck.": "layers of your neck"}
+    if isinstance(detector.backbone, CustomBackbone):
+        custom["backbone."] = "layers of your backbone"
     new = set()
-    for name, own in detector.state_dict().items():
+    for name, target in detector.state_dict().items():
         value = trained.get(_plain(name))
         if value is not None and name.startswith("head.logits."):
-            if value.shape != (len(trained_classes) + 1, *own.shape[1:]):
+            if value.shape != (len(trained_classes) + 1, *target.shape[1:]):
                 raise ValueError(f"its {name} does not fit its classes")
-            own[list(rows)] = value[list(rows.values())].to(own)
-        elif value is not None and value.shape == own.shape:
-            own.copy_(value)
-        elif not _MAY_BE_NEW.match(name):
-            raise ValueError(f"it has no {name} of shape {tuple(own.shape)}")
+            target[list(rows)] = value[list(rows.values())].to(target)
+        elif value is not None and value.shape == target.shape:
+            target.copy_(value)
+        elif not (_MAY_BE_NEW.match(name) or name.startswith(tuple(custom))):
+            raise ValueError(f"it has no {name} of shape {tuple(target.shape)}")
         elif ".rho_" not in name:
             new.add(name)
 
     if isinstance(detector.neck, FGAAFPN):
         _ease_in(detector, detector.neck, new, images)
     parts = {"neck.fgfm": "FGFM", "neck.aamha": "AAMHA", "neck.bdlam": "BDLAM"}
-    parts["head.offsets"] = "the box layers"
+    parts |= {"head.offsets": "the box layers", **custom}
     return [
         *(f"the class {name}" for row, name in enumerate(classes) if row not in rows),
         *(words for part, words in parts.items() if any(name.startswith(part) for name in new)),
@@ -125,5 +129,5 @@ def _plain(name: str) -> str:
 
 
 def _folded(name: str) -> str:
-    """`Storage tank` and `storage-tank` are one class."""
+    """Return a class's name in a form in which `Storage tank` and `storage-tank` are equal."""
     return re.sub(r"[\s_-]+", " ", name.casefold())

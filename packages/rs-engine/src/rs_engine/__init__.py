@@ -1,4 +1,4 @@
 """Training, prediction, model files, reports, and the commands that the apps share.
 
-Import from the modules: this file loads nothing, so that `--help` does not wait for torch.
+Import from the modules. This file loads nothing, so that `--help` does not wait for torch.
 """

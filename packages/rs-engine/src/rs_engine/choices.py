@@ -4,6 +4,8 @@ from enum import StrEnum, auto
 
 
 class Precision(StrEnum):
+    """The number type in which a network computes."""
+
     AUTO = auto()
     FLOAT32 = auto()
     BFLOAT16 = auto()
@@ -19,9 +21,3 @@ class Format(StrEnum):
 
 
 MAP_FORMATS = (Format.GEOJSON, Format.GPKG)
-
-
-class Layout(StrEnum):
-    DOTA = auto()
-    YOLO = auto()
-    COCO = auto()

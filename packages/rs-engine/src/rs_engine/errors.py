@@ -1,8 +1,6 @@
-"""The two ways in which a command ends early without a traceback."""
+"""The engine's exceptions, and turning other libraries' failures into them."""
 
 import re
-import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,11 +11,11 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class UsageError(ValueError):
-    """Its message says what is wrong and what to do about it."""
+    """A mistake in an option, a setting or a model file. The message says how to correct it."""
 
 
 class Stopped(Exception):
-    """No mistake was made, but there is nothing more to do now."""
+    """Work was interrupted from outside, as by Ctrl-C. A command would exit with `status`."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -25,14 +23,14 @@ class Stopped(Exception):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has an error class for this. The others say it in words."""
+    """Return whether an error means that memory ran out. Most devices say so only in words."""
     said = isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(f"{type(error)} {error}")
     return isinstance(error, MemoryError) or bool(said)
 
 
 @contextmanager
 def needing_memory(work: str, remedy: str) -> Iterator[None]:
-    """Turns running out of memory, on any device, into one message."""
+    """Raise a `UsageError` with the `remedy` if the block runs out of memory on any device."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -42,31 +40,12 @@ def needing_memory(work: str, remedy: str) -> Iterator[None]:
 
 
 @contextmanager
-def unwinding_on_signals() -> Iterator[None]:
-    """Let SIGTERM and a closed terminal end the process as Ctrl-C does, removing temporary files.
-
-    A signal that is ignored, as under nohup, stays so.
-    """
-    stops = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]
-    stops = [stop for stop in stops if signal.getsignal(stop) == signal.SIG_DFL]
-
-    def unwind(number: int, _: object) -> None:
-        for stop in stops:  # Launchers pass a signal on, and the second must not cut this short.
-            signal.signal(stop, signal.SIG_IGN)
-        sys.exit(128 + number)
-
-    for stop in stops:
-        signal.signal(stop, unwind)
-    try:
-        yield
-    finally:
-        for stop in stops:
-            signal.signal(stop, signal.SIG_DFL)
-
-
-@contextmanager
 def building(blame: str, weights_setting: str, without: str) -> Iterator[None]:
-    """Around making a network: its errors come from a setting, or from weights out of reach."""
+    """Turn the errors of a block that makes a network into a `UsageError`.
+
+    A bad value is put down to `blame`. If pretrained weights cannot be fetched, the message offers
+    `weights_setting` for a local file, or the way to go `without` them.
+    """
     try:
         yield
     except ValueError as error:

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rs_engine import ranks
-from rs_engine.cli.printing import print_lines
-from rs_engine.config.model_file import MODEL_FILE
+from rs_engine.config.model_paths import MODEL_FILE, REPORT_FILE
 from rs_engine.config.settings import Section, to_yaml
-from rs_engine.errors import Stopped, UsageError
+from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.loop import fit
 from rs_engine.messages import log
@@ -21,8 +20,9 @@ from rs_engine.task import Task
 from rs_engine.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe
 from rs_engine.training.history import History
 from rs_engine.training.logs import metric_files
-from rs_engine.training.run_files import METRICS_FILE, REPORT_FILE, SETTINGS_FILE, checked_record
+from rs_engine.training.run_files import METRICS_FILE, SETTINGS_FILE, checked_record
 from rs_imagery.files.atomic import remove_fragments
+from rs_imagery.words import counted
 
 
 def run(
@@ -39,16 +39,17 @@ def run(
     options: Mapping[str, Any] = {},
     model: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
-    """Train, save, evaluate and report. Returns the metrics.
+    """Train the task, then save, evaluate and report into `folder`. Return the metrics.
 
     To `resume`, the run in `folder` must have had the same settings, `data` and `options`.
-    Checkpoints keep the fields in `model`, so that a new run can start from one.
+    `data` has a checksum for each named input. Checkpoints keep the fields in `model`, so that a
+    new run can start from one.
     """
     options = {**options, "the number of processes": ranks.count()}
     recipe = Recipe(settings.model_dump(mode="json"), dict(data), options, dict(model))
     if resume:
         if (earlier := Checkpoint.find(folder)) is None:
-            raise _finished(folder, data_digest(data))
+            return _finished(folder, data_digest(data))
         earlier.recipe.refuse_changes(recipe)
         log.info(f"Resuming {folder} after step {earlier.steps:,}.")
     record = ranks.on_first(lambda: checked_record(folder, training.tensorboard))
@@ -62,7 +63,7 @@ def run(
 
     def save_model() -> None:
         task.save(folder / MODEL_FILE)
-        record.write_text(SETTINGS_FILE, to_yaml(settings))
+        record.write_text(SETTINGS_FILE, to_yaml(recipe.settings))
         for stale in (METRICS_FILE, REPORT_FILE):
             record.remove(stale)
 
@@ -80,7 +81,7 @@ def run(
         sections = [
             *evaluation.sections,
             ReportSection("Loss", "Each term, smoothed.", figures=[[loss_curves(history.losses)]]),
-            ReportSection("Settings", listing=to_yaml(settings)),
+            ReportSection("Settings", listing=to_yaml(recipe.settings)),
         ]
         with record.writing(REPORT_FILE) as page:
             write_report(page, title, [effort, *notes], evaluation.headline, sections)
@@ -95,18 +96,19 @@ def data_digest(data: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps(dict(data)).encode()).hexdigest()[:16]
 
 
-def print_places(folder: Path) -> None:
-    print_lines(f"Model:  {folder / MODEL_FILE}\nReport: {folder / REPORT_FILE}")
-
-
-def _finished(folder: Path, digest: str) -> Exception:
-    metrics = folder / METRICS_FILE
-    trained = json.loads(metrics.read_bytes()).get("training", {}) if metrics.exists() else {}
-    if trained.get("data") != digest:
-        return UsageError(f"{folder} holds a model of other data. Choose another --out.")
-    return Stopped(f"The run in {folder} has finished. To train it further, use --init.", 0)
+def _finished(folder: Path, digest: str) -> dict[str, Any]:
+    """Return the stored metrics of a run that has nothing left to resume."""
+    file = folder / METRICS_FILE
+    metrics = json.loads(file.read_bytes()) if file.exists() else {}
+    if metrics.get("training", {}).get("data") != digest:
+        raise UsageError(f"{folder} holds a model of other data. Choose another --out.")
+    log.info(f"The run in {folder} has finished. To train it further, use --init.")
+    return metrics
 
 
 def _effort(history: History, hardware: Hardware) -> str:
-    effort = f"Trained for {history.steps:,} steps in {history.seconds / 60:.1f} min on {hardware}."
-    return effort + f" Skipped, for not being finite: {history.skipped:,}." * bool(history.skipped)
+    minutes, steps = history.seconds / 60, counted(history.steps, "step")
+    skipped = f" It skipped {counted(history.skipped, 'step')} whose values were not finite."
+    return (
+        f"Trained for {steps} in {minutes:.1f} min on {hardware}.{skipped * bool(history.skipped)}"
+    )

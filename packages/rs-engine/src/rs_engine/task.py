@@ -1,4 +1,4 @@
-"""What the engine needs to know about a thing that it trains."""
+"""What the training loop needs from anything that it trains."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,28 +17,38 @@ class Samples(Protocol):
     """
 
     @property
-    def epoch_size(self) -> int: ...
+    def epoch_size(self) -> int:
+        """How many samples count as one pass over the data."""
 
     def __getitem__(self, index: int) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A trained model's scores: all `metrics`, the `headline` ones, and the report's `sections`.
+
+    If evaluating changed the model, as calibrating does, `save` writes the new one.
+    """
+
     metrics: dict[str, Any]
     headline: dict[str, float]
     sections: Sequence[ReportSection]
-    save: Callable[[Path], None] | None = None  # writes the model that evaluating calibrated
+    save: Callable[[Path], object] | None = None
 
 
 class Task(Protocol):
-    @property
-    def model(self) -> nn.Module: ...
+    """A network, a stream of samples, the losses that join the two, and a way to score it."""
 
     @property
-    def samples(self) -> Samples: ...
+    def model(self) -> nn.Module:
+        """The network to train."""
+
+    @property
+    def samples(self) -> Samples:
+        """The samples to learn from."""
 
     def losses(self, batch: list[Any], progress: float) -> dict[str, Tensor]:
-        """Named terms to be summed, with `progress` from 0 to 1.
+        """Return the named terms whose sum is the loss. `progress` runs from 0 to 1.
 
         `batch` is a list of samples, whose tensors are already on the model's device.
         """

@@ -2,7 +2,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from rs_engine.config.settings import changed, parse_assignments, read_config, to_yaml
+from rs_engine.config.overrides import parse_assignments, read_config
+from rs_engine.config.settings import changed, to_yaml
 from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
 from rs_engine.errors import UsageError
 from rs_engine.optimisation import TrainSettings

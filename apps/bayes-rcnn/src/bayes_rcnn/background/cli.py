@@ -1,24 +1,30 @@
-"""`bayes-rcnn background`."""
+"""The commands under `bayes-rcnn background`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from bayes_rcnn import api
 from rs_engine.choices import Precision
 from rs_engine.cli import options
 from rs_engine.cli.main import command_group
+from rs_engine.cli.printing import print_json, print_lines, print_run, print_table
 
-cli = command_group("Tell kinds of ground apart, such as sea from city.")
+cli = command_group("Tell kinds of surroundings apart, such as sea from city.")
 
 _DATA = "A folder of images for each class, perhaps inside train and val."
 
 
 @cli.command()
-@options.adding(options.Training)
+@options.adding(options.run_options)
 def train(
-    training: options.Training,
-    data: Annotated[Path | None, Argument(help=_DATA, show_default="synthetic demo scenes")] = None,
+    run_options: dict[str, Any],
+    data: Annotated[
+        Path | None,
+        Argument(help=_DATA, show_default="synthetic demo scenes", callback=options.existing),
+    ] = None,
     model: Annotated[
         str | None,
         Option(help="mrenet_tiny, mrenet or any timm model.", show_default="convnext_atto.d2_in1k"),
@@ -28,22 +34,27 @@ def train(
     ] = None,
 ) -> None:
     """Train a classifier, score it, and write a report."""
-    from bayes_rcnn.background import commands
-
-    commands.train(data, training, {"model.name": model, "data.autoaugment": autoaugment})
+    run = api.train_background(data, model=model, autoaugment=autoaugment, **run_options)
+    print_run(run, _print_scores)
 
 
 @cli.command("eval")
 def evaluate(
     model: options.Model,
-    data: Annotated[Path, Argument(help=_DATA)],
+    data: Annotated[Path, Argument(help=_DATA, callback=options.existing)],
     split: options.Split = None,
     as_json: options.Json = False,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Give five measures for each class, and the confusion matrix."""
-    from bayes_rcnn import load_background
-    from bayes_rcnn.background import commands
+    scores = api.load_background(model, device, precision).evaluate(data, split)
+    (print_json if as_json else _print_scores)(scores)
 
-    commands.evaluate(load_background(model, device, precision), model, data, split, as_json)
+
+def _print_scores(scores: Mapping[str, Any]) -> None:
+    from bayes_rcnn.background.scoring import confusion_rows, measure_rows
+
+    print_table(measure_rows(scores))
+    print_table(confusion_rows(scores))
+    print_lines(f"Accuracy: {scores['accuracy']:.3f}")

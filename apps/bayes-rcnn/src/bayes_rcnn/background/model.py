@@ -1,107 +1,63 @@
-"""A classifier of whole images, and of what surrounds each detected object."""
+"""The model that `load_background` returns."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import islice
-from os import PathLike
+from dataclasses import dataclass
+from pathlib import Path
 
-import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor
-
-from bayes_rcnn.background.settings import LARGEST_SURROUNDINGS, BackgroundSettings
+from bayes_rcnn.background.classifier import Classifier
+from bayes_rcnn.background.scoring import score_unlearned
+from bayes_rcnn.background.settings import BackgroundSettings
 from rs_backbones import TimmClassifier
-from rs_engine.config.model_file import checked_field, model_path, read_model, rebuilt, write_model
-from rs_engine.config.pixels import check_bands
-from rs_engine.errors import UsageError
+from rs_engine.config.model_file import checked_field, read_model, rebuilt, write_model
+from rs_engine.config.model_paths import model_path
 from rs_engine.hardware import Hardware
-from rs_imagery import AnyImage, Raster, RasterStore
-from rs_imagery.raster.bands.layout import has_colours, three, usual_bands
+from rs_engine.lifecycle.hold_out import stored_learned
+from rs_engine.lifecycle.results import Metrics
+from rs_engine.progress import showing_progress
+from rs_imagery.files.paths import AnyPath
 
 KIND = "background"
-_BATCH = 32
 
 
-@dataclass(frozen=True)
-class BackgroundModel:
-    network: TimmClassifier
-    classes: tuple[str, ...]
-    settings: BackgroundSettings
-    hardware: Hardware
+@dataclass(frozen=True, repr=False)
+class BackgroundModel(Classifier):
+    """A trained classifier of surroundings.
+
+    Attributes:
+        learned: Checksums of the images that it was trained on, which scoring leaves out.
+        file: The file that it was loaded from, if any.
+    """
+
+    learned: frozenset[str] = frozenset()
+    file: Path | None = None
 
     @classmethod
-    def load(cls, path: str | PathLike[str], hardware: Hardware) -> "BackgroundModel":
+    def load(cls, path: AnyPath, hardware: Hardware) -> "BackgroundModel":
+        """Return the model in a model file or a run folder."""
         weights, fields = read_model(file := model_path(path), KIND)
         classes = checked_field(file, fields.get("classes"), tuple[str, ...])
         settings = checked_field(file, fields.get("settings"), BackgroundSettings)
-        if settings.predict.surroundings == "auto":
-            raise UsageError(f"{file} was not saved by `background train`. Get it again.")
         shape = settings.model.name, len(classes), settings.data.size
         network = rebuilt(file, lambda: TimmClassifier(*shape, pretrained=False), weights)
-        return cls(hardware.place_model(network), classes, settings, hardware)
+        learned = stored_learned(file, fields)
+        return cls(hardware.place_model(network), classes, settings, hardware, learned, file)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        settings = self.settings.model_dump(mode="json")
-        write_model(path, self.network, KIND, classes=self.classes, settings=settings)
+    def save(self, path: AnyPath) -> Path:
+        """Write the model to a `.safetensors` file, or into a folder, and return the file."""
+        fields = {
+            "settings": self.settings.model_dump(mode="json"),
+            "learned": sorted(self.learned),
+        }
+        return write_model(path, self.network, KIND, classes=self.classes, **fields)
 
-    def store(self, bands: Sequence[int] | None = None) -> RasterStore:
-        """Return a store that reads images as training did, or else these `bands` of them."""
-        check_bands(bands)
-        return RasterStore(reading=self.settings.data.reading(bands), verify=False)
+    def evaluate(
+        self, data: AnyPath, split: str | None = None, *, progress: bool = True
+    ) -> Metrics:
+        """Return the `accuracy` and each class's measures, as the command `background eval` does.
 
-    def classify(self, image: AnyImage, *, bands: Sequence[int] | None = None) -> dict[str, float]:
-        """Each class's probability, for a file, a Pillow image or a uint8 array.
-
-        `bands` are the one or three to read, counted from 1, in place of the model's choice.
+        `data` has a folder of images for each class. Those that the model has learned are left out.
         """
-        with self.store(bands) as store:
-            (shares,) = self.probabilities([self.middle(store.given(image))]).tolist()
-        return dict(zip(self.classes, shares, strict=True))
+        with showing_progress(progress):
+            return score_unlearned(self, Path(data), split, self.learned, self.file)
 
-    def middle(self, raster: Raster) -> Image.Image:
-        """The image's largest central square, at the network's size."""
-        return self._square(raster, raster.width / 2, raster.height / 2, LARGEST_SURROUNDINGS)
-
-    def around(self, raster: Raster, boxes: Tensor) -> Tensor:
-        """Probabilities (N, classes) for the surroundings of each box (N, 5).
-
-        The raster may have been opened for a detector, with that model's bands and stretch.
-        """
-        options = self.settings.predict
-        sides = (boxes[:, 2:4].amax(1) * options.lengths).clamp(min=int(options.surroundings))
-        places = torch.column_stack([boxes[:, :2], sides]).tolist()
-        with self._as_trained(raster) as seen:
-            return self.probabilities(self._square(seen, *place) for place in places)
-
-    @torch.no_grad()
-    def probabilities(self, squares: Iterable[Image.Image]) -> Tensor:
-        waiting, logits = iter(squares), [torch.zeros(0, len(self.classes))]
-        while batch := list(islice(waiting, _BATCH)):
-            pixels = torch.from_numpy(np.stack([np.asarray(s) for s in batch])).permute(0, 3, 1, 2)
-            with self.hardware.autocast():
-                logits.append(self.network(self.hardware.place_images(pixels)).cpu())
-        return torch.cat(logits).softmax(1)
-
-    @contextmanager
-    def _as_trained(self, raster: Raster) -> Iterator[Raster]:
-        bands = self._bands_for(raster)
-        if bands == raster.rendering.bands or not raster.path or callable(raster.source):
-            yield replace(raster, rendering=raster.rendering.with_ranges(self.settings.data.levels))
-        else:
-            with self.store(bands) as store:
-                yield store.open(raster.path)
-
-    def _bands_for(self, raster: Raster) -> tuple[int, ...]:
-        """Return the bands of training, or else the colours, whose order the detector may know."""
-        data, layout, theirs = self.settings.data, raster.rendering.layout, raster.rendering.bands
-        usual = usual_bands(layout)
-        if layout in data.band_layouts and (data.bands or len(layout.split()) > 3):
-            return three(data.bands or usual)
-        return usual if has_colours(layout) and set(theirs) != set(usual) else theirs
-
-    def _square(self, raster: Raster, x: float, y: float, side: float) -> Image.Image:
-        return Image.fromarray(
-            raster.square(x, y, min(side, LARGEST_SURROUNDINGS), self.settings.data.size)
-        )
+    def __repr__(self) -> str:
+        return f"<background model of {', '.join(self.classes)}>"

@@ -1,42 +1,59 @@
-"""Table 8's measures for a classifier on labelled images."""
+"""Scoring a classifier on labelled images, by the measures of the paper's Table 8."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
-from bayes_rcnn.background.model import BackgroundModel
-from rs_engine.errors import UsageError
+from bayes_rcnn.background.classifier import Classifier
+from rs_engine.lifecycle.classes import match_classes
+from rs_engine.lifecycle.results import Metrics
+from rs_engine.lifecycle.unseen import check_readable, choose_scenes, recorded_learned
 from rs_engine.messages import log
 from rs_engine.progress import track
 from rs_engine.reports.confusion import confusion_table
 from rs_eval import MEASURES, score_classification
-from rs_imagery import merge_classes
+from rs_imagery import Pixels, fingerprints, read_class_folders
+from rs_imagery.datasets.hold_out.first_release import split_classes
+from rs_imagery.datasets.hold_out.rule import Split
 
 
-def matched_classes(
+def score_unlearned(
+    model: Classifier, data: Path, split: str | None, learned: frozenset[str], file: Path | None
+) -> Metrics:
+    """Return the scores on those images of a split that the model in `file` has not `learned`."""
+    dataset = read_class_folders(data)
+
+    def first_release() -> tuple[Split, dict[str, str]]:
+        return (sides := dataset.split(split_classes)), split_inputs(sides)
+
+    for note in dataset.notes:
+        log.info(note)
+    record = recorded_learned(learned, file, first_release)
+    check_readable(scenes := choose_scenes(data, dataset.as_scenes(), split, record), model.store)
+    return Metrics(score_images(model, dataset.labelled(scenes))[0])
+
+
+def split_inputs(split: Split) -> dict[str, str]:
+    """Return a checksum for each image of a run, by its name."""
+    return fingerprints([scene.require_image() for scene in (*split.train, *split.val)])
+
+
+def true_labels(
     known: Sequence[str], images: Sequence[tuple[Path, str]]
 ) -> tuple[tuple[str, ...], list[int]]:
-    """The `known` classes followed by the images' others, and each image's label among those."""
-    classes, truth = merge_classes(known, (name for _, name in images))
-    if min(truth) >= len(known):
-        raise UsageError(
-            f"The images to score have the classes {', '.join(classes[len(known) :])}, and none is "
-            f"among {', '.join(known)}. Classes are matched by name, so rename the folders."
-        )
-    return classes, truth
+    """Return the `known` classes followed by any others, and each image's label among those."""
+    return match_classes(known, (name for _, name in images), "rename the folders")
 
 
 def score_images(
-    model: BackgroundModel, images: Sequence[tuple[Path, str]]
+    model: Classifier, images: Sequence[tuple[Path, str]]
 ) -> tuple[dict[str, Any], list[int], list[int]]:
-    """The scores, and each image's predicted and true label."""
-    classes, truth = matched_classes(model.classes, images)
-    if unknown := classes[len(model.classes) :]:
-        log.info(f"Never predicted, so any images of these count as wrong: {', '.join(unknown)}.")
+    """Return the scores, and each image's predicted and true label."""
+    classes, truth = true_labels(model.classes, images)
+    if unknown := ", ".join(classes[len(model.classes) :]):
+        log.info(f"These classes are never predicted, so their images count as wrong: {unknown}.")
 
-    def middles() -> Iterator[Image.Image]:
+    def middles() -> Iterator[Pixels]:
         for path, _ in track(images, "Scoring"):
             with model.store() as store:
                 yield model.middle(store.open(path))
@@ -46,9 +63,10 @@ def score_images(
 
 
 def measure_rows(scores: Mapping[str, Any]) -> list[list[str]]:
+    """Return the table of each class's five measures."""
     rows = [
-        [name, str(own["images"]), *("–" if own[m] is None else f"{own[m]:.3f}" for m in MEASURES)]
-        for name, own in scores["classes"].items()
+        [name, str(row["images"]), *("–" if row[m] is None else f"{row[m]:.3f}" for m in MEASURES)]
+        for name, row in scores["classes"].items()
     ]
     return [["class", "images", *MEASURES], *rows]
 

@@ -1,24 +1,30 @@
-"""`bayes-rcnn superres`."""
+"""The commands under `bayes-rcnn superres`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from bayes_rcnn import api
 from rs_engine.choices import Precision
 from rs_engine.cli import options
 from rs_engine.cli.main import command_group
+from rs_engine.cli.printing import print_json, print_lines, print_run, print_table
+from rs_imagery.words import counted
 
 cli = command_group("Enlarge images with Bayesian LESRCNN.")
 
+_SHARP = "Sharp images, or folders of them."
+
 
 @cli.command()
-@options.adding(options.Training)
+@options.adding(options.run_options)
 def train(
-    training: options.Training,
+    run_options: dict[str, Any],
     images: Annotated[
         list[Path] | None,
-        Argument(help="Sharp images, or folders of them.", show_default="synthetic demo scenes"),
+        Argument(help=_SHARP, show_default="synthetic demo scenes", callback=options.existing),
     ] = None,
     scale: Annotated[
         int | None, Option(min=2, max=4, help="How many times to enlarge.", show_default="2")
@@ -28,43 +34,43 @@ def train(
     ] = False,
 ) -> None:
     """Learn to enlarge from any images, score the model, and write a report."""
-    from bayes_rcnn.superres import commands
-
-    named: dict[str, object] = {"model.scale": scale}
-    named |= {"model.bayesian": False, "model.csam": False} if plain else {}
-    commands.train(images or [], training, named)
+    run = api.train_superres(images or (), scale=scale, plain=plain, **run_options)
+    print_run(run, _print_scores)
 
 
 @cli.command("eval")
 def evaluate(
     model: options.Model,
-    images: Annotated[list[Path], Argument(help="Sharp images, or folders of them.")],
+    images: Annotated[list[Path], Argument(help=_SHARP, callback=options.existing)],
     as_json: options.Json = False,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Shrink images, enlarge them again, and give PSNR and SSIM beside bicubic's."""
-    from bayes_rcnn import load_superres
-    from bayes_rcnn.superres import commands
-
-    commands.evaluate(load_superres(model, device, precision), model, images, as_json)
+    scores = api.load_superres(model, device, precision).evaluate(images)
+    (print_json if as_json else _print_scores)(scores)
 
 
 @cli.command()
 def run(
     model: options.Model,
-    images: Annotated[list[Path], Argument(help="Images, or folders of them.")],
+    images: options.Images,
     out: Annotated[Path, Option(help="The folder to write to.")],
     spread: Annotated[
         bool, Option("--spread", help="Also write each pixel's spread over draws of the weights.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    bands: options.Bands = None,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Enlarge images of any size."""
-    from bayes_rcnn import load_superres
-    from bayes_rcnn.superres import commands
+    loaded, chosen = api.load_superres(model, device, precision), options.band_numbers(bands)
+    files = loaded.enlarge_to_folder(images, out, spread=spread, overwrite=overwrite, bands=chosen)
+    print_lines(f"Wrote {counted(len(files), 'image')}, enlarged ×{loaded.scale}, to {out}")
 
-    loaded = load_superres(model, device, precision)
-    commands.enlarge(loaded, images, out, spread, overwrite)
+
+def _print_scores(scores: Mapping[str, Any]) -> None:
+    from bayes_rcnn.superres.scoring import score_rows
+
+    print_table(score_rows(scores))

@@ -1,101 +1,87 @@
-"""LESRCNN on images of any size."""
+"""The model that `load_superres` returns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any
+from pathlib import Path
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
-
+from bayes_rcnn.superres.enlarger import Enlarger
+from bayes_rcnn.superres.enlarging import enlarge_files
+from bayes_rcnn.superres.scoring import score_unlearned
 from bayes_rcnn.superres.settings import SuperresSettings
-from rs_engine.config.model_file import checked_field, model_path, read_model, rebuilt, write_model
-from rs_engine.config.pixels import check_bands
+from rs_engine.config.model_file import checked_field, read_model, rebuilt, write_model
+from rs_engine.config.model_paths import model_path
+from rs_engine.config.pixels import checked_bands
+from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
-from rs_engine.progress import OnProgress
-from rs_imagery import AnyImage, Raster, RasterStore, Reading, Window, as_tensor, tiles
+from rs_engine.lifecycle.hold_out import stored_learned
+from rs_engine.lifecycle.results import Metrics
+from rs_engine.progress import showing_progress
+from rs_imagery import Reading
+from rs_imagery.files.paths import AnyPath, as_paths
 from rs_superres import DRAWS, LESRCNN
 
 KIND = "superres"
 
-Parts = Iterator[tuple[Window, NDArray[Any]]]
-"""Windows of the enlarged image, each with its values (H, W, bands)."""
-
 
 def build(settings: SuperresSettings) -> LESRCNN:
+    """Return the untrained network that the settings describe."""
     return LESRCNN(**settings.model.model_dump(exclude={"temperature"}))
 
 
-@dataclass(frozen=True)
-class SuperresModel:
-    network: LESRCNN
-    settings: SuperresSettings
-    hardware: Hardware
-    window: int = 768  # in enlarged pixels, which is what memory goes by
+@dataclass(frozen=True, repr=False)
+class SuperresModel(Enlarger):
+    """A trained super-resolution model.
+
+    Attributes:
+        learned: Checksums of the images that it was trained on, which scoring leaves out.
+        file: The file that it was loaded from, if any.
+    """
+
+    learned: frozenset[str] = frozenset()
+    file: Path | None = None
 
     @classmethod
-    def load(cls, path: str | PathLike[str], hardware: Hardware) -> "SuperresModel":
+    def load(cls, path: AnyPath, hardware: Hardware) -> "SuperresModel":
+        """Return the model in a model file or a run folder."""
         weights, fields = read_model(file := model_path(path), KIND)
         settings = checked_field(file, fields.get("settings"), SuperresSettings)
-        network = rebuilt(file, lambda: build(settings), weights)
-        return cls(hardware.place_model(network), settings, hardware)
+        network = hardware.place_model(rebuilt(file, lambda: build(settings), weights))
+        return cls(network, settings, hardware, learned=stored_learned(file, fields), file=file)
 
-    @property
-    def scale(self) -> int:
-        return self.network.scale
+    def save(self, path: AnyPath) -> Path:
+        """Write the model to a `.safetensors` file, or into a folder, and return the file."""
+        settings = self.settings.model_dump(mode="json")
+        return write_model(
+            path, self.network, KIND, settings=settings, learned=sorted(self.learned)
+        )
 
-    def save(self, path: str | PathLike[str]) -> None:
-        write_model(path, self.network, KIND, settings=self.settings.model_dump(mode="json"))
+    def evaluate(self, images: AnyPath | Sequence[AnyPath], *, progress: bool = True) -> Metrics:
+        """Return PSNR and SSIM under `model` and `bicubic`, as the command `superres eval` does.
 
-    def enlarge(self, image: AnyImage, *, bands: Sequence[int] | None = None) -> NDArray[np.uint8]:
-        """RGB pixels (scale × H, scale × W, 3), from a file, a Pillow image or a uint8 array.
-
-        `bands` are the one or three to read, counted from 1.
+        `images` are sharp files, or folders of them. Those that the model has learned are left out.
         """
-        return self._joined(image, bands, self.enlarged_parts)
+        with showing_progress(progress):
+            return score_unlearned(self, as_paths(images), self.learned, self.file)
 
-    def spread(
-        self, image: AnyImage, draws: int = DRAWS, *, bands: Sequence[int] | None = None
-    ) -> NDArray[np.float32]:
-        """Each enlarged pixel's standard deviation over draws of the weights, in grey levels."""
-        return self._joined(image, bands, lambda raster: self.spread_parts(raster, draws))[..., 0]
+    def enlarge_to_folder(
+        self,
+        images: AnyPath | Sequence[AnyPath],
+        out: AnyPath,
+        *,
+        spread: bool = False,
+        overwrite: bool = False,
+        bands: Sequence[int] | None = None,
+        progress: bool = True,
+    ) -> list[Path]:
+        """Enlarge files of any size into `out`, as `superres run` does, and return the new files.
 
-    def enlarged_parts(self, raster: Raster, on_progress: OnProgress = lambda done: None) -> Parts:
-        def enlarged(images: Tensor) -> Tensor:
-            return (self.network(images) * 255).round().clamp(0, 255).byte()
+        With `spread`, each pixel's spread over draws of the weights is written too.
+        """
+        if spread and not self.settings.model.bayesian:
+            raise UsageError("This model is not Bayesian, so it has no spread. Leave out --spread.")
+        draws, reading = DRAWS if spread else 0, Reading(checked_bands(bands))
+        with showing_progress(progress):
+            return enlarge_files(self, as_paths(images), Path(out), draws, overwrite, reading)
 
-        return self._parts(raster, enlarged, on_progress)
-
-    def spread_parts(
-        self, raster: Raster, draws: int, on_progress: OnProgress = lambda done: None
-    ) -> Parts:
-        def spread(images: Tensor) -> Tensor:
-            return self.network.spread(images, draws).square().mean(1, keepdim=True).sqrt() * 255
-
-        return self._parts(raster, spread, on_progress)
-
-    def _parts(
-        self, raster: Raster, compute: Callable[[Tensor], Tensor], on_progress: OnProgress
-    ) -> Parts:
-        """Each tile is computed with all the pixels that can reach it, so tiles have no seams."""
-        parts = tiles(raster.extent(), self.window // self.scale)
-        for done, tile in enumerate(parts, 1):
-            seen = tile.grown(self.network.reach, raster.extent())
-            pixels = as_tensor(raster.read(seen))[None]
-            with torch.no_grad(), self.hardware.autocast():
-                values = compute(self.hardware.place_images(pixels) / 255)[0].permute(1, 2, 0)
-            inner = tile._replace(x=tile.x - seen.x, y=tile.y - seen.y).times(self.scale)
-            yield tile.times(self.scale), values[inner.slices].cpu().numpy()
-            on_progress(done / len(parts))
-
-    def _joined(
-        self, image: AnyImage, bands: Sequence[int] | None, parts: Callable[[Raster], Parts]
-    ) -> NDArray[Any]:
-        check_bands(bands)
-        rows: dict[int, list[NDArray[Any]]] = {}
-        with RasterStore(reading=Reading(bands)) as store:
-            for window, values in parts(store.given(image)):
-                rows.setdefault(window.y, []).append(values)
-        return np.vstack([np.hstack(row) for row in rows.values()])
+    def __repr__(self) -> str:
+        return f"<super-resolution model, ×{self.scale}>"

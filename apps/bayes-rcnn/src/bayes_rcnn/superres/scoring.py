@@ -1,26 +1,37 @@
 """PSNR and SSIM of a model's enlargements, beside bicubic's."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from bayes_rcnn.superres.model import SuperresModel
+from bayes_rcnn.superres.enlarger import Enlarger
+from rs_engine.errors import UsageError
+from rs_engine.lifecycle.results import Metrics
+from rs_engine.lifecycle.unseen import check_readable, leave_out_learned, recorded_learned
+from rs_engine.messages import log
+from rs_engine.progress import track
 from rs_eval import SSIM_WINDOW, Quality, image_quality
-from rs_imagery import Raster, Window, shrunk
+from rs_imagery import Raster, RasterStore, Scene, Window, find_sharp_images, fingerprints, shrunk
+from rs_imagery.datasets.hold_out.first_release import split_unlabelled
+from rs_imagery.words import counted
 
 Pair = tuple[Image.Image, Image.Image]
 """A coarse image and its truth."""
+Twins = Mapping[Path, Path | None]
+"""Each sharp image's coarse one, if it was published with one."""
 
 METHODS = ("model", "bicubic")
+UNSCORABLE = "Every image is blank or too small to score. Give larger, real ones."
 _PART = 1024  # coarse pixels
 
 
 def pairs_in(sharp: Raster, coarse: Raster | None, scale: int) -> Iterator[Pair]:
-    """The image, or equal parts of a large one. A twin that is not of this scale is not used."""
+    """Yield the image's pair, or those of its equal parts. A twin of another scale is not used."""
     extent = Window(0, 0, sharp.width // scale, sharp.height // scale)
     if min(extent.width, extent.height) * scale < SSIM_WINDOW + 2 * scale:
         return
@@ -31,15 +42,40 @@ def pairs_in(sharp: Raster, coarse: Raster | None, scale: int) -> Iterator[Pair]
         yield Image.fromarray(twin.read(part)) if twin else shrunk(truth, scale), truth
 
 
-def score_images(model: SuperresModel, images: Iterable[Iterable[Pair]]) -> dict[str, Any] | None:
-    """Means over the images, each given as its parts, or None if none can be scored.
+def score_unlearned(
+    model: Enlarger, sources: Sequence[Path], learned: frozenset[str], file: Path | None
+) -> Metrics:
+    """Return the scores on those of the images that the model in `file` has not `learned`."""
+    images, notes = find_sharp_images(sources)
+    for note in notes:
+        log.info(note)
+    given = [Scene.of_image(image) for image in images]
+    record = recorded_learned(
+        learned, file, lambda: (split_unlabelled(given, []), fingerprints(list(images)))
+    )
+    if not (scenes := leave_out_learned(given, given, record)):
+        raise UsageError("The model was trained on all of these images. Give some of other places.")
+    twins = [Scene.of_image(twin) for s in scenes if (twin := images[s.require_image()])]
+    check_readable([*scenes, *twins], RasterStore)
+    if not (scores := score_scenes(model, scenes, images)):
+        raise UsageError(UNSCORABLE)
+    if scores["images"] < len(scenes):
+        log.info("Images that are blank, or too small for SSIM's window, are left out.")
+    return Metrics(scores)
 
-    An image that a method restores exactly, as a blank one, has no finite PSNR and is left out.
+
+def score_scenes(model: Enlarger, scenes: Sequence[Scene], twins: Twins) -> dict[str, Any] | None:
+    """Return each method's mean PSNR and SSIM over the scenes, or None if none can be scored.
+
+    An image that a method restores exactly, such as a blank one, has no PSNR and is left out.
     """
     scores = []
-    for parts in images:
-        if qualities := [_qualities(model, *pair) for pair in parts]:
-            scores.append([Quality.pooled(method) for method in zip(*qualities, strict=True)])
+    for scene in track(scenes, "Scoring"):
+        twin = None if scene.window else twins[scene.require_image()]
+        with RasterStore(verify=False) as store:
+            pairs = pairs_in(scene.open(store), store.open(twin) if twin else None, model.scale)
+            if qualities := [_qualities(model, *pair) for pair in pairs]:
+                scores.append([Quality.pooled(method) for method in zip(*qualities, strict=True)])
     if not (finite := [both for both in scores if np.isfinite(both).all()]):
         return None
     means = zip(METHODS, np.mean(finite, 0).tolist(), strict=True)
@@ -52,11 +88,15 @@ def bicubic(coarse: Image.Image, scale: int) -> Image.Image:
 
 
 def score_rows(scores: Mapping[str, Any]) -> list[list[str]]:
+    """Return the table of each method's PSNR and SSIM."""
     rows = [[m, f"{scores[m]['psnr']:.2f}", f"{scores[m]['ssim']:.4f}"] for m in METHODS]
-    return [[f"×{scores['scale']}, {scores['images']} images", "PSNR (dB)", "SSIM"], *rows]
+    return [
+        [f"×{scores['scale']}, {counted(scores['images'], 'image')}", "PSNR (dB)", "SSIM"],
+        *rows,
+    ]
 
 
-def _qualities(model: SuperresModel, coarse: Image.Image, truth: Image.Image) -> list[Quality]:
+def _qualities(model: Enlarger, coarse: Image.Image, truth: Image.Image) -> list[Quality]:
     enlarged = model.enlarge(coarse), np.asarray(bicubic(coarse, model.scale))
     return [image_quality(image, np.asarray(truth), model.scale) for image in enlarged]
 

@@ -1,4 +1,4 @@
-"""The settings of a super-resolution run. docs/superres.md gives the reasons."""
+"""The settings of a super-resolution run. docs/background/superres.md gives the reasons."""
 
 from typing import Literal
 
@@ -9,6 +9,8 @@ from rs_engine.optimisation import TrainSettings
 
 
 class PatchSettings(Section):
+    """How pairs of coarse and sharp patches are cut from the images."""
+
     scale: float = Field(default=0.5, ge=1 / 16, le=1)
     patch: int = Field(default=32, ge=8, le=512)
     candidates: int = Field(default=3, ge=1, le=64)
@@ -16,6 +18,8 @@ class PatchSettings(Section):
 
 
 class NetworkSettings(Section):
+    """The arguments of `rs_superres.LESRCNN`, and the `temperature` of its KL term."""
+
     scale: Literal[2, 3, 4] = 2
     channels: int = Field(default=64, ge=4, le=512)
     bayesian: bool = True
@@ -26,6 +30,8 @@ class NetworkSettings(Section):
 
 
 class SuperresSettings(Section):
+    """All settings of a super-resolution run."""
+
     data: PatchSettings
     train: TrainSettings
     model: NetworkSettings

@@ -1,8 +1,7 @@
 """Super-resolution as a task for the training loop."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +11,17 @@ from torch import Tensor
 
 from bayes_rcnn.sigma_section import sigma_report
 from bayes_rcnn.superres.model import SuperresModel
-from bayes_rcnn.superres.scoring import METHODS, Pair, bicubic, pairs_in, score_images, score_rows
+from bayes_rcnn.superres.scoring import (
+    METHODS,
+    UNSCORABLE,
+    Twins,
+    bicubic,
+    pairs_in,
+    score_rows,
+    score_scenes,
+)
 from rs_bayes import kl_divergence, kl_weight
 from rs_engine.lifecycle.hold_out import no_score
-from rs_engine.progress import track
 from rs_engine.reports.page import Picture, ReportSection
 from rs_engine.task import Evaluation
 from rs_imagery import PatchPairs, Raster, RasterStore, Scene, shrunk
@@ -25,24 +31,11 @@ _TYPICAL_ERROR = 0.02
 _LEAST_VALUES = 5e7  # As in detection, the prior must not outweigh a small training set.
 _EXAMPLES, _EXAMPLE_SIDE, _ZOOM = 4, 96, 4
 SCORED_SIDE = 512
-UNSCORABLE = "Every image is blank or too small to score. Give larger, real ones."
-
-Twins = Mapping[Path, Path | None]
-"""Each sharp image's coarse one, if it was published with one."""
-
-
-def score_scenes(model: SuperresModel, val: Sequence[Scene], twins: Twins) -> dict[str, Any] | None:
-    """Return the scores that both `train` and `eval` give, or None if nothing can be scored."""
-
-    def pairs(scene: Scene) -> Iterator[Pair]:
-        twin = None if scene.window else twins[scene.require_image()]
-        with RasterStore(verify=False) as store:
-            yield from pairs_in(scene.open(store), store.open(twin) if twin else None, model.scale)
-
-    return score_images(model, map(pairs, track(val, "Scoring")))
 
 
 class SuperresTask:
+    """Trains the network to restore sharp patches from shrunken ones."""
+
     def __init__(
         self, superres: SuperresModel, train: Sequence[Raster], val: Sequence[Scene], twins: Twins
     ) -> None:
@@ -54,6 +47,7 @@ class SuperresTask:
         )
 
     def losses(self, batch: list[tuple[Tensor, Tensor]], progress: float) -> dict[str, Tensor]:
+        """Return the mean absolute error on pairs of coarse and sharp patches, and any KL term."""
         place, network = self.superres.hardware.place_images, self.superres.settings.model
         coarse, sharp = (place(torch.stack(side)) / 255 for side in zip(*batch, strict=True))
         losses = {"error": (self.model(coarse) - sharp).abs().mean()}
@@ -64,9 +58,13 @@ class SuperresTask:
         return losses
 
     def save(self, path: Path) -> None:
+        """Write the model file."""
         self.superres.save(path)
 
     def evaluate(self) -> Evaluation:
+        """Score the model beside bicubic enlargement, and draw some examples."""
+        if not self.val:
+            return no_score(METHODS)
         if not (scores := score_scenes(self.superres, self.val, self.twins)):
             return no_score(METHODS, UNSCORABLE)
         headline = {
@@ -75,7 +73,7 @@ class SuperresTask:
             "SSIM": scores["model"]["ssim"],
             "SSIM, bicubic": scores["bicubic"]["ssim"],
         }
-        text = f"On the middle {SCORED_SIDE} px of held-out images. Luma, border shaved."
+        text = f"Measured on the brightness of the middle {SCORED_SIDE} px of held-out images."
         with RasterStore(verify=False) as store:
             rasters = [scene.open(store) for scene in self.val[:: -(-len(self.val) // _EXAMPLES)]]
             pairs = [next(pairs_in(raster, None, self.superres.scale), None) for raster in rasters]
@@ -105,7 +103,7 @@ class SuperresTask:
         if self.superres.settings.model.bayesian:
             spread = self.superres.spread(coarse)
             heat = colormaps["inferno"](spread / np.maximum(spread.max(), 1e-6), bytes=True)
-            shown[f"spread, up to {spread.max():.2g} levels"] = Image.fromarray(heat[..., :3])
+            shown[f"spread, up to {spread.max():.2g} of 255"] = Image.fromarray(heat[..., :3])
         size = side * _ZOOM, side * _ZOOM
         return [
             Picture.photo(n, i.resize(size, Image.Resampling.NEAREST)) for n, i in shown.items()

@@ -1,8 +1,8 @@
-"""Command-line options that several commands share."""
+"""The arguments and options that several commands share. Nothing here imports torch."""
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -10,32 +10,56 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from rs_engine import ranks
 from rs_engine.allocator import keep_large_blocks
 from rs_engine.choices import Precision
+from rs_engine.config.model_paths import model_path
 from rs_engine.errors import UsageError
-from rs_engine.messages import log
 
 if TYPE_CHECKING:
-    from rs_engine.config.settings import Layer
     from rs_engine.detection.model import DetectionModel
-    from rs_engine.hardware import Hardware
 
-Model = Annotated[Path, Argument(help="A model file, or the run folder that holds it.")]
+Command = Callable[..., None]
+Load = Callable[..., "DetectionModel"]
+"""An app's `load`, with any options of the app's own already given."""
+
+
+def existing(given: Any) -> Any:
+    """Return a path or a list of paths that exist. A mistyped one need not wait for torch."""
+    for path in given if isinstance(given, list) else [given]:
+        if path is not None and not Path(path).exists():
+            raise UsageError(f"{path}: no such file or folder. Check the path.")
+    return given
+
+
+def existing_model(given: Path | None) -> Path | None:
+    """Return the model file that a path names, which must exist."""
+    return given and model_path(given)
+
+
+Model = Annotated[
+    Path, Argument(help="A model file, or the run folder that holds it.", callback=existing_model)
+]
+Data = Annotated[Path, Argument(help="A labelled dataset's folder or file.", callback=existing)]
+Images = Annotated[list[Path], Argument(help="Images, or folders of them.", callback=existing)]
 Sets = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
 ]
-Data = Annotated[Path, Argument(help="A dataset, in any of the layouts in docs/formats.md.")]
 Bands = Annotated[
     str | None, Option(metavar="R,G,B", help="The bands to read, counted from 1. One for grey.")
 ]
 Gsd = Annotated[
-    float | None, Option(help="Metres a pixel.", show_default="from the georeferencing")
+    float | None,
+    Option(help="The images' metres a pixel.", show_default="from the georeferencing"),
 ]
 Split = Annotated[str | None, Option(help="The split to score.", show_default="val")]
 FailureThreshold = Annotated[
     float | None,
-    Option(min=0, max=1, help="For the tables of mistakes.", show_default="the model's, or 0.5"),
+    Option(
+        min=0,
+        max=1,
+        help="The lowest score that counts in the tables of mistakes.",
+        show_default="the model's, or 0.5",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 DeviceOption = Annotated[
@@ -48,43 +72,56 @@ PrecisionOption = Annotated[
     Precision, Option(case_sensitive=False, help="auto is the fastest that the device has.")
 ]
 
-Command = Callable[..., None]
-Load = Callable[[Path, str, str, list[str]], "DetectionModel"]
-"""Takes the model's path, the device, the precision and the `--set` values."""
+
+def label_options(
+    labels: Annotated[
+        str | None,
+        Option(
+            help="Which labels to read, if there are several sets: a format, or a part of the "
+            "name of a folder, file or layer."
+        ),
+    ] = None,
+    areas: Annotated[
+        Path | None,
+        Option(help="A map layer of the labelled areas. Only those are used.", callback=existing),
+    ] = None,
+    class_field: Annotated[
+        str | None, Option(help="A map layer's field of class names.", show_default="class")
+    ] = None,
+    outlines: Annotated[
+        bool, Option("--outlines", help="Fit oriented boxes to COCO's polygons and masks.")
+    ] = False,
+) -> dict[str, Any]:
+    """Return the options of every command that reads labels, as keyword arguments."""
+    return locals()
 
 
-@dataclass(frozen=True)
-class Training:
-    """Each field is an option of every command that trains."""
-
+def run_options(
     out: Annotated[
         Path | None, Option(help="The run folder.", show_default="a new one under runs")
-    ] = None
-    minutes: Annotated[float | None, Option(help="Fit the schedule into this time.")] = None
-    steps: Annotated[int | None, Option(help="Train for this many steps.")] = None
-    epochs: Annotated[float | None, Option(help="Train for this many epochs.")] = None
-    config: Annotated[Path | None, Option(help="A YAML file of settings.")] = None
-    sets: Sets = None
-    seed: Annotated[int | None, Option(help="Seeds the weights and the data order.")] = None
-    resume: Annotated[bool, Option("--resume", help="Go on from the run's checkpoint.")] = False
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run.")] = False
-    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to TensorBoard too.")] = False
-    device: DeviceOption = "auto"
-    devices: Devices = None
-    precision: PrecisionOption = Precision.AUTO
-
-    def layers(self, own: Mapping[str, Any]) -> "list[Layer]":
-        """The user's choices, with the settings that a command's `own` options name."""
-        from rs_engine.config.settings import read_layers
-
-        named = {f"train.{n}": vars(self)[n] for n in ("minutes", "steps", "epochs", "seed")}
-        named["train.tensorboard"] = self.tensorboard or None
-        return read_layers(self.config, self.sets or [], {**named, **own})
+    ] = None,
+    minutes: Annotated[float | None, Option(help="Train for this many minutes.")] = None,
+    steps: Annotated[int | None, Option(help="Train for this many steps.")] = None,
+    epochs: Annotated[float | None, Option(help="Train for this many epochs.")] = None,
+    config: Annotated[
+        Path | None, Option(help="A YAML file of settings.", callback=existing)
+    ] = None,
+    settings: Sets = None,
+    seed: Annotated[int | None, Option(help="Fixes the first weights and the samples.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the run's checkpoint.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run.")] = False,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to TensorBoard too.")] = False,
+    device: DeviceOption = "auto",
+    devices: Devices = None,
+    precision: PrecisionOption = Precision.AUTO,
+) -> dict[str, Any]:
+    """Return the options of every command that trains, as keyword arguments."""
+    return locals() | {"settings": _assigned(settings)}
 
 
 @dataclass(frozen=True)
 class Loading:
-    """Each field is an option of every command that runs a trained detector."""
+    """The options of every command that runs a trained detector."""
 
     bands: Bands = None
     gsd: Gsd = None
@@ -93,31 +130,22 @@ class Loading:
     devices: Devices = None
     precision: PrecisionOption = Precision.AUTO
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keyword arguments that say how to read the images."""
+        return {"gsd": self.gsd, "bands": band_numbers(self.bands)}
+
     def open(self, load: Load, model: Path) -> "DetectionModel":
+        """Prepare this process for predicting, start any others, and return the model."""
+        from rs_engine.lifecycle.start import start_processes
+
         keep_large_blocks()
-        launched(self.device, self.devices, self.precision)
-        bands = [f"data.bands={band_numbers(self.bands)}"] if self.bands else []
-        sets = [*(self.sets or []), *bands]
-        return load(model, self.device, self.precision, sets).with_gsd(self.gsd)
-
-
-def launched(device: str, devices: int | None, precision: Precision) -> "Hardware":
-    from rs_engine.devices import device_named, unusable_gpu
-    from rs_engine.hardware import Hardware
-
-    chosen = device_named(device)
-    ranks.launch(chosen.type, devices)
-    if chosen.index is not None and ranks.count() > 1:
-        raise UsageError(
-            f"Several processes cannot share {chosen}. Give --device {chosen.type}, and choose "
-            "the cards with CUDA_VISIBLE_DEVICES."
-        )
-    if device == "auto" and chosen.type == "cpu" and (problem := unusable_gpu()):
-        log.info(problem)
-    return Hardware.choose(chosen, precision)
+        start_processes(self.device, self.devices, self.precision)
+        return load(model, self.device, self.precision, settings=_assigned(self.sets))
 
 
 def band_numbers(bands: str | None) -> list[int] | None:
+    """Return the numbers in the text of `--bands`."""
     words = re.findall(r"[^\s,;]+", bands or "")
     if bands and not (len(words) in (1, 3) and all(w.isdecimal() and int(w[:9]) for w in words)):
         raise UsageError(f"--bands {bands}: give one band or three, counted from 1, as in 3,2,1.")
@@ -125,31 +153,35 @@ def band_numbers(bands: str | None) -> list[int] | None:
 
 
 def listed(names: str) -> list[str]:
+    """Return the names in a text that separates them by commas."""
     return [name.strip() for name in names.split(",") if name.strip()]
 
 
-def labels_named(names: Sequence[str], classes: Sequence[str], option: str) -> list[int]:
-    known = {name.casefold(): label for label, name in enumerate(classes)}
-    for name in names:
-        if name.casefold() not in known:
-            choices = ", ".join(classes)
-            raise UsageError(f"{option}: there is no class {name!r}. Choose from: {choices}.")
-    return sorted({known[name.casefold()] for name in names})
+def adding(*makers: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Return a decorator that gives a command the options that each of the `makers` takes.
 
-
-def adding(maker: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Gives a command the options that `maker` takes, and passes it the result first."""
-    extra = inspect.signature(maker).parameters
+    The makers' results become the command's first arguments.
+    """
+    groups = [inspect.signature(maker).parameters for maker in makers]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def extended(*others: Any, **given: Any) -> None:
-            command(maker(**{name: given.pop(name) for name in extra}), *others, **given)
+            taken = [{name: given.pop(name) for name in group} for group in groups]
+            made = [maker(**options) for maker, options in zip(makers, taken, strict=True)]
+            command(*made, *others, **given)
 
-        own = inspect.signature(command)
-        _, *parameters = (*own.parameters.values(), *extra.values())
-        vars(extended)["__signature__"] = own.replace(parameters=parameters)
+        signature = inspect.signature(command)
+        parameters = [*signature.parameters.values()][len(makers) :]
+        parameters += [option for group in groups for option in group.values()]
+        vars(extended)["__signature__"] = signature.replace(parameters=parameters)
         extended.__annotations__ = {option.name: option.annotation for option in parameters}
         return extended
 
     return decorate
+
+
+def _assigned(assignments: list[str] | None) -> dict[str, Any]:
+    from rs_engine.config.overrides import parse_assignments
+
+    return parse_assignments(assignments or ())

@@ -4,7 +4,7 @@ import io
 import json
 import logging
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.table import Table
 
 from rs_engine import ranks
+from rs_engine.config.model_paths import MODEL_FILE
+from rs_engine.lifecycle.results import NO_SCORE_KEY, Run
 from rs_engine.messages import harmless, log
 from rs_engine.progress import console
 
@@ -50,17 +52,27 @@ def print_lines(*lines: str) -> None:
 
 
 def escape_unprintable() -> None:
-    """Redirected output on Windows is in a code page, which lacks most of users' characters."""
+    """Have output escape the characters that it lacks, as a redirected one does on Windows."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
+def print_run(run: Run[Any], print_scores: Callable[[Mapping[str, Any]], None]) -> None:
+    """Print a run's scores, or why it has none, and where its model and its report are."""
+    if NO_SCORE_KEY in run.metrics:
+        print_lines(run.metrics[NO_SCORE_KEY])
+    else:
+        print_scores(run.metrics)
+    print_lines(f"Model:  {run.folder / MODEL_FILE}", f"Report: {run.report}")
+
+
 def print_json(result: Mapping[str, Any]) -> None:
+    """Print a result as one JSON object."""
     print_lines(json.dumps(result, indent=2))
 
 
 def print_table(rows: Sequence[Sequence[str]], footer: bool = False, tight: bool = False) -> None:
-    """The first row is the heading."""
+    """Print rows as a table. The first is the heading, and the last may be a `footer`."""
     output = Console(markup=False, emoji=False)
     rows = [[_printable(cell, output.encoding) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE, show_footer=footer, padding=(0, 0 if tight else 1))
@@ -72,7 +84,7 @@ def print_table(rows: Sequence[Sequence[str]], footer: bool = False, tight: bool
 
 
 def _printable(cell: str, encoding: str) -> str:
-    """Escaped before the columns are measured, so that they stay aligned."""
+    """Return the cell escaped, so that the columns are measured as they will be printed."""
     cell = harmless(cell)
     plain = cell if encoding.startswith("utf") else cell.translate(_PLAIN_SIGNS)
     return plain.encode(encoding, "backslashreplace").decode(encoding)

@@ -16,6 +16,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from rs_engine.config.migration import FORMAT_VERSION, Fields, migrate
+from rs_engine.config.model_paths import model_path, model_target
 from rs_engine.config.settings import first_problem
 from rs_engine.errors import UsageError
 from rs_imagery import whole
@@ -23,25 +25,26 @@ from rs_imagery import whole
 T = TypeVar("T")
 Module = TypeVar("Module", bound=nn.Module)
 
-FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"
 BACKBONE_KIND = "backbone"
 _NO_WEIGHTS = ("optimiser/", "clock/", "losses/")  # in a checkpoint
 _DETECTOR_PARTS = ("backbone", "neck", "rpn", "head")
 
 
-def write_model(path: str | PathLike[str], model: nn.Module, kind: str, **fields: Any) -> None:
-    """Each of `fields` is stored as JSON. An older file stays whole until the new one is."""
-    write_tensors(model_path(path), model.state_dict(), kind, **fields)
+def write_model(path: str | PathLike[str], model: nn.Module, kind: str, **fields: Any) -> Path:
+    """Write a network with its `fields` as JSON, and return the file. `path` may be a folder."""
+    write_tensors(file := model_target(path), model.state_dict(), kind, **fields)
+    return file
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], kind: str, **fields: Any) -> None:
-    packed = {name: value.cpu().contiguous() for name, value in tensors.items()}
+    """Write tensors with their `fields`. An older file stays whole until the new one is."""
+    # Copies, since safetensors refuses a layer that a network uses in two places.
+    packed = {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
     _write(path, packed, {"format_version": str(FORMAT_VERSION), "kind": kind}, fields)
 
 
 def copy_model(source: Path, target: Path, **fields: Any) -> None:
-    """With these `fields` replaced. `target` may be `source`."""
+    """Copy a model file, replacing these `fields`. `target` may be `source` itself."""
     with safe_open(source, "pt") as file:
         metadata = file.metadata()
     _write(target.resolve(), load(source.read_bytes()), metadata, fields)
@@ -65,28 +68,17 @@ def checksum_of(model: nn.Module, *fields: Any) -> str:
     return checksum.hexdigest()[:16]
 
 
-def model_path(path: str | PathLike[str]) -> Path:
-    """The model file, given it or its run folder."""
-    return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
-
-
-def model_target(out: Path) -> Path:
-    """Where to write a model, given a file or a folder for it."""
-    return out if out.suffix.lower() == ".safetensors" or out.is_file() else out / MODEL_FILE
-
-
-def read_model(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The weights and the fields of a model of one of these `kinds`."""
-    with _opened(path, kinds) as (file, metadata):
+def read_model(path: Path, *kinds: str) -> tuple[dict[str, Tensor], Fields]:
+    """Return the weights and the fields of a model of one of these `kinds`."""
+    with _opened(path, kinds) as (file, fields):
         # Copies, as these keep the file mapped, and then Windows can neither replace nor delete it.
         weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        fields = _decoded(metadata)
     _refuse_ruined(path, weights)
     return weights, fields
 
 
 def _refuse_ruined(path: Path, tensors: dict[str, Tensor]) -> None:
-    """Such a network would find nothing, which looks like an answer.
+    """Refuse weights that are not finite or are all zeros, which would silently find nothing.
 
     Single layers start as zeros on purpose, but never a whole part, nor most of the weights.
     """
@@ -106,39 +98,30 @@ def _refuse_ruined(path: Path, tensors: dict[str, Tensor]) -> None:
         raise UsageError(f"{path} is damaged: whole layers of it are only zeros. {remedy}")
 
 
-def read_fields(path: Path, *kinds: str) -> dict[str, Any]:
-    """Without reading the weights. With no `kinds`, of any."""
-    with _opened(path, kinds) as (_, metadata):
-        return _decoded(metadata)
-
-
-def _decoded(metadata: dict[str, str]) -> dict[str, Any]:
-    return {name: json.loads(value) for name, value in metadata.items() if name != "kind"}
-
-
-def model_kind(path: Path, *kinds: str) -> str:
-    """Which of these `kinds` a model is. With none given, any is accepted."""
-    with _opened(path, kinds) as (_, metadata):
-        return metadata["kind"]
+def read_fields(path: Path, *kinds: str) -> Fields:
+    """Return the fields of a model of one of these `kinds`, or of any, without its weights."""
+    with _opened(path, kinds) as (_, fields):
+        return fields
 
 
 @contextmanager
-def _opened(path: Path, kinds: tuple[str, ...]) -> Iterator[tuple[Any, dict[str, str]]]:
-    if not path.is_file():
-        raise UsageError(f"{path}: no such model file. Give a run's model.safetensors.")
+def _opened(path: Path, kinds: tuple[str, ...]) -> Iterator[tuple[Any, Fields]]:
+    path = model_path(path)
     try:
         with safe_open(path, "pt") as file:
             metadata = dict(file.metadata() or {})
-            version, found = int(metadata.pop("format_version")), metadata["kind"]
+            version, found = int(metadata.pop("format_version")), metadata.pop("kind")
             if version > FORMAT_VERSION:
                 raise UsageError(f"{path} has the newer format {version}. Upgrade to open it.")
             if kinds and found not in kinds:
                 wanted = " or ".join(map(repr, kinds))
                 raise UsageError(f"{path} holds a model of kind {found!r}. Give one of {wanted}.")
-            yield file, metadata
+            fields = {name: json.loads(value) for name, value in metadata.items()}
+            migrate(fields, version)
+            yield file, fields | {"kind": found}
     except UsageError:
         raise
-    except (SafetensorError, KeyError, ValueError, RecursionError):
+    except (SafetensorError, AttributeError, KeyError, TypeError, ValueError, RecursionError):
         remedy = "Give a run's model.safetensors."
         if path.suffix.lower() == ".pth":
             remedy = "If it is mmrotate's, `fgaa import` makes one from it."
@@ -146,21 +129,28 @@ def _opened(path: Path, kinds: tuple[str, ...]) -> Iterator[tuple[Any, dict[str,
 
 
 def checked_field(path: Path, field: Any, kind: type[T]) -> T:
-    """One of the fields of the model at `path`, as the type that it should have."""
+    """Return a field of the model at `path` as the type `kind`, or raise a `UsageError`."""
     try:
         return TypeAdapter(kind).validate_python(field)
     except ValidationError as error:
-        problem = first_problem(error)
-        raise UsageError(f"{path} is not described right. {problem} Get it again.") from None
+        problem = first_problem(error, field)
+        raise UsageError(f"{path} has a damaged description. {problem} Get it again.") from None
 
 
-def rebuilt(path: Path, build: Callable[[], Module], weights: dict[str, Tensor]) -> Module:
-    """The network that `build` makes, with the weights from `path`, in evaluation mode."""
+def rebuilt(
+    path: Path,
+    build: Callable[[], Module],
+    weights: dict[str, Tensor],
+    remedy: str = "Get it again.",
+) -> Module:
+    """Return the network that `build` makes, with the weights from `path`, in evaluation mode."""
     try:
         with torch.random.fork_rng(devices=[]):
             network = build()
         network.load_state_dict(weights)
     except (ValueError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise UsageError(f"{path} does not fit its own settings ({cause}). Get it again.") from None
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise UsageError(
+            f"The weights in {path} do not fit the network ({cause}). {remedy}"
+        ) from None
     return network.eval()

@@ -1,9 +1,9 @@
 """What a model keeps about its training images' pixels, so that it reads new images alike."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import AfterValidator, Field
 
 from rs_engine.config.settings import Section
@@ -17,7 +17,7 @@ Band = Annotated[int, Field(ge=1)]
 
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     if ends[0] >= ends[1]:
-        raise ValueError("each band's low level must be under its high one")
+        raise ValueError("each band's low value must be under its high one")
     return ends
 
 
@@ -25,6 +25,8 @@ Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
 class PixelSettings(Section):
+    """The bands that a model reads, and in `levels` the value range of each."""
+
     bands: tuple[Band] | tuple[Band, Band, Band] | None = None
     band_layouts: tuple[str, ...] = ()
     levels: tuple[Range, Range, Range] | None = None
@@ -33,7 +35,7 @@ class PixelSettings(Section):
         """Return how the model reads an image. Bands that a user has `chosen` hold for any."""
         if chosen:
             return Reading(chosen, self.levels)
-        # A model that has levels but no layouts learned its bands in the order of their marks.
+        # A model with value ranges but no layouts chose its bands by their colour marks alone.
         by_description = bool(self.band_layouts or not self.levels)
         return Reading(self.bands, self.levels, None, self.band_layouts, by_description)
 
@@ -43,7 +45,7 @@ class PixelSettings(Section):
         return Reading(self.bands, self.levels, by_description=by_description)
 
     def fitted_to(self, images: Sequence[tuple[str, Rendering]]) -> dict[str, Any]:
-        """Return the layouts of a new run's named images, and their levels unless those are set."""
+        """Return the band layouts and value ranges of a new run's named images, as settings."""
         names = {rendering.layout: name for name, rendering in reversed(images)}
         unmarked, marked = (
             [name for layout, name in names.items() if test(layout)]
@@ -56,13 +58,15 @@ class PixelSettings(Section):
                 "`gdal_edit -colorinterp_1 blue` does, or choose for all with "
                 "--set data.bands=[1,2,3]."
             )
-        levels = self.levels or pooled_ranges([rendering for _, rendering in images])
-        return {"data.band_layouts": sorted(names), "data.levels": levels}
+        ranges = self.levels or pooled_ranges([rendering for _, rendering in images])
+        return {"band_layouts": sorted(names), "levels": ranges}
 
 
-def check_bands(bands: Sequence[int] | None) -> None:
-    """Refuse a choice from Python that is not one band or three."""
-    if bands is not None and not (
-        len(bands) in (1, 3) and all(isinstance(band, Integral) and band >= 1 for band in bands)
-    ):
+def checked_bands(bands: Sequence[int] | None) -> tuple[int, ...] | None:
+    """Return a user's choice of bands as a tuple, or refuse it unless it is one band or three."""
+    if bands is None:
+        return None
+    chosen = np.atleast_1d(bands)
+    if not (chosen.shape in ((1,), (3,)) and chosen.dtype.kind in "iu" and chosen.min() >= 1):
         raise UsageError(f"bands={bands}: give one band or three, counted from 1, as in [3, 2, 1].")
+    return tuple(chosen.tolist())

@@ -1,1 +1,1 @@
-"""Object detection on the engine: its task, whole-scene prediction, scoring and commands."""
+"""Object detection. `api` has the calls that users make, and the folders hold their work."""

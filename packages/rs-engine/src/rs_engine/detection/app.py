@@ -1,48 +1,82 @@
-"""What an app hands to the engine: its presets, and how to build its network."""
+"""What an app hands to the engine, and making or loading a model with it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Generic
+from typing import Any, Generic
 
 import torch
+from torch import Tensor
 
-from rs_engine.config.model_file import checked_field, model_path, read_model, rebuilt
-from rs_engine.config.settings import Changes, changed, parse_assignments
+from rs_engine.config.model_file import checked_field, read_model, rebuilt
+from rs_engine.config.model_paths import model_path
+from rs_engine.config.overrides import as_changes
+from rs_engine.config.settings import Changes, changed, dotted
 from rs_engine.detection.confidence.calibration import Calibration
-from rs_engine.detection.model import DETECTING_SETTINGS, DetectionModel
-from rs_engine.detection.settings import MOST_ENLARGEMENT, DetectionSettings, M
-from rs_engine.detection.training.fine_tuning import Transfer
-from rs_engine.detection.training.task import DetectionTask
+from rs_engine.detection.inference.detector import SceneDetector
+from rs_engine.detection.inference.scaling import Scaling
+from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.network import MakeModule
+from rs_engine.detection.settings import MOST_ENLARGEMENT, DetectionSettings, M, RequestedSettings
+from rs_engine.detection.trained import TrainedDetector
 from rs_engine.errors import UsageError, building
 from rs_engine.hardware import Hardware
+from rs_engine.lifecycle.hold_out import stored_learned
+from rs_engine.task import Task
+from rs_imagery import Raster, Scene
 
-_PREDICTION_SETTINGS = (
-    *DETECTING_SETTINGS,
-    "data.rename",
-    "data.ignore",
-    "data.bands",
-    "data.levels",
-    "data.dota_enlargement",
-    "data.square_pixels",
-)
+OpenScenes = Sequence[tuple[Scene, Raster]]
+Modules = Mapping[str, MakeModule]
+"""The user's own `backbone` or `neck`, or both."""
+
+_READING_SETTINGS = ("rename", "ignore", "bands", "levels", "dota_enlargement", "square_pixels")
+
+
+@dataclass(frozen=True)
+class Transfer(Generic[M]):
+    """How an app starts training from a stored model.
+
+    Attributes:
+        kinds: The apps whose models it can start from.
+        model_type: The type of those models' `model` settings.
+        settings: Takes the preset's and the stored `model` settings, and returns those to build.
+        weights: Takes a network, its classes, the stored weights, the stored classes and some
+            training windows. It fills the network, and names the parts that start anew.
+    """
+
+    kinds: tuple[str, ...]
+    model_type: Any
+    settings: Callable[[M, Any], M]
+    weights: Callable[
+        [Any, Sequence[str], Mapping[str, Tensor], Sequence[str], Tensor], Sequence[str]
+    ]
 
 
 @dataclass(frozen=True)
 class DetectionApp(Generic[M]):
-    """`build(model settings, number of classes, fetch pretrained weights)` makes the network.
+    """The choices that make a detection app. `M` is the type of its `model` settings.
 
-    That is a module with `forward(images)`, `losses(images, targets)` and `foreground(images)`,
-    as `rs_detectors.Detector` has. `task` may add to the losses and the report. `implied` gives
-    the defaults that follow from a user's other choices. `transfer` serves `train --init`.
+    Attributes:
+        name: The app's command, and the `kind` of its model files.
+        model_type: `M` as a value, against which stored settings are checked.
+        presets: The settings that `--preset` chooses from.
+        build: Takes the `model` settings, the number of classes, whether to fetch pretrained
+            weights, and any `backbone=` or `neck=`. It returns a `Network`.
+        task: Takes an untrained model, the training scenes and the validation scenes.
+        transfer: How `--init` takes over a stored model.
     """
 
     name: str
-    presets: Mapping[str, DetectionSettings[M]]
-    build: Callable[[M, int, bool], torch.nn.Module]
-    task: type[DetectionTask] = DetectionTask
-    implied: Callable[[DetectionSettings[M]], Changes] = lambda settings: {}
-    transfer: Transfer[M] | None = None
+    model_type: Any
+    presets: Mapping[str, RequestedSettings[M]]
+    build: Callable[..., Any]
+    task: Callable[[TrainedDetector, OpenScenes, OpenScenes], Task]
+    transfer: Transfer[M]
+
+    def resolved(self, requested: RequestedSettings[M], fitted: Changes) -> DetectionSettings[M]:
+        """Return a model's settings, given the `fitted` value of everything that is `auto`."""
+        tree = changed(requested, fitted).model_dump()
+        return settings_type(self.model_type).model_validate(tree)
 
     def create(
         self,
@@ -50,51 +84,79 @@ class DetectionApp(Generic[M]):
         classes: tuple[str, ...],
         hardware: Hardware,
         fetch_weights: bool = True,
+        modules: Mapping[str, MakeModule] = {},
     ) -> DetectionModel:
-        """An untrained model."""
+        """Return an untrained model, whose first weights follow from the seed."""
         torch.manual_seed(settings.train.seed)
         weights = "model.backbone.pretrained"
-        with building("These settings make no model", weights, f"go without: {weights}=false"):
-            network = self.build(settings.model, len(classes), fetch_weights)
-        return DetectionModel(self.name, hardware.place_model(network), classes, settings, hardware)
+        with building("The model cannot be built", weights, f"go without: {weights}=false"):
+            network = self.build(settings.model, len(classes), fetch_weights, **modules)
+        return self.assemble(network, settings, classes, hardware)
+
+    def assemble(
+        self,
+        network: Any,
+        settings: DetectionSettings[M],
+        classes: tuple[str, ...],
+        hardware: Hardware,
+    ) -> DetectionModel:
+        """Return a model around an existing `Network`, which is moved to the device."""
+        scaling = Scaling(settings.data)
+        detector = SceneDetector(hardware.place_model(network), settings, hardware, scaling)
+        return DetectionModel(self.name, classes, detector)
 
     def load(
         self,
         path: str | PathLike[str],
-        device: str = "auto",
-        precision: str = "auto",
-        assignments: Iterable[str] = (),
+        hardware: Hardware,
+        changes: Changes | None = None,
+        modules: Mapping[str, MakeModule] = {},
     ) -> DetectionModel:
-        """A stored model, from its file or its run folder. Nothing is downloaded."""
-        path = model_path(path)
-        changes = parse_assignments(assignments)
-        for name in changes:
-            if not name.startswith(_PREDICTION_SETTINGS):
-                allowed = ", ".join(_PREDICTION_SETTINGS).replace(".,", ".*,")
-                raise UsageError(f"--set {name}: a trained model can change only {allowed}.")
-        weights, fields = read_model(path, self.name)
-        classes = checked_field(path, fields.get("classes"), tuple[str, ...])
-        settings = checked_field(
-            path, fields.get("settings"), type(next(iter(self.presets.values())))
+        """Return the model in a file or a run folder, with `changes` to its settings."""
+        weights, fields = read_model(file := model_path(path), self.name)
+        classes = checked_field(file, fields.get("classes"), tuple[str, ...])
+        stored = checked_field(file, fields.get("settings"), settings_type(self.model_type))
+        settings = _adjusted(stored, changes := as_changes(changes))
+        check_modules(str(file), settings.model.custom_modules, modules)
+        network = rebuilt(
+            file,
+            lambda: self.build(settings.model, len(classes), False, **modules),
+            weights,
+            "Give the modules that it was trained with." if modules else "Get it again.",
         )
-        if changes.get("data.gsd") and not settings.data.dota_enlargement:
-            changes = {
-                "data.dota_enlargement": MOST_ENLARGEMENT,
-                **changes,
-            }  # Resampling is wanted.
-        settings = changed(settings, changes, "--set")
-        if "auto" in (settings.data.scale, settings.predict.window, settings.predict.overlap):
-            raise UsageError("Sizes can be auto only in training. Give a number.")
-        network = rebuilt(path, lambda: self.build(settings.model, len(classes), False), weights)
-        hardware = Hardware.choose(device, precision)
+        bands = settings.data.bands if "data.bands" in changes else None
+        detector = self.assemble(network, settings, classes, hardware).detector.reading(bands=bands)
         calibration = fields.get("calibration")
-        return DetectionModel(
-            self.name,
-            hardware.place_model(network),
-            classes,
-            settings,
-            hardware,
-            image_bands=settings.data.bands if "data.bands" in changes else None,
-            calibration=calibration and checked_field(path, calibration, Calibration),
-            learned=checked_field(path, fields.get("learned", ()), frozenset[str]),
+        calibration = calibration and checked_field(file, calibration, Calibration)
+        learned = stored_learned(file, fields)
+        return DetectionModel(self.name, classes, detector, calibration, learned, file)
+
+
+def settings_type(model_type: Any) -> type[DetectionSettings[Any]]:
+    """Return the type of the resolved settings whose `model` section has this type."""
+    return DetectionSettings[model_type]
+
+
+def check_modules(source: str, needed: Mapping[str, str], given: Modules) -> None:
+    """Refuse unless the user has given exactly the custom modules that a model needs."""
+    for role in needed.keys() - given.keys():
+        raise UsageError(
+            f"{source} has the custom {role} {needed[role]}, and model files hold no code. Use it "
+            f"from Python, and pass the class: {role}={needed[role]}."
         )
+    for role in given.keys() - needed.keys():
+        raise UsageError(f"{source} was not trained with a custom {role}. Leave out {role}=.")
+
+
+def _adjusted(settings: DetectionSettings[M], changes: Changes) -> DetectionSettings[M]:
+    """Return a trained model's settings with changes, which must leave its weights valid."""
+    allowed = [*settings.search_settings(), *settings.model.draw_settings()]
+    allowed += [f"data.{name}" for name in _READING_SETTINGS]
+    if fixed := (changes.keys() & dotted(settings.model_dump())) - set(allowed):
+        raise UsageError(
+            f"{min(fixed)} cannot change after training. A trained model can change only "
+            f"{', '.join(allowed)}."
+        )
+    if changes.get("data.gsd") and not settings.data.dota_enlargement:  # Resampling is wanted.
+        changes = {"data.dota_enlargement": MOST_ENLARGEMENT, **changes}
+    return changed(settings, changes)

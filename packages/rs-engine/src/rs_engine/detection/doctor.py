@@ -1,4 +1,4 @@
-"""`doctor`: whether this installation computes correctly on a device, and how fast."""
+"""Checking that this installation computes correctly on a device, and measuring how fast."""
 
 import math
 import platform
@@ -12,15 +12,17 @@ import torch
 from torch import Tensor
 
 from rs_boxes import Objects, box_iou, box_mask, hull_nms, nms, roi_align, to_corners
-from rs_engine.cli.printing import print_lines, print_table
 from rs_engine.config.settings import Changes, changed
 from rs_engine.detection.app import DetectionApp
+from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.settings import RequestedSettings
 from rs_engine.detection.training.batch_size import FITTED_TO_DEVICE, fitted_to_device
-from rs_engine.detection.training.task import DetectionTask
+from rs_engine.detection.training.request import DEFAULT_PRESET
 from rs_engine.devices import unusable_gpu
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.loop import fit
+from rs_engine.task import Task
 from rs_imagery import Raster, Scene
 from rs_imagery.demo.scenes import demo_scene
 
@@ -31,11 +33,8 @@ _SIZES = {
     "data.window": _TRAINING_WINDOW,
     "predict.window": _PREDICTION_WINDOW,
     "predict.overlap": 0,
-    "model.boxes": "oriented",
+    "data.dota_enlargement": None,
 }
-# Devices draw different random numbers, so the compared step trains on every candidate.
-_NO_CHANCE = {"model.rpn.samples": 100_000, "model.head.samples": 100_000}
-_NO_CHANCE |= {"model.head.truth_copies": 0, "data.window": 128}
 _OPERATOR_LIMIT, _STEP_LIMIT = 1e-3, 0.02
 
 
@@ -65,31 +64,8 @@ def examine(app: DetectionApp[Any], hardware: Hardware, seconds: float = 5) -> d
     }
 
 
-def print_findings(findings: dict[str, Any]) -> None:
-    print_lines(", ".join(f"{name} {own}" for name, own in findings["versions"].items() if own))
-    print_lines(f"Device: {findings['device']}, {findings['hardware']}.")
-    if findings["unusable_gpu"]:
-        print_lines(findings["unusable_gpu"])
-    rows = [
-        [check["name"], _outcome(check), "passed" if check["passed"] else "FAILED"]
-        for check in findings["checks"]
-    ]
-    print_table([["against the CPU, in float32", "relative difference", ""], *rows])
-    if not findings["passed"]:
-        print_lines("This device does not compute correctly. Use --device cpu, or another PyTorch.")
-    for work, own in (findings["speed"] or {}).items():
-        print_lines(
-            f"{work.capitalize()}: {own['windows_per_second']:,.1f} windows of {own['window']:,} "
-            f"px a second, in batches of {own['batch']}."
-        )
-
-
-def _outcome(check: dict[str, Any]) -> str:
-    difference = check.get("difference")
-    return check.get("error", "not finite") if difference is None else f"{difference:.0e}"
-
-
 def _checks(app: DetectionApp[Any], hardware: Hardware) -> Iterator[dict[str, Any]]:
+    """Yield, for each operator and for a training step, how far the device is from the CPU."""
     cpu, exact = (Hardware.choose(device, "float32") for device in ("cpu", hardware.device))
     works: dict[str, Callable[[Hardware], Tensor]] = {
         **_operators(),
@@ -137,8 +113,11 @@ def _operators() -> dict[str, Callable[[Hardware], Tensor]]:
 
 
 def _step(app: DetectionApp[Any], hardware: Hardware) -> tuple[Tensor, Tensor]:
-    """The losses and the gradient for two windows."""
-    task = demo_task(app, hardware, _NO_CHANCE)
+    """Return the losses and the gradient for two windows."""
+    # Devices draw different random numbers, so the compared step trains on every candidate.
+    preset = app.presets[DEFAULT_PRESET]
+    preset = preset.with_model(preset.model.without_random_samples())
+    _, task = demo_task(app, hardware, {"data.window": 128}, preset)
     task.model.eval()
     with hardware.autocast():
         losses = torch.stack(list(task.losses([task.samples[n] for n in range(2)], 0).values()))
@@ -148,37 +127,42 @@ def _step(app: DetectionApp[Any], hardware: Hardware) -> tuple[Tensor, Tensor]:
 
 
 def _speeds(app: DetectionApp[Any], hardware: Hardware, seconds: float) -> dict[str, Any]:
-    task = demo_task(app, hardware, {})
-    settings = changed(task.detector.settings, fitted_to_device(task, FITTED_TO_DEVICE), "doctor")
+    """Return how many windows a second are trained on and predicted, and in which batches."""
+    model, task = demo_task(app, hardware, {}, app.presets[DEFAULT_PRESET])
+    fitted = fitted_to_device(task, model.settings.train, hardware, FITTED_TO_DEVICE)
+    settings = changed(model.settings, fitted)
     # The first run pays for loading the device's kernels.
-    fit(task, changed(settings, {"train.steps": 2}, "doctor").train, hardware)
-    timed = changed(settings, {"train.minutes": seconds / 60}, "doctor").train
+    fit(task, changed(settings, {"train.steps": 2}).train, hardware)
+    timed = changed(settings, {"train.minutes": seconds / 60}).train
     ends = fit(task, timed, hardware).clock["seconds"]
     step_seconds = float(np.median(np.diff([0, *ends])))
 
-    picture = task.val[0][1].square(0, 0, _PREDICTION_WINDOW, _PREDICTION_WINDOW)
+    scene = Raster.of(demo_scene(np.random.default_rng(0))[0])
+    picture = scene.square(0, 0, _PREDICTION_WINDOW, _PREDICTION_WINDOW)
     batch = max(hardware.batch_pixels // _PREDICTION_WINDOW**2, 1)
     rasters = [Raster.of(picture)] * (batch if hardware.is_cpu else 4 * batch)
-    task.detector.detect_each(rasters[:batch])
+    model.detector.detect_each(rasters[:batch])
     started, windows = time.perf_counter(), 0
     while not windows or time.perf_counter() - started < seconds:
-        windows += len(task.detector.detect_each(rasters))
+        windows += len(model.detector.detect_each(rasters))
     figures = {
         "training": (_TRAINING_WINDOW, timed.batch, timed.batch / step_seconds),
         "prediction": (_PREDICTION_WINDOW, batch, windows / (time.perf_counter() - started)),
     }
     names = "window", "batch", "windows_per_second"
-    return {work: dict(zip(names, own, strict=True)) for work, own in figures.items()}
+    return {work: dict(zip(names, row, strict=True)) for work, row in figures.items()}
 
 
 def demo_task(
-    app: DetectionApp[Any], hardware: Hardware, changes: Changes, preset: str = "small"
-) -> DetectionTask:
-    """Return an untrained detector's task on one synthetic scene, with these settings changed."""
-    settings = changed(app.presets[preset], _SIZES | dict(changes), "doctor")
+    app: DetectionApp[Any], hardware: Hardware, changes: Changes, preset: RequestedSettings[Any]
+) -> tuple[DetectionModel, Task]:
+    """Return an untrained model of a preset with `changes`, and its task on a synthetic scene."""
+    oriented = preset.with_model(preset.model.with_boxes("oriented"))
+    settings = app.resolved(oriented, _SIZES | dict(changes))
     picture, labelled = demo_scene(np.random.default_rng(0))
     classes = tuple(sorted({name for name, _ in labelled}))
     labels = torch.tensor([classes.index(name) for name, _ in labelled])
     objects = Objects.from_polygons(to_corners(torch.tensor([box for _, box in labelled])), labels)
     scenes = [(Scene("demo", None, objects), Raster.of(picture))]
-    return app.task(app.create(settings, classes, hardware, fetch_weights=False), scenes, scenes)
+    model = app.create(settings, classes, hardware, fetch_weights=False)
+    return model, app.task(model, scenes, scenes)

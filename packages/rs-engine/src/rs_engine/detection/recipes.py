@@ -1,9 +1,12 @@
-"""How both apps' `small` and `large` presets cut and train. docs/fgaa-fpn.md gives the reasons."""
+"""How the presets `small` and `large` of both apps cut their windows and train.
 
-from rs_engine.detection.settings import DataSettings, PredictSettings
+docs/background/fgaa-fpn.md gives the reasons.
+"""
+
+from rs_engine.detection.settings import RequestedData, RequestedPredict
 from rs_engine.optimisation import short_recipe
 
-SMALL_DATA = DataSettings(
+SMALL_DATA = RequestedData(
     dota_enlargement="auto",
     square_pixels=True,
     scale="auto",
@@ -18,7 +21,7 @@ SMALL_DATA = DataSettings(
 SMALL_TRAIN = short_recipe(
     minutes=20, batch=4, largest_batch=256, learning_rate=0.0025, backbone_rate=0.25
 )
-AUTO_PREDICT = PredictSettings(window="auto", overlap="auto")
+AUTO_PREDICT = RequestedPredict(window="auto", overlap="auto")
 
 LARGE_DATA = SMALL_DATA.model_copy(update={"detail": 1.5})
 LARGE_TRAIN = short_recipe(

@@ -1,17 +1,26 @@
-"""The settings of a detection run. The app supplies the type of the `model` section."""
+"""The settings of a detection run. The app supplies the type of the `model` section.
 
-from typing import Annotated, Generic, Literal, Self, TypeVar
+What a user asks for may hold `auto`, and has the `Requested` types. Training fits each `auto` to
+the data. A model has only the resolved types, in which every value is a number.
+"""
 
-from pydantic import Field, model_validator
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import ConfigDict, Field, model_validator
 
 from rs_engine.config.pixels import PixelSettings
 from rs_engine.config.settings import Section
+from rs_engine.detection.network import ModelSettings
 from rs_engine.optimisation import TrainSettings
 
-M = TypeVar("M")
+M = TypeVar("M", bound=ModelSettings)
 Side = Annotated[int, Field(ge=128, le=8192, multiple_of=2)]
 MOST_ENLARGEMENT = 8
 """The most that an image is enlarged to reach a model's resolution."""
+Enlargement = Annotated[float, Field(ge=1, le=MOST_ENLARGEMENT)]
+Scale = Annotated[float, Field(ge=1 / 16, le=8)]
+Overlap = Annotated[int, Field(ge=0)]
+Auto = Literal["auto"]
 
 
 class _Windows(Section):
@@ -23,7 +32,9 @@ class _Windows(Section):
         return self
 
 
-class DataSettings(_Windows, PixelSettings):
+class RequestedData(_Windows, PixelSettings):
+    """Which labels to read, and how to scale, cut and augment the training images."""
+
     labels: str | None = None
     areas: str | None = None
     class_field: str | None = None
@@ -34,13 +45,11 @@ class DataSettings(_Windows, PixelSettings):
     ignore: tuple[str, ...] = ()
     gsd: float | None = Field(default=None, gt=0)
     square_pixels: bool | None = None
-    dota_enlargement: (
-        Annotated[float, Field(ge=1, le=MOST_ENLARGEMENT)] | Literal["auto"] | None
-    ) = None
-    scale: Annotated[float, Field(ge=1 / 16, le=8)] | Literal["auto"] = 1.0
+    dota_enlargement: Enlargement | Auto | None = None
+    scale: Scale | Auto = 1.0
     detail: float = Field(default=1, ge=0.5, le=4)
-    window: Side | Literal["auto"] = 1024
-    overlap: int = Field(default=200, ge=0)
+    window: Side | Auto = 1024
+    overlap: Overlap = 200
     sampling: Literal["grid", "objects"] = "grid"
     learn_difficult: bool = True
     flips: bool = True
@@ -50,29 +59,65 @@ class DataSettings(_Windows, PixelSettings):
 
     @property
     def squares_pixels(self) -> bool:
-        """Unless it is set, only for a model that cannot have learned from stretched maps."""
+        """Whether images are stretched until their pixels are square on the ground.
+
+        Unless `square_pixels` is set, that holds only for a model that never saw a map.
+        """
         return not self.gsd if self.square_pixels is None else self.square_pixels
 
     @property
     def new_names(self) -> dict[str, str]:
-        """`rename`, by old name."""
+        """The new name of each class in `rename`, by its old name."""
         pairs = (pair.partition("=") for pair in self.rename)
         return {old.strip(): new.strip() for old, _, new in pairs}
 
 
-class PredictSettings(_Windows):
-    window: Side | Literal["auto"] = 1024
-    overlap: Annotated[int, Field(ge=0)] | Literal["auto"] = 200
+class RequestedPredict(_Windows):
+    """The windows in which a large image is searched, and how their detections are merged."""
+
+    window: Side | Auto = 1024
+    overlap: Overlap | Auto = 200
     merge_iou: float | None = Field(default=None, ge=0, le=1)
 
 
-class DetectionSettings(Section, Generic[M]):
-    data: DataSettings
+class RequestedSettings(Section, Generic[M]):
+    """A preset with the user's changes."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    data: RequestedData
     train: TrainSettings
-    predict: PredictSettings
+    predict: RequestedPredict
     model: M
 
-    @property
-    def boxes(self) -> str:
-        """`oriented`, `upright`, or `auto` until training has seen the labels."""
-        return getattr(self.model, "boxes", "oriented")
+    def with_model(self, model: Any) -> Self:
+        """Return the settings with another `model` section."""
+        return self.model_copy(update={"model": model})
+
+
+class DataSettings(RequestedData):
+    """`RequestedData` with every `auto` resolved."""
+
+    dota_enlargement: Enlargement | None = None
+    scale: Scale = 1.0
+    window: Side = 1024
+
+
+class PredictSettings(RequestedPredict):
+    """`RequestedPredict` with every `auto` resolved."""
+
+    window: Side = 1024
+    overlap: Overlap = 200
+
+
+class DetectionSettings(RequestedSettings[M], Generic[M]):
+    """The settings of a model, with every `auto` resolved."""
+
+    data: DataSettings
+    predict: PredictSettings
+
+    def search_settings(self) -> dict[str, Any]:
+        """Return the settings that decide an image's detections and may change after training."""
+        sizes = {"data.gsd": self.data.gsd, "data.scale": self.data.scale}
+        windows = {f"predict.{name}": value for name, value in self.predict}
+        return {**sizes, **windows, **self.model.search_settings()}

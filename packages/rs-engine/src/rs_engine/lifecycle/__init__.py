@@ -1,1 +1,1 @@
-"""What all tasks share around the loop: the run's folder, the hold-out and demo data."""
+"""What all four tasks share around the loop: starting a run, the hold-out, and class names."""

@@ -15,7 +15,8 @@ _DEMO_MINUTES = 2
 
 
 def shortened_for_demo(settings: S) -> S:
-    return changed(settings, {"train.minutes": _DEMO_MINUTES}, "demo")
+    """Return the settings with the short budget that suits the demo scenes."""
+    return changed(settings, {"train.minutes": _DEMO_MINUTES})
 
 
 def demo_data(run: Path, write: Callable[[Path], None]) -> Path:

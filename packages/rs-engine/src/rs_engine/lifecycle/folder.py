@@ -7,8 +7,10 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from rs_engine.config.model_file import MODEL_FILE, checked_field, read_fields
-from rs_engine.config.settings import Layer, S, changed, dotted, layered
+from rs_engine.config.model_file import checked_field, read_fields
+from rs_engine.config.model_paths import MODEL_FILE
+from rs_engine.config.overrides import Layer, layered
+from rs_engine.config.settings import S, changed, dotted
 from rs_engine.errors import UsageError
 from rs_engine.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe
 from rs_imagery import Record, require_writable
@@ -52,7 +54,7 @@ def claimed_folder(
 
 
 def _new_folder(name: str) -> Path:
-    """Making the folder is what claims it, so trainings that start together get one each."""
+    """Return a new folder under `runs`. Making it claims it, so runs never get the same one."""
     _RUNS.mkdir(exist_ok=True)
     folder, number = _RUNS / name, 1
     while True:
@@ -76,28 +78,33 @@ def _refuse_earlier_run(folder: Path) -> None:
 
 
 def holds_run(folder: Path) -> bool:
+    """Return whether the folder holds a run, finished or not."""
     return (folder / CHECKPOINT_FILE).exists() or (folder / MODEL_FILE).exists()
 
 
 def _last_run(name: str) -> Path | None:
-    """Of the default folders, the latest that is unfinished, or else the latest."""
-    own = re.compile(rf"{re.escape(name)}(-\d+)?")
+    """Return the latest unfinished run among the default folders, or else the latest run."""
+    names = re.compile(rf"{re.escape(name)}(-\d+)?")
     return max(
-        (folder for folder in _RUNS.glob("*") if own.fullmatch(folder.name) and holds_run(folder)),
+        (
+            folder
+            for folder in _RUNS.glob("*")
+            if names.fullmatch(folder.name) and holds_run(folder)
+        ),
         key=lambda folder: ((folder / CHECKPOINT_FILE).exists(), folder.stat().st_mtime),
         default=None,
     )
 
 
 def resumed_settings(folder: Path, kind: type[S], layers: Sequence[Layer]) -> S:
-    """The run's own, which the user's `layers` may repeat but not change."""
+    """Return a stored run's settings, which the user's `layers` may repeat but not change."""
     checkpoint, model = Checkpoint.find(folder), folder / MODEL_FILE
     path = checkpoint.path if checkpoint else model
     tree = checkpoint.recipe.settings if checkpoint else read_fields(model).get("settings")
     stored = checked_field(path, tree, kind)
     settings, then = layered(stored, layers), stored.model_dump(mode="json")
     values = dotted(settings.model_dump(mode="json"))
-    # What was left for the run to fit, it has fitted.
+    # Whatever the user leaves to be fitted keeps the value that the run fitted.
     unset = [n for n, v in values.items() if v == "auto" or (v is None and n.startswith("data."))]
     settings = changed(settings, {name: dotted(then)[name] for name in unset}, str(path))
     Recipe(then, {}, {}).refuse_changes(Recipe(settings.model_dump(mode="json"), {}, {}))

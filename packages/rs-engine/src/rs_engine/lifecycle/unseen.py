@@ -8,9 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from rs_engine import ranks
-from rs_engine.config.model_file import model_path, read_fields
 from rs_engine.errors import UsageError
-from rs_engine.lifecycle.hold_out import HoldOut, stored_record
+from rs_engine.lifecycle.hold_out import HoldOut
 from rs_engine.messages import log
 from rs_engine.progress import track
 from rs_engine.run import data_digest
@@ -21,6 +20,7 @@ from rs_imagery.datasets.hold_out.origins import Origins
 from rs_imagery.datasets.hold_out.rule import Cut, Split, hold_out
 from rs_imagery.datasets.scene import pooled
 from rs_imagery.datasets.splits import split_to_score
+from rs_imagery.words import counted
 
 _TRAINING_SPLITS = ("train", "trainval", UNSPLIT)
 _READERS, _LARGEST_READ = 4, 4096
@@ -34,10 +34,11 @@ def choose_scenes(
     cut: Cut = None,
     usual: str | None = None,
     training_too: bool = True,
-) -> tuple[str, list[Scene]]:
-    """Return the split that is `wanted`, or else the `usual` one, without what was `learned`.
+) -> list[Scene]:
+    """Return the scenes of the split that is `wanted`, or else of the `usual` one, to be scored.
 
-    With `training_too`, a training split that is asked for by name is scored whole.
+    What the model has `learned` is left out. With `training_too`, a training split that is
+    asked for by name is scored whole.
     """
     everything = list(chain(*splits.values()))
     if (wanted or "").lower() == UNSPLIT:
@@ -49,10 +50,10 @@ def choose_scenes(
         scenes = scenes if learned.knows_any(scenes) else hold_out(scenes, cut=cut).val
     if wanted and training_too and name in _TRAINING_SPLITS:
         if count := count_images(filter(learned.has_learned, scenes)):
-            log.info(
+            log.warning(
                 f"The model was trained on {count:,} of these images, so the score is too high."
             )
-        return name, scenes
+        return _announced(scenes, f"the split {name!r}")
     is_val = name == (usual or "val") and name in splits
     if is_val and learned.knows_any(scenes) and learned.held_out_others(scenes):
         # Training may have joined this split to another, and held out a part of both.
@@ -60,10 +61,16 @@ def choose_scenes(
         scenes = pooled([scene for scene in others if learned.held_out_parts(scene)], scenes)
     if not (unseen := leave_out_learned(scenes, everything, learned, cut)):
         raise UsageError(
-            f"{root} has too little that the model was not trained on. Give images of other ground"
+            f"{root} has too little that the model was not trained on. Give images of other places"
             + (", or add --split all to score it on its training data." if training_too else ".")
         )
-    return name, unseen
+    whole_split = name in splits and name not in _TRAINING_SPLITS
+    return _announced(unseen, f"the split {name!r}" if whole_split else "the held-out data")
+
+
+def _announced(scenes: list[Scene], source: str) -> list[Scene]:
+    log.info(f"Scoring {counted(count_images(scenes), 'image')} of {source}.")
+    return scenes
 
 
 def leave_out_learned(
@@ -77,35 +84,36 @@ def leave_out_learned(
         if len(parts) == 1 and parts[0] is scene:
             continue
         if scene.image in scored:
-            reason = "Scored only in the parts that the model did not learn"
+            reason = "The model learned parts of {}, so only their other parts are scored."
         elif learned.has_learned(scene):
-            reason = "Left out, because the model was trained on them"
+            reason = "The model was trained on {}, which the score leaves out."
         else:
-            reason = "Left out, because they share pixels or ground with the training data"
+            reason = "The training data overlaps {}, which the score leaves out."
         reasons.setdefault(reason, set()).add(scene.image)
     for reason, images in reasons.items():
-        log.info(f"{reason}: {len(images):,} images.")
+        log.info(reason.format(counted(len(images), "image")))
     return list(chain(*left))
 
 
-def read_learned(
-    model: Path, first_release: Callable[[], tuple[Split, Mapping[str, str]]]
+def recorded_learned(
+    learned: frozenset[str],
+    file: Path | None,
+    first_release: Callable[[], tuple[Split, Mapping[str, str]]],
 ) -> Learned:
-    """Return what a model has learned, for the tasks that stored nothing in the first release.
+    """Return what a model has learned, for the tasks that recorded nothing in the first release.
 
-    `first_release` gives that release's split of the data in hand, and its inputs. If those are the
-    ones that the run's metrics name, this is the training data.
+    `first_release` gives that release's split of the data in hand, and its inputs. If the metrics
+    beside the model's `file` name those inputs, this is the data that it was trained on.
     """
-    fields = read_fields(path := model_path(model))
-    if "learned" in fields:
-        return stored_record(path, fields)
+    if learned or file is None:
+        return Learned(learned)
     with suppress(OSError, ValueError, KeyError, TypeError):
-        trained_on = json.loads(path.with_name(METRICS_FILE).read_bytes())["training"]["data"]
+        trained_on = json.loads(file.with_name(METRICS_FILE).read_bytes())["training"]["data"]
         split, inputs = first_release()
         if trained_on == data_digest(inputs):
             run = HoldOut(None, Learned(), first_release=True)
-            return Learned(run.fields(split, run.scored(split))["learned"])
-    log.info(
+            return Learned(run.learned(split, run.scored(split)))
+    log.warning(
         "This model is from a release that did not record its training images. "
         "If any of them are among these, the score is too high."
     )

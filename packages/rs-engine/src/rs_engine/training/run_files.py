@@ -1,16 +1,17 @@
 """The files of a run besides its model, which never replace a user's files of those names."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 
-import yaml
+from safetensors import SafetensorError, safe_open
 
-from rs_engine.config.model_file import MODEL_FILE, read_fields
-from rs_engine.errors import UsageError
+from rs_engine.config.model_paths import MODEL_FILE, REPORT_FILE
+from rs_engine.config.settings import to_yaml
 from rs_engine.training.checkpoint import CHECKPOINT_FILE
 from rs_imagery import Record
 
-SETTINGS_FILE, METRICS_FILE, REPORT_FILE = "settings.yaml", "metrics.json", "report.html"
+SETTINGS_FILE, METRICS_FILE = "settings.yaml", "metrics.json"
 CSV_FILE, TENSORBOARD_FOLDER = "metrics.csv", "tensorboard"
 
 
@@ -28,8 +29,10 @@ def checked_record(folder: Path, tensorboard: bool) -> Record:
 
 def _holds_its_settings(folder: Path) -> bool:
     """Return whether the folder's settings file is just as the run of its model wrote it."""
-    with suppress(UsageError, OSError, UnicodeError):
-        stored = read_fields(folder / MODEL_FILE).get("settings")
-        written = yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
+    with (
+        suppress(SafetensorError, OSError, KeyError, TypeError, ValueError),
+        safe_open(folder / MODEL_FILE, "pt") as model,  # `read_fields` would migrate the settings.
+    ):
+        written = to_yaml(json.loads(model.metadata()["settings"]))
         return (folder / SETTINGS_FILE).read_text("utf-8") == written
     return False

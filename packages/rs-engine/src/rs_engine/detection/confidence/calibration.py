@@ -15,17 +15,41 @@ from rs_eval import (
     summarise_calibration,
 )
 
-TOO_LITTLE = f"Calibrating takes {LEAST_HITS} right detections, on images that were not trained on."
-_SAMPLING = "model.uncertainty."
+TOO_LITTLE = (
+    f"Calibrating needs at least {LEAST_HITS} correct detections on images that the model was not "
+    "trained on."
+)
 
-Conditions = Mapping[str, Any]
-"""By dotted name, the settings that decide which detections there are, and any such `--option`."""
+
+@dataclass(frozen=True)
+class Conditions:
+    """How detections are found, by dotted name. A calibration holds only while these stay the same.
+
+    Attributes:
+        search: The settings that decide which detections there are.
+        stages: The options of further stages that do so too, such as `--superres`.
+        draws: The settings that decide only how uncertainty is measured.
+    """
+
+    search: Mapping[str, Any]
+    stages: Mapping[str, Any]
+    draws: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """All that was fitted on a model's calibration images, as the model file stores it.
+
+    Attributes:
+        conditions: The values of the `Conditions` under which it was fitted.
+        folds: The cross-validation fold of each calibration image, by its checksum.
+        recall: The scores of the objects that were found, from which a recall is promised.
+        plain: The fit that uses each detection's score alone.
+        with_uncertainty: The fit that uses a Bayesian model's uncertainty too.
+    """
+
     conditions: dict[str, Any]
-    folds: dict[str, int]  # by each calibration image's footprint
+    folds: dict[str, int]
     recall: RecallRecord
     plain: CrossFit
     with_uncertainty: CrossFit | None
@@ -37,22 +61,27 @@ class Calibration:
 
     @classmethod
     def fit(cls, evidence: Evidence, images: Sequence[str], conditions: Conditions) -> Self | None:
-        """`images` are the checksums of `evidence`'s. None if it is too little."""
+        """Return the calibration for the `images` with these checksums, or None if too few."""
         folds = assign_folds(images)
-        own = [folds[image] for image in images]
-        if (plain := CrossFit.fit(evidence, own)) is None:
+        image_folds = [folds[image] for image in images]
+        if (plain := CrossFit.fit(evidence, image_folds)) is None:
             return None
         columns = evidence.informative_columns
-        informed = CrossFit.fit(evidence, own, columns) if columns else None
-        return cls(dict(conditions), folds, RecallRecord.of(evidence), plain, informed)
+        informed = CrossFit.fit(evidence, image_folds, columns) if columns else None
+        values = {**conditions.search, **conditions.draws, **conditions.stages}
+        return cls(values, folds, RecallRecord.of(evidence), plain, informed)
 
     def calibrator(self, conditions: Conditions) -> Calibrator:
+        """Return the calibrator that suits these conditions."""
         return self._suited(conditions).whole
 
     def summary(
         self, evidence: Evidence, images: Sequence[str], conditions: Conditions
     ) -> dict[str, Any]:
-        """A calibration image is scored by the calibrator that was fitted without its fold."""
+        """Return how well the calibration holds on these images.
+
+        An image that it was fitted on is scored by the fit that left that image's fold out.
+        """
         fit, folds = self._suited(conditions), [self.folds.get(image) for image in images]
         usable = [fold is None or fit.without[fold] is not None for fold in folds]
         if 2 * sum(usable) < len(usable):  # What is left would speak for too few images.
@@ -65,17 +94,16 @@ class Calibration:
         }
 
     def departures(self, conditions: Conditions) -> list[str]:
-        """How it was fitted, wherever detections are now found in another way."""
-        changed = (name for name in self._changed(conditions) if not name.startswith(_SAMPLING))
-        then = {name: self.conditions.get(name) for name in changed}
-        return [f"no {name}" if own is None else f"{name}={own}" for name, own in then.items()]
+        """Return the settings of the fit, wherever detections are now found with other ones."""
+        # A setting that is newer than the calibration has a default that changes nothing.
+        now = {name: value for name, value in conditions.search.items() if name in self.conditions}
+        return [
+            f"no {name}" if then is None else f"{name}={then}"
+            for name, value in {**now, **conditions.stages}.items()
+            if (then := self.conditions.get(name)) != value
+        ]
 
     def _suited(self, conditions: Conditions) -> CrossFit:
-        """Uncertainty from other draws is on another scale, so the score alone is used then."""
-        drawn_alike = not any(name.startswith(_SAMPLING) for name in self._changed(conditions))
-        return self.with_uncertainty if self.with_uncertainty and drawn_alike else self.plain
-
-    def _changed(self, conditions: Conditions) -> list[str]:
-        """A setting that is newer than the calibration has a default that changes nothing."""
-        names = {**self.conditions, **{name: None for name in conditions if name.startswith("--")}}
-        return [name for name in names if conditions.get(name) != self.conditions.get(name)]
+        """Return the fit to use. Uncertainty from other draws has another scale, so is not used."""
+        alike = all(self.conditions.get(name, now) == now for name, now in conditions.draws.items())
+        return self.with_uncertainty if self.with_uncertainty and alike else self.plain

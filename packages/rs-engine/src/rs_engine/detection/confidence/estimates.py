@@ -14,10 +14,12 @@ from rs_eval import NoPromiseError
 from rs_imagery import Raster
 
 USUAL_THRESHOLD = 0.5
-"""Where there is no calibration."""
+"""The lowest score that is kept by a model without a calibration."""
 
 
 class Count(TypedDict):
+    """The expected number of objects, with a 90 % interval if one can be given."""
+
     expected: float
     low: int | None
     high: int | None
@@ -25,11 +27,14 @@ class Count(TypedDict):
 
 @dataclass(frozen=True)
 class Confidence:
+    """What a calibration says about detections that were found under these conditions."""
+
     calibration: Calibration | None
     conditions: Conditions
     classes: Sequence[str]
 
     def require(self, purpose: str) -> Calibration:
+        """Return the calibration, or raise a `UsageError` that names the `purpose`."""
         if self.calibration is None:
             raise UsageError(
                 f"{purpose} needs a calibrated model, and this one is not. Run `calibrate` on "
@@ -38,7 +43,7 @@ class Confidence:
         return self.calibration
 
     def caution(self) -> str:
-        """Empty unless detections are found in another way than when it was calibrated."""
+        """Return a warning if the settings have changed since calibration, or else no text."""
         departures = self.calibration.departures(self.conditions) if self.calibration else []
         if not departures:
             return ""
@@ -53,7 +58,9 @@ class Confidence:
         recall: float | None = None,
         labels: Collection[int] | None = None,
     ) -> float:
-        """The lowest score to keep. A `recall` is promised over the classes in `labels`."""
+        """Return the lowest score to keep. A `recall` is promised over the classes in `labels`."""
+        if given is not None and not 0 <= given <= 1:
+            raise UsageError(f"A threshold is a score from 0 to 1, and {given} is not.")
         if recall is None:
             best = self.calibration.plain.whole.threshold if self.calibration else USUAL_THRESHOLD
             return best if given is None else given
@@ -69,7 +76,7 @@ class Confidence:
             raise UsageError(f"No promise can be made: {error}. {remedy}") from None
 
     def annotate(self, found: Detections, raster: Raster | None = None) -> Detections:
-        """With `probability`, `radius_px` and, if the raster has a resolution, `radius_m`."""
+        """Return the detections with `probability`, `radius_px` and, if known, `radius_m`."""
         if self.calibration is None:
             return found
         calibrator = self.calibration.calibrator(self.conditions)
@@ -83,7 +90,7 @@ class Confidence:
         return replace(found, columns=columns | found.columns)
 
     def counts(self, found: Detections) -> dict[str, Count]:
-        """For each class, from every detection in one scene. Empty without a calibration."""
+        """Return each class's count from all detections in a scene, or nothing if uncalibrated."""
         if self.calibration is None:
             return {}
         calibrator = self.calibration.calibrator(self.conditions)

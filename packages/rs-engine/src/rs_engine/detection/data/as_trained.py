@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain, product
 from pathlib import Path
 
-from rs_engine.detection.data.options import LabelOptions
+from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.messages import log
 from rs_imagery import DataError, Dataset, Problems, Scene
 from rs_imagery.datasets.areas import scenes_within
@@ -18,23 +18,23 @@ def read_as_trained(
 ) -> Dataset:
     """Return the dataset, read with the `given` options and those of `trained` that fit it."""
     refusal = None
-    for labelling in _choices(root, given, trained):
+    for options in _choices(root, given, trained):
         # A fault in a label file is no reason to read other labels, so it is told apart.
         problems = Problems(gather=True)
         try:
-            dataset = labelling.read(root, problems=problems)
+            dataset = options.read(root, problems=problems)
         except DataError as error:
             refusal = DataError(problems.faults[0]) if problems.faults else error
             continue
         if problems.faults:
             raise DataError(problems.faults[0])
         is_known = learned.knows_any(chain(*dataset.splits.values()))
-        areas = None if given.areas else labelling.areas
+        areas = None if given.areas else options.areas_file
         if areas and not is_known and root.resolve() not in areas.resolve().parents:
             continue  # Those areas say where other images were labelled.
-        if options := _added(labelling, given):
-            log.info(f"Reading the labels as training did: {options}.")
-        if trained.areas and not labelling.areas:
+        if added := _added(options, given):
+            log.info(f"Reading the labels as training did: {added}.")
+        if trained.areas and not options.areas:
             return dataset.with_scenes(lambda scene: _known_parts(scene, learned))
         return dataset
     assert refusal
@@ -49,7 +49,7 @@ def _choices(root: Path, given: LabelOptions, trained: LabelOptions) -> Iterator
         else dict.fromkeys([getattr(trained, name), getattr(given, name)])
         for name in ("labels", "class_field", "outlines")
     )
-    areas = [given.areas] if given.areas else [*_files_like(trained.areas, root), None]
+    areas = [given.areas_file] if given.areas else [*_files_like(trained.areas_file, root), None]
     for label_set, field, fitted, layer in product(labels, fields, outlines, areas):
         yield replace(given, labels=label_set, class_field=field, outlines=fitted, areas=layer)
 
@@ -64,16 +64,17 @@ def _files_like(stored: Path | None, root: Path) -> list[Path]:
     return [*dict.fromkeys(path.resolve() for path in paths if path.is_file())]
 
 
-def _added(labelling: LabelOptions, given: LabelOptions) -> str:
+def _added(options: LabelOptions, given: LabelOptions) -> str:
+    """Return the options that were not `given`, as they would be typed."""
     return " ".join(
         f"--{name.replace('_', '-')}" + ("" if value is True else f" {value}")
-        for name, value in vars(labelling).items()
+        for name, value in vars(options).items()
         if value != getattr(given, name)
     )
 
 
 def _known_parts(scene: Scene, learned: Learned) -> list[Scene]:
-    """Return it within the labelled areas that the model remembers, whose file is not found."""
+    """Return the scene's labelled areas as the model remembers them, for want of their file."""
     import shapely
 
     areas = learned.known_areas(scene)

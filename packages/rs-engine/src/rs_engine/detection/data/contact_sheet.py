@@ -15,6 +15,7 @@ _OBJECT_LENGTH = 32  # pixels that a usual object keeps, however large its image
 def contact_sheet(
     scenes: Sequence[Scene], classes: Sequence[str], reading: Reading
 ) -> ReportSection:
+    """Return a report's section that shows a dozen of the scenes with their labels."""
     with RasterStore(reading=reading, verify=False) as store:
         chosen = (scenes[n] for n in varied_scenes(scenes, _PICTURES))
         pictures = [_picture(scene, scene.open(store), classes) for scene in chosen]

@@ -1,4 +1,4 @@
-"""Opening a dataset's images so that all have one band scaling and one ground resolution."""
+"""Opening a dataset's images so that all have the same value ranges and the same resolution."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from rs_engine.detection.model import SAME_RESOLUTION, resampling
-from rs_engine.detection.settings import MOST_ENLARGEMENT, DataSettings
-from rs_engine.detection.training.fine_tuning import Start
+from rs_engine.config.settings import changed
+from rs_engine.detection.inference.scaling import SAME_RESOLUTION, resampling
+from rs_engine.detection.settings import MOST_ENLARGEMENT, DataSettings, RequestedData
 from rs_engine.errors import UsageError
 from rs_engine.progress import track
 from rs_imagery import Raster, RasterStore, Scene, describe_ranges, resampled
 from rs_imagery.raster.bands.layout import three
 from rs_imagery.raster.derived import squaring, stretched
+from rs_imagery.words import counted
 
 _MOST_GROWTH, _FEW_PIXELS = 3, 2**27  # times the images' pixels, or else this many in all
 
@@ -22,39 +23,35 @@ _MOST_GROWTH, _FEW_PIXELS = 3, 2**27  # times the images' pixels, or else this m
 def fit_to_images(
     scenes: Sequence[Scene],
     store: RasterStore,
-    data: DataSettings,
-    start: Start[Any] | None = None,
+    data: RequestedData,
+    start: RequestedData | None = None,
     resumed: bool = False,
-) -> dict[str, Any]:
-    """Return the settings that follow from the training images, and make `store` read by them.
+) -> RequestedData:
+    """Return `data` with the bands, value ranges and resolution of the training images.
 
-    A `resumed` run keeps the settings that it has. A run with a `start` keeps that model's bands.
+    From then on, `store` reads by those. A `resumed` run keeps the settings that it has. A run
+    that fine-tunes keeps the bands of the model whose settings are `start`.
     """
-    inherited = start.data if start and start.data.bands and not (data.bands or resumed) else None
-    most = MOST_ENLARGEMENT if data.dota_enlargement == "auto" else data.dota_enlargement
-    resolution: dict[str, Any] = {"gsd": store.reading.gsd, "dota_enlargement": most}
-    reading = data.training_reading(resumed)
-    store.reading = replace(reading, **resolution)
-    if inherited:
-        store.reading = replace(inherited.reading(), by_description=True, **resolution)
+    inherited = start if start and start.bands and not (data.bands or resumed) else None
+    reading, gsd = data.training_reading(resumed), store.reading.gsd
+    first = replace(inherited.reading(), by_description=True) if inherited else reading
+    store.reading = replace(first, gsd=gsd, dota_enlargement=_most_enlargement(data))
     rasters = [scene.open(store) for scene in track(scenes, "Reading images")]
-    changes: dict[str, Any] = {}
+    if inherited:
+        data = changed(data, {"bands": _kept_bands(inherited, rasters)})
     if not resumed:
-        if inherited:
-            data = data.model_copy(update={"bands": _kept_bands(inherited, rasters)})
-        changes = data.fitted_to([(raster.name, raster.rendering) for raster in rasters])
-        known = [raster.gsd for raster in rasters if raster.gsd]
-        gsd = data.gsd or (float(f"{median_low(known):.5g}") if known else None)
-        if data.dota_enlargement == "auto":
-            resolution["dota_enlargement"] = most = _affordable_enlargement(rasters, gsd)
-        changes |= {"data.bands": data.bands, "data.gsd": gsd, "data.dota_enlargement": most}
-    layouts = changes.get("data.band_layouts", data.band_layouts)
-    checked = layouts if layouts and not data.bands else None  # for the validation images
-    store.reading = replace(reading, bands=data.bands, layouts=checked, **resolution)
-    return changes
+        pixels = data.fitted_to([(raster.name, raster.rendering) for raster in rasters])
+        data = changed(data, pixels | _resolution(data, rasters))
+    # Validation images must have the training images' bands, unless the user has chosen some.
+    layouts = None if data.bands else data.band_layouts or None
+    reading = replace(reading, bands=data.bands, levels=data.levels, layouts=layouts)
+    store.reading = replace(reading, gsd=gsd, dota_enlargement=_most_enlargement(data))
+    return data
 
 
-def at_one_resolution(scene: Scene, store: RasterStore, data: DataSettings) -> tuple[Scene, Raster]:
+def at_one_resolution(
+    scene: Scene, store: RasterStore, data: RequestedData
+) -> tuple[Scene, Raster]:
     """Return the scene and its raster with square pixels, at the model's resolution."""
     raster = scene.open(store)
     if data.squares_pixels and (stretch := squaring(raster)) != (1, 1):
@@ -68,31 +65,45 @@ def at_one_resolution(scene: Scene, store: RasterStore, data: DataSettings) -> t
     return replace(scene, objects=scene.objects.moved(0, 0, scale)), resampled(raster, scale)
 
 
-def describe_images(data: DataSettings, rasters: Sequence[Raster] = ()) -> Iterator[str]:
+def describe_images(data: DataSettings, rasters: Sequence[Raster]) -> Iterator[str]:
+    """Yield notes on how the training images' values and resolutions are treated."""
     if data.levels:
         yield f"Pixels deeper than 8 bits are stretched from {describe_ranges(data.levels)}."
     if not data.gsd:
         if known := [raster.name for raster in rasters if raster.gsd]:
             yield (
                 f"No training image has a known resolution, so {known[0]} is not resampled. "
-                "If you know theirs, give it with --set data.gsd=METRES."
+                "If you know the training images' resolution, give it with --set data.gsd=METRES."
             )
         return
     yield f"The model works at {data.gsd:g} m a pixel, and resamples other resolutions to that."
     if unknown := list(dict.fromkeys(raster.name for raster in rasters if not raster.gsd)):
         yield (
-            f"Images of unknown resolution, which are taken to have that: {len(unknown):,}, such "
+            f"The same is assumed for {counted(len(unknown), 'image')} of unknown resolution, such "
             f"as {unknown[0]}. Georeference them, or give one resolution for all with --gsd."
         )
     stated = (raster.gsd or 0 for raster in rasters if raster.most_enlargement)
     if coarse := sum(gsd > data.gsd * (1 + SAME_RESOLUTION) for gsd in stated):
         yield (
-            f"Images that stay coarser, since a `gsd:` line enlarges by {data.dota_enlargement:g} "
-            f"at most (data.dota_enlargement): {coarse:,}."
+            f"A `gsd:` line enlarges an image by at most {data.dota_enlargement:g} times "
+            f"(data.dota_enlargement), which leaves {counted(coarse, 'image')} coarser than that."
         )
 
 
-def _kept_bands(stored: DataSettings, rasters: Sequence[Raster]) -> Sequence[int] | None:
+def _most_enlargement(data: RequestedData) -> float | None:
+    return MOST_ENLARGEMENT if data.dota_enlargement == "auto" else data.dota_enlargement
+
+
+def _resolution(data: RequestedData, rasters: Sequence[Raster]) -> dict[str, Any]:
+    """Return the model's resolution, by default the median, and how far to enlarge toward it."""
+    known = [raster.gsd for raster in rasters if raster.gsd]
+    gsd = data.gsd or (float(f"{median_low(known):.5g}") if known else None)
+    if data.dota_enlargement == "auto":
+        return {"gsd": gsd, "dota_enlargement": _affordable_enlargement(rasters, gsd)}
+    return {"gsd": gsd}
+
+
+def _kept_bands(stored: RequestedData, rasters: Sequence[Raster]) -> Sequence[int] | None:
     """Return a stored model's bands, or None if these images have the same colours in others."""
     wanted = three(stored.bands or ())
     alike = {raster.rendering.bands == wanted: raster.name for raster in rasters}

@@ -1,110 +1,94 @@
-"""`inspect`: what was read from a dataset, and what looks wrong."""
+"""Inspecting a dataset: what was read from it, and every problem that training would meet."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from rs_engine.cli.printing import print_json, print_lines, print_table
+from rs_engine.config.settings import changed
 from rs_engine.detection.data.contact_sheet import contact_sheet
 from rs_engine.detection.data.images import at_one_resolution, fit_to_images
-from rs_engine.detection.data.options import LabelOptions
-from rs_engine.detection.settings import DataSettings
-from rs_engine.messages import log
+from rs_engine.detection.data.opening import LabelOptions
+from rs_engine.detection.settings import RequestedData
 from rs_engine.progress import track
 from rs_engine.reports.page import ReportSection, write_report
 from rs_imagery import (
-    DataError,
     Dataset,
     Problems,
     RasterStore,
     Reading,
     Record,
     Scene,
-    count_images,
 )
 from rs_imagery.datasets.dataset import BY_BLOCKS
 from rs_imagery.datasets.hold_out.rule import Split
+from rs_imagery.words import counted
 
-_PERCENTILES = (5, 50, 95)
-_PRINTED_PROBLEMS = 30
 _LONGEST_NAME = 50  # characters, which take up to four bytes each
 _PAST_THE_EDGE = 0.5  # pixels, which allows for rounding
 
 
-def inspect(
-    data: Path,
-    labelling: LabelOptions,
-    bands: Sequence[int] | None,
-    out: Path | None,
-    as_json: bool,
-    images: bool,
-) -> None:
-    """Print what the dataset holds, and then raise `DataError` if `train` would refuse it.
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """What a dataset holds, and what is wrong with it.
 
-    Without `out`, the page goes under `runs`, and with `as_json` too there is none.
+    Attributes:
+        summary: What `inspect --json` prints: `format`, `splits`, `sizes`, `problems`, `faults`
+            and `notes`. The problems that would stop training come first, and `faults` counts them.
+        page: The HTML page with a contact sheet, if one was written.
     """
-    page = _writable_page(out, data) if out or not as_json else None
+
+    summary: dict[str, Any]
+    page: Path | None = None
+
+    @property
+    def verdict(self) -> str:
+        """One line that names the format and counts the problems."""
+        problems, faults = len(self.summary["problems"]), self.summary["faults"]
+        found = f"{counted(problems, 'problem')}, of which {faults:,} would stop training"
+        found = found if problems else "no problems"
+        return f"The dataset's format is {self.summary['format']}. It has {found}."
+
+    def __repr__(self) -> str:
+        return f"<Inspection: {self.verdict}>"
+
+
+def inspect_dataset(
+    root: Path, options: LabelOptions, bands: Sequence[int] | None, images: bool, out: Path | None
+) -> Inspection:
+    """Return every problem that `train` would meet, and write a page about them to `out`."""
+    page = out and (out if out.suffix.lower() == ".html" else out / "inspect.html")
+    if page:
+        Record(page.parent, "inspect").check([page.name])
     problems, reading = Problems(gather=True), Reading(bands)
-    dataset = labelling.read(data, images=False, problems=problems)
+    dataset = options.read(root, images=False, problems=problems)
     with RasterStore(0, reading=reading) as store:
         notes = [*dataset.notes, *_check_training(dataset, store if images else None, problems)]
         readable = _check_images(dataset, store if images else None, problems)
-    notes = list(dict.fromkeys(notes))
-    summary: dict[str, Any] = {
-        "format": dataset.layout,
-        "splits": {name: _counts(split, dataset.classes) for name, split in dataset.splits.items()},
-        "sizes": _sizes(dataset),
-        "problems": [*dict.fromkeys(problems.faults), *problems.doubts],
-        "faults": len(set(problems.faults)),
-        "notes": notes,
-    }
-    verdict = (
-        f"Format: {dataset.layout}. Problems: {len(summary['problems'])}, of which "
-        f"{summary['faults']} would stop training."
-    )
-    if as_json:
-        print_json(summary)
-    else:
-        print_table(_count_rows(summary))
-        shown = summary["problems"][:_PRINTED_PROBLEMS]
-        if more := len(summary["problems"]) - len(shown):
-            shown.append(f"... and {more:,} more.")
-        print_lines(verdict, *shown, *notes)
+    faults, notes = list(dict.fromkeys(problems.faults)), list(dict.fromkeys(notes))
+    found: dict[str, Any] = {"problems": [*faults, *problems.doubts], "faults": len(faults)}
+    inspection = Inspection(summary := dataset.summary() | found | {"notes": notes}, page)
     if page:
         text = "Length is a box's longer side in pixels: the 5th, 50th and 95th percentiles."
         sections = [
-            ReportSection("Objects", text, table=_count_rows(summary)),
+            ReportSection("Objects", text, table=count_rows(summary)),
             contact_sheet(readable, dataset.classes, reading),
             ReportSection("Problems", "\n".join(summary["problems"]) or "None."),
         ]
         with Record(page.parent, "inspect").writing(page.name) as path:
-            write_report(path, f"Dataset: {data.resolve().name}", [verdict, *notes], {}, sections)
-        log.info(f"The contact sheet, and every problem: {page}")
-    if faults := summary["faults"]:
-        raise DataError(
-            f"{data} has problems that would stop training: {faults:,}. "
-            f"The first is this. {problems.faults[0]}"
-        )
+            title = f"Dataset: {root.resolve().name}"
+            write_report(path, title, [inspection.verdict, *notes], {}, sections)
+    return inspection
 
 
-def _writable_page(out: Path | None, data: Path) -> Path:
-    """Return where the page goes, once it is clear that it can be written there."""
-    if out:
-        page = out if out.suffix.lower() == ".html" else out / "inspect.html"
-    else:
-        record, stem = (
-            Record(Path("runs"), "inspect"),
-            f"inspect-{data.resolve().stem[:_LONGEST_NAME]}",
-        )
-        pages = (record.folder / f"{stem}{f'-{n}' * (n > 1)}.html" for n in count(1))
-        page = next(page for page in pages if record.may_replace(page.name))
-    Record(page.parent, "inspect").check([page.name])
-    return page
+def default_page(root: Path) -> Path:
+    """Return a page under `runs` that is named after the dataset and is no file of the user's."""
+    record, stem = Record(Path("runs"), "inspect"), root.resolve().stem[:_LONGEST_NAME]
+    names = (f"inspect-{stem}{f'-{n}' * (n > 1)}.html" for n in count(1))
+    return record.folder / next(filter(record.may_replace, names))
 
 
 def _check_training(
@@ -119,14 +103,11 @@ def _check_training(
         held = dataset.renamed({}).for_training(rule=BY_BLOCKS if store else Split)
         splits, notes = held.splits, held.notes
         if store:
-            settings = DataSettings().model_copy(update={"bands": store.reading.bands})
-            fitted = fit_to_images(splits["train"], store, settings)
-            settings = settings.model_copy(
-                update={name.removeprefix("data."): value for name, value in fitted.items()}
-            )
+            bands = tuple(store.reading.bands or ()) or None
+            data = fit_to_images(splits["train"], store, changed(RequestedData(), {"bands": bands}))
             for scene in track([*splits["train"], *splits["val"]], "Reading images"):
                 with problems.noting():
-                    at_one_resolution(scene, store, settings)
+                    at_one_resolution(scene, store, data)
     return notes
 
 
@@ -157,35 +138,8 @@ def _past_the_edge(scene: Scene, size: tuple[int, int]) -> Iterator[str]:
         yield f"{scene.places[n]}: a corner lies {beyond[n]:.1f} px past the edge, and is kept."
 
 
-def _counts(scenes: Sequence[Scene], classes: Sequence[str]) -> dict[str, Any]:
-    counts = Counter(label for scene in scenes for label in scene.objects.labels.tolist())
-    return {
-        "images": count_images(scenes),
-        "objects": counts.total(),
-        "ignored": sum(int(scene.objects.ignore.sum()) for scene in scenes),
-        "classes": {classes[label]: n for label, n in sorted(counts.items())},
-    }
-
-
-def _sizes(dataset: Dataset) -> dict[str, dict[str, list[float]]]:
-    objects = [scene.objects for split in dataset.splits.values() for scene in split]
-    if not objects:
-        return {}
-    sides = torch.cat([drawn.boxes[:, 2:4] for drawn in objects]).double().numpy()
-    labels = torch.cat([drawn.labels for drawn in objects]).numpy()
-    return {
-        dataset.classes[label]: dict(
-            zip(
-                ("length_px", "width_px"),
-                np.percentile(sides[labels == label], _PERCENTILES, 0).T.round(1).tolist(),
-                strict=True,
-            )
-        )
-        for label in np.unique(labels)
-    }
-
-
-def _count_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+def count_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """Return the table of each class's objects in each split, with their sizes."""
     splits = summary["splits"].values()
     rows = [
         [

@@ -9,42 +9,78 @@ import torch
 
 from rs_boxes import Detections, Objects
 from rs_engine.detection.confidence.calibration import Calibration
-from rs_engine.detection.model import DetectionModel
-from rs_eval import Evidence, Outlines, summarise_calibration
-from rs_imagery import Scene
+from rs_engine.detection.trained import TrainedDetector
+from rs_eval import (
+    DetectionScores,
+    Evidence,
+    Outlines,
+    score_detections,
+    summarise_calibration,
+    summarise_failures,
+)
+from rs_imagery import Georeference, Scene
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The scenes to score a model on.
+
+    Attributes:
+        scenes: Their labels are positions in `classes`.
+        classes: The model's classes, and then any others that the dataset has.
+        unlabelled: The positions of the model's classes that the dataset does not have.
+    """
+
+    scenes: Sequence[Scene]
+    classes: tuple[str, ...]
+    unlabelled: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Detected:
-    """The three lists have an entry for each scene."""
+    """What a model `found` in each of the `labelled` scenes, and where each lies on the map."""
 
-    model: DetectionModel
+    model: TrainedDetector
+    labelled: Labelled
     found: Sequence[Detections]
-    truth: Sequence[Objects]
-    scenes: Sequence[Scene]
-    classes: tuple[str, ...]  # the model's, then any others of the dataset
-    unlabelled: tuple[int, ...] = ()  # the model's classes that the dataset does not have
+    georeferences: Sequence[Georeference | None] = ()
 
     @cached_property
-    def checksums(self) -> list[str]:
-        return [scene.checksum() for scene in self.scenes]
+    def truth(self) -> list[Objects]:
+        """Each scene's objects, as the model is expected to find them."""
+        return [self.model.detector.truth(scene.objects) for scene in self.labelled.scenes]
 
     @cached_property
     def outlines(self) -> Outlines:
+        """The detections of all scenes in one table."""
         return Outlines.of(self.found)
 
     @cached_property
     def evidence(self) -> Evidence:
-        """Labels that never name a class cannot say whether its detections are right."""
-        unlabelled = torch.tensor(self.unlabelled, dtype=torch.long)
-        found = [own[~torch.isin(own.labels, unlabelled)] for own in self.found]
-        return Evidence.of(found, self.truth, len(self.model.classes))
+        """Which detections are right. Those of a class that nobody labelled are left out."""
+        unlabelled = torch.tensor(self.labelled.unlabelled, dtype=torch.long)
+        judged = [found[~torch.isin(found.labels, unlabelled)] for found in self.found]
+        return Evidence.of(judged, self.truth, len(self.model.classes))
 
     def fit_calibration(self) -> Calibration | None:
-        """None if these scenes are too little."""
-        return Calibration.fit(self.evidence, self.checksums, self.model.conditions)
+        """Return a calibration on these scenes, or None if they have too few right detections."""
+        return Calibration.fit(self.evidence, self._checksums, self.model.confidence.conditions)
 
     def calibration_summary(self, calibration: Calibration | None) -> dict[str, Any]:
-        if calibration:
-            return calibration.summary(self.evidence, self.checksums, self.model.conditions)
-        return summarise_calibration(self.evidence, [])
+        """Return how well a calibration holds on these scenes, or else how the raw scores do."""
+        if calibration is None:
+            return summarise_calibration(self.evidence, [])
+        return calibration.summary(self.evidence, self._checksums, self.model.confidence.conditions)
+
+    @cached_property
+    def _checksums(self) -> list[str]:
+        return [scene.checksum() for scene in self.labelled.scenes]
+
+
+def score_detected(
+    found: Outlines, truth: Sequence[Objects], classes: Sequence[str], threshold: float
+) -> tuple[DetectionScores, dict[str, Any]]:
+    """Return the precision-recall curves, and the summary that `eval --json` prints."""
+    scores = score_detections(found, truth, classes)
+    failures = summarise_failures(found, truth, classes, threshold)
+    return scores, scores.summary() | {"failures": failures}

@@ -13,8 +13,9 @@ from rs_engine.reports.plots import picture
 
 
 def reliability_section(summary: Mapping[str, Any]) -> ReportSection:
+    """Return the section with the reliability diagrams of a calibration's summary."""
     shown = {"Raw score": summary.get("uncalibrated", {}), "Calibrated probability": summary}
-    shown = {title: own["bins"] for title, own in shown.items() if "bins" in own}
+    shown = {title: part["bins"] for title, part in shown.items() if "bins" in part}
     notes = list(calibration_notes(summary))
     if not shown:
         return ReportSection("Calibration", "\n".join(notes))

@@ -2,34 +2,34 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
 from rs_engine.detection.confidence.estimates import USUAL_THRESHOLD
-from rs_engine.detection.data.options import LabelOptions
-from rs_engine.detection.evaluation.scoring import aligned_scenes, score_detected
+from rs_engine.detection.evaluation.detected import score_detected
+from rs_engine.detection.evaluation.scoring import align_classes
+from rs_engine.lifecycle.results import Metrics
+from rs_engine.messages import log
 from rs_eval import Outlines
-from rs_imagery import Dataset, Scene, distinct_stems, read_task1
+from rs_imagery import Dataset, Scene, count_images, distinct_stems, read_task1
+from rs_imagery.words import counted
 
 
 def score_files(
-    predictions: Path,
-    truth: Path,
-    split: str | None,
-    labelling: LabelOptions,
-    threshold: float | None,
-) -> dict[str, Any]:
+    predictions: Path, truth: Dataset, split: str | None, threshold: float | None
+) -> Metrics:
+    """Return the scores of a folder or zip of Task1 files against a dataset's labels."""
     results = {name: list(of_class) for name, of_class in read_task1(predictions).items()}
-    dataset = labelling.read(truth, images=False).renamed({})
-    classes, scenes = aligned_scenes(dataset, split, list(results))
+    dataset = align_classes(truth.renamed({}), list(results))
+    name, scenes = dataset.for_scoring(split)
+    log.info(f"Scoring {counted(count_images(scenes), 'image')} of the split {name!r}.")
     given = {_plain(result.image) for of_class in results.values() for result in of_class}
     known, rows = _by_result_name(scenes, dataset, given), []
     for label, of_class in enumerate(results.values()):
         for result in of_class:
             if not (shown := known.get(_plain(result.image))):
-                raise result.row.error(_unknown(result.image, scenes, truth))
+                raise result.row.error(_unknown(result.image, scenes, truth.root))
             for number in shown:
                 if corners := _in_scene(result.corners, scenes[number]):
                     rows.append([number, label, result.score, *corners])
@@ -37,7 +37,8 @@ def score_files(
     (images, labels), numbers = table[:, :2].astype(np.int64).T, table[:, 2:].astype(np.float32)
     found = Outlines(images, numbers[:, 1:].reshape(-1, 4, 2), numbers[:, 0], labels)
     least = USUAL_THRESHOLD if threshold is None else threshold
-    return score_detected(found, [scene.objects for scene in scenes], classes, least)[1]
+    objects = [scene.objects for scene in scenes]
+    return Metrics(score_detected(found, objects, dataset.classes, least)[1])
 
 
 def _by_result_name(
@@ -73,11 +74,12 @@ def _by_result_name(
 
 
 def _plain(name: str) -> str:
-    """Return a name in any letter case, and whether or not it is written as a URL."""
+    """Return a name in a form that ignores letter case and URL escapes."""
     return unquote(name, errors="surrogateescape").casefold()
 
 
 def _unknown(name: str, scenes: Sequence[Scene], truth: Path) -> str:
+    """Return why results under this image name match no scene."""
     namesakes = sorted(
         {s.image for s in scenes if s.image and _plain(s.image.stem) == _plain(name)}
     )
@@ -93,7 +95,7 @@ def _unknown(name: str, scenes: Sequence[Scene], truth: Path) -> str:
 
 
 def _in_scene(corners: list[float], scene: Scene) -> list[float] | None:
-    """In the scene's own pixels, or None if their middle is outside its labelled area."""
+    """Return the corners in the scene's pixels, or None if they are centred outside its area."""
     if scene.area is None:
         return corners
     import shapely

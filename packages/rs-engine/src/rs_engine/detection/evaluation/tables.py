@@ -4,21 +4,22 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from rs_engine.cli.printing import print_json, print_lines, print_table
 from rs_engine.detection.confidence.calibration import TOO_LITTLE
 from rs_engine.reports.confusion import confusion_table
 from rs_eval import LEAST_SCORE
+from rs_imagery.words import counted
 
 _UNTESTED = "cannot be tested on so few images"
 _COLUMNS = {"AP50": "ap50", "AP75": "ap75", "AP50:95": "ap", "AP50 all-point": "ap50_area"}
 
 
 def headline(summary: Mapping[str, Any]) -> dict[str, float]:
+    """Return the four mean APs, by the titles that a report gives them."""
     return {f"m{title}": summary[f"m{key}"] for title, key in _COLUMNS.items()}
 
 
 def score_rows(summary: Mapping[str, Any]) -> list[list[str]]:
-    """A heading, a row for each class, and the means."""
+    """Return the table of APs: a heading, a row for each class, and the means."""
     classes = summary["classes"]
     rows = [
         [name, str(scores["objects"]), *(f"{scores[key]:.3f}" for key in _COLUMNS.values())]
@@ -39,32 +40,42 @@ def confusion_rows(summary: Mapping[str, Any]) -> list[list[str]]:
 
 
 def size_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """Return the table of recall by the objects' size."""
     rows = [
-        [f"{own['from_px']}–{own['to_px'] or ''}", str(own["objects"]), f"{own['recall']:.3f}"]
-        for own in summary["failures"]["recall_by_size"]
+        [f"{size['from_px']}–{size['to_px'] or ''}", str(size["objects"]), f"{size['recall']:.3f}"]
+        for size in summary["failures"]["recall_by_size"]
     ]
     return [["√area, px", "objects", "recall"], *rows]
 
 
 def calibration_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """Return the table that compares the raw score with the calibrated probability."""
     shown = {"raw score": summary.get("uncalibrated", {}), "probability": summary}
     rows = [
-        [name, *(f"{own[key]:.3f}" for key in ("ece", "ece_noise_floor", "brier"))]
-        for name, own in shown.items()
-        if "ece" in own
+        [name, *(f"{errors[key]:.3f}" for key in ("ece", "ece_noise_floor", "brier"))]
+        for name, errors in shown.items()
+        if "ece" in errors
     ]
     return [["", "ECE", "ECE by chance", "Brier"], *rows]
 
 
 def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
-    yield f"Detections that score above {LEAST_SCORE}: {summary['detections']:,}."
+    """Yield sentences on what a calibration was checked on, and how well its promises held."""
+    checked = counted(summary["detections"], "detection")
+    yield f"Calibration is checked on {checked} with a score above {LEAST_SCORE}."
     if "threshold" not in summary:
         yield f"The model is not calibrated. {TOO_LITTLE}"
         return
     if seen := summary["cross_fitted_images"]:
-        yield f"Calibration images, each scored by a fit that left it out: {seen:,}."
+        yield (
+            f"The model was calibrated on {seen:,} of these images, so each of them is checked "
+            "with a calibration that was fitted without it."
+        )
     if unscored := summary["unscored_images"]:
-        yield f"Left out of these figures, since no fit can do without them: {unscored:,} images."
+        yield (
+            f"The check leaves out {counted(unscored, 'calibration image')}, because the other "
+            "images alone have too few correct detections to fit a calibration."
+        )
     threshold = f"The default threshold is {summary['threshold']:.4g}"
     if {"precision", "recall"} <= summary.keys():
         threshold += ": precision {precision:.3f}, recall {recall:.3f}".format(**summary)
@@ -72,21 +83,3 @@ def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
     for key, what in (("radius_coverage", "corner radius"), ("count_coverage", "count interval")):
         held = f"held in {100 * summary[key]:.1f} % of cases" if key in summary else _UNTESTED
         yield f"The 90 % {what} {held}."
-
-
-def print_calibration(summary: Mapping[str, Any]) -> None:
-    print_lines(*calibration_notes(summary))
-    if "uncalibrated" in summary:
-        print_table(calibration_rows(summary))
-
-
-def print_scores(summary: Mapping[str, Any], as_json: bool = False) -> None:
-    if as_json:
-        print_json(summary)
-    else:
-        print_table(score_rows(summary), footer=True)
-        print_lines(f"Of the detections that score {summary['failures']['threshold']:.4g} or more:")
-        print_table(confusion_rows(summary), tight=True)
-        print_table(size_rows(summary))
-        if "calibration" in summary:
-            print_calibration(summary["calibration"])

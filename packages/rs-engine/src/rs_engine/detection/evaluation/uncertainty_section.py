@@ -10,7 +10,7 @@ _BINS = 25
 
 
 def uncertainty_section(evidence: Evidence) -> ReportSection:
-    """Each column's distribution over right and over wrong detections."""
+    """Return the section that compares each uncertainty between right and wrong detections."""
     evidence = evidence.where(evidence.scores > LEAST_SCORE)
     groups = {"right": evidence.right, "wrong": ~evidence.right}
     groups = {name: rows for name, rows in groups.items() if rows.any()}

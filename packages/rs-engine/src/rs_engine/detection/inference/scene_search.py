@@ -1,4 +1,8 @@
-"""Running a detector over scenes of any size, in overlapping windows."""
+"""Running a detector over scenes of any size, in overlapping windows.
+
+A *look* is one window sent through the network. The first looks cover the scene in a grid. An
+object that all of them cut leaves *fragments*, and gets a second look that is centred on it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +21,7 @@ from rs_engine.detection.inference.seams import (
     left_to_neighbours,
 )
 from rs_engine.detection.inference.window_batches import Look, WindowBatches
+from rs_engine.progress import OnProgress
 from rs_imagery import Raster, Window, grid
 
 _WORTH_A_SECOND_LOOK = 0.3  # a fragment's score
@@ -27,7 +32,7 @@ _Seen = Iterator[tuple[Look, Detections]]
 
 
 def search_scenes(
-    searches: Sequence["SceneSearch"], batches: WindowBatches, on_progress: Callable[[float], None]
+    searches: Sequence["SceneSearch"], batches: WindowBatches, on_progress: OnProgress
 ) -> list[Detections]:
     """Return each scene's detections, best first, in its raster's own pixels.
 
@@ -41,21 +46,20 @@ def search_scenes(
     wanted = [search.second_looks(cut) for search, (_, cut) in zip(searches, parts, strict=True)]
     second = _seen(wanted, batches, lambda done: None)
     return [
-        search.merged(*own, seen) for search, own, seen in zip(searches, parts, second, strict=True)
+        search.merged(*part, seen)
+        for search, part, seen in zip(searches, parts, second, strict=True)
     ]
 
 
-def _seen(
-    looks: list[list[Look]], batches: WindowBatches, on_progress: Callable[[float], None]
-) -> list[_Seen]:
+def _seen(looks: list[list[Look]], batches: WindowBatches, on_progress: OnProgress) -> list[_Seen]:
     results = iter(batches.detect(list(chain(*looks)), on_progress))
-    by_scene = [list(zip(own, islice(results, len(own)), strict=True)) for own in looks]
-    return [((look, found) for look, found in own if found is not None) for own in by_scene]
+    by_scene = [list(zip(scene, islice(results, len(scene)), strict=True)) for scene in looks]
+    return [((look, found) for look, found in scene if found is not None) for scene in by_scene]
 
 
 @dataclass(frozen=True)
 class SceneSearch:
-    """Sizes and boxes are in the pixels of the scene once it is resized by `scale`."""
+    """The search of one scene. Sizes and boxes are in its pixels once it is resized by `scale`."""
 
     raster: Raster
     scale: float
@@ -64,19 +68,20 @@ class SceneSearch:
     merge_iou: float
 
     def first_looks(self) -> list[Look]:
+        """Return the grid of windows that covers the scene, or its area of interest."""
         return [Look(self.raster, window, self.scale) for window in self._in_area(self._windows)]
 
     def whole_and_cut(
         self, seen: _Seen, nothing: Callable[[], Detections]
     ) -> tuple[Detections, Detections]:
-        """What the first looks showed whole, and the fragments of what none of them did."""
+        """Return the objects that a first look showed whole, and the fragments of the others."""
         extent = self.raster.extent(self.scale)
         xs, ys = sorted({w.x for w in self._windows}), sorted({w.y for w in self._windows})
         wholes, cuts = [], []
-        for (_, window, _), own in seen:
+        for (_, window, _), local in seen:
             if len(self._windows) == 1:
-                return own, own[:0]
-            found = own.moved(window.x, window.y)
+                return local, local[:0]
+            found = local.moved(window.x, window.y)
             found = found[~left_to_neighbours(found.boxes, window, xs, ys)]
             at_edge = at_inner_edge(found.boxes, window, extent)
             wholes.append(found[~at_edge])
@@ -87,7 +92,7 @@ class SceneSearch:
         return whole, cut[~covers(whole, cut, self.merge_iou)[1]]
 
     def second_looks(self, cut: Detections) -> list[Look]:
-        """Windows that should hold the fragments' whole objects."""
+        """Return windows that should hold the fragments' whole objects."""
         if not len(cut):
             return []
         hulls = joined_hulls(cut[cut.scores >= _WORTH_A_SECOND_LOOK])
@@ -95,7 +100,7 @@ class SceneSearch:
         return [Look(self.raster, window, self.scale * shrink) for window, shrink in windows]
 
     def merged(self, whole: Detections, cut: Detections, second: _Seen) -> Detections:
-        """Fragments give way to any whole object that a second look showed."""
+        """Return the scene's detections. A second look's whole object replaces its fragments."""
         if len(self._windows) > 1:
             again = Detections.cat([whole[:0], *(self._uncut(*seen) for seen in second)])
             mending, mended = covers(again, cut, self.merge_iou)
@@ -110,7 +115,7 @@ class SceneSearch:
     def _window_around(
         self, left: float, top: float, right: float, bottom: float
     ) -> tuple[Window, float]:
-        """With how much further the scene must shrink for the window to hold all that."""
+        """Return a window around these edges, and how much the scene must shrink to fit in it."""
         length = max(right - left, bottom - top)
         shrink = min(1, self.size / (_ROOM * length))
         extent = self.raster.extent(self.scale * shrink)

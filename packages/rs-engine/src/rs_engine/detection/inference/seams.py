@@ -23,7 +23,7 @@ CLEARANCE = 3 * _EDGE
 def left_to_neighbours(
     boxes: Tensor, window: Window, xs: Sequence[int], ys: Sequence[int]
 ) -> Tensor:
-    """Which boxes reach an edge of `window` while lying clear of the next window's near edge.
+    """Return which boxes reach an edge of `window`, but lie clear inside the next window.
 
     `xs` and `ys` are the sorted starts of all windows. "Clear" is twice as far as "reach", so
     two windows that disagree a little about a box never both give it up.
@@ -35,16 +35,16 @@ def left_to_neighbours(
         (1, window.y, window.height, ys),
     ):
         low, high = hulls[:, axis], hulls[:, axis + 2]
-        place = bisect_left(starts, start)
-        if place > 0:
-            cut |= (low < start + _EDGE) & (high < starts[place - 1] + size - 2 * _EDGE)
-        if place + 1 < len(starts):
-            cut |= (high > start + size - _EDGE) & (low > starts[place + 1] + 2 * _EDGE)
+        number = bisect_left(starts, start)
+        if number > 0:
+            cut |= (low < start + _EDGE) & (high < starts[number - 1] + size - 2 * _EDGE)
+        if number + 1 < len(starts):
+            cut |= (high > start + size - _EDGE) & (low > starts[number + 1] + 2 * _EDGE)
     return cut
 
 
 def at_inner_edge(boxes: Tensor, window: Window, scene: Window) -> Tensor:
-    """Which boxes reach an edge of `window` that is not also the scene's."""
+    """Return which boxes reach an edge of `window` that is not also the scene's."""
     return _reach(boxes, _inner_edges(window, scene))
 
 
@@ -60,10 +60,10 @@ def as_objects(fragments: Detections) -> Detections:
 
 
 def covers(whole: Detections, cut: Detections, merge_iou: float) -> tuple[Tensor, Tensor]:
-    """Which of `whole` hold most of a fragment of their class, and which fragments are held.
+    """Return which of `whole` hold most of a fragment of their class, and which of `cut` are held.
 
-    A box that the fragment's window did not cut is not what the fragment is a part of. The two
-    are one object only if they overlap above `merge_iou`, as anywhere else in the scene.
+    A fragment can only be part of a box that its window would have cut. With any other box it is
+    one object only if the two overlap above `merge_iou`, as anywhere else in the scene.
     """
     i, j, iou = sparse_iou(whole.boxes, cut.boxes)
     areas, fragments = whole.boxes[i, 2:4].prod(1), cut.boxes[j, 2:4].prod(1)
@@ -77,7 +77,7 @@ def covers(whole: Detections, cut: Detections, merge_iou: float) -> tuple[Tensor
 
 
 def joined_hulls(cut: Detections) -> Tensor:
-    """The upright hull (G, 4) of each chain of overlapping fragments of one class."""
+    """Return the upright hull (G, 4) of each chain of overlapping fragments of one class."""
     i, j, iou = sparse_iou(cut.boxes, cut.boxes)
     linked = (iou > _LINKED) & (cut.labels[i] == cut.labels[j])
     i, j, chains = i[linked], j[linked], torch.arange(len(cut))

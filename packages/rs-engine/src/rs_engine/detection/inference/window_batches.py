@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from rs_boxes import Detections
@@ -16,13 +15,14 @@ from rs_engine.errors import UsageError, is_out_of_memory, needing_memory
 from rs_engine.hardware import Hardware
 from rs_engine.loading.prefetch import map_ahead
 from rs_engine.messages import log
-from rs_imagery import Raster, Window, is_blank
+from rs_engine.progress import OnProgress
+from rs_imagery import Pixels, Raster, Window, is_blank
 
 _MOST_WINDOWS = 64
 _MOST_READERS = 8
 
-_Read = tuple[int, NDArray[np.uint8]]
-"""A look's number, and its pixels (H, W, 3)."""
+_Read = tuple[int, Pixels]
+"""A look's number, and its pixels (H, W, bands)."""
 
 
 class Look(NamedTuple):
@@ -35,26 +35,26 @@ class Look(NamedTuple):
 
 @dataclass
 class WindowBatches:
-    """A batch holds up to `pixels`, and always one window. That is halved if memory runs out."""
+    """Runs windows in batches of up to `pixels`, or singly. It halves that if memory runs out."""
 
     network: Callable[[Tensor], list[Detections]]
     hardware: Hardware
     pixels: int
 
     def detect(
-        self, looks: Sequence[Look], on_progress: Callable[[float], None] = lambda done: None
+        self, looks: Sequence[Look], on_progress: OnProgress = lambda done: None
     ) -> list[Detections | None]:
         """Return what each window holds, in its own pixels and on the CPU. A blank one has None."""
         by_size = sorted(enumerate(looks), key=lambda pair: pair[1].window[2:])
         ahead = min((self._count(look.window[2:]) for look in looks), default=1)
         readers = 1 if self.hardware.is_cpu else min(self.hardware.cores, _MOST_READERS)
-        pictures = map_ahead(_read, by_size, ahead, readers)
+        windows = map_ahead(_read, by_size, ahead, readers)
         results: list[Detections | None] = [None] * len(looks)
-        places = {number: place for place, (number, _) in enumerate(by_size, 1)}
-        for numbers, images in map_ahead(self._send, self._batches(filter(None, pictures))):
+        turns = {number: turn for turn, (number, _) in enumerate(by_size, 1)}
+        for numbers, images in map_ahead(self._send, self._batches(filter(None, windows))):
             for number, found in zip(numbers, self._run(images), strict=True):
                 results[number] = found
-            on_progress(places[numbers[-1]] / len(looks))
+            on_progress(turns[numbers[-1]] / len(looks))
         return results
 
     def nothing(self) -> Detections:
@@ -64,20 +64,22 @@ class WindowBatches:
     def _count(self, size: Sequence[int]) -> int:
         return min(max(self.pixels // (size[0] * size[1]), 1), _MOST_WINDOWS)
 
-    def _batches(self, pictures: Iterable[_Read]) -> Iterator[list[_Read]]:
-        for shape, alike in groupby(pictures, lambda read: read[1].shape):
+    def _batches(self, windows: Iterable[_Read]) -> Iterator[list[_Read]]:
+        for shape, alike in groupby(windows, lambda read: read[1].shape):
             while batch := list(islice(alike, self._count(shape))):
                 yield batch
 
     def _send(self, batch: list[_Read]) -> tuple[Sequence[int], Tensor]:
-        numbers, pictures = zip(*batch, strict=True)
-        staged = self.hardware.staging(len(pictures), *pictures[0].shape)
-        np.stack(pictures, out=staged.numpy())
+        numbers, windows = zip(*batch, strict=True)
+        first = torch.from_numpy(windows[0][:0].copy())
+        staged = self.hardware.staging(len(windows) * windows[0].nbytes).view(first.dtype)
+        staged = staged.view(len(windows), *windows[0].shape)
+        np.stack(windows, out=staged.numpy())
         return numbers, self.hardware.send_ahead(staged)
 
     @torch.no_grad()
     def _run(self, images: Tensor) -> list[Detections]:
-        """For images (B, H, W, 3)."""
+        """Return the detections in images (B, H, W, bands), in smaller batches if need be."""
         count, height, width, _ = images.shape
         if count > (most := self._count((height, width))):
             return [found for part in images.split(most) for found in self._run(part)]
@@ -117,5 +119,5 @@ def _finite(found: Detections) -> Detections:
 
 def _read(numbered: tuple[int, Look]) -> _Read | None:
     number, look = numbered
-    picture = look.raster.read(look.window, look.scale)
-    return None if is_blank(picture) else (number, np.asarray(picture))
+    pixels = look.raster.read(look.window, look.scale)
+    return None if is_blank(pixels) else (number, pixels)

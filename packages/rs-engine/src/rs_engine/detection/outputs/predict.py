@@ -1,6 +1,6 @@
 """`predict`: from images to files of detections."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -12,10 +12,7 @@ import torch
 from rs_boxes import Detections
 from rs_engine import ranks
 from rs_engine.choices import MAP_FORMATS, Format
-from rs_engine.cli.options import labels_named
-from rs_engine.cli.printing import print_lines
 from rs_engine.detection.confidence.estimates import Confidence, Count
-from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.outputs.folder import (
     ImageResults,
     ResultFolder,
@@ -26,7 +23,9 @@ from rs_engine.detection.outputs.folder import (
 from rs_engine.detection.outputs.joint_files import JointFiles
 from rs_engine.detection.outputs.picture import draw_results
 from rs_engine.detection.outputs.review import Review
+from rs_engine.detection.trained import TrainedDetector
 from rs_engine.errors import UsageError
+from rs_engine.lifecycle.classes import labels_named
 from rs_engine.loading.image_groups import OpenImages, for_each_image
 from rs_engine.messages import EVERY_RANK, log
 from rs_engine.progress import OnProgress
@@ -57,7 +56,13 @@ class Request:
     coco_labels: Path | None = None  # the label file whose ids the COCO results use
 
 
-def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: Request) -> None:
+def predict(
+    model: TrainedDetector,
+    sources: Sequence[Path],
+    out: Path,
+    request: Request,
+    print_lines: Callable[[str], None],
+) -> None:
     """Add the images' results to the folder `out`, passing over those that are already there.
 
     The files that are for scoring keep low scores, unless a threshold is asked for.
@@ -70,7 +75,9 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
     notes = list(_notes(trust, request, least, labels))
     keeps_weak = request.threshold is None and request.recall is None
     outlines = [(layer.crs, [f.geometry.wkb for f in layer.features]) for layer in aoi or ()]
-    options = digest(version("rs-engine"), model.options, labels, least, keeps_weak, outlines)
+    options = digest(
+        version("rs-engine"), model.detector.identity, labels, least, keeps_weak, outlines
+    )
     if request.coco_labels and Format.COCO not in request.formats:
         raise UsageError("--coco-labels is for COCO results. Add --format coco.")
     wanted = {path: _wanted(path, request) for path in images}
@@ -81,7 +88,7 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
         parts = [
             _within(raster, area, model) for (_, raster), area in zip(group, areas, strict=True)
         ]
-        results = model.detect_each([part for part, _, _ in parts], on_progress)
+        results = detector.detect_each([part for part, _, _ in parts], on_progress)
         for (path, raster), area, (_, x, y), found in zip(
             group, areas, parts, results, strict=True
         ):
@@ -92,24 +99,26 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
 
     def described(path: Path, raster: Raster, found: Detections, area: Any) -> ImageResults:
         found = trust.annotate(found[torch.isin(found.labels, torch.tensor(labels))], raster)
-        kept, picture = model.describe(raster, found[found.scores >= least]), None
+        kept, picture = detector.describe(raster, found[found.scores >= least]), None
         if request.pictures:
-            picture = draw_results(raster, kept, model.classes, model.column_classes, area)
+            picture = draw_results(raster, kept, model.classes, model.detector.column_classes, area)
         counts = {name: count for name, count in trust.counts(found).items() if name in names}
         doubts = review.doubts(path, raster, found)
         return ImageResults(raster, kept, found if keeps_weak else kept, counts, doubts, picture)
 
-    pixels = model.hardware.batch_pixels
+    pixels = model.detector.hardware.batch_pixels
     with ExitStack() as held:
         ranks.on_first(lambda: held.enter_context(taking_turns(out)))
         folder = _opened_folder(model, wanted, out, request, options, notes)
-        model = model.suited_to(images) if folder.to_do else model
-        done, unreadable = for_each_image(folder.to_do, "Predicting", search, model.store, pixels)
+        detector = model.detector.suited_to(images) if folder.to_do else model.detector
+        done, unreadable = for_each_image(
+            folder.to_do, "Predicting", search, detector.store, pixels
+        )
         written = ranks.on_first(folder.finish) if len(unreadable) < len(images) else []
     failed = {folder.names[path] for path in set(folder.to_do) - set(done)}
     if finished := [image for image in written if image.name not in failed]:
         if len(finished) == 1:
-            _print_counts(finished[0].counts)
+            _print_counts(finished[0].counts, print_lines)
         kept = sum(image.doubts.kept for image in finished)
         found = f"Objects that score {least:.4g} or more: {kept}"
         print_lines(f"Images: {len(finished)}. {found}. Written to {out}")
@@ -118,7 +127,7 @@ def predict(model: DetectionModel, sources: Sequence[Path], out: Path, request: 
 
 
 def _opened_folder(
-    model: DetectionModel,
+    model: TrainedDetector,
     wanted: Mapping[Path, Wanted],
     out: Path,
     request: Request,
@@ -128,7 +137,7 @@ def _opened_folder(
     """Return the folder, ready to be written to, once every mistake has had its chance to show."""
     counted, labels = model.calibration is not None, request.coco_labels
     joint = JointFiles(
-        model.classes, model.column_classes, counted, request.pictures, notes, labels
+        model.classes, model.detector.column_classes, counted, request.pictures, notes, labels
     )
     folder = ResultFolder(out, wanted, joint, model.checksum(), options, request.overwrite)
     ranks.gather(None)  # No rank writes until all have looked.
@@ -174,7 +183,7 @@ def _notes(
         yield f"The threshold, {least:.4g}, was the best on the {images}."
 
 
-def _print_counts(counts: Mapping[str, Count]) -> None:
+def _print_counts(counts: Mapping[str, Count], print_lines: Callable[[str], None]) -> None:
     for name, count in counts.items():
         if count["expected"] >= 0.5:
             interval = "" if count["low"] is None else ", 90 % interval {low} to {high}"
@@ -203,13 +212,13 @@ def _area_in(raster: Raster, aoi: list[Layer]) -> Any:
     return area_in_pixels(aoi, raster.georeference).intersection(shapely.box(*raster.extent()))
 
 
-def _within(raster: Raster, area: Any, model: DetectionModel) -> tuple[Raster, int, int]:
+def _within(raster: Raster, area: Any, model: TrainedDetector) -> tuple[Raster, int, int]:
     """Return the part to search, with room for objects on the area's edge, and its start."""
     if area is None:
         return raster, 0, 0
     import shapely
 
     around = shapely.Point(0, 0) if area.is_empty else area
-    room = round(int(model.settings.predict.overlap) / model.scale_for(raster))
+    room = round(model.settings.predict.overlap / model.detector.scaling.scale_for(raster))
     window = window_around(around, room, raster.extent())
     return cropped(raster, window, area), window.x, window.y

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from rs_engine import ranks
-from rs_engine.detection.training.task import DetectionTask
+from rs_engine.hardware import Hardware
+from rs_engine.optimisation import TrainSettings
+from rs_engine.task import Task
 
 FITTED_TO_DEVICE = frozenset({"train.batch", "train.learning_rate"})
 
@@ -18,12 +20,13 @@ _LEAST_STEPS = 1000  # of a budget in epochs
 _RATE_POWER = 0.25
 
 
-def fitted_to_device(task: DetectionTask, free: Collection[str]) -> dict[str, Any]:
+def fitted_to_device(
+    task: Task, train: TrainSettings, hardware: Hardware, free: Collection[str]
+) -> dict[str, Any]:
     """Return new values for those of the batch and the rate that are `free` to change."""
-    train, hardware = task.detector.settings.train, task.detector.hardware
     if hardware.is_cpu or not train.largest_batch or "train.batch" not in free:
         return {}
-    fitting = hardware.memory / _bytes_per_window(task)
+    fitting = hardware.memory / _bytes_per_window(task, hardware)
     most = min(train.largest_batch, hardware.cores * _WINDOWS_PER_CORE, fitting * _GROW_WITHIN)
     if train.epochs:
         passes = _LEAST_STEPS * train.accumulate * ranks.count()
@@ -38,8 +41,8 @@ def fitted_to_device(task: DetectionTask, free: Collection[str]) -> dict[str, An
     return {name: fitted[name] for name in fitted if name in free and batch != train.batch}
 
 
-def _bytes_per_window(task: DetectionTask) -> int:
-    """What one more window adds to the tensors that wait for the gradient."""
+def _bytes_per_window(task: Task, hardware: Hardware) -> int:
+    """Return the bytes that one more window adds to the tensors that wait for the gradient."""
 
     def saved(windows: int) -> int:
         sizes: list[int] = []
@@ -52,5 +55,5 @@ def _bytes_per_window(task: DetectionTask) -> int:
         return sum(sizes)
 
     task.model.eval()  # which leaves running statistics as they are
-    with task.detector.hardware.autocast(one_off=True):
+    with hardware.autocast(one_off=True):
         return max(saved(2) - saved(1), 1)

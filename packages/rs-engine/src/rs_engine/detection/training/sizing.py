@@ -1,7 +1,7 @@
 """Fitting the scale and the windows to the sizes of a dataset's objects.
 
 Compute goes with the square of the scale, so imagery is shrunk while even its small objects stay
-easy to see, and enlarged only when they would otherwise cover a cell or two of the finest level.
+easy to see, and enlarged only when they would otherwise cover a cell or two of the finest map.
 """
 
 import math
@@ -13,7 +13,7 @@ import torch
 
 from rs_boxes import Objects
 from rs_engine.detection.inference.seams import CLEARANCE
-from rs_engine.detection.settings import DetectionSettings
+from rs_engine.detection.settings import RequestedSettings
 from rs_imagery import are_upright
 
 _SMALL_OBJECT_SIZE = (14, 22)  # √area in pixels, after scaling
@@ -25,8 +25,10 @@ _PREDICTION_WINDOWS = (768, 1536)
 _ENOUGH_OBJECTS = 10  # A class with fewer is too thin to set the scale.
 
 
-def fitted(settings: DetectionSettings[Any], labelled: Sequence[Objects]) -> dict[str, float]:
-    """Values for the scale, both windows and the overlap, wherever they are `auto`."""
+def fitted_to_objects(
+    settings: RequestedSettings[Any], labelled: Sequence[Objects]
+) -> dict[str, float]:
+    """Return the scale, both windows and the overlap, choosing those that are `auto`."""
     learned = [objects[~objects.ignore] for objects in labelled]
     length, width = torch.cat([objects.boxes[:, 2:4] for objects in learned]).numpy().T
     labels = torch.cat([objects.labels for objects in learned]).numpy()
@@ -34,8 +36,8 @@ def fitted(settings: DetectionSettings[Any], labelled: Sequence[Objects]) -> dic
     enough = counts >= min(_ENOUGH_OBJECTS, counts.max())
     classes = [labels == label for label in np.flatnonzero(enough)]
     size = np.sqrt(length * width) / (_UPRIGHT_SLACK if are_upright(learned) else 1)
-    small = min(np.quantile(size, 0.1), *(np.median(size[one]) for one in classes))
-    long = max(np.quantile(length, 0.95), *(np.median(length[one]) for one in classes))
+    small = min(np.quantile(size, 0.1), *(np.median(size[rows]) for rows in classes))
+    long = max(np.quantile(length, 0.95), *(np.median(length[rows]) for rows in classes))
     diagonal = np.hypot(length, width)
     longest = max(np.quantile(diagonal[labels == label], 0.95) for label in np.unique(labels))
 

@@ -1,90 +1,76 @@
 """Detection as a task for the training loop."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from rs_boxes import Detections, Objects
+from rs_boxes import Objects
 from rs_engine import ranks
-from rs_engine.detection.evaluation.detected import Detected
+from rs_engine.detection.app import OpenScenes
+from rs_engine.detection.evaluation.detected import Detected, Labelled, score_detected
 from rs_engine.detection.evaluation.reliability_section import reliability_section
 from rs_engine.detection.evaluation.report_sections import detection_sections
-from rs_engine.detection.evaluation.scoring import score_detected
 from rs_engine.detection.evaluation.tables import headline
 from rs_engine.detection.evaluation.uncertainty_section import uncertainty_section
-from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.trained import TrainedDetector
 from rs_engine.lifecycle.hold_out import no_score
 from rs_engine.progress import progress_bar
 from rs_engine.task import Evaluation
-from rs_imagery import Augmentation, GridWindows, RandomWindows, Raster, Scene, resampled
-from rs_imagery.raster.derived import stretched
-
-OpenScenes = Sequence[tuple[Scene, Raster]]
+from rs_imagery import Augmentation, GridWindows, RandomWindows
 
 _FIGURES = ("map50", "map75", "map", "map50_area", "map75_area", "map_area")
 
 
 class DetectionTask:
-    """`train` is at the model's resolution. `val` is as `eval` reads it, and may be empty."""
+    """Trains a detector on augmented windows, and then scores and calibrates it.
 
-    def __init__(self, detector: DetectionModel, train: OpenScenes, val: OpenScenes) -> None:
-        self.detector, self.model, self.val = detector, detector.network, val
-        data = detector.settings.data
+    The `train` scenes are at the model's resolution. The `val` scenes are as `eval` reads them,
+    and there may be none.
+    """
+
+    def __init__(self, trained: TrainedDetector, train: OpenScenes, val: OpenScenes) -> None:
+        self.trained, self.model, self.val = trained, trained.detector.module, val
+        data = trained.settings.data
         scenes = [(raster, scene.objects) for scene, raster in train]
         if data.learn_difficult:
-            scenes = [(r, replace(o, ignore=o.crowds)) for r, o in scenes]
+            scenes = [(raster, replace(drawn, ignore=drawn.crowds)) for raster, drawn in scenes]
         self.samples = (GridWindows if data.sampling == "grid" else RandomWindows)(
             scenes,
-            int(data.window),
+            data.window,
             data.overlap,
-            detector.scale,
+            data.scale,
             Augmentation(data.flips, data.rotation, data.scale_jitter, data.light_jitter),
-            detector.settings.train.seed,
+            trained.settings.train.seed,
             [str(scene.image or scene.name) for scene, _ in train],
         )
 
     def losses(self, batch: list[tuple[Tensor, Objects]], progress: float) -> dict[str, Tensor]:
-        images, targets = zip(*batch, strict=True)
-        return self.model.losses(self.detector.hardware.place_images(torch.stack(images)), targets)
+        """Return the network's losses on windows (bands, H, W), each with its objects."""
+        (images, targets), detector = zip(*batch, strict=True), self.trained.detector
+        return detector.network.losses(detector.hardware.place_images(torch.stack(images)), targets)
 
     def save(self, path: Path) -> None:
-        self.detector.save(path)
+        """Write the model, which is not calibrated yet."""
+        self.trained.save(path)
 
     def evaluate(self) -> Evaluation:
-        """Also calibrates the detector on the same images."""
+        """Score the model on the validation scenes, and calibrate it on them."""
         if not self.val:
             return no_score(_FIGURES)
         with progress_bar("Scoring") as show:
-            own = [raster for _, raster in ranks.share(self.val)]
-            found = ranks.rejoin(self.detector.detect_each(own, lambda done: show(done, "")))
-        truth = [self.detector.truth(scene.objects) for scene, _ in self.val]
-        scenes = [scene for scene, _ in self.val]
-        detected = Detected(self.detector, found, truth, scenes, self.detector.classes)
-        model = replace(self.detector, calibration=detected.fit_calibration())
+            rasters = [raster for _, raster in ranks.share(self.val)]
+            found = self.trained.detector.detect_each(rasters, lambda done: show(done, ""))
+        labelled = Labelled([scene for scene, _ in self.val], self.trained.classes)
+        detected = Detected(self.trained, labelled, found := ranks.rejoin(found))
+        model = replace(self.trained, calibration=detected.fit_calibration())
         calibration = detected.calibration_summary(model.calibration)
         least = model.confidence.threshold()
-        scores, summary = score_detected(detected.outlines, truth, model.classes, least)
-        shown = [_as_seen(model, *opened, one) for opened, one in zip(self.val, found, strict=True)]
-        val = [(scene, raster) for scene, raster, _ in shown]
-        sections = detection_sections(model, scores, summary, val, [one for *_, one in shown])
+        scores, summary = score_detected(detected.outlines, detected.truth, model.classes, least)
+        sections = detection_sections(model, scores, summary, self.val, found)
         sections.append(reliability_section(calibration))
         if found[0].columns:
             sections.append(uncertainty_section(detected.evidence))
         metrics = summary | {"calibration": calibration}
         return Evaluation(metrics, headline(summary), sections, model.save)
-
-
-def _as_seen(
-    model: DetectionModel, scene: Scene, raster: Raster, found: Detections
-) -> tuple[Scene, Raster, Detections]:
-    """Return them at the model's resolution, for the report's pictures."""
-    if (stretch := model.squaring(raster)) != (1, 1):
-        scene = replace(scene, objects=scene.objects.stretched(*stretch))
-        raster, found = stretched(raster, *stretch), found.stretched(*stretch, model.upright)
-    if (scale := model.scale_for(raster) / model.scale) == 1:
-        return scene, raster, found
-    scene = replace(scene, objects=scene.objects.moved(0, 0, scale))
-    return scene, resampled(raster, scale), found.moved(0, 0, scale)

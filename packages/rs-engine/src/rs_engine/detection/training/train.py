@@ -1,198 +1,166 @@
-"""`train`: from options and a labelled folder to a finished run."""
+"""Training a detector, from a labelled dataset to a finished run.
+
+The data goes one way. It is read, split, opened as rasters, measured to resolve the settings, and
+then cut into windows by the task.
+"""
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rs_engine import ranks
-from rs_engine.cli.options import Training
-from rs_engine.config.model_file import model_path
-from rs_engine.config.settings import Changes, changed
-from rs_engine.detection.app import DetectionApp
+from rs_engine.config.settings import changed
+from rs_engine.detection.app import OpenScenes, check_modules
 from rs_engine.detection.data.images import at_one_resolution, describe_images, fit_to_images
-from rs_engine.detection.data.options import LabelOptions
-from rs_engine.detection.evaluation.tables import print_scores
-from rs_engine.detection.model import check_gsd
-from rs_engine.detection.settings import DataSettings, DetectionSettings, M
+from rs_engine.detection.data.opening import AnyDataset, LabelOptions, root_of
+from rs_engine.detection.settings import DetectionSettings, M, RequestedData
 from rs_engine.detection.training.batch_size import FITTED_TO_DEVICE, fitted_to_device
-from rs_engine.detection.training.fine_tuning import Start
-from rs_engine.detection.training.requested import SET_BY_BACKBONE, gather_settings
-from rs_engine.detection.training.sizing import fitted
-from rs_engine.detection.training.task import OpenScenes
-from rs_engine.errors import UsageError
+from rs_engine.detection.training.request import DEFAULT_PRESET, Request
+from rs_engine.detection.training.sizing import fitted_to_objects
+from rs_engine.lifecycle.classes import labels_named
 from rs_engine.lifecycle.demo import DEMO_NOTE, demo_data
-from rs_engine.lifecycle.hold_out import HoldOut, print_outcome
-from rs_engine.lifecycle.start import Launch, begin
-from rs_engine.messages import log
+from rs_engine.lifecycle.hold_out import HoldOut
+from rs_engine.lifecycle.results import Metrics
+from rs_engine.lifecycle.start import Launch, RunOptions, start_run
 from rs_engine.progress import track
-from rs_engine.run import print_places
 from rs_engine.training.checkpoint import Checkpoint
-from rs_imagery import (
-    Dataset,
-    RasterStore,
-    Reading,
-    are_upright,
-    count_images,
-    fingerprint,
-    write_demo_dataset,
-)
+from rs_imagery import Dataset, RasterStore, Reading, are_upright, count_images, write_demo_dataset
 from rs_imagery.datasets.dataset import BY_BLOCKS
 from rs_imagery.datasets.hold_out.first_release import split_boxes
-from rs_imagery.datasets.hold_out.rule import Split
-
-_PRESET = "small"
+from rs_imagery.datasets.hold_out.rule import Rule, Split
+from rs_imagery.words import counted
 
 
 def train(
-    app: DetectionApp[M],
-    data: Path | None,
-    training: Training,
-    named: Changes,
-    preset: str | None,
-    init: Path | None,
-    gsd: float | None,
-) -> None:
-    """Every label and image is read before the first step. Without `data`, use demo scenes."""
-    check_gsd(gsd)
-    name, layers = data.resolve().name if data else "demo", training.layers(named)
-    settings, start = gather_settings(app, preset or _PRESET, layers, init, demo=not data)
-    if init and not start:
-        layers = [
-            ({n: v for n, v in own.items() if n not in SET_BY_BACKBONE}, s) for own, s in layers
-        ]
-    with begin(training, f"{app.name}-{name}", settings, layers) as (launch, settings):
+    request: Request[M], data: AnyDataset | None, options: RunOptions
+) -> tuple[Path, Metrics]:
+    """Train on `data`, or else on demo scenes. Return the run's folder and its metrics."""
+    app, name = request.app.name, root_of(data).resolve().name if data else "demo"
+    started = start_run(options, f"{app}-{name}", request.settings, request.layers)
+    with started as (launch, settings):
+        check_modules(f"The run in {launch.folder}", settings.model.custom_modules, request.modules)
         earlier = Checkpoint.find(launch.folder) if launch.resume else None
-        options = earlier.recipe.options if earlier else {"--preset": _PRESET, "--init": None}
-        options |= {"--preset": preset.lower()} if preset else {}
-        options |= {"--init": f"the file {fingerprint(model_path(init))}"} if init else {}
-        hold_out = HoldOut.of(launch, "blocks", start.learned if start else ())
-        root = data or demo_data(launch.folder, write_demo_dataset)
-        dataset = read_for_training(root, settings.data, hold_out)
-        title, notes = f"{app.name}: {name}", [] if data else [DEMO_NOTE]
-        free = FITTED_TO_DEVICE.difference(*(own for own, _ in layers))
-        metrics = train_on(app, dataset, launch, settings, title, notes, gsd, start, options, free)
-        print_outcome(metrics, print_scores)
-        print_places(launch.folder)
+        usual = earlier.recipe.options if earlier else {"--preset": DEFAULT_PRESET, "--init": None}
+        free = FITTED_TO_DEVICE.difference(*(changes for changes, _ in request.layers))
+        given = usual | request.options
+        request = replace(request, settings=settings, options=given, fitted_to_device=free)
+        hold_out = HoldOut.of(launch, "blocks", request.start.learned if request.start else ())
+
+        source, labels = (
+            data or demo_data(launch.folder, write_demo_dataset),
+            LabelOptions.of(settings.data),
+        )
+        if hold_out.first_release:
+            source = labels.read(root_of(source), first_release=True)
+        dataset = split_for_training(labels.open(source), settings.data, hold_out.rule(split_boxes))
+        notes = [] if data else [DEMO_NOTE]
+        return launch.folder, train_on(request, dataset, launch, hold_out, f"{app}: {name}", notes)
 
 
-def read_for_training(root: Path, data: DataSettings, hold_out: HoldOut | None = None) -> Dataset:
-    """Return the dataset as the splits `train` and `val`, as a run with that `hold_out` has it."""
-    first_release = bool(hold_out and hold_out.first_release)
-    dataset = _renamed(LabelOptions.of(data).read(root, first_release=first_release), data)
-    rule = hold_out.rule(split_boxes) if hold_out else BY_BLOCKS
-    return dataset.for_training(data.train_splits, data.val_split, rule)
+def split_for_training(dataset: Dataset, data: RequestedData, rule: Rule = BY_BLOCKS) -> Dataset:
+    """Return the dataset with its classes renamed, as the two splits `train` and `val`."""
+    known = [*dataset.classes, *data.new_names.values()]
+    labels_named([*data.new_names, *data.ignore], known, "data.rename or data.ignore")
+    renamed = dataset.renamed(data.new_names, data.ignore)
+    return renamed.for_training(data.train_splits, data.val_split, rule)
 
 
 def train_on(
-    app: DetectionApp[M],
+    request: Request[M],
     dataset: Dataset,
     launch: Launch,
-    settings: DetectionSettings[M],
+    hold_out: HoldOut,
     title: str,
     notes: Sequence[str] = (),
-    gsd: float | None = None,
-    start: Start[M] | None = None,
-    options: Mapping[str, Any] = {},
-    free: Collection[str] = (),
-) -> dict[str, Any]:
-    """`dataset` has the splits `train` and `val`. Returns the metrics.
-
-    A new run on a GPU fits the batch and the rate to it, as far as `free` names their settings.
-    """
-    hold_out = HoldOut.of(launch, "blocks", start.learned if start else ())
+) -> Metrics:
+    """Train on a dataset that has the splits `train` and `val`, and return the metrics."""
+    app, start, hardware = request.app, request.start, launch.hardware
     split = Split(dataset.splits["train"], dataset.splits["val"], list(dataset.divided))
     scored = hold_out.scored(split)
-    record = hold_out.fields(split, scored)
-    with RasterStore(reading=Reading(settings.data.bands, gsd=gsd)) as store:
-        of_images = fit_to_images(split.train, store, settings.data, start, launch.resume)
-        settings = changed(settings, of_images, "Settings fitted to the images")
-        store.reading = replace(store.reading, levels=settings.data.levels)
-        train_scenes, val_scenes = (
-            [
-                at_one_resolution(scene, store, settings.data)
-                for scene in track(own, "Reading images")
-            ]
-            for own in (dataset.splits["train"], dataset.splits["val"])
+    with RasterStore(reading=Reading(gsd=request.gsd)) as store:
+        inherited = start.settings.data if start else None
+        data = fit_to_images(split.train, store, request.settings.data, inherited, launch.resume)
+        train, val = (
+            [at_one_resolution(scene, store, data) for scene in track(scenes, "Reading images")]
+            for scenes in (split.train, split.val)
         )
-        settings = changed(
-            settings, _from_labels(settings, train_scenes), "Settings fitted to the labels"
-        )
-        model = app.create(
-            settings, dataset.classes, launch.hardware, fetch_weights=not (start or launch.resume)
-        )
-        model = replace(model, learned=frozenset(record["learned"]))
-        notes = [*notes, *_describe(dataset, [*train_scenes, *val_scenes], settings)]
-        task = app.task(model, train_scenes, [(scene, scene.open(store)) for scene in scored])
-        if not launch.resume:
-            notes += [start.fill(task)] if start else _untrained(settings)
-            if of_device := ranks.on_first(lambda: fitted_to_device(task, free)):
-                settings = changed(settings, of_device, "Settings fitted to the device")
-                task.detector = model = replace(model, settings=settings)
-                batch, rate = settings.train.batch, settings.train.learning_rate
-                notes.append(f"On this device a batch is {batch} windows, at a rate of {rate:g}.")
-        for note in notes:
-            log.info(note)
-        inputs = _inputs(dataset.classes, {"train": train_scenes, "val": val_scenes})
-        inputs |= hold_out.tile_inputs(split)
-        fields = {"kind": app.name, **model.stored_fields(), **record}
-        return launch.run(task, settings, title, notes, data=inputs, options=options, model=fields)
+        settings = _resolved(request, data, train)
+        notes = [*notes, *_describe(dataset, [*train, *val], settings)]
 
-
-def _renamed(dataset: Dataset, data: DataSettings) -> Dataset:
-    known = {name.casefold() for name in (*dataset.classes, *data.new_names.values())}
-    for name in (*data.new_names, *data.ignore):
-        if name.casefold() not in known:
-            raise UsageError(
-                f"data.rename or data.ignore names {name!r}, which is no class of {dataset.root}. "
-                f"Choose from: {', '.join(dataset.classes)}."
+        fetch_weights = not (start or launch.resume)
+        model = app.create(settings, dataset.classes, hardware, fetch_weights, request.modules)
+        model = replace(model, learned=hold_out.learned(split, scored))
+        unscaled_val = [(scene, scene.open(store)) for scene in scored]
+        task = app.task(model, train, unscaled_val)
+        if start and not launch.resume:
+            notes.append(start.fill(model, task.samples))
+        if fetch_weights and (name := settings.model.untrained_backbone):
+            notes.append(
+                f"The backbone, {name}, starts from nothing, so it needs far more training."
             )
-    return dataset.renamed(data.new_names, data.ignore)
+
+        free = () if launch.resume else request.fitted_to_device
+        if fitted := ranks.on_first(lambda: fitted_to_device(task, settings.train, hardware, free)):
+            settings = changed(settings, fitted)
+            model = replace(model, detector=replace(model.detector, settings=settings))
+            task = app.task(model, train, unscaled_val)
+            batch, rate = counted(settings.train.batch, "window"), settings.train.learning_rate
+            notes.append(f"On this device a batch is {batch}, and the learning rate is {rate:g}.")
+
+        inputs = _inputs(dataset.classes, {"train": train, "val": val}) | hold_out.tile_inputs(
+            split
+        )
+        fields = {"kind": app.name, **model.stored_fields()} | hold_out.checkpoint_fields(
+            model.learned
+        )
+        return launch.run(
+            task, settings, title, notes, data=inputs, options=request.options, model=fields
+        )
+
+
+def _resolved(request: Request[M], data: RequestedData, train: OpenScenes) -> DetectionSettings[M]:
+    """Return the model's settings, with the sizes and the kind of boxes that suit the labels."""
+    settings = request.settings.model_copy(update={"data": data})
+    labelled = [scene.objects for scene, _ in train]
+    if settings.model.boxes == "auto":
+        boxes = settings.model.with_boxes("upright" if are_upright(labelled) else "oriented")
+        settings = settings.with_model(boxes)
+    return request.app.resolved(settings, fitted_to_objects(settings, labelled))
 
 
 def _inputs(classes: Sequence[str], splits: Mapping[str, OpenScenes]) -> dict[str, str]:
-    """By name, what each scene gives to training, so that resuming can tell what has changed.
+    """Return a checksum of each scene's image and labels, so that resuming can tell what changed.
 
     Stored checkpoints hold these, so they must never be computed in another way.
     """
     inputs = {"the list of classes": repr(classes)}
     for split, scenes in splits.items():
         for scene, raster in scenes:
-            own, name = scene.objects, f"{split}/{scene.name}"
-            columns = (c.tolist() for c in (own.polygons, own.labels, own.ignore, own.crowds))
-            parts = inputs.get(name), scene.checksum(), raster.width, raster.height, *columns
+            drawn, name = scene.objects, f"{split}/{scene.name}"
+            columns = drawn.polygons, drawn.labels, drawn.ignore, drawn.crowds
+            image = inputs.get(name), scene.checksum(), raster.width, raster.height
+            parts = *image, *(column.tolist() for column in columns)
             inputs[name] = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
     return inputs
-
-
-def _from_labels(settings: DetectionSettings[Any], train: OpenScenes) -> Changes:
-    labelled = [scene.objects for scene, _ in train]
-    changes: dict[str, Any] = dict(fitted(settings, labelled))
-    if settings.boxes == "auto":
-        changes["model.boxes"] = "upright" if are_upright(labelled) else "oriented"
-    return changes
 
 
 def _describe(
     dataset: Dataset, opened: OpenScenes, settings: DetectionSettings[Any]
 ) -> Iterator[str]:
+    """Yield the notes that open a run and its report."""
     data = settings.data
     yield from dataset.notes
     if outside := sum(scene.count_outside(raster) for scene, raster in opened):
-        yield f"Objects that lie wholly outside their image, and so cannot be found: {outside}."
+        yield f"The labels put {counted(outside, 'object')} wholly outside the image."
     train, val = (count_images(dataset.splits[name]) for name in ("train", "val"))
     counts = Counter(label for scene in dataset.splits["train"] for label in scene.labels)
     classes = ", ".join(f"{name} {counts[label]:,}" for label, name in enumerate(dataset.classes))
-    yield f"{train} training and {val} validation images. Objects to learn: {classes}."
+    yield f"Training on {counted(train, 'image')}, and scoring on {val:,}."
+    yield f"Objects to learn: {classes}."
     yield from describe_images(data, [raster for _, raster in opened])
     yield from {raster.rendering.note for _, raster in opened} - {""}
     yield f"Images are scaled by {data.scale:g} and cut into windows of {data.window} px."
-    yield f"The model predicts {settings.boxes} boxes."
-
-
-def _untrained(settings: DetectionSettings[Any]) -> Iterator[str]:
-    backbone = getattr(settings.model, "backbone", None)
-    if backbone and not backbone.pretrained:
-        yield f"The backbone, {backbone.name}, starts from nothing, so it needs far more training."
+    yield f"The model predicts {settings.model.boxes} boxes."

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bayes_rcnn.distil.settings import DistilSettings
+from bayes_rcnn.distillation.settings import DistilSettings
 from rs_backbones import Distiller
 from rs_boxes import Objects
 from rs_engine.config.model_file import BACKBONE_KIND, write_model
 from rs_engine.hardware import Hardware
+from rs_engine.lifecycle.hold_out import no_score
 from rs_engine.reports.page import ReportSection
 from rs_engine.task import Evaluation
 from rs_imagery import Augmentation, GridWindows, Raster
@@ -20,6 +21,8 @@ _BATCHES, _BATCH = 16, 4  # for measuring the teacher's channels, and for scorin
 
 
 class DistilTask:
+    """Trains a student backbone to give a teacher's maps on windows of unlabelled images."""
+
     def __init__(
         self,
         model: Distiller,
@@ -27,22 +30,35 @@ class DistilTask:
         val: Sequence[Raster],
         settings: DistilSettings,
         hardware: Hardware,
+        learned: frozenset[str],
     ) -> None:
         self.model, self.settings, self.hardware = hardware.place_model(model), settings, hardware
-        self.samples, self.val = self._windows(train), val
+        self.samples, self.val, self.learned = self._windows(train), val, sorted(learned)
         with hardware.autocast():
             model.standardise(map(self._pixels, _first_batches(self.samples)))
 
     def losses(self, batch: list[Any], progress: float) -> dict[str, Tensor]:
+        """Return the student's mean squared error at each stride."""
         errors = self.model(self._pixels(batch))
         return {f"stride_{stride}": error for stride, error in errors.items()}
 
     def save(self, path: Path) -> None:
+        """Write the student alone, as a backbone's file."""
         name, settings = self.settings.model.student, self.settings.model_dump(mode="json")
-        write_model(path, self.model.student.body, BACKBONE_KIND, name=name, settings=settings)
+        write_model(
+            path,
+            self.model.student.body,
+            BACKBONE_KIND,
+            name=name,
+            settings=settings,
+            learned=self.learned,
+        )
 
     @torch.no_grad()
     def evaluate(self) -> Evaluation:
+        """Measure the share of the teacher's variance that the student explains."""
+        if not self.val:
+            return no_score(["explained_variance"])
         with self.hardware.autocast():
             errors = [self.losses(batch, 1) for batch in _first_batches(self._windows(self.val))]
         explained = {n: 1 - sum(float(e[n]) for e in errors) / len(errors) for n in errors[0]}

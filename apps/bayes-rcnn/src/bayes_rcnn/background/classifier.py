@@ -1,0 +1,88 @@
+"""Classifying whole images, and the surroundings of each detected object."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayes_rcnn.background.settings import LARGEST_SURROUNDINGS, BackgroundSettings
+from rs_backbones import TimmClassifier
+from rs_engine.config.pixels import checked_bands
+from rs_engine.hardware import Hardware
+from rs_imagery import AnyImage, Pixels, Raster, RasterStore
+from rs_imagery.raster.bands.layout import has_colours, three, usual_bands
+
+_BATCH = 32
+
+
+@dataclass(frozen=True, repr=False)
+class Classifier:
+    """A network that gives the probability of each of its `classes` for a square of an image."""
+
+    network: TimmClassifier
+    classes: tuple[str, ...]
+    settings: BackgroundSettings
+    hardware: Hardware
+
+    def store(self, bands: Sequence[int] | None = None) -> RasterStore:
+        """Return a store that reads images as training did, or else these `bands` of them."""
+        return RasterStore(reading=self.settings.data.reading(checked_bands(bands)), verify=False)
+
+    def classify(self, image: AnyImage, *, bands: Sequence[int] | None = None) -> dict[str, float]:
+        """Return each class's probability for an image, in any form that `predict` takes.
+
+        `bands` are the one or three to read, counted from 1, in place of the model's choice.
+        """
+        with self.store(bands) as store:
+            (shares,) = self.probabilities([self.middle(store.given(image))]).tolist()
+        return dict(zip(self.classes, shares, strict=True))
+
+    def middle(self, raster: Raster) -> Pixels:
+        """Return the image's largest central square, at the network's size."""
+        return self._square(raster, raster.width / 2, raster.height / 2, LARGEST_SURROUNDINGS)
+
+    def around(self, raster: Raster, boxes: Tensor) -> Tensor:
+        """Return the probabilities (N, classes) for the surroundings of each box (N, 5).
+
+        The raster may have been opened for a detector, with that model's bands and stretch.
+        """
+        options = self.settings.predict
+        sides = (boxes[:, 2:4].amax(1) * options.lengths).clamp(min=options.surroundings)
+        squares = torch.column_stack([boxes[:, :2], sides]).tolist()
+        with self._as_trained(raster) as seen:
+            return self.probabilities(self._square(seen, *square) for square in squares)
+
+    @torch.no_grad()
+    def probabilities(self, squares: Iterable[Pixels]) -> Tensor:
+        """Return the probabilities (N, classes) for squares of the network's size."""
+        waiting, logits = iter(squares), [torch.zeros(0, len(self.classes))]
+        while batch := list(islice(waiting, _BATCH)):
+            pixels = torch.from_numpy(np.stack(batch)).permute(0, 3, 1, 2)
+            with self.hardware.autocast():
+                logits.append(self.network(self.hardware.place_images(pixels)).cpu())
+        return torch.cat(logits).softmax(1)
+
+    @contextmanager
+    def _as_trained(self, raster: Raster) -> Iterator[Raster]:
+        """Yield a detector's raster, read with this model's own bands and value ranges."""
+        bands = self._bands_for(raster)
+        if bands == raster.rendering.bands or not raster.path or callable(raster.source):
+            yield replace(raster, rendering=raster.rendering.with_ranges(self.settings.data.levels))
+        else:
+            with self.store(bands) as store:
+                yield store.open(raster.path)
+
+    def _bands_for(self, raster: Raster) -> tuple[int, ...]:
+        """Return the bands of training, or else the colours, whose order the detector may know."""
+        data, layout, theirs = self.settings.data, raster.rendering.layout, raster.rendering.bands
+        usual = usual_bands(layout)
+        if layout in data.band_layouts and (data.bands or len(layout.split()) > 3):
+            return three(data.bands or usual)
+        return usual if has_colours(layout) and set(theirs) != set(usual) else theirs
+
+    def _square(self, raster: Raster, x: float, y: float, side: float) -> Pixels:
+        return raster.square(x, y, min(side, LARGEST_SURROUNDINGS), self.settings.data.size)

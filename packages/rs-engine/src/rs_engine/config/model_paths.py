@@ -1,0 +1,22 @@
+"""Where a run keeps its model. This imports no torch, so a command can check a path at once."""
+
+from os import PathLike
+from pathlib import Path
+
+from rs_engine.errors import UsageError
+
+MODEL_FILE, REPORT_FILE = "model.safetensors", "report.html"
+
+
+def model_path(path: str | PathLike[str]) -> Path:
+    """Return the model file to read, given that file or its run folder. It must exist."""
+    file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise UsageError(f"{file}: no such model file. Give a run's {MODEL_FILE}, or its folder.")
+    return file
+
+
+def model_target(out: str | PathLike[str]) -> Path:
+    """Return the model file to write, given that file or a folder for it."""
+    out = Path(out)
+    return out if out.suffix.lower() == ".safetensors" or out.is_file() else out / MODEL_FILE

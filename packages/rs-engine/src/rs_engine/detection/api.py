@@ -1,0 +1,236 @@
+"""The functions that each detection app offers, such as `fgaa.train`.
+
+Each is what the command of the same name runs. Each imports its work only when it is called, so
+importing an app is quick, and a function that needs no network loads no model library.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rs_imagery.files.paths import AnyPath
+
+if TYPE_CHECKING:
+    from rs_engine.config.settings import Changes
+    from rs_engine.detection.app import DetectionApp
+    from rs_engine.detection.data.inspection import Inspection
+    from rs_engine.detection.data.opening import AnyDataset, OpenDataset
+    from rs_engine.detection.model import DetectionModel
+    from rs_engine.detection.network import MakeModule
+    from rs_engine.lifecycle.results import Metrics, Run
+    from rs_imagery import Dataset
+
+
+@dataclass(frozen=True)
+class AppFunctions:
+    """The functions that need an app's presets and networks. `app` imports and returns those."""
+
+    app: Callable[[], DetectionApp[Any]]
+
+    def train(
+        self,
+        data: AnyDataset | None = None,
+        *,
+        preset: str | None = None,
+        init: AnyPath | None = None,
+        backbone: MakeModule | None = None,
+        neck: MakeModule | None = None,
+        bands: Sequence[int] | None = None,
+        gsd: float | None = None,
+        labels: str | None = None,
+        areas: AnyPath | None = None,
+        class_field: str | None = None,
+        outlines: bool = False,
+        **run_options: Any,
+    ) -> Run[DetectionModel]:
+        """Train a detector, score and calibrate it on held-out images, and write a report.
+
+        `labels`, `areas`, `class_field` and `outlines` are as in `open_dataset`.
+
+        Args:
+            data: A dataset's folder or label file, or what `open_dataset` returned. Without it,
+                the run trains briefly on synthetic scenes.
+            preset: `small` (the default), `large` for a GPU, or `paper`.
+            init: A model file or run folder to start from.
+            backbone: Your own backbone's class. It is called with no arguments.
+            neck: Your own neck's class. It is called with the backbone's channels and strides.
+            bands: The one or three bands to read, counted from 1.
+            gsd: The images' resolution in metres a pixel, in place of what the files say.
+            **run_options: `minutes`, `steps`, `epochs`, `out`, `settings`, `config`, `seed`,
+                `resume`, `overwrite`, `tensorboard`, `device`, `devices`, `precision` and
+                `progress`. `rs_engine.lifecycle.start.RunOptions` explains each.
+
+        Returns:
+            The run, with its `model`, `metrics` and `folder`.
+        """
+        from rs_engine.config.pixels import checked_bands
+        from rs_engine.detection.data.opening import LabelOptions, options_of
+        from rs_engine.detection.inference.scaling import check_gsd
+        from rs_engine.detection.training.request import make_request
+        from rs_engine.detection.training.train import train
+        from rs_engine.lifecycle.results import Run
+        from rs_engine.lifecycle.start import RunOptions
+
+        check_gsd(gsd)
+        run, modules = RunOptions(**run_options), _given(backbone=backbone, neck=neck)
+        named = options_of(data).as_settings() | {"data.bands": checked_bands(bands)}
+        layers = run.layers(
+            named | LabelOptions(labels, areas, class_field, outlines).as_settings()
+        )
+        request = make_request(self.app(), preset, layers, _path(init), modules, demo=not data)
+        folder, metrics = train(replace(request, gsd=gsd), data, run)
+        device, precision = run.device, run.precision
+        return Run(folder, metrics, lambda path: self.load(path, device, precision, **modules))
+
+    def load(
+        self,
+        path: AnyPath,
+        device: str = "auto",
+        precision: str = "auto",
+        *,
+        settings: Changes | None = None,
+        backbone: MakeModule | None = None,
+        neck: MakeModule | None = None,
+    ) -> DetectionModel:
+        """Return the model in a model file or a run folder. Nothing is downloaded.
+
+        Args:
+            path: A `.safetensors` file, or the folder of the run that made it.
+            device: `auto`, or any of torch's names, such as `cpu`, `cuda:1` or `mps`.
+            precision: `auto`, `float32`, `bfloat16` or `float16`.
+            settings: Changes to how it predicts, as in `{"predict.window": 512}`.
+            backbone: The class of your own backbone, if it was trained with one.
+            neck: The class of your own neck, if it was trained with one.
+        """
+        from rs_engine.hardware import Hardware
+
+        modules = _given(backbone=backbone, neck=neck)
+        return self.app().load(path, Hardware.choose(device, precision), settings, modules)
+
+    def doctor(self, device: str = "auto", precision: str = "auto") -> dict[str, Any]:
+        """Check that a device computes as the CPU does, and measure its speed.
+
+        Returns what `doctor --json` prints. Its key `passed` says whether all is well.
+        """
+        from rs_engine.detection.doctor import examine
+        from rs_engine.hardware import Hardware
+
+        return examine(self.app(), Hardware.choose(device, precision))
+
+
+def open_dataset(
+    path: AnyPath,
+    *,
+    labels: str | None = None,
+    areas: AnyPath | None = None,
+    class_field: str | None = None,
+    outlines: bool = False,
+) -> OpenDataset:
+    """Return the labelled dataset in a folder or a label file, in whichever format it has.
+
+    The first fault in a label file raises `DataError`. `inspect` lists all of them.
+
+    Args:
+        path: The dataset's folder, or one of its label files.
+        labels: Which labels to read, where there are several sets. It is a format's name, or a
+            part of the name of a folder, a file or a layer.
+        areas: A map layer of the areas that were labelled. Only those are used.
+        class_field: The field of a map layer that holds the class names.
+        outlines: Fit oriented boxes to COCO's polygons and masks.
+    """
+    from rs_engine.detection.data.opening import LabelOptions
+
+    return LabelOptions(labels, areas, class_field, outlines).read(path)
+
+
+def inspect(
+    data: AnyDataset,
+    *,
+    out: AnyPath | None = None,
+    bands: Sequence[int] | None = None,
+    images: bool = True,
+    progress: bool = True,
+    **label_options: Any,
+) -> Inspection:
+    """Return what a dataset's files hold, and every problem that training would meet.
+
+    Args:
+        data: A dataset's folder or label file, or what `open_dataset` returned.
+        out: An HTML file to write, with pictures of the labels on their images.
+        bands: The one or three bands to read, counted from 1.
+        images: Read every image through, to find damaged ones.
+        progress: Show progress bars, if there is a terminal or a notebook to show them in.
+        **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
+    """
+    from rs_engine.config.pixels import checked_bands
+    from rs_engine.detection.data.inspection import inspect_dataset
+    from rs_engine.detection.data.opening import options_of, root_of
+    from rs_engine.progress import showing_progress
+
+    options = replace(options_of(data), **label_options)
+    with showing_progress(progress):
+        return inspect_dataset(root_of(data), options, checked_bands(bands), images, _path(out))
+
+
+def convert(
+    data: AnyDataset,
+    out: AnyPath,
+    format: str,
+    *,
+    bands: Sequence[int] | None = None,
+    **label_options: Any,
+) -> Dataset:
+    """Write a dataset in another format, with copies of its images, and return what was written.
+
+    Args:
+        data: A dataset's folder or label file, or what `open_dataset` returned.
+        out: A new folder.
+        format: The format to write, such as `dota`, `yolo` or `coco`.
+        bands: The one or three bands to copy, counted from 1.
+        **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
+    """
+    from rs_engine.config.pixels import checked_bands
+    from rs_engine.detection.data.opening import LabelOptions
+    from rs_engine.messages import log
+    from rs_imagery import write_dataset
+    from rs_imagery.datasets.converting import split_for
+
+    dataset = split_for(LabelOptions(**label_options).open(data, images=False), format)
+    for note in (*dataset.notes, *write_dataset(dataset, Path(out), format, checked_bands(bands))):
+        log.info(note)
+    return dataset
+
+
+def score(
+    predictions: AnyPath,
+    data: AnyDataset,
+    split: str | None = None,
+    *,
+    threshold: float | None = None,
+    **label_options: Any,
+) -> Metrics:
+    """Return the scores of existing results, by the DOTA devkit's rules. It needs no images.
+
+    Args:
+        predictions: A folder or zip of `Task1_<class>.txt` files.
+        data: A dataset or its label folder, or what `open_dataset` returned.
+        split: The split to score. The default is `val`, or else `test`.
+        threshold: The lowest score that counts in `failures`. The default is 0.5.
+        **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
+    """
+    from rs_engine.detection.data.opening import LabelOptions
+    from rs_engine.detection.evaluation.result_files import score_files
+
+    truth = LabelOptions(**label_options).open(data, images=False)
+    return score_files(Path(predictions), truth, split, threshold)
+
+
+def _given(**modules: MakeModule | None) -> dict[str, Any]:
+    return {role: make for role, make in modules.items() if make is not None}
+
+
+def _path(path: AnyPath | None) -> Path | None:
+    return Path(path) if path else None

@@ -1,0 +1,135 @@
+"""A network with all that it needs to search whole images."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, cast
+
+import torch
+from torch import Tensor, nn
+
+from rs_boxes import Detections, Objects
+from rs_engine.config.pixels import checked_bands
+from rs_engine.detection.inference.scaling import TRAINING_GSD, Scaling, check_gsd
+from rs_engine.detection.inference.scene_search import SceneSearch, search_scenes
+from rs_engine.detection.inference.window_batches import WindowBatches
+from rs_engine.detection.network import Network
+from rs_engine.detection.settings import DetectionSettings
+from rs_engine.errors import UsageError
+from rs_engine.hardware import Hardware
+from rs_engine.progress import OnProgress
+from rs_imagery import Pixels, Raster, RasterStore, Window, as_tensor
+from rs_imagery.raster.derived import stretched
+
+
+@dataclass(frozen=True)
+class SceneDetector:
+    """Finds every detection in rasters of any size, however weak. It knows of no calibration.
+
+    An app adds stages before or after the network in a subclass. It may override `store`,
+    `suited_to`, `search` and `describe`, and the three properties that describe those stages.
+    """
+
+    network: Network
+    settings: DetectionSettings[Any]
+    hardware: Hardware
+    scaling: Scaling
+
+    @property
+    def module(self) -> nn.Module:
+        """The network, for code that needs torch's side of it."""
+        return cast(nn.Module, self.network)
+
+    @property
+    def column_classes(self) -> Mapping[str, Sequence[str]]:
+        """The class names for each column of labels that `describe` adds."""
+        return {}
+
+    @property
+    def stage_options(self) -> Mapping[str, Any]:
+        """The options of further stages that a calibration depends on, such as `--superres`."""
+        return {}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Everything besides the network's weights that decides an image's detections."""
+        chosen: dict[str, Any] = {"gsd": self.scaling.gsd, "bands": self.scaling.bands}
+        chosen["precision"] = str(self.hardware.precision)
+        return self.settings.model_dump(mode="json") | chosen
+
+    def reading(self, gsd: float | None = None, bands: Sequence[int] | None = None) -> Self:
+        """Return a detector that takes every image to have this resolution and these bands."""
+        check_gsd(gsd)
+        if gsd and not self.settings.data.gsd:
+            raise UsageError(
+                "This model does not know its training images' resolution, so --gsd has nothing "
+                f"to match. Give that too: {TRAINING_GSD}."
+            )
+        if gsd is None and bands is None:
+            return self
+        bands = checked_bands(bands) or self.scaling.bands
+        return replace(
+            self, scaling=replace(self.scaling, gsd=gsd or self.scaling.gsd, bands=bands)
+        )
+
+    def at_scale(self, scale: float) -> "SceneDetector":
+        """Return the bare detector, resizing images by `scale` whatever their resolution."""
+        data = self.settings.data.model_copy(update={"scale": scale, "gsd": None})
+        return SceneDetector(self.network, self.settings, self.hardware, Scaling(data))
+
+    def store(self) -> RasterStore:
+        """Return a store that opens images as this detector needs them."""
+        return self.scaling.store()
+
+    def suited_to(self, images: Sequence[Path]) -> Self:
+        """Return the detector after a look at all the images that it is about to search."""
+        return self
+
+    def detect(self, raster: Raster, on_progress: OnProgress = lambda done: None) -> Detections:
+        """Return a raster's detections, best first, in its own pixels."""
+        return self.detect_each([raster], on_progress)[0]
+
+    def detect_each(
+        self, rasters: Sequence[Raster], on_progress: OnProgress = lambda done: None
+    ) -> list[Detections]:
+        """Return each raster's detections. Their windows share the batches."""
+        stretches = [self.scaling.stretch_for(raster) for raster in rasters]
+        squared = [stretched(raster, *by) for raster, by in zip(rasters, stretches, strict=True)]
+        return [
+            found if (x, y) == (1, 1) else found.stretched(1 / x, 1 / y, self.network.upright)
+            for found, (x, y) in zip(self.search(squared, on_progress), stretches, strict=True)
+        ]
+
+    def search(self, rasters: Sequence[Raster], on_progress: OnProgress) -> list[Detections]:
+        """Return the detections in rasters whose pixels are square."""
+        predict, scale_for = self.settings.predict, self.scaling.scale_for
+        iou = self.network.nms_iou if predict.merge_iou is None else predict.merge_iou
+        sizes = predict.window, predict.overlap, iou
+        searches = [SceneSearch(raster, scale_for(raster), *sizes) for raster in rasters]
+        return search_scenes(searches, self._batches, on_progress)
+
+    def describe(self, raster: Raster, kept: Detections) -> Detections:
+        """Return the detections with any columns that cost too much to give to weak ones."""
+        return kept
+
+    def truth(self, objects: Objects) -> Objects:
+        """Return what to score against. An upright model must find the boxes around the labels."""
+        return objects.upright() if self.network.upright else objects
+
+    @torch.no_grad()
+    def foreground(self, raster: Raster, window: Window) -> Tensor | None:
+        """Return the foreground probabilities (H, W) in a window of the resized raster, if any."""
+        pixels = raster.read(window, self.scaling.scale_for(raster))
+        with self.hardware.autocast(one_off=True):
+            maps = self.network.foreground(self.as_batch(pixels))
+        return None if maps is None else maps[0].cpu()
+
+    def as_batch(self, pixels: Pixels) -> Tensor:
+        """Return one window's pixels as the network's input (1, bands, H, W), on its device."""
+        return self.hardware.place_images(as_tensor(pixels)[None])
+
+    @cached_property
+    def _batches(self) -> WindowBatches:
+        """It is kept, since it learns how many windows fit on the device."""
+        return WindowBatches(self.network, self.hardware, self.hardware.batch_pixels)

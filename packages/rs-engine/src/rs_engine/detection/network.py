@@ -1,0 +1,76 @@
+"""What the engine needs from a detector's network and from its settings.
+
+The engine imports no model. `rs_detectors` has classes that fit these protocols.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, Self, runtime_checkable
+
+from torch import Tensor, nn
+
+from rs_boxes import Detections, Objects
+
+MakeModule = Callable[..., nn.Module]
+"""The class of a user's own backbone or neck, or any function that makes one."""
+
+
+class Network(Protocol):
+    """A `torch.nn.Module` that finds objects in images (B, bands, H, W)."""
+
+    @property
+    def upright(self) -> bool:
+        """Whether its boxes are upright rather than oriented."""
+
+    @property
+    def nms_iou(self) -> float:
+        """The IoU above which it takes two boxes of one class for one object."""
+
+    def __call__(self, images: Tensor) -> list[Detections]:
+        """Return each image's detections, best first."""
+
+    def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
+        """Return the named terms of the loss, given each image's labelled objects."""
+
+    def foreground(self, images: Tensor) -> Tensor | None:
+        """Return each pixel's foreground probability (B, H, W), if it predicts one."""
+
+
+@runtime_checkable
+class ModelSettings(Protocol):
+    """The `model` section of a run's settings: a frozen dataclass that describes a `Network`.
+
+    Its methods give settings by dotted name, so only the model's package knows those names.
+    """
+
+    @property
+    def boxes(self) -> str:
+        """`oriented`, `upright`, or `auto` to follow the labels."""
+
+    @property
+    def custom_modules(self) -> Mapping[str, str]:
+        """The name of each module that the user must supply, under `backbone` or `neck`."""
+
+    @property
+    def untrained_backbone(self) -> str | None:
+        """The backbone's name if it has no pretrained weights, and otherwise None."""
+
+    def with_custom_modules(self, names: Mapping[str, str]) -> Self:
+        """Return the settings with the user's named modules as the `backbone` or the `neck`."""
+
+    def with_boxes(self, boxes: Literal["oriented", "upright"]) -> Self:
+        """Return the settings of a network that predicts this kind of boxes."""
+
+    def without_random_samples(self) -> Self:
+        """Return settings under which the loss depends on no random numbers."""
+
+    def search_settings(self) -> Mapping[str, Any]:
+        """Return the settings that decide the detections and may change after training."""
+
+    def draw_settings(self) -> Mapping[str, Any]:
+        """Return the settings that decide only how each detection's uncertainty is measured."""
+
+    def implied_defaults(self) -> Mapping[str, Any]:
+        """Return the defaults of other settings that follow from these."""
+
+    def backbone_from_file(self, name: str, file: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the new defaults, and the fixed settings, for starting from a stored backbone."""
