@@ -274,7 +274,7 @@ def test_a_published_config_may_inherit_its_data_but_not_its_model(checkpoint):
 
 @pytest.mark.parametrize("text", ["x = " + "[" * 10**5, "x = " + "-" * 10**5 + "1", "#" * 10**6])
 def test_an_absurd_config_is_refused(checkpoint, text):
-    with pytest.raises(CheckpointError, match="its config"):
+    with pytest.raises(CheckpointError, match="Its config"):
         import_checkpoint(checkpoint(meta={"cfg": text}))
 
 

@@ -25,7 +25,7 @@ def test_a_batch_on_several_grids_is_each_image_on_each():
     boxes = [torch.rand(count, 5) * torch.tensor([70, 50, 20, 9, 3]) for count in (4, 0, 9)]
     grids = (12, 16, 4), (3, 4, 16)
     for masks, grid in zip(box_masks(boxes, grids), grids, strict=True):
-        assert torch.equal(masks, torch.stack([box_mask(own, *grid) for own in boxes]))
+        assert torch.equal(masks, torch.stack([box_mask(rows, *grid) for rows in boxes]))
         assert masks.any((1, 2)).tolist() == [True, False, True]
 
 

@@ -54,8 +54,8 @@ def test_values_and_gradients_equal_a_loop(levels, size, samples):
     expected = torch.stack(
         [
             naive_roi([level[image] for level in levels], box, size, samples)
-            for image, own in enumerate(boxes)
-            for box in own.tolist()
+            for image, image_boxes in enumerate(boxes)
+            for box in image_boxes.tolist()
         ]
     )
     torch.testing.assert_close(pooled, expected)

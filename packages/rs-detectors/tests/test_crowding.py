@@ -46,7 +46,7 @@ def dot_finder(proposals=2000, max_proposals=2000, level_proposals=None, **outpu
 
 
 def dots(count, side=60):
-    """Return an image of `side`² places, of which the first `count` hold a yellow dot."""
+    """Return an image of `side`² grid points, of which the first `count` hold a yellow dot."""
     places = (torch.arange(side**2) < count).view(side, side) * 255.0
     image = torch.zeros(1, 3, side, PITCH, side, PITCH)
     image[0, :2, :, 8:12, :, 8:12] = places[:, None, :, None]

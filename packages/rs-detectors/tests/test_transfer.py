@@ -51,7 +51,7 @@ def test_layers_come_from_the_trained_model_and_the_rest_from_the_recipe():
 def test_a_new_fgfm_and_bayesian_heads_change_no_output_but_can_learn(kind):
     old, new, fresh = moved(PLAIN, kind(neck=NeckSettings(aamha_strides=())))
     image = torch.rand(1, 3, 64, 64) * 255
-    before, after = (own.pyramid(image).levels for own in (old, new))
+    before, after = (detector.pyramid(image).levels for detector in (old, new))
     assert fresh == ["FGFM"]
     assert_close(after, before, atol=1e-4, rtol=1e-4)
     assert_close(new.rpn(after[0]), old.rpn(before[0]), atol=1e-3, rtol=1e-4)
@@ -75,7 +75,7 @@ def test_a_model_like_its_start_is_an_exact_copy(trained):
 
 def test_a_new_aamha_keeps_its_level_nearly_as_it_was():
     old, new, fresh = moved(PLAIN, DetectorSettings(neck=NeckSettings(aamha_strides=(16,))))
-    before, after = (own.pyramid(IMAGES[:1]).levels[2] for own in (old, new))
+    before, after = (detector.pyramid(IMAGES[:1]).levels[2] for detector in (old, new))
     assert fresh == ["FGFM", "AAMHA"]
     assert (after - before).norm() < 0.15 * before.norm()
 
@@ -93,6 +93,6 @@ def test_upright_labels_get_new_box_layers():
 
 
 def test_another_backbone_is_refused():
-    other = build_detector(replace(PLAIN, backbone=replace(BACKBONE, name="resnet18")), 2)
+    resnet = build_detector(replace(PLAIN, backbone=replace(BACKBONE, name="resnet18")), 2)
     with pytest.raises(ValueError, match="it has no backbone"):
-        transfer_weights(other, "ab", build_detector(PLAIN, 2).state_dict(), "ab", IMAGES)
+        transfer_weights(resnet, "ab", build_detector(PLAIN, 2).state_dict(), "ab", IMAGES)

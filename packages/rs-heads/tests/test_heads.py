@@ -147,7 +147,7 @@ def test_layer_classes_are_passed_in():
     class Linear(torch.nn.Linear): ...
 
     assert {type(layer) for layer in make_rpn(conv=Conv).children()} == {Conv}
-    own = [
+    replaced = [
         name for name, layer in make_head(linear=Linear).named_children() if type(layer) is Linear
     ]
-    assert own == ["second", "logits", "offsets"]
+    assert replaced == ["second", "logits", "offsets"]

@@ -1,4 +1,4 @@
-"""Each faster way against the plain one."""
+"""Each fast path gives the same result as the plain computation."""
 
 import pytest
 import torch
@@ -38,7 +38,7 @@ def test_proposals_are_the_best_survivors_of_all(nms_iou, level_proposals):
     ):
         rows = []
         for n, (level, anchors) in enumerate(zip(levels, by_level, strict=True)):
-            logits, offsets = (own[image] for own in rpn(F.pad(level, (1, 1, 1, 1))))
+            logits, offsets = (output[image] for output in rpn(F.pad(level, (1, 1, 1, 1))))
             best = logits.argsort(descending=True)[: level_proposals or count]
             rows.append((rpn.coder.decode(anchors, offsets)[best], logits[best], best * 0 + n))
         boxes, scores, level = map(torch.cat, zip(*rows, strict=True))

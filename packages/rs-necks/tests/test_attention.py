@@ -15,7 +15,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean(share):
     assert (weights == 0).flatten()[:-1].view(-1, 4).float().mean(0).std() < 0.01
 
 
-def test_recomputed_bands_drop_the_same_weights(monkeypatch):
+def test_recomputed_chunks_drop_the_same_weights(monkeypatch):
     module, x = AAMHA(32, dropout=0.5), torch.randn(1, 32, 4, 4, requires_grad=True)
     gradients = []
     for kept in (2**30, 0):

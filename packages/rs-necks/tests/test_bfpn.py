@@ -73,7 +73,7 @@ def test_bdlam_trains_on_one_image_of_any_size(size, bfloat16):
     assert all(parameter.grad.isfinite().all() for parameter in bdlam.parameters())
 
 
-def test_a_larger_map_of_the_same_ground_gets_the_same_global_gate():
+def test_a_larger_map_of_the_same_content_gets_the_same_global_gate():
     block, x = BDLAM(16).overall.eval(), torch.randn(1, 6, 5, 16)
     assert_close(block(x.tile(1, 3, 2, 1)), block(x).tile(1, 3, 2, 1), atol=5e-3, rtol=0)
 

@@ -66,12 +66,12 @@ def naive_aamha(module, x, foreground):
     return F.group_norm(x + conv(o, module.output), 32, module.norm.weight, module.norm.bias)
 
 
-@pytest.mark.parametrize("mode", ["inference", "training", "training in bands"])
+@pytest.mark.parametrize("mode", ["inference", "training", "training in chunks"])
 @pytest.mark.parametrize(("gamma", "beta"), [(0, 0), (0.7, 0), (0, 0.6), (0.7, 0.6)])
 @pytest.mark.parametrize("foreground_size", [None, (5, 7), (10, 14)])
 def test_aamha_is_equations_12_to_23(mode, gamma, beta, foreground_size, monkeypatch):
-    if mode == "training in bands":
-        monkeypatch.setattr(aamha, "_BAND_PAIRS", 2 * 2 * 7 * 35)
+    if mode == "training in chunks":
+        monkeypatch.setattr(aamha, "_CPU_PAIRS", 2 * 2 * 7 * 35)
         monkeypatch.setattr(aamha, "_KEPT_BYTES", 0)
     module = scrambled(AAMHA(64, 32, gamma=gamma, beta=beta, dropout=0)).double()
     module.train(mode != "inference")

@@ -1,3 +1,6 @@
+import inspect
+import re
+
 import pytest
 import torch
 
@@ -105,3 +108,12 @@ def test_the_defaults_fit_any_usual_pyramid(features, named, skipped, extra, fgf
         pyramid = (neck := kind(*shape))(features[skipped:])
         assert (neck.strides, len(pyramid.levels)) == (strides, len(strides))
     assert (tuple(pyramid.foreground), neck.aamha_strides) == (fgfm, aamha)
+
+
+def test_the_subclass_in_the_docstring_gives_a_level_for_each_stride(features):
+    (example,) = re.findall(r"```python\n(.*?)```", inspect.getdoc(FPN), re.DOTALL)
+    exec(example, names := {})
+    neck = names["GatedFPN"](WIDTHS, (4, 8, 16, 32))
+    sizes = [(25, 18), (13, 9), (7, 5), (4, 3), (2, 2)]
+    assert [level.shape for level in neck(features).levels] == [(2, 64, *size) for size in sizes]
+    assert neck.strides == ALL

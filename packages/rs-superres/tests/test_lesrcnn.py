@@ -11,7 +11,7 @@ from rs_superres import LESRCNN, SCALES
 
 
 def awake(*arguments, **options):
-    """A network whose every layer has a say in the output."""
+    """Return a network in which every layer affects the output."""
     torch.manual_seed(0)
     network = LESRCNN(*arguments, **options).double().eval()
     for module in network.modules():
@@ -91,8 +91,8 @@ def test_what_cannot_be_done_is_refused():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_cuda_with_channels_last_gives_the_cpus_gradients():
     images, gradients = torch.rand(2, 3, 20, 24).double(), []
-    for place in ({"device": "cpu"}, {"device": "cuda", "memory_format": torch.channels_last}):
-        network = awake(2, channels=16, bayesian=False).to(**place)
-        network(images.to(**place)).square().sum().backward()
+    for target in ({"device": "cpu"}, {"device": "cuda", "memory_format": torch.channels_last}):
+        network = awake(2, channels=16, bayesian=False).to(**target)
+        network(images.to(**target)).square().sum().backward()
         gradients.append([parameter.grad.cpu() for parameter in network.parameters()])
     assert_close(*gradients)

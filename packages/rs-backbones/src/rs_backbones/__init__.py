@@ -1,6 +1,8 @@
-"""Backbones that give a detector one feature map per stride.
+"""Backbones, which turn images into one feature map for each stride.
 
-Importing this registers `mrenet`, `mrenet_tiny` and `shufflenet_v2_x2_0` with timm.
+A map's *stride* is the side of one of its cells, in the image's pixels. `TimmPyramid` makes a
+detector's backbone from any timm model. Importing this package registers three more models with
+timm: `mrenet`, `mrenet_tiny` and `shufflenet_v2_x2_0`.
 """
 
 from rs_backbones.classifier import TimmClassifier

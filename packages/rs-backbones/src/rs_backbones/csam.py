@@ -1,4 +1,9 @@
-"""CSAM, the channel–spatial attention module of Bayes R-CNN (§4.2.1, Eq. 12–14)."""
+"""CSAM, the channel–spatial attention module of Bayes R-CNN (§4.2.1, Eq. 12–14).
+
+It multiplies a feature map by a gate for each channel (Eq. 12) and a gate for each pixel (Eq. 13).
+
+Shapes: B images, C channels, H × W cells.
+"""
 
 from typing import cast
 
@@ -8,10 +13,17 @@ from torch import Tensor, nn
 
 
 class CSAM(nn.Module):
-    """Scales a map (B, C, H, W) by a gate for each channel and a gate for each pixel.
+    """An attention module that scales a map by a gate for each channel and a gate for each pixel.
 
-    A pooled map is 1×1, so Eq. 12's convolutions of size 3 run along the channel axis. With
-    `reach`, each pixel pools only what lies that near, and so does not depend on the map's extent.
+    The channel gate comes from the map's mean, and the pixel gate from the maximum over channels. A
+    pooled map is 1×1, so the convolutions of size 3 in Eq. 12 run along the channel axis.
+
+    Arguments:
+
+    - `channels`: C.
+    - `reduction`: the channel gate's hidden layer has C / `reduction` units, and at least 4.
+    - `reach`: if given, each cell takes the mean of only the cells within this many rows and
+      columns. The result then does not depend on how far the map extends.
     """
 
     def __init__(self, channels: int, reduction: int = 4, reach: int | None = None) -> None:
@@ -30,6 +42,7 @@ class CSAM(nn.Module):
         nn.init.zeros_(self.spatial.weight)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the map `x` (B, C, H, W) multiplied by both gates."""
         ca = self.channel(self._pooled(x).movedim(1, -1)).sigmoid().movedim(-1, 1)  # Eq. 12
         sa = self.spatial(x.amax(1, keepdim=True)).sigmoid()  # Eq. 13
         return x * ca * sa  # Eq. 14
@@ -41,7 +54,10 @@ class CSAM(nn.Module):
 
 
 def _box_mean(x: Tensor, reach: int) -> Tensor:
-    """With zeros past the edges. Pooling's own padding is unsafe on CUDA with channels last."""
+    """Return the mean over the square within `reach` of each cell, with zeros past the edges.
+
+    The map is padded first, because `avg_pool2d`'s padding is unsafe on CUDA with channels last.
+    """
     side = 2 * reach + 1
     return F.avg_pool2d(F.avg_pool2d(F.pad(x, [reach] * 4), (1, side), 1), (side, 1), 1)
 
@@ -49,7 +65,7 @@ def _box_mean(x: Tensor, reach: int) -> Tensor:
 class _AlongChannels(nn.Conv1d):
     """A convolution of size 3 along the last axis of (..., C).
 
-    As a banded matrix it is many times quicker than a one-channel convolution at every pixel.
+    It runs as a banded matrix, which is many times quicker than a convolution at every pixel.
     """
 
     def __init__(self) -> None:

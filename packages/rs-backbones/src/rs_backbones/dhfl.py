@@ -1,6 +1,9 @@
-"""DHFL, MRENet's stem, which learns how deep to look at each of four scales (§4.2.1).
+"""DHFL, the stem of MRENet, which learns how many layers to use at each scale (Bayes R-CNN §4.2.1).
 
-Shapes: B images, K depths to choose from, C' channels at each scale.
+The image is shrunk 1, 2, 4 and 8 times. At each scale i, a predictor Pᵢ chooses a depth Kᵢ, and a
+stack of that many convolutions gives features Fᵢ. A convolution G fuses the four at stride 4.
+
+Shapes: B images of H × W pixels, K depths to choose from, C' channels at each scale.
 """
 
 import torch
@@ -9,14 +12,16 @@ from timm.layers.norm import LayerNorm2d
 from torch import Tensor, nn
 
 SHRINKS = (1, 2, 4, 8)
+"""The factors by which the image is shrunk for the four scales."""
 STRIDE = 4
+"""The stride of the stem's output, in pixels."""
 
 
 class DepthPredictor(nn.Module):
-    """Pᵢ: a one-hot choice (B, K) for each image.
+    """The predictor Pᵢ, a small network that chooses one of K depths for each image.
 
-    Training samples it by straight-through Gumbel-softmax, which lets the loss reach the logits.
-    Evaluation takes the likeliest depth.
+    Training samples the choice by straight-through Gumbel-softmax, which lets the gradient reach
+    the logits. Evaluation takes the most likely depth.
     """
 
     def __init__(self, in_channels: int, depths: int, hidden: int = 16) -> None:
@@ -25,6 +30,7 @@ class DepthPredictor(nn.Module):
         self.logits = nn.Linear(hidden, depths)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return a one-hot choice of depth (B, K) for images (B, in_channels, H, W)."""
         logits = self.logits(self.look(images).relu().mean((2, 3))).float()
         if self.training:
             return F.gumbel_softmax(logits, hard=True)
@@ -32,9 +38,9 @@ class DepthPredictor(nn.Module):
 
 
 class DynamicStem(nn.Module):
-    """Fᵢ: for each image, the output (B, C', H / stride, W / stride) of its first Kᵢ layers.
+    """The stack of convolutions at one scale, with a depth that is chosen for each image.
 
-    Every layer runs, since the choice's gradient compares all depths.
+    Every layer runs for every image, since the gradient of the choice compares all the depths.
     """
 
     def __init__(self, in_channels: int, channels: int, max_depth: int, stride: int) -> None:
@@ -46,6 +52,7 @@ class DynamicStem(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return Fᵢ (B, C', H / stride, W / stride): each image's features at its chosen depth."""
         y = self.first(images)
         choice = self.depth(images).to(y.dtype)[..., None, None, None]
         chosen = choice[:, 0] * y
@@ -56,9 +63,14 @@ class DynamicStem(nn.Module):
 
 
 class DHFLStem(nn.Module):
-    """From images (B, 3, H, W) to one map (B, channels, ⌈H / 4⌉, ⌈W / 4⌉).
+    """A stem that runs a `DynamicStem` at each of four scales and fuses their features.
 
-    `stride` 2 halves each scale in its first layer, which costs a quarter as much.
+    Arguments:
+
+    - `in_channels` and `channels`: the channels of the images and of the output.
+    - `scale_channels`: C'.
+    - `max_depth`: K.
+    - `stride`: the stride of each scale's first layer. A stride of 2 costs a quarter as much as 1.
     """
 
     def __init__(
@@ -78,6 +90,7 @@ class DHFLStem(nn.Module):
         self.norm = LayerNorm2d(channels)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return one map (B, channels, ⌈H / 4⌉, ⌈W / 4⌉) for images (B, in_channels, H, W)."""
         height, width = (-(-side // STRIDE) for side in images.shape[2:])
         resized = []
         for shrink, stem in zip(SHRINKS, self.scales, strict=True):
@@ -87,6 +100,7 @@ class DHFLStem(nn.Module):
 
 
 def _resized(x: Tensor, stride: int, wanted: int) -> Tensor:
+    """Return the map `x`, which has the given `stride`, resampled to the stride `wanted`."""
     if stride < wanted:
         return F.avg_pool2d(x, wanted // stride, ceil_mode=True)
     if stride > wanted:

@@ -1,6 +1,10 @@
-"""MRENet, the backbone of Bayes R-CNN (§4.2.1), from its block to its timm entry points.
+"""MRENet, the backbone of Bayes R-CNN (§4.2.1, Figure 5), and its two models for timm.
 
-Images (B, 3, H, W) give four maps (B, width, H / stride, W / stride), at strides 4 to 32.
+The DHFL stem and four stages of multi-kernel blocks give maps at strides 4, 8, 16 and 32.
+`TimmPyramid("mrenet", pretrained=False)` returns those maps, and `timm.create_model("mrenet")` is a
+classifier.
+
+Shapes: B images, C channels, H × W pixels or cells.
 """
 
 from collections.abc import Sequence
@@ -18,16 +22,20 @@ from rs_backbones.csam import CSAM
 from rs_backbones.dhfl import STRIDE, DHFLStem
 
 MRENETS = ("mrenet", "mrenet_tiny")
+"""The names of the MRENet models in timm."""
 _KERNELS = (1, 3, 5, 7)
 
 
 def starts_from_nothing(name: str, pretrained: bool | str) -> bool:
-    """MRENet has no published weights, so only a file can give it any."""
+    """Return whether a backbone with this name and `pretrained` setting has random weights.
+
+    MRENet has no published weights, so it is pretrained only if `pretrained` names a file.
+    """
     return pretrained is False or (pretrained is True and name in MRENETS)
 
 
 class MultiKernelBlock(nn.Module):
-    """Figure 5: an attention branch, four kernel sizes side by side, and an MLP, in a residual."""
+    """MRENet's residual block (Figure 5): attention, four kernel sizes side by side, and an MLP."""
 
     def __init__(self, channels: int, mlp_ratio: int = 4) -> None:
         super().__init__()
@@ -56,6 +64,7 @@ class MultiKernelBlock(nn.Module):
         self.join_attention = nn.Conv2d(channels + inner, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the block's output (B, C, H, W) for a map of the same shape."""
         normed = self.norm(x)
         attended = self.attention(normed)
         joined = F.gelu(self.join_input(torch.cat([attended, normed], 1)))
@@ -66,7 +75,16 @@ class MultiKernelBlock(nn.Module):
 class MRENet(nn.Module):
     """The DHFL stem and four stages, at strides 4, 8, 16 and 32, with timm's classifier interface.
 
-    Every norm is over one pixel's channels, so no image depends on its batch, even in training.
+    Every normalisation is over the channels of one cell, so an image's result never depends on the
+    rest of its batch, even in training.
+
+    Arguments:
+
+    - `in_chans`, `num_classes`, `global_pool` and `drop_rate`: as for any timm model.
+    - `widths` and `depths`: the channels and the number of blocks of each stage.
+    - `mlp_ratio`: how many times wider a block's MLP is than the block.
+    - `stem_channels`, `stem_depth` and `stem_stride`: the `scale_channels`, `max_depth` and
+      `stride` of the `DHFLStem`.
     """
 
     def __init__(
@@ -100,27 +118,32 @@ class MRENet(nn.Module):
         self.apply(_initialise)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return logits (B, num_classes) for normalised images (B, in_chans, H, W)."""
         return self.forward_head(self.forward_features(images))
 
     def forward_features(self, images: Tensor) -> Tensor:
+        """Return the last stage's map (B, C, H / 32, W / 32) for images (B, in_chans, H, W)."""
         x = self.stem(images)
         for stage in self.feature_info:
             x = self.get_submodule(stage["module"])(x)
         return x
 
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        """Return logits (B, num_classes) for the last map, or with `pre_logits` features (B, C)."""
         return self.head(x, pre_logits=pre_logits)
 
     def get_classifier(self) -> nn.Module:
+        """Return the last linear layer."""
         return self.head.fc
 
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        """Replace the last linear layer by a new one for `num_classes` classes."""
         self.num_classes = num_classes
         self.head.reset(num_classes, global_pool)
 
 
 def _initialise(module: nn.Module) -> None:
-    """Convolutions keep their input's variance, and a block starts close to the identity."""
+    """Initialise convolutions to keep their input's variance, and blocks near the identity."""
     if isinstance(module, nn.Conv2d):
         nn.init.kaiming_normal_(module.weight, nonlinearity="linear")
         if module.bias is not None:
@@ -151,13 +174,13 @@ def _create(name: str, pretrained: bool, **options: Any) -> MRENet:
 
 @register_model
 def mrenet(pretrained: bool = False, **options: Any) -> MRENet:
-    """The paper's depths, with widths that give its detector's parameter count."""
+    """Return MRENet with the paper's depths, and widths that match its parameter count."""
     return _create("mrenet", pretrained, **options)
 
 
 @register_model
 def mrenet_tiny(pretrained: bool = False, **options: Any) -> MRENet:
-    """The same parts, few and narrow enough to train on a CPU."""
+    """Return an MRENet that is shallow and narrow enough to train on a CPU."""
     sizes = {"widths": (32, 64, 128, 256), "depths": (1, 1, 3, 1), "mlp_ratio": 2}
     stem = {"stem_channels": 16, "stem_depth": 3, "stem_stride": 2}
     return _create("mrenet_tiny", pretrained, **(sizes | stem | options))

@@ -1,4 +1,4 @@
-"""torchvision's ShuffleNetV2 ×2, which timm lacks, registered as `shufflenet_v2_x2_0`."""
+"""torchvision's ShuffleNetV2 ×2, which timm lacks, registered with timm as `shufflenet_v2_x2_0`."""
 
 from typing import Any
 
@@ -21,8 +21,9 @@ default_cfgs = generate_default_cfgs(
 
 
 def _with_feature_info(num_classes: int = 1000) -> nn.Module:
+    """Return torchvision's model, with the list of stages from which timm takes feature maps."""
     model = models.shufflenet_v2_x2_0(num_classes=num_classes or 1)
-    if not num_classes:  # which, in timm, asks for the features
+    if not num_classes:  # In timm, 0 classes means that the model returns its features.
         model.fc = nn.Identity()
     widths = {"maxpool": 24, "stage2": 244, "stage3": 488, "conv5": 2048}
     model.feature_info = [
@@ -34,6 +35,7 @@ def _with_feature_info(num_classes: int = 1000) -> nn.Module:
 
 @register_model
 def shufflenet_v2_x2_0(pretrained: bool = False, **options: Any) -> nn.Module:
+    """Return ShuffleNetV2 ×2 as a timm model. `pretrained` loads torchvision's ImageNet weights."""
     return build_model_with_cfg(
         _with_feature_info,
         "shufflenet_v2_x2_0",

@@ -1,4 +1,4 @@
-"""Building a timm model by name, with its pretrained weights whole or not at all."""
+"""Building a timm model by name, and checking that all its pretrained weights were loaded."""
 
 from typing import Any
 
@@ -7,27 +7,34 @@ import torch
 
 
 class WeightsUnavailableError(OSError):
-    """Pretrained weights could be neither downloaded nor read."""
+    """The error raised when pretrained weights cannot be downloaded or read."""
 
 
 def check_name(name: str) -> None:
-    # A hub or folder prefix would make a stored model reach outside its file when it loads.
+    """Raise `ValueError` unless `name` is a model that is registered with timm."""
+    # With a prefix such as `hf-hub:`, opening a model file would read from elsewhere too.
     if ":" in name or not timm.is_model(name):
-        raise ValueError(f"timm has no model called {name!r}; timm.list_models() gives the names")
+        raise ValueError(f"timm has no model called {name!r}. timm.list_models() lists the names.")
 
 
 def create(name: str, pretrained: bool | str, **options: Any) -> Any:
-    """A model that is known to build with these `options`, so that only its weights can fail."""
+    """Return the timm model `name`, with timm's weights, random ones or those of a file.
+
+    Check first that the model builds with these `options`, since any failure here is raised as a
+    `WeightsUnavailableError`.
+    """
     if isinstance(pretrained, str):
         options["pretrained_cfg_overlay"] = {"file": pretrained}
     try:
         model = timm.create_model(name, bool(pretrained), **options)
     except Exception as error:
-        raise WeightsUnavailableError(f"Cannot get the weights of {name}: {error}") from error
+        raise WeightsUnavailableError(
+            f"The weights of {name} could not be loaded: {error}"
+        ) from error
     if isinstance(pretrained, str):
         # timm only logs the weights that a file lacks. Those stay random, so two loads differ.
         with torch.random.fork_rng(devices=[]):
             again = timm.create_model(name, True, **options)
         if not all(map(torch.equal, model.parameters(), again.parameters())):
-            raise WeightsUnavailableError(f"{pretrained} does not hold the weights of {name}")
+            raise WeightsUnavailableError(f"{pretrained} does not hold all the weights of {name}.")
     return model

@@ -1,4 +1,9 @@
-"""Bayes by backprop (Blundell et al. 2015) for any PyTorch model.
+"""Bayesian layers for any PyTorch model, trained by Bayes by backprop (Blundell et al. 2015).
+
+Each weight of a Bayesian layer is a Gaussian with a learned mean μ and standard deviation σ. These
+Gaussians are the *posterior*, and a *draw* is one set of weights sampled from it. `to_bayesian`
+converts a model, `kl_divergence` gives the extra term of its loss, and `sampling` and
+`posterior_mean` choose the weights that it runs with.
 
 Equation numbers are those of the Bayes R-CNN paper.
 """

@@ -1,7 +1,10 @@
-"""Working with bayesian-torch. This module needs the extra: `rs-bayes[bayesian-torch]`.
+"""Conversion to and from the layers of bayesian-torch, and its Flipout estimator for ours.
 
-A layer of theirs redraws its noise into the tensor that an earlier call saved for `backward`, so
-two calls give wrong ρ gradients and no error. Everything here gives each call its own tensor.
+This module needs the extra `rs-bayes[bayesian-torch]`.
+
+A bayesian-torch layer draws its noise into the tensor that an earlier call saved for `backward`, so
+two calls give wrong gradients for ρ without any error. Everything here gives each call a new
+tensor.
 """
 
 from functools import cached_property
@@ -17,9 +20,11 @@ from rs_bayes.layers import BayesLayer, BayesLinear
 
 
 class _Flipout(BayesLayer):
-    """Trains with Flipout (Wen et al. 2018): each example in a batch has noise of its own."""
+    """A layer that trains with Flipout (Wen et al. 2018), so each example has different noise."""
 
-    def estimate(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
+        if not self._draws_each_call:
+            return super().forward(x)
         tensors: dict[str, Tensor] = dict(self.named_parameters())
         for name, mean in zip((self.weight_name, "bias"), self.mu, strict=True):
             if mean is not None:
@@ -28,17 +33,17 @@ class _Flipout(BayesLayer):
 
     @cached_property
     def _theirs(self) -> nn.Module:
-        """Only its code is used, so it holds no memory and is not among our submodules."""
+        """The matching bayesian-torch layer. It holds no memory, since only its code is used."""
         with torch.random.fork_rng(devices=[]):
             return _their_layer(self).to("meta")
 
 
 class FlipoutConv2d(_Flipout, BayesConv2d):
-    """`BayesConv2d`, with bayesian-torch's Flipout as its estimator in training."""
+    """A `BayesConv2d` that uses bayesian-torch's Flipout estimator in training mode."""
 
 
 class FlipoutLinear(_Flipout, BayesLinear):
-    """`BayesLinear`, with bayesian-torch's Flipout as its estimator in training."""
+    """A `BayesLinear` that uses bayesian-torch's Flipout estimator in training mode."""
 
 
 _OURS: dict[type, type[BayesLayer]] = {
@@ -50,11 +55,14 @@ _OURS: dict[type, type[BayesLayer]] = {
         for kind in CONVOLUTIONS
     },
 }
-"""Our layer for each of theirs. A subclass comes before its parent."""
+"""Our layer class for each of bayesian-torch's. A subclass of ours comes before its parent."""
 
 
 def to_bayesian_torch(model: nn.Module) -> nn.Module:
-    """A copy of `model` with their layers in place of ours. Each returns its output alone."""
+    """Return a copy of `model` with bayesian-torch's layers in place of ours.
+
+    Each of those returns only its output, not a pair of the output and the KL.
+    """
 
     def convert(ours: nn.Module) -> nn.Module | None:
         if not isinstance(ours, BayesLayer):
@@ -68,19 +76,20 @@ def to_bayesian_torch(model: nn.Module) -> nn.Module:
 
 
 def from_bayesian_torch(model: nn.Module) -> nn.Module:
-    """A copy of `model` with our layers in place of their convolutions and linear layers.
+    """Return a copy of `model` with our layers in place of bayesian-torch's.
 
-    Ours return their output alone, as those from their `dnn_to_bnn` do, never a pair with the KL.
+    Our layers return only their output, as those made by its `dnn_to_bnn` do. Raises `ValueError`
+    for a kind of layer that we lack, and for a prior that varies by weight or whose mean is not 0.
     """
 
     def convert(layer: Any) -> nn.Module | None:
         if type(layer) not in _OURS:
             if isinstance(layer, theirs.BaseVariationalLayer_):
-                raise ValueError(f"there is no counterpart of {type(layer).__name__}")
+                raise ValueError(f"rs_bayes has no layer like {type(layer).__name__}.")
             return None
         sigma = layer.prior_weight_sigma
         if layer.prior_weight_mu.any() or (sigma != sigma.max()).any():
-            raise ValueError("only a prior with mean 0 and one σ for the whole layer converts")
+            raise ValueError("Only a layer whose prior has mean 0 and a single σ can be converted.")
         ours = _OURS[type(layer)](**geometry(layer))
         ours.load_state_dict(layer.state_dict(keep_vars=True), assign=True)
         ours.prior_sigma = float(sigma.max())
@@ -90,8 +99,9 @@ def from_bayesian_torch(model: nn.Module) -> nn.Module:
 
 
 def _their_layer(ours: BayesLayer) -> Any:
+    """Return a new bayesian-torch layer with the shape and the prior of `ours`."""
     if getattr(ours, "padding_mode", "zeros") != "zeros":
-        raise ValueError("bayesian-torch pads only with zeros")
+        raise ValueError("bayesian-torch pads only with zeros, so use padding_mode='zeros'.")
     kind = next(kind for kind, our_kind in _OURS.items() if isinstance(ours, our_kind))
     shape = geometry(ours)
     if len(shape.get("kernel_size", ())) == 1:  # Their 1-D layers take no tuple.

@@ -1,4 +1,4 @@
-"""Turning a trained plain model into a Bayesian one."""
+"""Conversion of a plain model, whose weights are single numbers, into a Bayesian one."""
 
 import copy
 import warnings
@@ -22,15 +22,19 @@ def to_bayesian(
     conv: type[BayesConv2d] = BayesConv2d,
     linear: type[BayesLinear] = BayesLinear,
 ) -> nn.Module:
-    """A copy of `model` in which each linear layer and convolution, transposed or not, is Bayesian.
+    """Return a copy of `model` in which every linear layer and convolution is Bayesian.
 
-    The trained weights become the means, so the posterior mean computes what `model` did. `conv`
-    takes the place of `nn.Conv2d`, and `linear` of `nn.Linear`. To convert only a part, assign it:
-    `model.head = to_bayesian(model.head)`.
+    The model's weights become the means, so the copy computes the same in evaluation mode. To
+    convert only a part, assign it: `model.head = to_bayesian(model.head)`.
 
-    Norms stay plain, as do other scales and shifts of one number a channel. A warning names every
-    other layer whose weights stay plain. Subclasses of torch's layers are among those, since they
-    may compute something else.
+    Arguments:
+
+    - `prior_scale` and `sigma_start`: the prior's width and the first σ, as in `BayesLayer`.
+    - `conv` and `linear`: the classes that replace `nn.Conv2d` and `nn.Linear`.
+
+    Normalisation layers stay plain, as do other parameters with one number for each channel. A
+    warning names every other layer whose weights stay plain. That includes subclasses of torch's
+    layers, since they may compute something else.
     """
     kinds: dict[type, Any] = {kind.plain_kind: kind for kind in CONVOLUTIONS}
     kinds |= {nn.Conv2d: conv, nn.Linear: linear}
@@ -52,14 +56,14 @@ def to_bayesian(
         rest = len(skipped) - _MOST_NAMED
         names = ", ".join(skipped[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
         warnings.warn(
-            f"These layers have no Bayesian form, so their own weights stay plain: {names}.",
+            f"These layers have no Bayesian form, so their weights stay plain: {names}.",
             stacklevel=2,
         )
     return converted
 
 
 def _with_plain_weights(model: nn.Module) -> list[str]:
-    """Return the name and kind of each module that itself holds a plain matrix or kernel."""
+    """Return the name and class of each module that directly holds a plain matrix or kernel."""
     return [
         f"{name or 'the model'} ({type(module).__name__})"
         for name, module in model.named_modules()
@@ -72,9 +76,9 @@ def _with_plain_weights(model: nn.Module) -> list[str]:
 
 
 def geometry(layer: Any) -> dict[str, Any]:
-    """The arguments that make a convolution or linear layer of the same shape."""
+    """Return the constructor arguments that give a convolution or linear layer of this shape."""
     names = list(_CONV if hasattr(layer, "kernel_size") else ("in_features", "out_features"))
-    # torch's ordinary convolutions have an `output_padding` too, but take none.
+    # torch's ordinary convolutions have an `output_padding` too, but their constructors take none.
     if hasattr(layer, "output_padding") and getattr(layer, "transposed", True):
         names.append("output_padding")
     bias = layer.mu_bias if hasattr(layer, "mu_bias") else layer.bias
@@ -82,7 +86,10 @@ def geometry(layer: Any) -> dict[str, Any]:
 
 
 def replaced(model: nn.Module, convert: Callable[[Any], nn.Module | None]) -> nn.Module:
-    """A copy of `model` with what `convert` returns in each module's place. Sharing is kept."""
+    """Return a copy of `model` with each module replaced by `convert(module)`, unless that is None.
+
+    A module that is used in several places is converted once, and stays shared.
+    """
     holder = nn.ModuleList([copy.deepcopy(model)])
     new = {module: convert(module) for module in holder.modules()}
     for name, module in list(holder.named_modules(remove_duplicate=False)):

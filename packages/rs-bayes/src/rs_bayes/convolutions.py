@@ -1,4 +1,8 @@
-"""torch's convolutions and transposed convolutions, with Gaussian weights."""
+"""Convolutions and transposed convolutions with Gaussian weights.
+
+Each class takes the arguments of its torch counterpart, then `prior_scale` and `sigma_start`, which
+`BayesLayer` describes. The fan-in is the input channels of one group times the kernel's size.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +15,11 @@ from torch import Tensor, nn
 from rs_bayes.layers import PRIOR_SCALE, SIGMA_START, BayesLayer, Weights
 
 Sides = int | tuple[int, ...]
-"""One number for all the axes, or one for each."""
+"""A size in cells: one number for all the spatial axes, or one for each."""
 
 
 class _Convolution(BayesLayer):
-    """What both directions share. `plain_kind` is the torch layer that a subclass stands for."""
+    """The base of all six convolutions. `plain_kind` is the torch class that a subclass mirrors."""
 
     weight_name = "kernel"
     plain_kind: ClassVar[Any]
@@ -62,7 +66,7 @@ class _Conv(_Convolution):
         return convolve(x, *weights, self.stride, padding, self.dilation, self.groups)
 
     def _margins(self) -> list[int]:
-        """The padding before and after each axis, from the last axis to the first."""
+        """Return the padding before and after each axis, last axis first, as `F.pad` takes it."""
         if isinstance(self.padding, str):
             sides = zip(self.kernel_size, self.dilation, strict=True)
             totals = [(size - 1) * step * (self.padding == "same") for size, step in sides]
@@ -96,11 +100,10 @@ class _ConvTranspose(_Convolution):
         self.output_padding = plain.output_padding
 
     def forward(self, x: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        """`output_size` takes the place of `output_padding`, as in torch."""
+        """Return the layer's output. As in torch, `output_size` overrides `output_padding`."""
         if output_size is None:
             return super().forward(x)
-        weights = self.held or (self.draw(self.noise()) if self.training else self.mu)
-        return self._convolve(x, weights, self._padding_for(x, output_size))
+        return self._convolve(x, self._weights_for_call(), self._padding_for(x, output_size))
 
     def compute(self, x: Tensor, weights: Weights) -> Tensor:
         return self._convolve(x, weights, self.output_padding)
@@ -111,6 +114,7 @@ class _ConvTranspose(_Convolution):
         return functions[len(self.kernel_size) - 1](x, *weights, *geometry)
 
     def _padding_for(self, x: Tensor, output_size: Sequence[int]) -> list[int]:
+        """Return the output padding that gives an output of `output_size` for the input `x`."""
         axes = len(self.kernel_size)
         sizes = x.shape[-axes:], output_size[-axes:], self.kernel_size
         return [
@@ -122,37 +126,37 @@ class _ConvTranspose(_Convolution):
 
 
 class BayesConv1d(_Conv):
-    """`nn.Conv1d` with Gaussian weights."""
+    """An `nn.Conv1d` with Gaussian weights. `BayesLayer` describes its prior and its modes."""
 
     plain_kind = nn.Conv1d
 
 
 class BayesConv2d(_Conv):
-    """`nn.Conv2d` with Gaussian weights."""
+    """An `nn.Conv2d` with Gaussian weights. `BayesLayer` describes its prior and its modes."""
 
     plain_kind = nn.Conv2d
 
 
 class BayesConv3d(_Conv):
-    """`nn.Conv3d` with Gaussian weights."""
+    """An `nn.Conv3d` with Gaussian weights. `BayesLayer` describes its prior and its modes."""
 
     plain_kind = nn.Conv3d
 
 
 class BayesConvTranspose1d(_ConvTranspose):
-    """`nn.ConvTranspose1d` with Gaussian weights."""
+    """An `nn.ConvTranspose1d` with Gaussian weights, which behave as `BayesLayer` describes."""
 
     plain_kind = nn.ConvTranspose1d
 
 
 class BayesConvTranspose2d(_ConvTranspose):
-    """`nn.ConvTranspose2d` with Gaussian weights."""
+    """An `nn.ConvTranspose2d` with Gaussian weights, which behave as `BayesLayer` describes."""
 
     plain_kind = nn.ConvTranspose2d
 
 
 class BayesConvTranspose3d(_ConvTranspose):
-    """`nn.ConvTranspose3d` with Gaussian weights."""
+    """An `nn.ConvTranspose3d` with Gaussian weights, which behave as `BayesLayer` describes."""
 
     plain_kind = nn.ConvTranspose3d
 

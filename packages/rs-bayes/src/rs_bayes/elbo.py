@@ -1,4 +1,7 @@
-"""The complexity term of the evidence lower bound: loss = data loss + β·KL (Eq. 19)."""
+"""The KL term of the evidence lower bound (ELBO), and its weight β in training.
+
+A Bayesian model trains on data loss + β·KL (Bayes R-CNN, Eq. 19).
+"""
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +11,11 @@ from rs_bayes.layers import bayes_layers
 
 
 def kl_divergence(model: nn.Module) -> Tensor:
-    """KL(posterior ‖ prior) in closed form, summed over every weight and bias (Eq. 6).
+    """Return KL(posterior ‖ prior) in nats, summed over every Bayesian weight and bias (Eq. 6).
 
-    Count it once a step, and divide it by the size of the training set if the data loss is a mean.
+    The result is a scalar, computed in closed form, and is 0 for a model without Bayesian layers.
+    Add it to the loss once a step. If the data loss is a mean, divide it by the size of the
+    training set.
     """
     if not (layers := bayes_layers(model)):
         return torch.zeros(())
@@ -23,5 +28,8 @@ def kl_divergence(model: nn.Module) -> Tensor:
 
 
 def kl_weight(progress: float, warmup: float = 0.25) -> float:
-    """β, which rises from 0 to 1 over the first `warmup` of training (Eq. 20)."""
+    """Return β, the weight of the KL term, which rises from 0 to 1 and then stays (Eq. 20).
+
+    `progress` is the fraction of training that is done, and β reaches 1 at the fraction `warmup`.
+    """
     return min(progress / warmup, 1.0) if warmup else 1.0

@@ -1,4 +1,7 @@
-"""All of a model's Gaussians as one vector, so that an operation on them is one call."""
+"""All of a model's Gaussians as one vector, so that an operation on them is a single call.
+
+Shapes: N weights and biases in all the layers.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -11,7 +14,7 @@ from rs_bayes.layers import BayesLayer, Weights
 
 
 def flat_posterior(layers: Sequence[BayesLayer]) -> tuple[Tensor, Tensor]:
-    """Return μ and σ, each (N,), of every weight and bias."""
+    """Return the means μ (N,) and standard deviations σ (N,) of every weight and bias."""
     mu, rho = (
         torch.cat([_flattened(part) for pair in pairs for part in pair if part is not None])
         for pairs in ([layer.mu for layer in layers], [layer.rho for layer in layers])
@@ -20,13 +23,13 @@ def flat_posterior(layers: Sequence[BayesLayer]) -> tuple[Tensor, Tensor]:
 
 
 def flat_prior(layers: Sequence[BayesLayer], like: Tensor) -> Tensor:
-    """Return the prior's σ (N,) for each entry of `flat_posterior`."""
+    """Return the prior's σ (N,) in the order of `flat_posterior`, with the dtype of `like`."""
     runs = tuple((layer.prior_sigma, mu.numel()) for layer, mu in _means(layers))
     return _repeated(runs, like.dtype, like.device)
 
 
 def unflattened(values: Tensor, layers: Sequence[BayesLayer]) -> list[Weights]:
-    """Return each layer's share of `values` (N,), in the shapes of its means."""
+    """Return `values` (N,) cut into a weight and a bias for each layer, in that layer's shapes."""
     parts = iter(values.split([mu.numel() for _, mu in _means(layers)]))
 
     def like(mu: Tensor) -> Tensor:
@@ -42,7 +45,7 @@ def _means(layers: Sequence[BayesLayer]) -> Iterator[tuple[BayesLayer, Tensor]]:
 
 
 def _flattened(values: Tensor) -> Tensor:
-    """With channels last, which is how a placed model's kernels lie in memory."""
+    """Return `values` as a vector with channels last, which is how our kernels lie in memory."""
     return values.movedim(1, -1).flatten() if values.ndim > 1 else values
 
 

@@ -1,4 +1,7 @@
-"""Holding a model's weights still: at their means, or at one draw from the posterior."""
+"""Context managers that hold a model's weights at their means, or at one draw from the posterior.
+
+Blocks may be nested, and the innermost decides.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -11,10 +14,10 @@ from rs_bayes.layers import BayesLayer, Weights, bayes_layers
 
 
 def posterior_mean(model: nn.Module, *, unless_held: bool = False) -> AbstractContextManager[None]:
-    """Inside the block, every layer uses its means, in training mode too.
+    """Return a context manager in which every Bayesian layer uses its means, even in training.
 
-    With `unless_held`, a layer that an enclosing block holds keeps that block's weights. A model
-    that opens a block around itself needs this, or it would undo its caller's `sampling`.
+    With `unless_held`, a layer keeps the weights of an enclosing block, if there is one. A model
+    that opens a block around itself needs this, or it would override its caller's `sampling`.
     """
     layers = _layers(model, unless_held)
     return _holding(layers, [layer.mu for layer in layers])
@@ -23,10 +26,11 @@ def posterior_mean(model: nn.Module, *, unless_held: bool = False) -> AbstractCo
 def sampling(
     model: nn.Module, seed: int | None = None, *, unless_held: bool = False
 ) -> AbstractContextManager[None]:
-    """Inside the block, every call uses one and the same draw. Gradients reach μ and ρ.
+    """Return a context manager in which every call of `model` uses the same draw of its weights.
 
-    A `seed` names the draw, on any device, and leaves torch's own random state alone.
-    `unless_held` is as for `posterior_mean`.
+    Gradients reach μ and ρ. A `seed` gives the same draw on every device, and leaves torch's random
+    state unchanged. Without a seed, each block has a new draw. `unless_held` is as for
+    `posterior_mean`.
     """
     layers = _layers(model, unless_held)
     if seed is not None or not layers:
@@ -36,10 +40,17 @@ def sampling(
 
 
 class DrawBank:
-    """`count` seeded draws whose noise is made once, and kept on the model's device.
+    """A fixed set of `count` seeded draws of a model's weights, for use again and again.
 
-    Its numbers are the same on every device. It stays valid as the model trains. The first draws
-    of a larger bank are those of a smaller one.
+    ```python
+    for draw in DrawBank(model, count=30):
+        with draw:
+            outputs.append(model(x))
+    ```
+
+    The bank stores only the noise, on the model's device, so it stays valid as the model trains.
+    The noise is the same on every device. With the same seed, a larger bank starts with the draws
+    of a smaller one.
     """
 
     def __init__(self, model: nn.Module, count: int, seed: int = 0) -> None:
@@ -51,11 +62,11 @@ class DrawBank:
         return len(self._noise)
 
     def __iter__(self) -> Iterator[AbstractContextManager[None]]:
-        """A block for each draw, as `sampling` gives: `for draw in bank: with draw: ...`."""
+        """Yield a context manager for each draw, which works as that of `sampling` does."""
         sigmas = [layer.sigma for layer in self._layers]
         for noise in self._noise:
             parts = zip(self._layers, noise, sigmas, strict=True)
-            yield _holding(self._layers, [layer.draw(own, sigma) for layer, own, sigma in parts])
+            yield _holding(self._layers, [layer.draw(eps, sigma) for layer, eps, sigma in parts])
 
 
 def _layers(model: nn.Module, unless_held: bool) -> list[BayesLayer]:

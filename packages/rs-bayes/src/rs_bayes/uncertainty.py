@@ -1,4 +1,7 @@
-"""Splitting a classifier's predictive variance into its two sources (Eq. 11)."""
+"""The split of a classifier's variance into aleatoric and epistemic parts (Bayes R-CNN, Eq. 10–11).
+
+Shapes: T draws of the weights, K classes.
+"""
 
 from typing import NamedTuple
 
@@ -7,17 +10,27 @@ from torch import Tensor
 
 
 class Uncertainty(NamedTuple):
-    """The two parts sum to diag(p̄) − p̄p̄ᵀ. Their diagonals are each class's own variances."""
+    """The mean p̄ of the class probabilities p over the draws, and the two parts of their variance.
 
-    mean: Tensor  # p̄, Eq. 10
-    aleatoric: Tensor  # what stays uncertain when the weights are known
-    epistemic: Tensor  # how much the draws disagree
+    Attributes:
+
+    - `mean` (..., K): p̄ (Eq. 10).
+    - `aleatoric` (..., K, K): the mean of diag(p) − ppᵀ. It is the uncertainty that would remain if
+      the weights were known.
+    - `epistemic` (..., K, K): the mean of (p − p̄)(p − p̄)ᵀ. It is how much the draws disagree.
+
+    The two parts sum to diag(p̄) − p̄p̄ᵀ, and their diagonals hold the variances of single classes.
+    """
+
+    mean: Tensor
+    aleatoric: Tensor
+    epistemic: Tensor
 
 
 def split_uncertainty(probabilities: Tensor, diagonal: bool = False) -> Uncertainty:
-    """From T draws of softmax outputs (T, ..., K): p̄ (..., K) and two matrices (..., K, K).
+    """Return the mean and the two parts of the variance of softmax outputs (T, ..., K).
 
-    With `diagonal`, only their diagonals (..., K) are computed.
+    With `diagonal`, each part is only its diagonal (..., K), not the whole matrix (..., K, K).
     """
     mean = probabilities.mean(0)
     deviation = probabilities - mean

@@ -1,12 +1,19 @@
-"""Rotated boxes as plain tensors, on any device.
+"""Rotated boxes as plain PyTorch tensors on any device: conversions, IoU, NMS, RoIAlign and masks.
 
-A box is `(cx, cy, w, h, angle)` in pixels and radians. Pixel (0, 0) covers [0, 1)².
+A box is a row `(cx, cy, w, h, angle)`: its centre and its two sides in pixels, and its angle in
+radians. The top-left pixel covers x and y from 0 to 1, so its centre is (0.5, 0.5).
 
-    +-------> x      The angle turns from +x toward +y, which is clockwise on screen,
-    | `.  angle      and gives the direction of the side `w`.
-    |   `.
-    v     w          The regular form has w >= h and an angle in [-π/2, π/2): mmrotate's
-    y                `le90`. Every operator also takes any other form of the same rectangle.
+```text
++-------> x      The angle turns from +x toward +y, which is clockwise on screen,
+| `.  angle      and gives the direction of the side `w`.
+|   `.
+v     w
+y
+```
+
+Several rows describe the same rectangle. The *regular form* is the one with w ≥ h and an angle in
+[-π/2, π/2), which mmrotate calls `le90`. Every operator accepts the other forms too. The *upright
+hull* of a box is the smallest axis-aligned rectangle around it.
 """
 
 from rs_boxes.batching import constant, image_index, rows_per_image

@@ -1,4 +1,4 @@
-"""Helpers for working on all of a batch at once, without making the host wait for the device."""
+"""Helpers that work on a whole batch in one call, so that the CPU seldom waits for a GPU."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,9 +9,10 @@ from torch import Tensor
 
 
 def constant(values: tuple[Any, ...], like: Tensor) -> Tensor:
-    """Return `like.new_tensor(values)`, made only once, so do not change it in place.
+    """Return `values` as a cached tensor with the dtype and device of `like`.
 
-    Each new copy from the host would wait until a GPU has finished all its queued work.
+    Calls with equal arguments share one tensor, so do not change it in place. The cache matters on
+    a GPU, where each new copy from the CPU waits for all queued work to finish.
     """
     return _constant(values, like.dtype, like.device)
 
@@ -23,11 +24,11 @@ def _constant(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device)
 
 
 def image_index(parts: Sequence[Tensor]) -> Tensor:
-    """Return, for each row of `torch.cat(parts)`, the number of the part that it is from."""
+    """Return the index (N,) of the part that each row of `torch.cat(parts)` comes from."""
     numbers = torch.arange(len(parts), device=parts[0].device).unbind()
     return torch.cat([n.expand(part.shape[0]) for n, part in zip(numbers, parts, strict=True)])
 
 
 def rows_per_image(image: Tensor, images: int) -> list[int]:
-    """Return how often each number under `images` occurs in `image` (N,), for `split`."""
+    """Return the number of rows of each of `images` images, given each row's image index (N,)."""
     return image.new_zeros(images).index_add_(0, image, torch.ones_like(image)).tolist()

@@ -1,8 +1,9 @@
-"""Exact intersection over union of rotated boxes.
+"""Exact intersection over union (IoU) of rotated boxes.
 
-In B's frame, B is the rectangle |x| <= W, |y| <= H. Clamping A's outline into it leaves a curve
-that encloses exactly A ∩ B, whose area is ∮ x dy. That integral is continuous in both boxes, so
-equal, parallel and touching sides need no special case.
+To intersect box A with box B, we move to B's frame, where B is the rectangle |x| ≤ W, |y| ≤ H.
+Clamping A's outline into that rectangle leaves a curve that encloses exactly A ∩ B, whose area is ∮
+x dy. That integral is continuous in both boxes, so equal, parallel and touching sides need no
+special case.
 """
 
 from collections.abc import Callable, Iterable
@@ -19,7 +20,14 @@ _TINY = 1e-12
 
 
 class Overlaps(NamedTuple):
-    """The entries of an IoU matrix that may be above zero: `iou[k]` is at `[i[k], j[k]]`."""
+    """A sparse IoU matrix, which lists only the P pairs of boxes that may overlap.
+
+    Attributes:
+
+    - `i` (P,): each pair's index in the first set of boxes.
+    - `j` (P,): each pair's index in the second set.
+    - `iou` (P,): each pair's IoU, which may still be 0.
+    """
 
     i: Tensor
     j: Tensor
@@ -27,40 +35,41 @@ class Overlaps(NamedTuple):
 
 
 def paired_iou(a: Tensor, b: Tensor) -> Tensor:
-    """IoU (N,) of `a[n]` with `b[n]`, both (N, 5). Differentiable."""
+    """Return the IoU (N,) of each box `a[n]` with `b[n]`, both (N, 5). It is differentiable."""
     a, b = at_least_float32(a), at_least_float32(b)
     return _over_union(paired_intersection(a, b), a[:, 2] * a[:, 3], b[:, 2] * b[:, 3])
 
 
 def box_iou(a: Tensor, b: Tensor) -> Tensor:
-    """The IoU matrix (N, M) of boxes (N, 5) and (M, 5)."""
+    """Return the IoU matrix (N, M) between boxes (N, 5) and boxes (M, 5)."""
     i, j, iou = sparse_iou(a, b)
     return iou.new_zeros(len(a), len(b)).index_put_((i, j), iou)
 
 
 def sparse_iou(a: Tensor, b: Tensor, groups: Groups | None = None) -> Overlaps:
-    """`box_iou` without its zeros, in memory that follows the number of nearby pairs.
+    """Return the IoU between boxes (N, 5) and boxes (M, 5), for the nearby pairs only.
 
-    `groups` numbers the boxes of both sets, say by image, and only equal numbers are paired.
+    Memory grows with the number of those pairs, not with N × M. `groups` gives every box of both
+    sets a number, such as its image's index, and only boxes with equal numbers are paired.
     """
     return _overlaps(a, b, touching_pairs(safe_hulls(a), safe_hulls(b), groups), paired_iou)
 
 
 def hull_iou(a: Tensor, b: Tensor, groups: Groups | None = None) -> Overlaps:
-    """Like `sparse_iou`, between the boxes' upright hulls."""
+    """Return the IoU between the upright hulls of two sets of boxes, as `sparse_iou` lists it."""
     a, b = to_xyxy(a), to_xyxy(b)
     return _overlaps(a, b, touching_pairs(a, b, groups), paired_hull_iou)
 
 
 def safe_hulls(boxes: Tensor) -> Tensor:
-    """Upright hulls widened by their rounding error, so that no overlap is missed."""
+    """Return the upright hulls (N, 4) of boxes, widened so that rounding hides no overlap."""
     hulls = to_xyxy(boxes.detach())
     error = hulls.abs().amax(1, keepdim=True) * torch.finfo(hulls.dtype).eps * 2
     return hulls + error * constant((-1, -1, 1, 1), hulls)
 
 
 def paired_intersection(a: Tensor, b: Tensor) -> Tensor:
-    """The area (N,) that `a[n]` shares with `b[n]`."""
+    """Return the area (N,) that each box `a[n]` shares with `b[n]`, in square pixels."""
     x, y = _corners_in_frame(a, b)
     half_w, half_h = b[:, 2] / 2, b[:, 3] / 2
     dx, dy = x.roll(-1, 0) - x, y.roll(-1, 0) - y
@@ -72,7 +81,7 @@ def paired_intersection(a: Tensor, b: Tensor) -> Tensor:
     x_from = x + dx * ((y_from - y) / dy).clamp(0, 1)
     x_to = x + dx * ((y_to - y) / dy).clamp(0, 1)
 
-    # The mean of clamped x along it: a share left of B, a share right of B, and the rest.
+    # The mean of the clamped x along that part, which lies left of B, inside B or right of B.
     low, high = torch.minimum(x_from, x_to), torch.maximum(x_from, x_to)
     span = (high - low).clamp(min=_TINY)
     left, right = ((-half_w - low) / span).clamp(0, 1), ((high - half_w) / span).clamp(0, 1)
@@ -82,8 +91,11 @@ def paired_intersection(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _corners_in_frame(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """x and y, each (4, N), of A's corners seen from B's centre along B's sides."""
-    # A float32 angle error, times a long side, is a large share of a thin box's width.
+    """Return the x and y, each (4, N), of the corners of `a`, along the sides of `b`.
+
+    The origin is the centre of `b`.
+    """
+    # In float32, the angle's error times a long side would be a large part of a thin box's width.
     precise = a.dtype if a.device.type == "mps" else torch.float64
     (ax, ay, w, h, a_angle), (bx, by, _, _, b_angle) = (
         boxes.T.to(precise, memory_format=torch.contiguous_format) for boxes in (a, b)
@@ -96,7 +108,7 @@ def _corners_in_frame(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def paired_hull_iou(a: Tensor, b: Tensor) -> Tensor:
-    """IoU (N,) of `a[n]` with `b[n]`, both upright hulls (N, 4)."""
+    """Return the IoU (N,) of each upright hull `a[n]` with `b[n]`, both (N, 4)."""
     a, b = a.T.contiguous(), b.T.contiguous()
     shared = (torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])).clamp(min=0)
     return _over_union(shared.prod(0), (a[2:] - a[:2]).prod(0), (b[2:] - b[:2]).prod(0))

@@ -1,9 +1,11 @@
 """Rotated RoIAlign over a feature pyramid.
 
-Every level is flattened into one table with a row per cell. An output cell averages a few
-bilinear samples, so it is a weighted sum of rows, and the whole operator is one `embedding_bag`.
+All the pyramid levels are flattened into one table with a row for each cell. An output cell
+averages a few bilinear samples, so it is a weighted sum of rows, and the whole operator is one
+`embedding_bag`.
 
-Shapes: B images, C channels, R boxes, S output size, K samples along each side of an output cell.
+Shapes: B images, C channels, H × W cells in a level, R boxes in all, S × S output cells, K samples
+along each side of an output cell.
 """
 
 from collections.abc import Sequence
@@ -25,11 +27,19 @@ def roi_align(
     samples: int = 2,
     finest_size: float = 56,
 ) -> Tensor:
-    """Pool (R, C, S, S), channels-last, from levels (B, C, H, W) for each image's boxes (Rᵢ, 5).
+    """Return the features (R, C, S, S) under each box, with channels last in memory.
 
-    A box reads level ⌊log₂(√(wh) / finest_size)⌋, clamped to those given. Output columns run
-    along its side `w`. Samples more than a cell outside the map are zero. Gradients reach the
-    features, not the boxes.
+    Arguments:
+
+    - `features`: the pyramid levels (B, C, H, W), finest first.
+    - `boxes`: each image's boxes (Rᵢ, 5), in the image's pixels.
+    - `strides`: the side of a cell of each level, in pixels.
+    - `size` and `samples`: S and K.
+    - `finest_size`: in pixels. A box reads level ⌊log₂(√(wh) / finest_size)⌋, or the nearest level
+      that is given.
+
+    The output's columns run along the box's side `w`. Samples more than a cell outside the map are
+    zero. Gradients reach the features, but not the boxes.
     """
     rois, image = at_least_float32(torch.cat(list(boxes))).detach(), image_index(boxes)
     scale = (rois[:, 2] * rois[:, 3]).sqrt() / finest_size
@@ -56,7 +66,7 @@ def roi_align(
 
 
 def _sample_points(rois: Tensor, stride: Tensor, size: int, samples: int) -> tuple[Tensor, Tensor]:
-    """x and y, each (R, S², K²), in coordinates where cell centres are whole numbers."""
+    """Return the x and y (R, S², K²) of the samples, in cells, with cell centres at integers."""
     steps = torch.arange(size * samples, device=rois.device, dtype=rois.dtype)
     steps = ((steps + 0.5) / len(steps) - 0.5).view(size, samples)
     along = steps.repeat(size, samples)
@@ -67,7 +77,7 @@ def _sample_points(rois: Tensor, stride: Tensor, size: int, samples: int) -> tup
 
 
 def _neighbours(position: Tensor, length: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """The two cells on either side of each position along one axis, and their weights."""
+    """Return the two cells around each position along one axis, and their bilinear weights."""
     last = (length - 1).to(position.dtype)
     inside = ((position >= -1) & (position <= last + 1)).to(position.dtype)
     position = torch.minimum(position.nan_to_num().clamp(min=0), last)
@@ -77,9 +87,9 @@ def _neighbours(position: Tensor, length: Tensor) -> tuple[list[Tensor], list[Te
 
 
 class _WeightedRows(torch.autograd.Function):
-    """`embedding_bag` whose gradient is a second `embedding_bag`, with the bags transposed.
+    """An `embedding_bag` whose gradient is a second `embedding_bag`, with the bags transposed.
 
-    torch's own gradient is several times slower on the CPU, and sums in the table's precision.
+    torch's gradient is several times slower on the CPU, and sums in the table's precision.
     """
 
     @staticmethod

@@ -1,4 +1,9 @@
-"""What is labelled in an image, and what was found in it."""
+"""Containers for the labelled objects of an image, and for the detections in it.
+
+Boxes are rows `(cx, cy, w, h, angle)`, and all coordinates are in the image's pixels.
+
+Shapes: N objects, K points in a polygon.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,18 +22,32 @@ ANY_CLASS = -1
 
 @dataclass(frozen=True)
 class Objects:
-    """Labelled objects. Training uses the fitted `boxes`; scoring uses the `polygons` as drawn."""
+    """The labelled objects of one image, with one row for each.
 
-    boxes: Tensor  # (N, 5)
-    labels: Tensor  # (N,) class indices
-    polygons: Tensor  # (N, K, 2)
-    ignore: Tensor  # (N,) true where an object is neither a hit nor a miss
-    crowd: Tensor | None = None  # (N,) true where an ignored box is a region of many objects
+    `len(objects)` counts them, and `objects[index]` selects rows by a slice, a mask or a tensor of
+    indices. Methods return a new `Objects`.
+
+    Attributes:
+
+    - `boxes` (N, 5): the box fitted to each polygon. Training uses these.
+    - `labels` (N,): each object's class index.
+    - `polygons` (N, K, 2): each outline as it was drawn, as x and y. Scoring uses these.
+    - `ignore` (N,): true for an object that counts as neither a hit nor a miss.
+    - `crowd` (N,): true for an ignored box that is a region of many objects. It may be None, so
+      read it through `crowds`.
+    """
+
+    boxes: Tensor
+    labels: Tensor
+    polygons: Tensor
+    ignore: Tensor
+    crowd: Tensor | None = None
 
     @classmethod
     def from_polygons(
         cls, polygons: Tensor, labels: Tensor, ignore: Tensor | None = None
     ) -> "Objects":
+        """Return objects from polygons (N, K, 2) and labels (N,), with a box fitted to each."""
         if ignore is None:
             ignore = torch.zeros_like(labels, dtype=torch.bool)
         return cls(from_corners(polygons).float(), labels, polygons, ignore)
@@ -40,25 +59,26 @@ class Objects:
         return self._map(lambda column: column[index])
 
     def to(self, device: torch.device | str) -> "Objects":
+        """Return the objects on `device`."""
         return self._map(lambda column: column.to(device))
 
     @property
     def crowds(self) -> Tensor:
-        """`crowd`, or all false where the labels have no such thing."""
+        """The flags `crowd` (N,), which are all false if the labels mark no crowds."""
         return torch.zeros_like(self.ignore) if self.crowd is None else self.crowd
 
     def moved(self, x: float, y: float, scale: float = 1) -> "Objects":
-        """Shifted by (x, y), then scaled about the origin."""
+        """Return the objects shifted by (x, y) pixels, then scaled about the origin."""
         polygons = (self.polygons + self.polygons.new_tensor([x, y])) * scale
         return replace(self, boxes=_moved(self.boxes, x, y, scale), polygons=polygons)
 
     def stretched(self, x: float, y: float) -> "Objects":
-        """Return these in an image that is `x` times as wide and `y` times as high."""
+        """Return the objects as they lie in an image `x` times as wide and `y` times as high."""
         polygons = self.polygons * self.polygons.new_tensor([x, y])
         return replace(self, boxes=from_corners(polygons).float(), polygons=polygons)
 
     def upright(self) -> "Objects":
-        """Each object as the upright box around its polygon."""
+        """Return the objects with each box and polygon replaced by the polygon's upright hull."""
         boxes = from_xyxy(torch.cat([self.polygons.amin(1), self.polygons.amax(1)], 1)).float()
         return replace(self, boxes=boxes, polygons=to_corners(boxes))
 
@@ -69,21 +89,29 @@ class Objects:
 
 @dataclass(frozen=True)
 class Targets:
-    """The labelled objects of all the images of a batch, in one list, as training reads them."""
+    """The labelled objects of a whole batch in one table, which is the form that the losses take.
 
-    boxes: Tensor  # (N, 5)
-    labels: Tensor  # (N,)
-    ignore: Tensor  # (N,)
-    crowd: Tensor  # (N,)
-    image: Tensor  # (N,) the number of each object's image, rising
-    counts: list[int]  # of each image's objects
+    Attributes:
+
+    - `boxes` (N, 5), `labels` (N,), `ignore` (N,) and `crowd` (N,): those of each image's
+      `Objects`, joined in order.
+    - `image` (N,): the index of each object's image in the batch, in rising order.
+    - `counts`: the number of objects in each image.
+    """
+
+    boxes: Tensor
+    labels: Tensor
+    ignore: Tensor
+    crowd: Tensor
+    image: Tensor
+    counts: list[int]
 
     @classmethod
     def of(cls, objects: Sequence[Objects], device: torch.device | None = None) -> "Targets":
-        """From each image's objects, moved to `device` if one is given."""
-        no = objects[0].ignore.new_zeros(())
+        """Return the targets of a batch from each image's objects, on `device` if one is given."""
+        false = objects[0].ignore.new_zeros(())
         rows = [
-            (o.boxes, o.labels, o.ignore, no.expand(len(o)) if o.crowd is None else o.crowd)
+            (o.boxes, o.labels, o.ignore, false.expand(len(o)) if o.crowd is None else o.crowd)
             for o in objects
         ]
         columns = [torch.cat(column) for column in zip(*rows, strict=True)]
@@ -94,19 +122,32 @@ class Targets:
 
 @dataclass(frozen=True)
 class Detections:
-    """Detected objects. Named `columns`, each (N, ...), follow their rows everywhere.
+    """The objects that a detector found, with one row for each.
 
-    A column whose name ends in `_px` is a length, and is scaled whenever the boxes are.
+    `len(detections)` counts them, and `detections[index]` selects rows by a slice, a mask or a
+    tensor of indices, such as `detections.scores > 0.5`. Methods return a new `Detections`.
+
+    Attributes:
+
+    - `boxes` (N, 5): `(cx, cy, w, h, angle)` in pixels and radians.
+    - `scores` (N,): the detector's confidence in each, from 0 to 1.
+    - `labels` (N,): each detection's class index.
+    - `columns`: further values (N, ...) by name, such as `epistemic`. They are selected and joined
+      with their rows. A column whose name ends in `_px` is a length in pixels, and is scaled
+      whenever the boxes are.
+    - `polygons` (N, 4, 2): the exact corners after `stretched`, which can slant a box's sides. It
+      is otherwise None, so read it through `corners`.
     """
 
-    boxes: Tensor  # (N, 5)
-    scores: Tensor  # (N,)
-    labels: Tensor  # (N,) class indices
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
     columns: dict[str, Tensor] = field(default_factory=dict)
-    polygons: Tensor | None = None  # (N, 4, 2), once `stretched` has slanted the boxes' sides
+    polygons: Tensor | None = None
 
     @classmethod
     def cat(cls, parts: Sequence["Detections"]) -> "Detections":
+        """Return the rows of all the `parts`, joined in order. They must have the same columns."""
         slanted = any(part.polygons is not None for part in parts)
         return cls(
             torch.cat([part.boxes for part in parts]),
@@ -118,7 +159,7 @@ class Detections:
 
     @property
     def corners(self) -> Tensor:
-        """Return each object's four corners (N, 4, 2)."""
+        """The four corners (N, 4, 2) of each detection, as x and y in pixels."""
         return to_corners(self.boxes) if self.polygons is None else self.polygons
 
     def __len__(self) -> int:
@@ -128,7 +169,10 @@ class Detections:
         return self._map(lambda column: column[index])
 
     def to(self, device: torch.device | str) -> "Detections":
-        """The columns of one number type travel together, since each copy waits for a GPU."""
+        """Return the detections on `device`.
+
+        Tensors of one dtype are copied together, since each separate copy waits for a GPU.
+        """
         columns = [self.boxes, self.scores, self.labels, *self.columns.values()]
         columns += [] if self.polygons is None else [self.polygons]
         moved: dict[int, Tensor] = {}
@@ -140,7 +184,7 @@ class Detections:
         return self._map(lambda column: moved[id(column)])
 
     def moved(self, x: float, y: float, scale: float = 1) -> "Detections":
-        """Shifted by (x, y), then scaled about the origin."""
+        """Return the detections shifted by (x, y) pixels, then scaled about the origin."""
         lengths = {n: column * scale for n, column in self.columns.items() if n.endswith("_px")}
         boxes, polygons = _moved(self.boxes, x, y, scale), self.polygons
         if polygons is not None:
@@ -148,10 +192,11 @@ class Detections:
         return replace(self, boxes=boxes, columns=self.columns | lengths, polygons=polygons)
 
     def stretched(self, x: float, y: float, upright: bool = False) -> "Detections":
-        """Return these in an image that is `x` times as wide and `y` times as high.
+        """Return the detections as they lie in an image `x` times as wide and `y` times as high.
 
-        A turned box becomes a parallelogram, which `corners` gives exactly. `boxes` are then the
-        least rectangles around those. Lengths follow the larger factor.
+        A rotated box becomes a parallelogram, which `corners` gives exactly, and `boxes` holds the
+        smallest rectangle around it. Pass `upright` if all angles are 0, to keep them so. Columns
+        of lengths are scaled by the larger factor.
         """
         polygons = self.corners * self.boxes.new_tensor([x, y])
         boxes = self.boxes * self.boxes.new_tensor([x, y, x, y, 1])
@@ -159,12 +204,15 @@ class Detections:
         return replace(self.moved(0, 0, max(x, y)), boxes=boxes, polygons=polygons)
 
     def split(self, counts: Sequence[int]) -> list["Detections"]:
-        """Consecutive parts of these lengths, which undoes `cat`."""
+        """Return consecutive parts with these numbers of rows, which undoes `cat`."""
         ends = accumulate(counts)
         return [self[end - count : end] for count, end in zip(counts, ends, strict=True)]
 
     def nms(self, threshold: float) -> "Detections":
-        """The survivors of NMS within each class, best first."""
+        """Return the detections that survive NMS within each class, highest score first.
+
+        `threshold` is the IoU above which the lower-scoring of two boxes is dropped.
+        """
         return self[nms(self.boxes, self.scores, threshold, self.labels)]
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Detections":

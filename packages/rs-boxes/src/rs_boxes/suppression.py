@@ -1,4 +1,4 @@
-"""Greedy non-maximum suppression, for every image and class of a batch at once."""
+"""Greedy non-maximum suppression (NMS), for every image and class of a batch at once."""
 
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -10,19 +10,20 @@ from rs_boxes.convert import at_least_float32, to_xyxy
 from rs_boxes.iou import paired_hull_iou, paired_iou, safe_hulls
 from rs_boxes.pairs import touching_pairs
 
-_FEW = 256
+_FIRST_STAGE = 256  # boxes
 _FIRST_ROUNDS = 12
 _ROUNDING = 1e-3  # pixels
 
 _Conflicts = Iterator[tuple[Tensor, Tensor, Tensor]]
-"""Blocks of a better box, a worse one, and whether the first would suppress the second."""
+"""Blocks of pairs: the higher-scoring box, the lower-scoring one, and whether they conflict."""
 
 
 @torch.no_grad()
 def nms(boxes: Tensor, scores: Tensor, threshold: float, groups: Tensor | None = None) -> Tensor:
-    """Indices of the boxes (N, 5) that no better kept box overlaps above `threshold`.
+    """Return the indices of the boxes (N, 5) that survive NMS, highest score first.
 
-    Best first; equal scores keep their order. Boxes of different `groups` (N,) never compete.
+    A box is dropped if its IoU with a kept box of higher score is above `threshold`. Equal scores
+    keep their order. Boxes with different numbers in `groups` (N,) never suppress each other.
     """
     order = scores.argsort(descending=True, stable=True)
     boxes = at_least_float32(boxes)[order]
@@ -31,25 +32,28 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float, groups: Tensor | None =
     outlines = torch.column_stack([hulls, areas])
 
     def conflicts(better: Tensor, worse: Tensor) -> _Conflicts:
-        """With positions in `better` and `worse`."""
+        """Yield the conflicts between two lists of boxes, as positions in those lists."""
         for i, j in touching_pairs(hulls[better], hulls[worse], (groups[better], groups[worse])):
             a, b = better.index_select(0, i), worse.index_select(0, j)
             possible = _may_overlap(*_rows(outlines, a, b), threshold) & (a < b)
             pairs = possible.nonzero()[:, 0]
             i, j, a, b = (index.index_select(0, pairs) for index in (i, j, a, b))
-            # Group numbers past 2²⁴ can look alike to `touching_pairs`.
-            rivals = torch.eq(*_rows(groups, a, b))
-            yield i, j, (paired_iou(*_rows(boxes, a, b)) > threshold) & rivals
+            # `touching_pairs` compares groups as floats, which can confuse numbers above 2²⁴.
+            same_group = torch.eq(*_rows(groups, a, b))
+            yield i, j, (paired_iou(*_rows(boxes, a, b)) > threshold) & same_group
 
     return order[_in_stages(groups, conflicts)]
 
 
 @torch.no_grad()
 def hull_nms(boxes: Tensor, scores: Tensor, threshold: float, groups: Tensor) -> Tensor:
-    """Like `nms`, between the boxes' upright hulls. It suits the high thresholds of an RPN."""
+    """Return the indices that `nms` would, but from the IoU of the boxes' upright hulls.
+
+    It is fastest at high thresholds, such as those of a region proposal network.
+    """
     order = scores.argsort(descending=True, stable=True)
     hulls, groups = to_xyxy(boxes)[order], groups[order]
-    # Hulls that overlap by that much still touch when both shrink to these cores.
+    # Hulls whose IoU is above the threshold still touch when both shrink to these cores.
     low, high = hulls.chunk(2, 1)
     margin = (high - low) * (threshold / (1 + threshold)) - _ROUNDING
     cores = torch.cat([low + margin, high - margin], 1)
@@ -63,7 +67,11 @@ def hull_nms(boxes: Tensor, scores: Tensor, threshold: float, groups: Tensor) ->
 
 
 def usual_nms_iou(upright: bool) -> float:
-    """Oriented boxes of two objects barely overlap. Upright ones of two slanted objects do."""
+    """Return the default IoU threshold of NMS: 0.5 for upright boxes, and 0.1 for oriented ones.
+
+    The oriented boxes of two objects barely overlap, but the upright boxes of two slanted objects
+    can overlap widely.
+    """
     return 0.5 if upright else 0.1
 
 
@@ -72,7 +80,10 @@ def _rows(table: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _may_overlap(a: Tensor, b: Tensor, threshold: float) -> Tensor:
-    """The hulls and areas (N, 5) bound the shared area, which spares most pairs the exact IoU."""
+    """Return which pairs (N,) could have an IoU above `threshold`, from hulls and areas (N, 5).
+
+    This cheap bound spares most pairs the exact IoU.
+    """
     a, b = a.T.contiguous(), b.T.contiguous()
     right, bottom, area = torch.minimum(a[2:], b[2:])
     left, top = torch.maximum(a[:2], b[:2])
@@ -81,12 +92,18 @@ def _may_overlap(a: Tensor, b: Tensor, threshold: float) -> Tensor:
 
 
 def _in_stages(groups: Tensor, conflicts: Callable[[Tensor, Tensor], _Conflicts]) -> Tensor:
-    """The best of each group are settled first, so that only their survivors meet the others."""
+    """Return the positions that greedy NMS keeps, in rising order, among boxes sorted by score.
+
+    The best boxes of each group are settled first, so that only their survivors are compared with
+    the rest.
+    """
     by_group, ranks = groups.sort(stable=True)
-    place = torch.arange(len(ranks), device=ranks.device) - torch.searchsorted(by_group, by_group)
-    waiting, kept = ranks[place.argsort(stable=True)], [ranks[:0]]
-    # A CPU saves pairs by many stages. An accelerator saves launches by taking two.
-    size, growth = (_FEW, 2) if ranks.is_cpu else (max(_FEW, len(ranks) // 8 + 1), 8)
+    nth = torch.arange(len(ranks), device=ranks.device) - torch.searchsorted(by_group, by_group)
+    waiting, kept = ranks[nth.argsort(stable=True)], [ranks[:0]]
+    # A CPU takes many stages, to compare fewer pairs. A GPU takes two, to launch fewer kernels.
+    size, growth = (
+        (_FIRST_STAGE, 2) if ranks.is_cpu else (max(_FIRST_STAGE, len(ranks) // 8 + 1), 8)
+    )
     while len(waiting):
         best, waiting = waiting[:size], waiting[size:]
         kept.append(best[_greedy(len(best), conflicts(best, best))])
@@ -100,17 +117,17 @@ def _in_stages(groups: Tensor, conflicts: Callable[[Tensor, Tensor], _Conflicts]
 
 
 def _greedy(boxes: int, conflicts: _Conflicts) -> Tensor:
-    """The positions that the greedy loop would keep, in rising order.
+    """Return the positions that greedy NMS keeps, in rising order, given all the conflicts.
 
-    Each round keeps the boxes that none kept in the round before would suppress. That settles at
-    least one more link of every chain of conflicts, and ends when nothing changes.
+    Each round keeps the boxes that no box kept in the previous round suppresses. That settles at
+    least one more link of every chain of conflicts, and the rounds end when nothing changes.
     """
     better, worse, suppresses = (torch.cat(column) for column in zip(*conflicts, strict=True))
-    # A pair that is no conflict reads one more box, which is never kept.
+    # A pair without a conflict is pointed at a dummy last box, which is never kept.
     better = better.where(suppresses, boxes)
     kept = everyone = (torch.arange(boxes + 1, device=better.device) < boxes).int()
     for turn in count():
-        # An accelerator is asked whether it is done only now and then, since that is a wait.
+        # Testing for the end makes the CPU wait for a GPU, so a GPU runs many rounds between tests.
         for _ in range(1 if kept.is_cpu else _FIRST_ROUNDS * 2**turn):
             before, hits = kept, kept.index_select(0, better)
             kept = everyone.index_add(0, worse, hits, alpha=-1).clamp_(min=0)

@@ -1,35 +1,60 @@
-"""Telling that a search of an image was cut short, and how many proposals the next one needs.
+"""The rules that decide when a crowded image is searched again, and with how many proposals.
 
-Three caps lie between the anchors and the result: on the anchors that each level brings to NMS, on
-the proposals that leave it, and on the detections. None may cost an image its objects.
+Three caps limit a search: on the anchors of each pyramid level that enter NMS, on the proposals
+that leave it, and on the detections. In a crowded image, any of them could drop real objects.
+docs/background/fgaa-fpn.md explains the rules.
 """
 
 from typing import NamedTuple
 
 CONFIDENT = 0.3
-"""A detection that scores more than this counts as an object."""
+"""The score above which a detection counts as an object."""
 SURE = 0.4
-"""Only an image with a score above this goes past a cap. An untrained head seldom gives one."""
+"""The score that a detection must exceed for its image to go past a cap.
 
-_PROPOSALS_PER_OBJECT = 10  # With fewer, some objects get none.
-_CROWD = 1000  # likely anchors. An object has about 30, so a few objects can fill a low cap.
-_PIXELS_PER_PROPOSAL = 16  # at least, which bounds the work of a model that sees objects anywhere
+An untrained head seldom gives such a score.
+"""
+
+# With fewer proposals than this for each object, some objects get none.
+_PROPOSALS_PER_OBJECT = 10
+# An image is crowded above this many likely anchors. One object has about 30, so without this
+# floor a few objects would fill a low cap.
+_CROWD = 1000
+# Each proposal needs this many pixels, which bounds the work of a model that sees objects anywhere.
+_PIXELS_PER_PROPOSAL = 16
 
 
 class Tally(NamedTuple):
-    """What one search of an image was allowed, and what it came upon."""
+    """The caps and the counts of one search of one image.
+
+    An anchor is *likely* if the RPN gives it an objectness above 0.5.
+
+    Attributes:
+
+    - `proposal_cap`: the most proposals that the search was allowed.
+    - `level_cap`: the most anchors of each pyramid level that could enter NMS.
+    - `found`: the number of detections.
+    - `confident` and `sure`: the numbers of detections that score above `CONFIDENT` and `SURE`.
+    - `likely`: the number of likely anchors.
+    - `likely_in_a_level`: the number of likely anchors in the level that has the most.
+    - `likely_survivors`: the number of likely anchors that survived NMS.
+    """
 
     proposal_cap: int
-    level_cap: int  # on the anchors of each level
+    level_cap: int
     found: int
     confident: int
     sure: int
-    likely: int  # anchors that the RPN rates more probably objects than not
-    likely_in_a_level: int  # in the level that has the most
-    likely_survivors: int  # of NMS
+    likely: int
+    likely_in_a_level: int
+    likely_survivors: int
 
     def next_count(self, max_proposals: int, pixels: int) -> int | None:
-        """Return the number of proposals to search with next, or None if this search will do."""
+        """Return the number of proposals for the next search, or None if this search was enough.
+
+        `pixels` is the image's area. A search may always grow to `max_proposals`, and past that
+        only if it has a sure detection.
+        """
         ample = 2 * _PROPOSALS_PER_OBJECT * self.confident
         if self._may_grow(max_proposals):
             return min(ample, max_proposals)
@@ -40,15 +65,19 @@ class Tally(NamedTuple):
         return count if count > min(self.proposal_cap, self.level_cap) else None
 
     def gives_way_to(self, later: "Tally", max_proposals: int) -> bool:
-        """Return whether a `later` search's detections take the place of this one's.
+        """Return whether the detections of a `later` search replace those of this one.
 
-        A search that went past a cap must show more objects. So an image that lost nothing keeps
-        the result of its caps, which for an imported model is mmrotate's.
+        A search that went past a cap must find more objects. So an image that lost nothing at the
+        caps keeps its first result, which for an imported model is the same as mmrotate's.
         """
         return self._may_grow(max_proposals) or later.confident > self.confident
 
     def detections_kept(self, max_detections: int) -> int:
-        """Return how many of the best to keep. A crowd keeps a weak one for each confident one."""
+        """Return how many of the highest-scoring detections to keep.
+
+        That is `max_detections`. With a sure detection, it is at least twice the number of
+        confident ones.
+        """
         return max(max_detections, 2 * self.confident) if self.sure else max_detections
 
     def _may_grow(self, max_proposals: int) -> bool:
@@ -60,6 +89,9 @@ class Tally(NamedTuple):
 
     @property
     def _dropped_likely_anchors(self) -> bool:
-        """Distinct objects can take all the proposals, and leave none to fainter ones."""
+        """Whether the image is crowded, and a cap dropped likely anchors before or after NMS.
+
+        Clear objects can then take all the proposals, and leave none for fainter ones.
+        """
         before_nms = self.likely_in_a_level > self.level_cap
         return self.likely > _CROWD and (before_nms or self.likely_survivors > self.proposal_cap)

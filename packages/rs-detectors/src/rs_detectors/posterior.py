@@ -1,6 +1,9 @@
-"""Spending draws from the posterior on the objects that its mean has found (Eq. 10–11).
+"""The uncertainty of each detection, from draws of the weights (Bayes R-CNN, Eq. 10–11).
 
-Shapes: T draws, N detections, K classes.
+The weights' means find the objects. The RoI head then scores each object's proposal again under
+every draw, and the variation of its outputs is the uncertainty.
+
+Shapes: T draws, N detections in the batch, K classes, D offsets for each box.
 """
 
 from collections.abc import Sequence
@@ -16,9 +19,15 @@ from rs_necks import FPN
 
 
 class PosteriorSampler:
-    """Shows the RoI head each detection's own proposal again, under a fixed bank of draws.
+    """The step that measures each detection's uncertainty, under a fixed set of seeded draws.
 
-    Only the head's small layers run T times, unless `draw_neck` has the neck do so too.
+    Attributes:
+
+    - `neck` and `head`: the detector's neck and RoI head.
+    - `draws`: T.
+    - `draw_neck`: whether the neck's weights are drawn too, which runs the neck T times. Otherwise
+      only the head's small layers run T times.
+    - `seed`: the seed of the draws.
     """
 
     def __init__(
@@ -34,9 +43,13 @@ class PosteriorSampler:
         proposals: Sequence[Tensor],
         found: Detections,
     ) -> dict[str, Tensor]:
-        """Columns (N,) for what was `found` in a batch, from each image's own `proposals`.
+        """Return the uncertainty columns, each (N,), for the detections `found` in a batch.
 
-        `features` are the backbone's maps, and `levels` those of the neck at its mean.
+        They are `epistemic` and `aleatoric`, the two variances of the detected class's probability,
+        and the four of `box_spreads`.
+
+        `features` are the backbone's maps, and `levels` are the neck's at its weights' means.
+        `proposals` holds, for each image, the proposal (Nᵢ, 5) behind each of its detections.
         """
         logits, offsets = self.outputs(features, levels, proposals)
         references = torch.cat(list(proposals)).repeat(self.draws, 1)
@@ -50,7 +63,7 @@ class PosteriorSampler:
     def outputs(
         self, features: Sequence[Tensor], levels: Sequence[Tensor], proposals: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """The head's logits (T, N, K + 1) and offsets for each image's boxes, under each draw."""
+        """Return the head's logits (T, N, K + 1) and offsets (T, N, D) under each draw."""
         hidden, outputs = self.head.embed(levels, proposals), []
         for number, draw in enumerate(self._bank):
             if self.draw_neck and len(hidden):
@@ -68,22 +81,28 @@ class PosteriorSampler:
 
     @cached_property
     def _neck_banks(self) -> list[DrawBank]:
-        """Each draw has a seed of its own, which stored calibrations were fitted with."""
+        """The neck's draws, each with a separate seed. Stored calibrations rely on these seeds."""
         return [DrawBank(self.neck, 1, self.seed + 1 + n) for n in range(self.draws)]
 
 
 def _rarer_side(logits: Tensor, labels: Tensor) -> Tensor:
-    """The probability p (T, N) of each detection's class, or 1 − p where that is the smaller.
+    """Return the probability p (T, N) of each detection's class, or 1 − p if that is the smaller.
 
-    Both have the same variances, but in float32 a sure object's p rounds to 1, and they to 0.
+    Both have the same variances. But in float32, a confident detection's p rounds to 1, and its
+    variances to 0.
     """
-    own = labels[:, None] == torch.arange(logits.shape[2], device=logits.device)
-    odds = logits.where(own, 0).sum(2) - logits.where(~own, -torch.inf).logsumexp(2)
+    chosen = labels[:, None] == torch.arange(logits.shape[2], device=logits.device)
+    odds = logits.where(chosen, 0).sum(2) - logits.where(~chosen, -torch.inf).logsumexp(2)
     return odds.where(odds.mean(0) < 0, -odds).sigmoid()
 
 
 def box_spreads(draws: Tensor, boxes: Tensor) -> dict[str, Tensor]:
-    """Standard deviations of `draws` (T, N, 5), with sides and angle named as in `boxes` (N, 5)."""
+    """Return the standard deviations (N,) of the drawn boxes (T, N, 5), by column name.
+
+    `centre_std_px`, `width_std_px` and `height_std_px` are in pixels, and `angle_std` is in
+    radians. Each draw is first aligned with its detection in `boxes` (N, 5), so that width and
+    height mean the same sides in all.
+    """
     aligned = align(draws, boxes)
     x, y, width, height, angle = (aligned - aligned.mean(0)).square().mean(0).sqrt().T
     return {

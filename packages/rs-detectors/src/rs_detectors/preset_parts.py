@@ -1,6 +1,6 @@
-"""The parts that both apps' `small` and `large` presets share.
+"""The model settings that the `small` and `large` presets of both apps share.
 
-docs/fgaa-fpn.md gives the reasons.
+docs/background/fgaa-fpn.md gives the reasons for these values.
 """
 
 from dataclasses import replace

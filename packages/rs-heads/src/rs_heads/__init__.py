@@ -1,7 +1,12 @@
-"""The two heads of a two-stage detector and their parts.
+"""The two heads of a two-stage detector, and the parts that they are built from.
 
-Anchors, proposals and targets are all boxes (N, 5). The kind of box that a head predicts is
-set by its `Coder` and its `Matcher`'s overlap; the kind of layer, by the class passed to it.
+The region proposal network (`RPN`) scores *anchors*, which are fixed boxes on every cell of a
+pyramid, and refines the best into *proposals*. The `RoIHead` then gives each proposal a class and a
+final box.
+
+Anchors, proposals and targets are all boxes (N, 5), as in `rs_boxes`. Whether a head predicts
+oriented or upright boxes is set by its `Coder` and its `Matcher`'s overlap function. Whether it is
+Bayesian is set by the layer class that it is given.
 """
 
 from rs_heads.anchors import AnchorGrid

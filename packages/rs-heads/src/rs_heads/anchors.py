@@ -1,4 +1,7 @@
-"""Upright anchors on the cells of a pyramid."""
+"""Anchors: the fixed upright boxes, on every cell of a pyramid, that the RPN scores and refines.
+
+Shapes: B images, C channels, H × W cells in a level, N anchors in all the levels.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +13,23 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class AnchorGrid:
-    """One anchor per ratio h/w, of area (scale × stride)², centred on each index × stride."""
+    """A generator of anchors, with one for each aspect ratio at every cell of every level.
+
+    The anchors of the cell in row i and column j are centred on x = j × stride, y = i × stride.
+
+    Attributes:
+
+    - `strides`: the side of a cell of each pyramid level, in pixels.
+    - `scale`: an anchor's size in cells. Its area is (scale × stride)² square pixels.
+    - `ratios`: the anchors' aspect ratios, as height over width.
+    """
 
     strides: Sequence[int]
     scale: float = 8
     ratios: Sequence[float] = (0.5, 1, 2)
 
     def __call__(self, levels: Sequence[Tensor]) -> Tensor:
-        """Boxes (N, 5) for levels (B, C, H, W), ordered by level, row, column and ratio.
+        """Return the anchors (N, 5) of levels (B, C, H, W), by level, row, column and ratio.
 
         Calls with the same sizes share one tensor, so do not change it in place.
         """

@@ -1,4 +1,9 @@
-"""Boxes (N, 5) as regression offsets from reference boxes (N, 5), and back."""
+"""Box coders, which express boxes as regression offsets from reference boxes, and back.
+
+A reference box is an anchor in the RPN, and a proposal in the RoI head.
+
+Shapes: N boxes, D offsets for each.
+"""
 
 import math
 from dataclasses import dataclass
@@ -15,26 +20,34 @@ _UPRIGHT_WITHIN = 0.1  # pixels
 
 
 class Coder(Protocol):
-    """`stds` holds the unit of each offset, so its length is the number that a head predicts."""
+    """The interface of a box coder. Its kind decides whether a head's boxes are oriented."""
 
     @property
-    def stds(self) -> tuple[float, ...]: ...
+    def stds(self) -> tuple[float, ...]:
+        """The unit of each offset, by which `encode` divides it. Its length is D."""
 
-    def encode(self, references: Tensor, boxes: Tensor) -> Tensor: ...
+    def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
+        """Return the offsets (N, D) that lead from `references` (N, 5) to `boxes` (N, 5)."""
 
-    def decode(self, references: Tensor, offsets: Tensor) -> Tensor: ...
+    def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
+        """Return the boxes (N, 5) that `offsets` (N, D) lead to from `references` (N, 5)."""
 
 
 @dataclass(frozen=True)
 class UprightCoder:
-    """Faster R-CNN's four offsets between upright boxes: shift and log size."""
+    """Faster R-CNN's coder for upright boxes. Its offsets are two shifts and two log size ratios.
+
+    Boxes and references are (N, 5), as with every coder, and the references have angle 0.
+    """
 
     stds: tuple[float, ...] = (1, 1, 1, 1)
 
     def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
+        """Return the offsets (N, 4) from upright references to the upright hulls of `boxes`."""
         return _hull_offsets(references, from_xyxy(to_xyxy(boxes))) / constant(self.stds, boxes)
 
     def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
+        """Return the upright boxes (N, 5) that offsets (N, 4) lead to from upright references."""
         shift, log_size = (offsets * constant(self.stds, references)).split(2, 1)
         centre = references[:, :2] + shift * references[:, 2:4]
         return F.pad(torch.cat([centre, _resized(references, log_size)], 1), (0, 1))
@@ -42,15 +55,16 @@ class UprightCoder:
 
 @dataclass(frozen=True)
 class MidpointCoder:
-    """Oriented R-CNN's six offsets from an upright anchor (Xie et al. 2021).
+    """Oriented R-CNN's coder from upright anchors to oriented boxes (Xie et al. 2021).
 
-    Four place the box's upright hull. The other two say how far the box's top and right vertices
-    lie from the midpoints of the hull's top and right sides.
+    Four of its six offsets give the box's upright hull, as in `UprightCoder`. The other two say how
+    far the box's top and right vertices lie from the midpoints of the hull's top and right sides.
     """
 
     stds: tuple[float, ...] = (1, 1, 1, 1, 0.5, 0.5)
 
     def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
+        """Return the offsets (N, 6) from upright references (N, 5) to oriented boxes (N, 5)."""
         hulls = from_xyxy(to_xyxy(boxes))
         x, y = to_corners(boxes * constant((0, 0, 1, 1, 1), boxes)).unbind(-1)
         # An upright box has two top and two right vertices: take the later of each, clockwise.
@@ -64,6 +78,7 @@ class MidpointCoder:
         return offsets / constant(self.stds, boxes)
 
     def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
+        """Return the boxes (N, 5), in regular form, that offsets (N, 6) lead to from anchors."""
         shift, log_size, midpoints = (offsets * constant(self.stds, references)).split(2, 1)
         w, h = _resized(references, log_size).T
         along_top, along_right = midpoints.clamp(-0.5, 0.5).T
@@ -81,11 +96,16 @@ class MidpointCoder:
 
 @dataclass(frozen=True)
 class RotatedCoder:
-    """Five offsets in a rotated proposal's own frame: shift, log size and turn."""
+    """The coder from oriented proposals to oriented boxes, which works in each proposal's frame.
+
+    Its five offsets are the shifts along and across the proposal, two log size ratios and the
+    change of angle.
+    """
 
     stds: tuple[float, ...] = (0.1, 0.1, 0.2, 0.2, 0.1)
 
     def encode(self, references: Tensor, boxes: Tensor) -> Tensor:
+        """Return the offsets (N, 5) from oriented references (N, 5) to oriented boxes (N, 5)."""
         dx, dy = (boxes[:, :2] - references[:, :2]).T
         shift = torch.stack(rotate(dx, dy, -references[:, 4]), 1) / references[:, 2:4]
         boxes = align(boxes, references)
@@ -94,6 +114,7 @@ class RotatedCoder:
         return offsets / constant(self.stds, boxes)
 
     def decode(self, references: Tensor, offsets: Tensor) -> Tensor:
+        """Return the boxes (N, 5), in regular form, that offsets (N, 5) lead to from references."""
         shift, log_size, turn = (offsets * constant(self.stds, references)).split(2, 1)
         along, across = (shift * references[:, 2:4]).T
         centre = references[:, :2] + torch.stack(rotate(along, across, references[:, 4]), 1)

@@ -1,4 +1,4 @@
-"""The layers of a head, and making them from whichever layer class it was given."""
+"""Helpers that initialise and run a head's layers, whether they are plain or Bayesian."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +8,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 LayerClass = Callable[..., nn.Module]
-"""Takes `nn.Conv2d`'s or `nn.Linear`'s arguments; its layers have a `weight` and a `bias`."""
+"""A class that is called as `nn.Conv2d` or `nn.Linear` is, and has a `weight` and a `bias`."""
 
 _MANY_ROWS = 256
 
 
 def apply_wide(layer: nn.Module, rows: Tensor) -> Tensor:
-    """`layer(rows)`. For many float32 rows, a 1×1 convolution is twice as fast on AMD's CPUs."""
+    """Return `layer(rows)` for a linear layer and rows (R, in_features), by the quickest route.
+
+    Many float32 rows go through a 1×1 convolution, which is twice as fast on AMD's CPUs.
+    """
     gains = rows.is_cpu and not torch.is_autocast_enabled("cpu") and len(rows) >= _MANY_ROWS
     if not gains or type(layer) is not nn.Linear:
         return layer(rows)
@@ -23,7 +26,7 @@ def apply_wide(layer: nn.Module, rows: Tensor) -> Tensor:
 
 
 def initialised(layer: Any, std: float | None = None) -> nn.Module:
-    """`layer` with zero bias, and normal weights of `std` or else Xavier's."""
+    """Return `layer` with zero bias, and normal weights of `std` or else Xavier-uniform ones."""
     if std is None:
         nn.init.xavier_uniform_(layer.weight)
     else:

@@ -1,6 +1,6 @@
 """The class loss of the RoI head, and the box loss of both heads.
 
-Logits are (R, K + 1), with background last. Offsets are (P, D), for the P positive boxes.
+Shapes: R sampled boxes, P of them matched to objects, K classes, D offsets for each box.
 """
 
 from dataclasses import dataclass
@@ -14,26 +14,38 @@ from rs_heads.coders import Coder
 
 @dataclass(frozen=True)
 class FocalLoss:
-    """−(1 − p)^γ · log p of the true class's softmax p, summed (Bayes R-CNN, Eq. 18).
+    """The focal loss −(1 − p)^γ · log p, where p is the true class's probability.
 
-    With γ = 0 it is cross-entropy.
+    This is Eq. 18 of Bayes R-CNN.
+
+    Attributes:
+
+    - `gamma`: γ. Higher values give easy examples less weight, and 0 gives cross-entropy.
+    - `weight`: a factor on the result.
     """
 
     gamma: float = 2.0
     weight: float = 1.0
 
     def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
-        surprise = F.cross_entropy(logits, labels, reduction="none")
+        """Return the summed loss of logits (R, K + 1) for labels (R,). Label K is background."""
+        cross_entropy = F.cross_entropy(logits, labels, reduction="none")
         # The floor keeps the power's slope finite at p = 1 when γ < 1.
-        doubt = (-(-surprise).expm1()).clamp(min=1e-12)
-        return self.weight * (doubt**self.gamma * surprise).sum()
+        one_minus_p = (-(-cross_entropy).expm1()).clamp(min=1e-12)
+        return self.weight * (one_minus_p**self.gamma * cross_entropy).sum()
 
 
 @dataclass(frozen=True)
 class BoxLoss:
-    """Smooth L1 on the offsets, plus `iou_weight` × (1 − IoU) of the decoded boxes, summed.
+    """The box regression loss: smooth L1 on the offsets, plus 1 − IoU of the decoded boxes.
 
-    The IoU term does not care which way a square is said to point; the offsets do.
+    Unlike the offsets, the IoU does not depend on which side of a square box is called its width.
+
+    Attributes:
+
+    - `beta`: the error at which smooth L1 changes from quadratic to linear.
+    - `weight`: the weight of the smooth L1 term.
+    - `iou_weight`: the weight of the IoU term.
     """
 
     beta: float = 1.0
@@ -41,6 +53,10 @@ class BoxLoss:
     iou_weight: float = 0.0
 
     def __call__(self, coder: Coder, references: Tensor, offsets: Tensor, truth: Tensor) -> Tensor:
+        """Return the summed loss of offsets (P, D) that should lead to the boxes `truth`.
+
+        `references` and `truth` are both (P, 5).
+        """
         wanted = coder.encode(references, truth)
         loss = self.weight * F.smooth_l1_loss(offsets, wanted, reduction="sum", beta=self.beta)
         if self.iou_weight:

@@ -1,6 +1,8 @@
-"""Choosing which anchors or proposals train, and toward which object, for a whole batch.
+"""Choosing which anchors or proposals a head trains on, and which object each should predict.
 
-Shapes: B images, N candidates in each, K candidates drawn from all of them.
+Both are called *candidates* here, and a whole batch is handled at once.
+
+Shapes: B images, N candidates in each, K candidates sampled from the whole batch.
 """
 
 from collections.abc import Callable
@@ -12,17 +14,24 @@ from torch import Tensor
 from rs_boxes import Groups, Overlaps, Targets, paired_intersection
 
 BACKGROUND = -1
+"""The match of a candidate that should be classified as background."""
 UNUSED = -2
+"""The match of a candidate that takes no part in the loss."""
 
 
 @dataclass(frozen=True)
 class Matcher:
-    """Gives each candidate the index of its object among the targets, `BACKGROUND` or `UNUSED`.
+    """A rule that assigns each candidate box to a labelled object, to background or to neither.
 
-    A candidate takes the object it overlaps most, from `positive` up, and is background if it
-    overlaps nothing, ignored objects included, by `negative`, and is not mostly inside a crowd.
-    With `best_from`, each object also claims its own best candidates if they overlap it that
-    much. Only overlapping pairs are held.
+    Attributes:
+
+    - `overlap`: the IoU function, which is `rs_boxes.sparse_iou` or `rs_boxes.hull_iou`.
+    - `positive`: a candidate is matched to the object that it overlaps most, if their IoU is at
+      least this. It is never matched to an ignored object.
+    - `negative`: a candidate is background if its IoU with every object, including ignored ones, is
+      below this, and it does not lie mostly inside a crowd region.
+    - `best_from`: if given, each object also takes the candidates that overlap it most, if their
+      IoU is at least this.
     """
 
     overlap: Callable[[Tensor, Tensor, Groups | None], Overlaps]
@@ -31,8 +40,9 @@ class Matcher:
     best_from: float | None = None
 
     def __call__(self, candidates: Tensor, targets: Targets) -> Tensor:
-        """Matches (B, N) for each image's own boxes (B, N, 5), or for boxes (N, 5) that all share.
+        """Return each candidate's match (B, N): an index into `targets`, `BACKGROUND` or `UNUSED`.
 
+        `candidates` holds each image's boxes (B, N, 5), or boxes (N, 5) that all the images share.
         A box of NaN is padding, and is `UNUSED`.
         """
         images, each = len(targets.counts), candidates.shape[-2]
@@ -68,25 +78,36 @@ class Matcher:
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws at most `count` candidates an image, of which at most `positive_share` are matched."""
+    """A rule that picks the candidates to train on at random, with a limit on the matched ones.
+
+    Attributes:
+
+    - `count`: the most candidates to pick in each image.
+    - `positive_share`: the largest fraction of `count` that may be matched to objects. Background
+      fills the rest.
+    """
 
     count: int
     positive_share: float
 
     def __call__(self, matches: Tensor) -> tuple[Tensor, Tensor]:
-        """The image and the candidate, each (K,), of those drawn from matches (B, N), by image."""
+        """Return the image (K,) and the candidate (K,) of each pick from matches (B, N).
+
+        The picks are ordered by image.
+        """
         count = min(self.count, matches.shape[1])
         positives = min(int(self.count * self.positive_share), count)
-        lots = torch.rand(matches.shape, device=matches.device)
-        lucky, which = lots.where(matches >= 0, -1).topk(positives, sorted=False)
-        # The chosen positives outrank all background, which fills what they leave.
-        ranks = lots.where(matches == BACKGROUND, -1)
-        ranks.scatter_reduce_(1, which, torch.where(lucky >= 0, 2.0, -1.0), "amax")
+        keys = torch.rand(matches.shape, device=matches.device)
+        top_keys, which = keys.where(matches >= 0, -1).topk(positives, sorted=False)
+        # The chosen positives outrank all background, which fills the rest of the sample.
+        ranks = keys.where(matches == BACKGROUND, -1)
+        ranks.scatter_reduce_(1, which, torch.where(top_keys >= 0, 2.0, -1.0), "amax")
         ranks, candidates = ranks.topk(count, sorted=False)
-        image, place = (ranks >= 0).nonzero(as_tuple=True)
-        return image, candidates[image, place]
+        image, slot = (ranks >= 0).nonzero(as_tuple=True)
+        return image, candidates[image, slot]
 
 
 def _is_best(iou: Tensor, owner: Tensor, owners: int) -> Tensor:
+    """Return which pairs have the highest IoU, above 0, among the pairs with the same `owner`."""
     best = iou.new_zeros(owners).scatter_reduce_(0, owner, iou, "amax")
     return (iou == best[owner]) & (iou > 0)

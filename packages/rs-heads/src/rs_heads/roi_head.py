@@ -1,6 +1,11 @@
-"""The second stage: a class and a refined box for each proposal.
+"""The RoI head, a detector's second stage, which gives each proposal a class and a refined box.
 
-Shapes: R proposals over all images, C channels, S pooled size, K classes, D offsets a box.
+It pools the features under each proposal, or region of interest (RoI), and passes them through two
+hidden layers, as in Faster R-CNN and Oriented R-CNN. `levels` are always a neck's maps
+(B, C, H, W), finest first, and `boxes` or `proposals` hold each image's boxes (Rᵢ, 5), in pixels.
+
+Shapes: B images, C channels, H × W cells in a level, R proposals over all the images, S × S pooled
+cells, K classes, D offsets for each box.
 """
 
 from collections.abc import Sequence
@@ -21,7 +26,17 @@ _BOXES_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class RoIPooler:
-    """RoIAlign on the finest levels, of boxes enlarged by `context` along and across."""
+    """The step that pools a fixed-size feature vector for each box, by rotated RoIAlign.
+
+    Attributes:
+
+    - `strides`: the strides of the levels to pool from, which are the pyramid's finest.
+    - `size`: S.
+    - `context`: the factors by which a box's `w` and `h` are enlarged first, to take in some of
+      what lies around it.
+    - `finest_size`: in pixels. A box whose √(wh) is under twice this reads the finest level, and
+      each doubling moves it up one level.
+    """
 
     strides: Sequence[int]
     size: int = 7
@@ -29,7 +44,7 @@ class RoIPooler:
     finest_size: float = 56
 
     def __call__(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> Tensor:
-        """Features (R, S·S·C). Channels come last, as they lie in memory."""
+        """Return the features (R, S·S·C) of each image's boxes, with channels last."""
         enlarged = torch.cat(list(boxes)) * constant((1, 1, *self.context, 1), boxes[0])
         levels, boxes = levels[: len(self.strides)], enlarged.split([len(b) for b in boxes])
         pooled = roi_align(levels, boxes, self.strides, self.size, finest_size=self.finest_size)
@@ -37,11 +52,19 @@ class RoIPooler:
 
 
 class RoIHead(nn.Module):
-    """Two hidden layers, then K + 1 logits with background last, and one box for all classes.
+    """A head that predicts K + 1 class logits, background last, and one box for each proposal.
 
-    `linear` makes every layer but the large first one. `truth_copies` adds that many randomly
-    displaced copies of each object to the proposals in training, so the head learns from the
-    first step, before the RPN finds anything.
+    Arguments:
+
+    - `channels` and `classes`: C and K.
+    - `pooler` and `coder`: how features are pooled, and how boxes are expressed as offsets.
+    - `matcher` and `sampler`: which proposals are trained on, and toward which objects.
+    - `box_loss` and `class_loss`: the two losses. The default class loss is cross-entropy.
+    - `width`: the units of each hidden layer.
+    - `layer_norm`: whether a LayerNorm follows each hidden layer.
+    - `truth_copies`: the number of randomly displaced copies of each object that join the proposals
+      in training. They let the head learn before the RPN finds anything.
+    - `linear`: the class of every layer but the large first one, which is always `nn.Linear`.
     """
 
     def __init__(
@@ -73,13 +96,15 @@ class RoIHead(nn.Module):
         self.offsets = initialised(linear(width, len(coder.stds)), std=0.001)
 
     def forward(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Logits (R, K + 1) and offsets (R, D) for each image's boxes."""
+        """Return the class logits (R, K + 1) and the box offsets (R, D) of each image's boxes."""
         return self.predict(self.embed(levels, boxes))
 
     def embed(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> Tensor:
-        """Pooling and the first layer: nearly all of the head's work, and never random.
+        """Return the first hidden layer's output (R, width) for each image's boxes.
 
-        Pooled features are large, so an image's boxes go through a few thousand at a time.
+        This is nearly all of the head's work, and has no Bayesian weights, so one result serves
+        many draws. Pooled features are large, so an image's boxes go through a few thousand at a
+        time.
         """
         rounds = []
         for start in range(0, max(1, *map(len, boxes)), _BOXES_AT_ONCE):
@@ -91,21 +116,21 @@ class RoIHead(nn.Module):
         return self.first_norm(hidden).relu()
 
     def predict(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits and offsets, from what `embed` gave."""
+        """Return logits (R, K + 1) and offsets (R, D) from the output (R, width) of `embed`."""
         hidden = self.second_norm(self.second(hidden)).relu().float()
         # Half precision would tie scores and coarsen boxes.
         with torch.autocast(hidden.device.type, enabled=False):
             return self.logits(hidden), self.offsets(hidden)
 
     def refine(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Class probabilities (R, K) without background, and better boxes (R, 5)."""
+        """Return the class probabilities (R, K), without background, and refined boxes (R, 5)."""
         logits, offsets = self(levels, boxes)
         return logits.softmax(1)[:, :-1], self.coder.decode(torch.cat(list(boxes)), offsets)
 
     def losses(
         self, levels: Sequence[Tensor], proposals: Sequence[Tensor], targets: Targets
     ) -> dict[str, Tensor]:
-        """The class loss and the box loss, both over the number of sampled proposals."""
+        """Return the scalar losses "class" and "box", each divided by the number of samples."""
         candidates = self._candidates(proposals, targets)
         matches = self.matcher(candidates, targets)
         image, drawn = self.sampler(matches)
@@ -121,7 +146,7 @@ class RoIHead(nn.Module):
         return {"class": self.class_loss(logits, labels) / count, "box": box / count}
 
     def _candidates(self, proposals: Sequence[Tensor], targets: Targets) -> Tensor:
-        """Each image's objects, their displaced copies and its proposals, padded to (B, N, 5)."""
+        """Return each image's objects, their displaced copies and its proposals, as (B, N, 5)."""
         truth = targets.boxes.where(~targets.ignore[:, None], torch.nan)
         copies = truth[:, None].expand(-1, self.truth_copies, -1)
         noise = torch.randn(copies.shape[:2].numel(), len(self.coder.stds), device=truth.device)
@@ -130,12 +155,13 @@ class RoIHead(nn.Module):
         )
         labelled = torch.cat([truth[:, None], copies.view(len(truth), self.truth_copies, 5)], 1)
         parts = zip(labelled.split(targets.counts), proposals, strict=True)
-        return _padded([(own.flatten(0, 1), proposed) for own, proposed in parts])
+        return _padded([(objects.flatten(0, 1), proposed) for objects, proposed in parts])
 
 
 def _padded(images: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    """Return each image's two sets of boxes joined, and padded with NaN to (B, N, 5)."""
     lengths = [len(first) + len(second) for first, second in images]
     longest, gap = max(lengths), constant((torch.nan,), images[0][0])
     gaps = [gap.expand(longest - length, 5) for length in lengths]
-    rows = [part for own, rest in zip(images, gaps, strict=True) for part in (*own, rest)]
+    rows = [part for pair, rest in zip(images, gaps, strict=True) for part in (*pair, rest)]
     return torch.cat(rows).view(len(images), longest, 5)

@@ -1,6 +1,11 @@
-"""The region proposal network.
+"""The region proposal network (RPN), a detector's first stage, which proposes boxes for objects.
 
-Shapes: B images, C channels, A anchors a cell, D offsets a box, K sampled anchors.
+It gives every anchor an objectness logit and box offsets, as in Faster R-CNN and Oriented R-CNN.
+The best anchors of each level are decoded, and those that survive NMS are the proposals. `levels`
+are always a neck's maps (B, C, H, W), finest first.
+
+Shapes: B images, C channels, H × W cells in a level, A anchors in a cell, D offsets for each box, N
+boxes of an image that enter NMS, M boxes of the batch that survive it, K sampled anchors.
 """
 
 from collections.abc import Sequence
@@ -20,32 +25,51 @@ from rs_heads.matching import Matcher, Sampler
 
 @dataclass(frozen=True)
 class Proposals:
-    """Each image's best `boxes`, with what they were chosen from. No method waits for the device.
+    """The proposals of a batch, with the scores and boxes that they were chosen from.
 
-    An anchor is likely if the RPN rates it more probably an object than not.
+    A detector reads these to tell whether a cap left objects out. An anchor is *likely* if its
+    objectness is above 0.5. Neither method makes the CPU wait for a GPU.
+
+    Attributes:
+
+    - `boxes`: each image's proposals (at most its count, 5), best first.
+    - `logits`: the objectness logits (B, H·W·A) of all the anchors of each level.
+    - `candidates` (B, N, 5): the boxes that entered NMS.
+    - `survivor_logits` (M,): the logits of all the boxes that survived NMS.
+    - `survivor_image` (M,): the index of each survivor's image, or B for an unusable box.
     """
 
     boxes: list[Tensor]
-    logits: list[Tensor]  # of all the anchors of each level, (B, H·W·A)
-    candidates: Tensor  # (B, N, 5), the boxes that went to NMS
-    survivor_logits: Tensor  # (M,), of all that survived it
-    survivor_image: Tensor  # (M,), which is B for a box that belongs to no image
+    logits: list[Tensor]
+    candidates: Tensor
+    survivor_logits: Tensor
+    survivor_image: Tensor
 
     def likely_anchors(self) -> Tensor:
-        """Return how many each level of each image has, (levels, B)."""
+        """Return the number of likely anchors in each level of each image, as (levels, B)."""
         return torch.stack([(logits > 0).sum(1) for logits in self.logits])
 
     def likely_survivors(self) -> Tensor:
-        """Return how many of each image's survived NMS, (B,)."""
+        """Return the number of likely anchors (B,) of each image that survived NMS."""
         counts = self.survivor_image.new_zeros(len(self.boxes) + 1)
         return counts.index_add_(0, self.survivor_image, (self.survivor_logits > 0).long())[:-1]
 
 
 class RPN(nn.Module):
-    """Scores and refines every anchor with one 3×3 and two 1×1 convolutions, shared by levels.
+    """A head that scores and refines every anchor, with three convolutions that all levels share.
 
-    Anchors that cross the image's border are trained on only with `border_anchors`. Each level
-    brings its best `level_proposals` to NMS, or else as many as are wanted in all.
+    Arguments:
+
+    - `channels`: C.
+    - `anchors` and `coder`: the anchors, and how boxes are expressed as offsets from them.
+    - `matcher` and `sampler`: which anchors are trained on, and toward which objects.
+    - `box_loss`: the loss on the offsets.
+    - `hidden_channels`: the width of the 3×3 convolution. The default is C.
+    - `nms_iou`: the IoU of upright hulls above which NMS drops a proposal.
+    - `border_anchors`: whether anchors that cross the image's border are trained on.
+    - `level_proposals`: the number of each level's best anchors that enter NMS. The default is the
+      number of proposals that is asked for.
+    - `conv`: the class of the convolutions.
     """
 
     def __init__(
@@ -73,7 +97,10 @@ class RPN(nn.Module):
         self.offsets = initialised(conv(hidden, per_cell * len(coder.stds), 1), std=0.01)
 
     def forward(self, padded: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits (B, H·W·A) and offsets (B, H·W·A, D) from a map (B, C, H + 2, W + 2)."""
+        """Return logits (B, H·W·A) and offsets (B, H·W·A, D) for one level.
+
+        The level must be padded by a cell on every side, to (B, C, H + 2, W + 2).
+        """
         hidden = self.hidden(padded).relu_()
         logits, offsets = (
             layer(hidden).permute(0, 2, 3, 1).flatten(1).float()
@@ -82,7 +109,7 @@ class RPN(nn.Module):
         return logits, offsets.unflatten(1, (-1, len(self.coder.stds)))
 
     def propose(self, levels: Sequence[Tensor], count: int | Sequence[int]) -> list[Tensor]:
-        """Each image's best boxes, at most (count, 5), after upright NMS within each level.
+        """Return each image's proposals (at most count, 5), best first, after NMS in each level.
 
         `count` is one number for all the images, or one for each.
         """
@@ -93,9 +120,10 @@ class RPN(nn.Module):
     def search(
         self, levels: Sequence[Tensor], counts: Sequence[int], level_count: int | None
     ) -> Proposals:
-        """Return the boxes that `propose` does, with what was left out.
+        """Return the proposals that `propose` gives, with what they were chosen from.
 
-        `level_count` takes the place of `level_proposals`.
+        `counts` holds the most proposals of each image, and `level_count` is used in place of
+        `level_proposals`.
         """
         images = len(levels[0])
         boxes, logits, level, rank, dense = self._best_anchors(levels, level_count or max(counts))
@@ -105,7 +133,7 @@ class RPN(nn.Module):
         rows, logits = boxes.where(usable[..., None], torch.nan).flatten(0, 1), logits.flatten()
         image = torch.arange(images, device=boxes.device)[:, None].expand_as(usable)
         kept = hull_nms(rows, logits, self.nms_iou, (image * len(levels) + level).flatten())
-        # Unusable boxes count as those of one more image, which is left out.
+        # Unusable boxes are sorted into a dummy last image, which is then dropped.
         image, by_image = image.where(usable, images).flatten()[kept].sort(stable=True)
         kept = kept[by_image]
         found = rows[kept].split(rows_per_image(image, images + 1))[:images]
@@ -115,12 +143,13 @@ class RPN(nn.Module):
     def _best_anchors(
         self, levels: Sequence[Tensor], count: int
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, list[Tensor]]:
-        """Boxes (B, N, 5) and logits (B, N), with each column's level and rank in it, (N,).
+        """Return the decoded boxes of the `count` best anchors of each level, with their details.
 
-        Last come each level's logits of all its anchors.
+        The five results are the boxes (B, N, 5), their logits (B, N), each column's level (N,), its
+        rank within that level (N,), and each level's logits for all its anchors.
         """
         columns, dense, start = [], [], 0
-        # Autocast would keep the weights that it casts here, without their gradient, for the loss.
+        # Autocast would cache the weights cast here, with no gradient, and reuse them in the loss.
         with _uncached_autocast(levels[0].device.type):
             for number, level in enumerate(levels):
                 scores, offsets = self(F.pad(level, (1, 1, 1, 1)))
@@ -137,9 +166,11 @@ class RPN(nn.Module):
     def losses(
         self, levels: Sequence[Tensor], targets: Targets, size: tuple[int, int]
     ) -> dict[str, Tensor]:
-        """BCE and the box loss over sampled anchors, for images of `size` (height, width).
+        """Return the scalar losses "rpn_class" and "rpn_box", divided by the number of samples.
 
-        Only the sampled cells are computed. That is the dense pass's gradient, far cheaper.
+        `size` is the images' height and width in pixels. The class loss is binary cross-entropy.
+        Only the cells of sampled anchors are computed, which gives the same gradient as computing
+        every cell, at far less cost.
         """
         anchors = self.anchors(levels)
         if not self.border_anchors:
@@ -153,10 +184,10 @@ class RPN(nn.Module):
 
         per_cell = len(self.anchors.ratios)
         strip = _neighbourhoods(levels, image, anchor // per_cell)
-        # Inside a crowd no anchor may be drawn, and a convolution takes no empty strip.
+        # Inside a crowd region there may be no samples, and a convolution rejects an empty strip.
         logits, offsets = self(strip if len(anchor) else F.pad(strip, (0, 3)))
-        own = 3 * torch.arange(len(anchor), device=anchor.device) * per_cell + anchor % per_cell
-        logits, offsets = logits[0].index_select(0, own), offsets[0].index_select(0, own[positive])
+        row = 3 * torch.arange(len(anchor), device=anchor.device) * per_cell + anchor % per_cell
+        logits, offsets = logits[0].index_select(0, row), offsets[0].index_select(0, row[positive])
         bce = F.binary_cross_entropy_with_logits(logits, (matches >= 0).float(), reduction="sum")
         truth = targets.boxes[matches[positive]]
         box = self.box_loss(self.coder, anchors[anchor[positive]], offsets, truth)
@@ -169,17 +200,18 @@ def _uncached_autocast(device: str) -> torch.autocast:
 
 
 def _neighbourhoods(levels: Sequence[Tensor], image: Tensor, cell: Tensor) -> Tensor:
-    """The zero-padded 3×3 patches around cells numbered through all levels, as (1, C, 3, 3K).
+    """Return the zero-padded 3×3 patches around K cells, side by side in a strip (1, C, 3, 3K).
 
-    One strip convolves ten times faster than K tiny images, although two thirds of it is waste.
+    `cell` (K,) numbers the cells through all the levels. One strip convolves ten times faster than
+    K tiny images, although two thirds of its outputs are not used.
     """
     shapes = constant(tuple(level.shape[-2:] for level in levels), cell)
     ends = shapes.prod(1).cumsum(0)
     level = torch.bucketize(cell, ends, right=True)
     height, width = shapes[level].T[..., None, None]
     first = ends[level, None, None] - height * width
-    place, step = cell[:, None, None] - first, constant((-1, 0, 1), cell)
-    y, x = place // width + step[:, None], place % width + step
+    index, step = cell[:, None, None] - first, constant((-1, 0, 1), cell)
+    y, x = index // width + step[:, None], index % width + step
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     rows = image[:, None, None] * ends[-1] + (first + y * width + x) * inside
     table = torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in levels], 1)

@@ -1,4 +1,8 @@
-"""Necks: from a backbone's maps to a pyramid of one width."""
+"""Necks, which turn a backbone's feature maps into a pyramid whose levels have equal channels.
+
+`FPN` is the standard feature pyramid network, and the base class for a neck of your own. `FGAAFPN`
+and `BFPN` are the necks of the FGAA-FPN and Bayes R-CNN papers. The other names are their parts.
+"""
 
 from rs_necks.aamha import AAMHA
 from rs_necks.bdlam import BDLAM

@@ -1,6 +1,10 @@
-"""Angle-aware multi-head attention: FGAA-FPN §3.3, Eq. 12–23.
+"""AAMHA, the angle-aware multi-head attention of FGAA-FPN (§3.3, Eq. 12–23).
 
-Shapes: B images, A heads of d channels, N = H·W tokens, n queries in a band of whole rows.
+Every cell of a map attends to every cell. Two biases are added to the attention logits: one for the
+direction between the two cells (Eq. 15–17), and one for whether they are foreground (Eq. 18–19).
+
+Shapes: B images, C channels, H × W cells, A heads of d channels, D = A·d, N = H·W tokens, n queries
+in a chunk of whole rows.
 """
 
 from functools import lru_cache
@@ -13,17 +17,27 @@ from torch.utils.checkpoint import checkpoint
 from rs_necks.attention import attention
 from rs_necks.norm import GroupNorm
 
-_BAND_PAIRS = 2**20  # of a query and a key, over the batch: what fits a CPU's cache
-_ACCELERATOR_PAIRS = 2**23  # for each image, so that a larger batch takes no more launches
-_KEPT_BYTES = 2**25  # of one head's weights; several tensors of that size wait for the gradient
+# The most query–key pairs in a chunk. A CPU counts the whole batch, which must fit its cache.
+# A GPU counts one image, so that a larger batch takes no more kernel launches.
+_CPU_PAIRS, _ACCELERATOR_PAIRS = 2**20, 2**23
+# Attention weights are stored for the gradient only while one head's take at most this many bytes.
+_KEPT_BYTES = 2**25
 
 
 class AAMHA(nn.Module):
-    """Self-attention over a map (B, C, H, W), biased by direction (γ) and by foreground (β).
+    """Self-attention over a feature map, biased by direction and by foreground.
 
-    Queries attend a band of rows at a time, so a large map needs no N×N tensor. In training, the
-    bands of a large map are recomputed for the gradient. `embed_channels` is the paper's D, and C
-    unless given.
+    The queries are processed a few rows at a time, so a large map needs no N × N tensor. In
+    training, a large map's attention weights are computed again for the gradient, not stored.
+
+    Arguments:
+
+    - `channels`: C.
+    - `embed_channels`: D, the width of the queries, keys and values. The default is C.
+    - `heads`: A, which must divide D.
+    - `gamma`: γ, the weight of the orientation bias. 0 turns it off.
+    - `beta`: β, the weight of the foreground bias. 0 turns it off.
+    - `dropout`: the probability of dropping an attention weight in training.
     """
 
     def __init__(
@@ -38,7 +52,10 @@ class AAMHA(nn.Module):
         super().__init__()
         embed = embed_channels or channels
         if embed % heads:
-            raise ValueError(f"{embed} attention channels do not divide among {heads} heads")
+            raise ValueError(
+                f"The number of attention channels, {embed}, must be a multiple of "
+                f"the number of heads, {heads}."
+            )
         self.heads, self.gamma, self.beta, self.dropout = heads, gamma, beta, dropout
         self.query = nn.Conv2d(channels, embed, 1)
         self.key = nn.Conv2d(channels, embed, 1)
@@ -48,7 +65,11 @@ class AAMHA(nn.Module):
         self.norm = GroupNorm(channels)
 
     def forward(self, x: Tensor, foreground: Tensor | None = None) -> Tensor:
-        """`foreground` holds probabilities (B, 1, h, w), at any resolution."""
+        """Return the map `x` (B, C, H, W) with the attention's result added, and normalised.
+
+        `foreground` holds probabilities (B, 1, h, w) at any resolution. Without it, there is no
+        foreground bias.
+        """
         height, width = x.shape[-2:]
         q, k, v = (self._tokens(project(x)) for project in (self.query, self.key, self.value))
         q = q * q.shape[3] ** -0.5  # Eq. 14
@@ -58,55 +79,56 @@ class AAMHA(nn.Module):
         by_offset = self._orientation_bias(height, width)
 
         def attend(rows: range) -> Tensor:
-            bias = _seen_from(rows, by_offset.to(q.dtype))[None]
-            band = slice(rows.start * width, rows.stop * width)
+            bias = _bias_of_rows(rows, by_offset.to(q.dtype))[None]
+            chunk = slice(rows.start * width, rows.stop * width)
             if m is not None:
-                of_query, of_key = m[..., band, None], 2 * m[:, :, None] - 1
+                of_query, of_key = m[..., chunk, None], 2 * m[:, :, None] - 1
                 bias = bias.addcmul(of_query, of_key, value=self.beta)  # Eq. 18–19
-            return attention(q[:, :, band], k, v, bias, self.dropout * self.training)  # Eq. 20–21
+            return attention(q[:, :, chunk], k, v, bias, self.dropout * self.training)  # Eq. 20–21
 
-        images, most = (len(x), _BAND_PAIRS) if x.is_cpu else (1, _ACCELERATOR_PAIRS)
+        images, most = (len(x), _CPU_PAIRS) if x.is_cpu else (1, _ACCELERATOR_PAIRS)
         pairs = images * (height * width) ** 2
         if x.is_cpu and not self.training:
             most //= 16  # A single row's bias needs no copy, so only small maps gain from more.
         step = max(1, height * most // pairs)
-        bands = [range(height)[row : row + step] for row in range(0, height, step)]
+        chunks = [range(height)[row : row + step] for row in range(0, height, step)]
         if pairs * q.element_size() > _KEPT_BYTES and torch.is_grad_enabled():
-            parts = [checkpoint(attend, rows, use_reentrant=False) for rows in bands]
+            parts = [checkpoint(attend, rows, use_reentrant=False) for rows in chunks]
         else:
-            parts = [attend(rows) for rows in bands]
+            parts = [attend(rows) for rows in chunks]
         attended = torch.cat(parts, 2).transpose(1, 2).reshape(len(x), height, width, -1)
         return self.norm(x + self.output(attended.permute(0, 3, 1, 2)))  # Eq. 22–23
 
     def _orientation_bias(self, height: int, width: int) -> Tensor:
-        """Eq. 15–17 as a table (A, 2H − 1, 2W − 1), since they depend only on an offset.
+        """Return the bias of Eq. 15–17 for each offset of a key from a query: (A, 2H − 1, 2W − 1).
 
-        The middle entry is for a key at its query; keys below it and to its right come later.
+        The middle entry is for a key in its query's cell. Keys below it and to its right come
+        later.
         """
         u = _directions(height, width, self.orientation.device)
         return self.gamma * (self.orientation[..., None, None] * u).sum(1)
 
     def _tokens(self, projected: Tensor) -> Tensor:
-        """Eq. 12–13: (B, D, H, W) to (B, A, N, d)."""
+        """Return a projected map (B, D, H, W) as each head's tokens (B, A, N, d) (Eq. 12–13)."""
         return projected.flatten(2).unflatten(1, (self.heads, -1)).transpose(2, 3).contiguous()
 
 
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
 def _directions(height: int, width: int, device: torch.device) -> Tensor:
-    """Eq. 15: the unit vector (2, 2H − 1, 2W − 1) of each offset."""
+    """Return the unit vector (2, 2H − 1, 2W − 1) of each offset between two cells (Eq. 15)."""
     dx, dy = (torch.arange(side - 1.0, -side, -1, device=device) for side in (width, height))
     offsets = torch.stack(torch.meshgrid(dx, dy, indexing="xy"))
     return offsets / (offsets.norm(dim=0) + 1e-6)
 
 
-def _seen_from(rows: range, by_offset: Tensor) -> Tensor:
-    """The table's entries (A, n, N) for the queries of these rows, and every key."""
+def _bias_of_rows(rows: range, by_offset: Tensor) -> Tensor:
+    """Return the bias (A, n, N) between the queries of these rows and every key, from its table."""
     height, width = ((side + 1) // 2 for side in by_offset.shape[1:])
     reached = by_offset[:, height - rows.stop : 2 * height - 1 - rows.start]
-    # By the query's column, the offset in rows, and the key's column. A row sees a slice of that.
+    # Indexed by query column, row offset and key column. Each row of queries needs one slice of it.
     spread = reached.unfold(2, width, 1).transpose(1, 2).contiguous().flip(1).flatten(2)
-    if not spread.is_cpu:  # All the slices at once take fewer launches, but a CPU thrice as long.
+    if not spread.is_cpu:  # One call saves launches on a GPU, but is three times slower on a CPU.
         return spread.unfold(2, height * width, width).transpose(1, 2).flip(1).flatten(1, 2)
-    seen = [spread.narrow(2, top * width, height * width) for top in reversed(range(len(rows)))]
-    return torch.cat(seen, 1) if len(seen) > 1 else seen[0]
+    slices = [spread.narrow(2, top * width, height * width) for top in reversed(range(len(rows)))]
+    return torch.cat(slices, 1) if len(slices) > 1 else slices[0]

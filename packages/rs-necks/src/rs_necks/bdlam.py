@@ -1,7 +1,11 @@
-"""BDLAM, the Bayesian distributed lightweight attention module (Bayes R-CNN, Eq. 15–17).
+"""BDLAM, the Bayesian distributed lightweight attention module of Bayes R-CNN (Eq. 15–17).
 
-Inside, maps are (B, H, W, C). The paper's BatchNorm is a LayerNorm over each pixel's channels,
-which needs neither a batch nor a size.
+It multiplies a feature map by the sum of two gates. The local gate s₁ comes from each cell's
+neighbours (Eq. 15), and the global gate s₂ from whole rows and columns (Eq. 16). Where the paper
+has BatchNorm, we use a LayerNorm over each cell's channels, which works with any batch and map
+size.
+
+Shapes: B images, C channels, H × W cells. `BDLAM` takes (B, C, H, W), and its parts (B, H, W, C).
 """
 
 from collections.abc import Callable
@@ -16,7 +20,7 @@ from rs_necks.involution import Involution
 
 
 class LocalAttention(nn.Module):
-    """s₁ (B, H, W, C), Eq. 15, with the last norm and linear layer that the paper's text adds."""
+    """The local gate s₁ (Eq. 15): three involutions, then a norm and a linear layer."""
 
     def __init__(self, channels: int, hidden: int, linear: Callable[..., Any]) -> None:
         super().__init__()
@@ -33,11 +37,12 @@ class LocalAttention(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return s₁ (B, H, W, C), from 0 to 1, for a map of the same shape."""
         return self.layers(x).sigmoid()
 
 
 class GlobalAttention(nn.Module):
-    """s₂ (B, H, W, C), Eq. 16, from the spectra of the rows' means and of the columns' means."""
+    """The global gate s₂ (Eq. 16), from the Fourier spectra of the row and column means."""
 
     def __init__(self, channels: int, hidden: int, linear: Callable[..., Any]) -> None:
         super().__init__()
@@ -51,9 +56,10 @@ class GlobalAttention(nn.Module):
         self.gate_h = involution(hidden, out_channels=channels)
         self.gate_w = involution(hidden, out_channels=channels)
         for spectrum in (self.spectrum_h, self.spectrum_w):
-            spectrum.project.weight.data *= 0.1  # z is not bounded as the gates are.
+            spectrum.project.weight.data *= 0.1  # No sigmoid bounds z, so it starts small.
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return s₂ (B, H, W, C) for a map of the same shape."""
         rows, columns = (x.mean(axis)[:, :, None].to(self.norm.weight) for axis in (2, 1))
         with torch.autocast(x.device.type, enabled=False):  # There is no half-precision DFT.
             z_h = _filtered(self.norm(rows), self.spectrum_h)
@@ -64,7 +70,14 @@ class GlobalAttention(nn.Module):
 
 
 class BDLAM(nn.Module):
-    """Scales a map (B, C, H, W) of any size by s₁ + s₂ (Eq. 17)."""
+    """An attention module that scales a map of any size by a local plus a global gate (Eq. 17).
+
+    Arguments:
+
+    - `channels`: C.
+    - `reduction`: the hidden layers have C / `reduction` channels, and at least 8.
+    - `linear`: the class of the linear layers. `nn.Linear` makes the module non-Bayesian.
+    """
 
     def __init__(
         self, channels: int, reduction: int = 4, linear: Callable[..., Any] = BayesLinear
@@ -75,12 +88,16 @@ class BDLAM(nn.Module):
         self.overall = GlobalAttention(channels, hidden, linear)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the map `x` (B, C, H, W) multiplied by s₁ + s₂."""
         x = x.permute(0, 2, 3, 1)
         return (x * (self.nearby(x) + self.overall(x))).permute(0, 3, 1, 2)
 
 
 def _filtered(strip: Tensor, mix: nn.Module) -> Tensor:
-    """A strip (B, L, 1, C), after `mix` has had its real and imaginary parts as 2C channels."""
+    """Return a strip (B, L, 1, C) of L cells after `mix` has transformed its spectrum.
+
+    `mix` gets the real and imaginary parts as 2C channels.
+    """
     spectrum = torch.fft.rfft(strip, dim=1, norm="ortho")
     real, imaginary = mix(torch.cat([spectrum.real, spectrum.imag], 3)).chunk(2, 3)
     return torch.fft.irfft(torch.complex(real, imaginary), strip.shape[1], dim=1, norm="ortho")

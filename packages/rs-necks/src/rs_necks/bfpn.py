@@ -1,6 +1,9 @@
-"""BFPN, the Bayesian feature pyramid of Bayes R-CNN (§4.2.2).
+"""BFPN, the Bayesian feature pyramid network of Bayes R-CNN (§4.2.2).
 
-Maps (B, width, H, W) of any widths give levels (B, C, H, W), finest first.
+It is an FPN of Bayesian layers, with MLFFM as its lateral connections, and BDLAM (Eq. 15–17) on its
+outputs.
+
+Shapes: B images, Cᵢ channels in input map i, C channels in every level, H × W cells.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +20,15 @@ from rs_necks.mlffm import MLFFM
 class BFPN(FPN):
     """An FPN of Bayesian layers, with MLFFM laterals and one BDLAM that serves every level.
 
-    `mlffm` and `bdlam` are Table 5's switches. With both off, the posterior mean is `FPN`.
+    Add `rs_bayes.kl_divergence` to the loss when training it. The first five arguments and the
+    attributes are those of `FPN`.
+
+    Further arguments:
+
+    - `mlffm` and `bdlam`: whether each module is used, as in the paper's Table 5. With both off,
+      the neck computes the same as `FPN` at its weights' means.
+    - `reduction`: how many times narrower BDLAM's hidden layers are than the pyramid.
+    - `conv` and `linear`: the classes of the layers.
     """
 
     def __init__(
@@ -40,4 +51,5 @@ class BFPN(FPN):
         self.bdlam = BDLAM(channels, reduction, linear) if bdlam else nn.Identity()
 
     def forward(self, features: Sequence[Tensor]) -> Pyramid:
+        """Return the pyramid of levels (B, C, H, W) for maps (B, Cᵢ, H, W), both finest first."""
         return Pyramid([self.bdlam(level) for level in super().forward(features).levels], {})

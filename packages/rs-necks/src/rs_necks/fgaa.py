@@ -1,7 +1,10 @@
-"""FGAA-FPN: an FPN with FGFM on its fine levels and AAMHA on its coarse ones (§3.1).
+"""FGAA-FPN, a feature pyramid with foreground-guided modulation and angle-aware attention (§3.1).
 
-Levels are named by stride. The paper's P3–P7 are strides 4, 8, 16, 32 and 64.
-Maps (B, width, H, W) of any widths give levels (B, C, H, W), finest first.
+FGFM (Eq. 1–11) strengthens the foreground on the fine levels, and AAMHA (Eq. 12–23) attends over
+the coarse ones. A foreground loss (Eq. 24–26) trains FGFM's foreground maps from the labelled
+boxes. We name pyramid levels by stride: the paper's P3–P7 are strides 4, 8, 16, 32 and 64.
+
+Shapes: B images, Cᵢ channels in input map i, C channels in every level, H × W cells.
 """
 
 from collections.abc import Sequence
@@ -15,17 +18,29 @@ from rs_necks.foreground_loss import foreground_loss
 from rs_necks.fpn import FPN, Pyramid
 
 FGFM_STRIDES, AAMHA_STRIDES = (4, 8, 16), (16, 32, 64)
-"""Where the paper places its two modules."""
+"""The strides of the levels on which the paper puts FGFM, and those on which it puts AAMHA."""
 
 
 class FGAAFPN(FPN):
-    """The defaults are the paper's. With neither module placed, this is exactly `FPN`.
+    """An FPN with FGFM on its fine levels and AAMHA on its coarse ones, by default as in the paper.
 
-    Each of `fgfm_strides` has an FGFM of its own, before top-down fusion; an extra level has no
-    lateral map, so its FGFM acts on the level itself. One AAMHA serves all `aamha_strides`,
-    after the output convolutions, with the foreground bias where a level has both modules.
-    Unless placed, a module goes on those of the paper's strides that the pyramid has. If it has
-    none, FGFM goes on the finest level and AAMHA on the coarsest.
+    Each of `fgfm_strides` has a separate FGFM, which acts on the lateral map before the top-down
+    sum. An extra level has no lateral map, so its FGFM acts on the level itself. One AAMHA serves
+    all the `aamha_strides`, after the output convolutions. It has a foreground bias on the levels
+    that have both modules.
+
+    The first five arguments and the attributes are those of `FPN`. Further arguments:
+
+    - `fgfm_strides`: the levels with FGFM. The default is those of 4, 8 and 16 that the pyramid
+      has, or else its finest level.
+    - `aamha_strides`: the levels with AAMHA. The default is those of 16, 32 and 64 that the pyramid
+      has, or else its coarsest level. With both lists empty, the neck is exactly `FPN`.
+    - `foreground_channels`, `generator_channels` and `alpha`: the `head_channels`,
+      `generator_channels` and `alpha` of `FGFM`.
+    - `foreground_weight`: the weight of the foreground loss in the total loss (Eq. 26).
+    - `dice_weight`: the weight of the Dice term within the foreground loss (Eq. 25).
+    - `attention_channels`, `heads`, `gamma`, `beta` and `dropout`: those of `AAMHA`, which calls
+      the first `embed_channels`.
     """
 
     def __init__(
@@ -56,8 +71,8 @@ class FGAAFPN(FPN):
             aamha_strides = [s for s in AAMHA_STRIDES if s in self.strides] or self.strides[-1:]
         if missing := {*fgfm_strides, *aamha_strides} - set(self.strides):
             raise ValueError(
-                f"a module is placed at stride {min(missing)}, "
-                f"but the levels have strides {list(self.strides)}"
+                f"The pyramid has no level at stride {min(missing)}. Choose fgfm_strides and "
+                f"aamha_strides from {list(self.strides)}."
             )
         self.foreground_weight, self.dice_weight = foreground_weight, dice_weight
         self.aamha_strides = tuple(aamha_strides)
@@ -71,6 +86,7 @@ class FGAAFPN(FPN):
             self.aamha = AAMHA(channels, attention_channels, heads, gamma, beta, dropout)
 
     def forward(self, features: Sequence[Tensor]) -> Pyramid:
+        """Return the levels (B, C, H, W) and the foreground logits for maps (B, Cᵢ, H, W)."""
         foreground: dict[int, Tensor] = {}
 
         def modulate(maps: list[Tensor], strides: Sequence[int]) -> list[Tensor]:
@@ -91,7 +107,10 @@ class FGAAFPN(FPN):
     def losses(
         self, pyramid: Pyramid, boxes: Sequence[Tensor], ignore: Sequence[Tensor] | None = None
     ) -> dict[str, Tensor]:
-        """The second term of Eq. 26."""
+        """Return the weighted foreground loss (Eq. 26) as "foreground", or nothing without FGFM.
+
+        The arguments are those of `FPN.losses`. No other loss trains FGFM's foreground heads.
+        """
         if not pyramid.foreground:
             return {}
         loss = foreground_loss(pyramid.foreground, boxes, self.dice_weight, ignore)

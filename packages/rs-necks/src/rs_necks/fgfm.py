@@ -1,4 +1,11 @@
-"""Foreground-guided feature modulation: FGAA-FPN §3.2, Eq. 1–11."""
+"""FGFM, the foreground-guided feature modulation of FGAA-FPN (§3.2, Eq. 1–11).
+
+A small head predicts each cell's probability m of being foreground (Eq. 1–5). That map is
+calibrated (Eq. 6), and turned with the features into weights (Eq. 7–9) that amplify the features
+(Eq. 10–11).
+
+Shapes: B images, C channels, H × W cells.
+"""
 
 import math
 
@@ -10,10 +17,13 @@ from rs_necks.norm import GroupNorm
 
 
 class Calibration(nn.Module):
-    """Eq. 6, with k in ±10, b in ±0.4 and λ in (0, 1), each bounded smoothly.
+    """A learned curve that sharpens foreground probabilities (Eq. 6).
 
-    At λ = 0 neither k nor b has a gradient, and at k = 0 b has none. So λ starts small and k
-    starts at 4, where the sigmoid's slope is the identity's.
+    It computes m + λ·(sigmoid(k·(m − 0.5 − b)) − m). The parameters `sharpness`, `shift` and
+    `strength` give k within ±10, b within ±0.4 and λ between 0 and 1, each through a smooth bound.
+
+    At λ = 0 neither k nor b has a gradient, and at k = 0 b has none. So λ starts small, and k
+    starts at 4, where the sigmoid's slope is 1.
     """
 
     def __init__(self) -> None:
@@ -23,6 +33,7 @@ class Calibration(nn.Module):
         self.strength = nn.Parameter(torch.tensor(-3.0))
 
     def forward(self, m: Tensor) -> Tensor:
+        """Return the calibrated probabilities, in the shape of the probabilities `m`."""
         k, b, strength = (
             10 * self.sharpness.tanh(),
             0.4 * self.shift.tanh(),
@@ -32,22 +43,30 @@ class Calibration(nn.Module):
 
 
 class WeightGenerator(nn.ModuleList):
-    """Eq. 7–9: weights (B, C, H, W) from features and their foreground map (B, 1, H, W)."""
+    """Two convolutions that turn features and their foreground map into weights (Eq. 7–9)."""
 
     def __init__(self, channels: int, hidden: int) -> None:
         first, last = nn.Conv2d(channels + 1, hidden, 3, padding=1), nn.Conv2d(hidden, channels, 1)
         super().__init__([first, GroupNorm(hidden), nn.ReLU(inplace=True), last])
 
     def forward(self, features: Tensor, m: Tensor) -> Tensor:
+        """Return weights (B, C, H, W), from 0 to 1, for features and their map `m` (B, 1, H, W)."""
         first, norm, relu, last = self
         return last(relu(norm(_convolve_joined(first, features, m)))).sigmoid_()
 
 
 class FGFM(nn.Module):
-    """Maps features (B, C, H, W) to modulated features and foreground logits (B, 1, H, W).
+    """A module that predicts where the foreground is, and amplifies the features accordingly.
 
-    The foreground head is detached on both sides: only the foreground loss trains it, and that
-    loss trains nothing else. `generator_channels` is C unless given.
+    The foreground head's input and output are both detached. So only the foreground loss trains it,
+    and that loss trains nothing else.
+
+    Arguments:
+
+    - `channels`: C.
+    - `head_channels`: the width of the foreground head's hidden layer.
+    - `generator_channels`: the width of the weight generator's hidden layer. The default is C.
+    - `alpha`: α, the strength of the modulation. The output is features × (1 + α × weights).
     """
 
     def __init__(
@@ -68,6 +87,7 @@ class FGFM(nn.Module):
         self.generator = WeightGenerator(channels, generator_channels or channels)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the modulated features (B, C, H, W) and the foreground logits (B, 1, H, W)."""
         logits = self.head(features.detach()).float()  # Eq. 2–3
         calibrated = self.calibration(logits.detach().sigmoid())  # Eq. 4, 6
         weights = self.generator(features, calibrated)
@@ -75,10 +95,11 @@ class FGFM(nn.Module):
 
 
 def _convolve_joined(conv: nn.Module, features: Tensor, m: Tensor) -> Tensor:
-    if type(conv) is not nn.Conv2d:  # A Bayesian layer has to draw its own weights.
+    """Return the 3×3 convolution `conv` of the features with `m` as one more channel."""
+    if type(conv) is not nn.Conv2d:  # A Bayesian layer must be called, to draw its weights.
         return conv(torch.cat([features, m.to(features.dtype)], 1))
-    # Joining would copy all the features, to a width that convolves slowly. And one channel has
-    # no layout, so m's nine shifts go through a matrix product.
+    # Concatenating would copy all the features, to an odd width that convolves slowly. So m is
+    # convolved separately, as a matrix product of its nine shifts, which keeps channels last.
     of_features, of_m = conv.weight.split([features.shape[1], 1], 1)
     # The images go in as channels, since a GPU unfolds a batch one image at a time.
     shifts = F.unfold(m.transpose(0, 1), 3, padding=1).view(len(m), 9, *m.shape[2:]).movedim(1, 3)

@@ -1,4 +1,9 @@
-"""The box-supervised foreground loss: FGAA-FPN §3.4, Eq. 24–25."""
+"""The foreground loss of FGAA-FPN, which learns a mask from the labelled boxes (§3.4, Eq. 24–25).
+
+A cell is foreground if its centre lies in a box, or if it holds a box's centre.
+
+Shapes: B images, H × W cells in a level, N boxes in an image.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,10 +23,18 @@ def foreground_loss(
     dice_weight: float = 0.6,
     ignore: Sequence[Tensor] | None = None,
 ) -> Tensor:
-    """Weighted BCE plus Dice, averaged over the levels at which the batch has any foreground.
+    """Return the scalar loss of Eq. 25: weighted binary cross-entropy (BCE) plus the Dice loss.
 
-    `logits` maps each stride to (B, 1, H, W); `boxes` holds each image's (N, 5), in pixels.
-    Cells that lie only in boxes with `ignore` (N,) set are neither foreground nor background.
+    It is the mean over the pyramid levels at which the batch has any foreground. BCE weights a
+    foreground cell by the ratio of background to foreground cells, limited to between 1 and 20.
+
+    Arguments:
+
+    - `logits`: the foreground logits (B, 1, H, W) of each level, by stride.
+    - `boxes`: each image's labelled boxes (N, 5), in pixels.
+    - `dice_weight`: the weight of the Dice loss.
+    - `ignore`: each image's flags (N,). Cells that lie only in flagged boxes count as neither
+      foreground nor background.
     """
     grids = [(level.shape[2], level.shape[3], stride) for stride, level in logits.items()]
     x = torch.cat([level.flatten(1) for level in logits.values()], 1).float()
@@ -29,8 +42,8 @@ def foreground_loss(
     marks = torch.where(torch.cat(list(ignore)), _IGNORED, _OBJECT)
     cell_marks = torch.cat([level.flatten(1) for level in box_marks(boxes, grids, marks)], 1)
     truth, known = (cell_marks == _OBJECT).float(), (cell_marks != _IGNORED).float()
-    m, surprise = x.sigmoid(), F.binary_cross_entropy_with_logits(x, truth, reduction="none")
-    terms = [known, truth, surprise * known, surprise * truth, m * known, m * truth]
+    m, entropy = x.sigmoid(), F.binary_cross_entropy_with_logits(x, truth, reduction="none")
+    terms = [known, truth, entropy * known, entropy * truth, m * known, m * truth]
     by_level = torch.stack(terms).sum(1).split([height * width for height, width, _ in grids], 1)
     # Each of these has one sum for each level.
     cells, count, bce, bce_inside, marked, shared = torch.stack([t.sum(1) for t in by_level], 1)

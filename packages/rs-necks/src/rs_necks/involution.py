@@ -1,6 +1,10 @@
-"""Involution (Li et al. 2021): a kernel that is made anew at each pixel, and shared by channels.
+"""Involution (Li et al. 2021), the layer from which BDLAM is built (Bayes R-CNN, Eq. 15–16).
 
-Maps are (B, H, W, C). With channels last, every 1×1 layer is a plain matrix product.
+A convolution has one kernel for all cells. An involution generates a kernel at each cell from that
+cell's features, and shares it among a group of channels.
+
+Shapes: B images, H × W cells, C channels. Maps are (B, H, W, C), so that every 1×1 layer is a
+matrix product.
 """
 
 import math
@@ -18,10 +22,19 @@ _LEAST_GROUPS = 4  # One group would only scale a pixel, which a norm after it u
 
 
 class Involution(nn.Module):
-    """y[i, j, c] = Σ kernel[i, j, u, v, group of c] · x[i + u, j + v, c], with zero padding.
+    """A layer that filters each cell's neighbourhood with a kernel generated at that cell.
 
-    An involution keeps its channels apart, so a projection to `out_channels` comes first, if any
-    are given. The kernel generator is normalised, so scaling x scales y and leaves the kernels.
+    It computes y(i, j, c) = Σ kernel(i, j, u, v, group of c) · x(i + u, j + v, c), with zero
+    padding. The kernel generator is normalised, so scaling x scales y and leaves the kernels
+    unchanged.
+
+    Arguments:
+
+    - `channels`: the channels C of the input.
+    - `size`: the side of the kernel, in cells.
+    - `out_channels`: if given, a linear projection to this many channels comes first, since an
+      involution itself does not mix channels.
+    - `linear`: the class of the linear layers.
     """
 
     def __init__(
@@ -46,14 +59,15 @@ class Involution(nn.Module):
             span.bias.zero_().view(size, size, -1)[size // 2, size // 2] = 1
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the filtered map (B, H, W, out_channels or C) for a map (B, H, W, C)."""
         x = self.project(x)
         taps = self.generate(x).unflatten(3, (-1, self.groups, 1)).unbind(3)
         (height, width), reach = x.shape[1:3], self.size // 2
         padded = F.pad(x, (0, 0, reach, reach, reach, reach)) if reach else x
         padded = padded.unflatten(3, (self.groups, -1))
         shifts = [divmod(tap, self.size) for tap in range(len(taps))]
-        first, *others = (
+        first, *rest = (
             tap * padded[:, u : u + height, v : v + width]
             for tap, (u, v) in zip(taps, shifts, strict=True)
         )
-        return sum(others, first).flatten(3)
+        return sum(rest, first).flatten(3)

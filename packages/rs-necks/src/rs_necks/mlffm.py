@@ -1,4 +1,9 @@
-"""MLFFM, the multi-level feature fusion module: BFPN's lateral connection (§4.2.2)."""
+"""MLFFM, the multi-level feature fusion module of Bayes R-CNN (§4.2.2).
+
+It is BFPN's lateral connection, and replaces the FPN's 1×1 convolution with three kernel sizes.
+
+Shapes: B images, H × W cells.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +15,15 @@ _KERNELS = (1, 3, 5)
 
 
 class MLFFM(nn.Module):
-    """Splits (B, in_channels, H, W) in three, convolves by 1×1, 3×3 and 5×5, and joins them."""
+    """A layer that convolves a third of the channels each by 1×1, 3×3 and 5×5, and joins them.
+
+    `conv` is the class of the three convolutions.
+    """
 
     def __init__(self, in_channels: int, channels: int, conv: ConvClass = BayesConv2d) -> None:
         super().__init__()
         if min(in_channels, channels) < len(_KERNELS):
-            raise ValueError("MLFFM needs at least 3 channels in and out")
+            raise ValueError("MLFFM needs at least 3 input channels and 3 output channels.")
         self.shares = _thirds(in_channels)
         self.branches = nn.ModuleList(
             same_conv(conv, *sizes)
@@ -23,9 +31,11 @@ class MLFFM(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return a map (B, channels, H, W) for a map (B, in_channels, H, W)."""
         parts = zip(self.branches, x.split(self.shares, 1), strict=True)
         return torch.cat([branch(part) for branch, part in parts], 1)
 
 
 def _thirds(channels: int) -> list[int]:
+    """Return three nearly equal numbers that sum to `channels`, largest first."""
     return [(channels + n) // 3 for n in (2, 1, 0)]

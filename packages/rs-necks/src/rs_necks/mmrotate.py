@@ -1,10 +1,16 @@
-"""FGAA-FPN as a neck of mmrotate 1.x. A config that inherits a detector with an FPN needs:
+"""FGAA-FPN as a neck of mmrotate 1.x. Importing this module registers it there as `FGAAFPN`.
 
-    custom_imports = dict(imports=["rs_necks.mmrotate"])
-    model = dict(neck=dict(type="FGAAFPN"))
+A config that inherits a detector with an FPN needs two more lines:
 
-mmrotate's necks see no labels and return no loss. So a detector that is given this neck also has
-its `loss` extended by `loss_foreground`: there is no second change for a config to forget.
+```python
+custom_imports = dict(imports=["rs_necks.mmrotate"])
+model = dict(neck=dict(type="FGAAFPN"))
+```
+
+mmrotate's necks see no labels and return no loss. So when a detector is given this neck, its `loss`
+method is extended to return `loss_foreground` too, and the config needs no further change.
+
+Shapes: B images, Cᵢ channels in input map i, C channels in every level, H × W cells, N boxes.
 """
 
 from collections.abc import Sequence
@@ -25,10 +31,12 @@ from rs_necks.fpn import Pyramid
 
 
 class Neck(nn.Module):
-    """Takes the arguments of mmdet's `FPN`, then `rs_necks.FGAAFPN`'s for its two modules.
+    """An `rs_necks.FGAAFPN` with the interface of mmdetection's `FPN`.
 
-    Unless placed, FGFM goes on the three finest levels and AAMHA on the three coarsest.
-    `in_strides` are those of all the backbone's maps: 4, 8, 16, ... unless given.
+    The arguments up to `add_extra_convs` are those of that `FPN`. `in_strides` holds the strides of
+    all the backbone's maps, and is 4, 8, 16 and so on by default. `options` are the keyword-only
+    arguments of `FGAAFPN`. By default, FGFM goes on the three finest levels, and AAMHA on the three
+    coarsest.
     """
 
     def __init__(
@@ -43,12 +51,16 @@ class Neck(nn.Module):
     ) -> None:
         super().__init__()
         if add_extra_convs not in (False, True, "on_input"):
-            raise ValueError(f"add_extra_convs can be False or 'on_input', not {add_extra_convs!r}")
+            raise ValueError(
+                f"add_extra_convs must be False or 'on_input', not {add_extra_convs!r}."
+            )
         if unknown := options.keys() - set(getfullargspec(FGAAFPN).kwonlyargs):
-            raise ValueError(f"FGAAFPN has no option {min(unknown)}. Leave it out of the neck")
+            raise ValueError(f"FGAAFPN has no option {min(unknown)}. Leave it out of the neck.")
         used = list(in_strides or (4 << level for level in range(len(in_channels))))[start_level:]
         if (extra := num_outs - len(used)) < 0:
-            raise ValueError(f"num_outs is {num_outs}, but {len(used)} maps come in")
+            raise ValueError(
+                f"num_outs must be at least {len(used)}, the number of input maps, not {num_outs}."
+            )
         strides = [*used, *(used[-1] << (n + 1) for n in range(extra))]
         options = {"fgfm_strides": strides[:3], "aamha_strides": strides[-3:]} | options
         self.start_level = start_level
@@ -62,6 +74,7 @@ class Neck(nn.Module):
         )
 
     def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Return `num_outs` levels (B, C, H, W) for the backbone's maps (B, Cᵢ, H, W)."""
         levels = self.fgaa(features[self.start_level :]).levels
         # Mixed precision leaves AAMHA's levels in float32, and mmrotate pools from one type.
         return tuple(level.to(levels[0].dtype) for level in levels)
@@ -70,6 +83,7 @@ class Neck(nn.Module):
 def _loss_with_foreground(
     detector: Any, neck: FGAAFPN, batch_inputs: Tensor, batch_data_samples: Sequence[Any]
 ) -> dict[str, Any]:
+    """Return an mmrotate detector's usual losses, with the neck's added."""
     boxes, ignore = zip(*map(_labelled, batch_data_samples), strict=True)
     pyramids: list[Pyramid] = []
     with neck.register_forward_hook(lambda _, __, pyramid: pyramids.append(pyramid)):
@@ -79,20 +93,21 @@ def _loss_with_foreground(
 
 
 def _labelled(sample: Any) -> tuple[Tensor, Tensor]:
-    """Return a sample's boxes (N, 5), and which of them (N,) mmrotate ignores."""
+    """Return a sample's boxes (N, 5), and flags (N,) for those that mmrotate ignores."""
     groups: list[Any] = [sample.gt_instances, getattr(sample, "ignored_instances", ())]
     boxes = torch.cat([_rotated(get_box_tensor(g.bboxes)) for g in groups if "bboxes" in g])
     return boxes, torch.arange(len(boxes), device=boxes.device) >= len(sample.gt_instances)
 
 
 def _rotated(boxes: Tensor) -> Tensor:
-    """From quadrilaterals, as Gliding Vertex has, upright boxes, or rotated ones in any form."""
+    """Return boxes (N, 5) from quadrilaterals (N, 8), upright boxes (N, 4) or boxes (N, 5)."""
     if boxes.shape[1] == 8:
         return from_corners(boxes.unflatten(1, (4, 2)))
     return from_xyxy(boxes) if boxes.shape[1] == 4 else boxes
 
 
 def _extend_loss(parent: Any, name: str, child: nn.Module | None) -> None:
+    """Add the foreground loss to a detector when our neck is attached to it."""
     if isinstance(parent, BaseDetector) and child is not None:
         for module in child.modules():
             if isinstance(module, Neck):

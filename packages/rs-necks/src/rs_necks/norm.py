@@ -1,4 +1,4 @@
-"""The normalisation that FGFM and AAMHA share."""
+"""The group normalisation that FGFM and AAMHA share."""
 
 import math
 
@@ -7,15 +7,16 @@ from torch import Tensor, nn
 
 
 class GroupNorm(nn.GroupNorm):
-    """32 groups, or as many of those as divide the channels."""
+    """A group normalisation with gcd(32, channels) groups, so that it fits any width."""
 
     def __init__(self, channels: int) -> None:
         super().__init__(math.gcd(32, channels), channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        # On the CPU, the channels-last kernel's gradient is far slower than two copies, and its
-        # variance is too rough for float32.
+        """Return the map `x` (B, C, H, W) normalised, with the same memory layout."""
+        # On the CPU, the channels-last kernel's gradient costs far more than copying the map
+        # there and back, and its variance is too inexact for float32.
         copy = x if x.dtype == torch.bfloat16 and not torch.is_grad_enabled() else x.contiguous()
-        # Unlike the module, this function takes the single cell that a tiny image shrinks to.
+        # Unlike the module, this function accepts a map of one cell, which a tiny image gives.
         normed = torch.group_norm(copy, self.num_groups, self.weight, self.bias, self.eps)
         return normed if x.is_contiguous() else normed.contiguous(memory_format=torch.channels_last)

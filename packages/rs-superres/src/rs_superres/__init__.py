@@ -1,4 +1,4 @@
-"""Super-resolution that says where it is unsure."""
+"""A super-resolution network with Bayesian weights, which gives each pixel a standard deviation."""
 
 from rs_superres.lesrcnn import DRAWS, LESRCNN, SCALES, bicubic
 

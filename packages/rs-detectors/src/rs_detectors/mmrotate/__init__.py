@@ -1,4 +1,4 @@
-"""Reading mmrotate's Oriented R-CNN checkpoints, without mmrotate and without running them."""
+"""Importing mmrotate's Oriented R-CNN checkpoints, without mmrotate and without running code."""
 
 from rs_detectors.mmrotate.checkpoint import CheckpointError, read_checkpoint
 from rs_detectors.mmrotate.importing import Imported, import_checkpoint

@@ -1,4 +1,4 @@
-"""A config's Python text as plain values. It is parsed, never run."""
+"""Reading the values of an mmrotate config. Its Python text is parsed, and never run."""
 
 import ast
 from collections.abc import Iterator
@@ -7,15 +7,23 @@ from typing import Any
 from rs_detectors.mmrotate.checkpoint import CheckpointError
 
 MAX_CHARACTERS = 2**19
+"""The length of the longest config that is parsed."""
 
 Config = dict[str, Any]
-"""Values by dotted name, such as `model.backbone.depth`. Sequences are tuples."""
+"""A config's values by dotted name, such as `model.backbone.depth`. Sequences are tuples."""
 
 
 def parse_config(text: str) -> Config:
-    """What is neither a literal nor the name of a word or a number is kept as its text."""
+    """Return the values that a config's text assigns, by dotted name.
+
+    Literals, `dict(...)` calls and the names of earlier strings and numbers become values. Any
+    other expression is kept as its text.
+    """
     if len(text) > MAX_CHARACTERS:
-        raise CheckpointError(f"its config is over {MAX_CHARACTERS:,} characters. Give a shorter")
+        raise CheckpointError(
+            f"Its config is longer than {MAX_CHARACTERS:,} characters. "
+            "Give a shorter one with --config."
+        )
     try:
         assigned: dict[str, Any] = {}
         for statement in ast.parse(text).body:
@@ -25,17 +33,21 @@ def parse_config(text: str) -> Config:
         return dict(_dotted(assigned))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise CheckpointError(
-            "its config cannot be read. Give the one in the run's work_dir with --config"
+            "Its config cannot be read as Python. Give the one in the run's work_dir with --config."
         ) from None
 
 
 def section(config: Config, name: str) -> Config:
+    """Return the values under the dotted `name`, with that prefix removed from their keys."""
     inside = (key for key in config if key.startswith(f"{name}."))
     return {key.removeprefix(f"{name}."): config[key] for key in inside}
 
 
 def find_step(steps: Any, *types: str) -> dict[str, Any]:
-    """The first step of a data pipeline, nested ones included, that has one of these types."""
+    """Return the first step of a data pipeline that has one of these types, or else `{}`.
+
+    Nested steps are searched too.
+    """
     for step in steps if isinstance(steps, tuple) else ():
         if isinstance(step, dict):
             if unscoped(step.get("type")) in types:
@@ -46,13 +58,14 @@ def find_step(steps: Any, *types: str) -> dict[str, Any]:
 
 
 def unscoped(name: Any) -> Any:
-    """`mmdet.FPN` and `FPN` are one type."""
+    """Return a type's name without its scope, so that `mmdet.FPN` becomes `FPN`."""
     return name.rpartition(".")[2] if isinstance(name, str) else name
 
 
 def _value(node: ast.expr, earlier: dict[str, Any]) -> Any:
+    """Return the value of an expression, given the values that were assigned `earlier`."""
     match node:
-        # Not names of containers, with which a short text could make a huge value.
+        # Names of containers are not looked up, or a short text could build a huge value.
         case ast.Name(name) if isinstance(earlier.get(name), str | int | float):
             return earlier[name]
         case ast.Constant(value):

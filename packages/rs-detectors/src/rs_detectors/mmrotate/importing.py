@@ -1,4 +1,4 @@
-"""A checkpoint's weights, normalisation and class names, as one of our detectors."""
+"""Building one of our detectors from an mmrotate checkpoint's weights, config and class names."""
 
 import re
 from collections.abc import Sequence
@@ -34,6 +34,17 @@ _OUR_NAMES = {
 
 @dataclass(frozen=True)
 class Imported:
+    """A detector that was imported from mmrotate, with what is needed to save it as a model.
+
+    Attributes:
+
+    - `detector`: the network with the checkpoint's weights, on the CPU and in evaluation mode.
+    - `settings`: the settings that build this network.
+    - `classes`: the class names, in the order of the detector's labels.
+    - `image_size`: the longer side, in pixels, to which mmrotate resized test images, or None if
+      the config does not say.
+    """
+
     detector: Detector
     settings: DetectorSettings
     classes: tuple[str, ...]
@@ -43,37 +54,45 @@ class Imported:
 def import_checkpoint(
     path: str | PathLike[str], config: str | None = None, classes: Sequence[str] | None = None
 ) -> Imported:
-    """`config`, as text, and `classes` replace the checkpoint's own."""
+    """Return the detector in an Oriented R-CNN checkpoint of mmrotate 0.3 or 1.x.
+
+    `config` is the text of a config, and `classes` are the class names in the order of training. If
+    given, they replace those in the checkpoint. Raises `CheckpointError` if the file cannot be
+    read, or if we would not compute the same as mmrotate.
+    """
     try:
         return _import(Path(path), config, classes)
     except CheckpointError as error:
-        raise CheckpointError(f"{path} cannot be imported: {error}.") from None
+        raise CheckpointError(f"{path} cannot be imported. {error}") from None
 
 
 def _import(path: Path, text: str | None, classes: Sequence[str] | None) -> Imported:
     checkpoint = read_checkpoint(path)
     config = parse_config(text or checkpoint.config or "")
-    if "model.type" not in config or not _has_its_own_model(config):
+    if "model.type" not in config or not _defines_whole_model(config):
         raise CheckpointError(
-            "its whole config is needed. Give --config the one that mmrotate wrote to the run's "
-            "work_dir, or the one that was published with it"
+            "Its whole config is needed, with the model written out. With --config, give the one "
+            "that mmrotate wrote to the run's work_dir, or the one published with the checkpoint."
         )
     settings = detector_settings(config)
     weights = _renamed(checkpoint.weights)
     names = _class_names(classes or checkpoint.classes or (), weights)
     try:
         check_bounds(settings)
-        with torch.device("meta"):  # No memory is spent on sizes that only the config claims.
+        with torch.device("meta"):  # Allocate nothing until the weights confirm the sizes.
             detector = build_detector(settings, len(names), fetch_weights=False)
     except (TypeError, ValueError) as error:
-        raise CheckpointError(f"its config makes no model of ours ({error})") from None
+        raise CheckpointError(
+            f"Its config describes a model that cannot be built here: {str(error).rstrip('.')}. "
+            "docs/how-to/mmrotate.md lists what can be imported."
+        ) from None
 
     weights["mean"], weights["std"], blue_first = _normalisation(config)
     _check_fit(weights, detector.state_dict())
     if blue_first:
         for name in ("mean", "std", "backbone.body.conv1.weight"):
             weights[name] = weights[name].flip(-3)
-    # They flatten a pooled box as (C, S, S), and we as (S, S, C).
+    # mmrotate flattens a pooled box as (C, S, S), and we flatten it as (S, S, C).
     first = weights["head.first.weight"].unflatten(1, (settings.neck.channels, -1))
     weights["head.first.weight"] = first.transpose(1, 2).flatten(1)
     counters = {name: torch.tensor(0) for name in detector.state_dict() if not _is_needed(name)}
@@ -81,14 +100,15 @@ def _import(path: Path, text: str | None, classes: Sequence[str] | None) -> Impo
     return Imported(detector.eval(), settings, names, _image_size(config))
 
 
-def _has_its_own_model(config: Config) -> bool:
-    """mmrotate's published configs inherit only their data, schedule and logging."""
+def _defines_whole_model(config: Config) -> bool:
+    """Return whether the config inherits only data, schedule and logging, as published ones do."""
     bases = config.get("_base_", ())
     modelless = re.compile(r"_base_/(datasets/|schedules/|default_runtime)")
     return all(modelless.search(str(b)) for b in (bases if isinstance(bases, tuple) else [bases]))
 
 
 def _renamed(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return the weights that we need, under our detector's names."""
     weights = {}
     for name, value in theirs.items():
         if _is_needed(name):
@@ -99,30 +119,41 @@ def _renamed(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _is_needed(name: str) -> bool:
-    """0.3's weight averaging leaves the unaveraged weights beside the model's, as `ema_*`."""
+    """Return whether the tensor with this name is a weight that we import.
+
+    The others are BatchNorm's step counters, the preprocessor's buffers, and the unaveraged weights
+    `ema_*` that mmrotate 0.3 stores beside averaged ones.
+    """
     return not (name.startswith(("ema_", "data_preprocessor.")) or name.endswith("_tracked"))
 
 
 def _class_names(given: Sequence[str], weights: dict[str, Tensor]) -> tuple[str, ...]:
+    """Return the class names, after checking that each class of the head has a different one."""
     if "head.logits.bias" not in weights:
-        raise CheckpointError("it lacks the RoI head's weights. Give a trained detector's")
+        raise CheckpointError(
+            "It has no weights for the RoI head. Give the checkpoint of a whole trained detector."
+        )
     count = weights["head.logits.bias"].numel() - 1
     distinct = {name.strip().casefold() for name in given} - {""}
     if not len(given) == len(distinct) == count > 0:
+        predicted = "1 class" if count == 1 else f"{count} classes"
+        known = (
+            "1 different name is" if len(distinct) == 1 else f"{len(distinct)} different names are"
+        )
         raise CheckpointError(
-            f"it predicts {count} classes, but {len(distinct)} different names are known. "
-            "Give one for each, in the order of training, with --classes A,B"
+            f"It predicts {predicted}, but {known} known. "
+            "Give one name for each class, in the order of training, with --classes A,B."
         )
     return tuple(name.strip() for name in given)
 
 
 def _normalisation(config: Config) -> tuple[Tensor, Tensor, bool]:
-    """The mean and the deviation, each (3, 1, 1), and whether blue is the first channel."""
+    """Return the images' mean and standard deviation, each (3, 1, 1), and whether blue is first."""
     if step := section(config, "model.data_preprocessor"):
         red_first = step.get("bgr_to_rgb") or step.get("rgb_to_bgr")
         mean, std = step.get("mean") or (0, 0, 0), step.get("std") or (1, 1, 1)
     else:
-        # 0.3 keeps it in its pipelines. Where they differ, the weights expect training's.
+        # mmrotate 0.3 normalises in its pipelines. If those differ, the weights expect training's.
         steps = _pipelines(config, "data.train.pipeline", "train_pipeline", "data.test.pipeline")
         step = section(config, "img_norm_cfg") | find_step(steps, "Normalize")
         red_first, mean, std = step.get("to_rgb", True), step.get("mean"), step.get("std")
@@ -131,24 +162,34 @@ def _normalisation(config: Config) -> tuple[Tensor, Tensor, bool]:
             if min(std) > 0:
                 mean, std = torch.tensor([mean, std], dtype=torch.float32)[..., None, None]
                 return mean, std, not red_first
-    raise CheckpointError("its config gives no mean and std for three channels")
+    raise CheckpointError(
+        "Its config does not give the images' mean and std for three channels. "
+        "Give the config that it was trained with, using --config."
+    )
 
 
 def _check_fit(theirs: dict[str, Tensor], ours: dict[str, Tensor]) -> None:
+    """Raise `CheckpointError` unless the weights are finite, and have our names and shapes."""
     for name in sorted(filter(_is_needed, theirs.keys() | ours.keys())):
         if name not in theirs or name not in ours or theirs[name].shape != ours[name].shape:
             raise CheckpointError(
-                f"its weights do not fit its config, at {name:.100}. Give the right --config"
+                f"Its weights do not fit its config, at {name:.100}. "
+                "Give the config that it was trained with, using --config."
             )
         if not theirs[name].isfinite().all():
-            raise CheckpointError(f"{name} is not finite, so its training diverged")
+            raise CheckpointError(
+                f"Its weights {name} are not all finite, which means that training diverged. "
+                "Give an earlier checkpoint."
+            )
 
 
 def _pipelines(config: Config, *names: str) -> tuple[Any, ...]:
+    """Return the config's data pipelines with these names, as steps that `find_step` can search."""
     return tuple({"transforms": config.get(name)} for name in names)
 
 
 def _image_size(config: Config) -> int | None:
+    """Return the longer side, in pixels, to which the config resizes test images, if it says."""
     tested = "test_dataloader.dataset.pipeline", "data.test.pipeline"
     steps = _pipelines(config, *tested, "test_pipeline", "train_pipeline")
     step = find_step(steps, "MultiScaleFlipAug", "Resize", "RResize")

@@ -1,7 +1,7 @@
-"""From mmrotate's description of a detector to ours.
+"""Translating the `model` section of an mmrotate config into our detector's settings.
 
-Every key that shapes a prediction is either translated or checked. One that is not known here
-is refused, since ignoring it could give a detector that loads and is wrong.
+Every key that affects a prediction is either translated or checked. An unknown key is refused,
+since ignoring it could give a detector that loads but computes something else.
 """
 
 from dataclasses import fields
@@ -23,7 +23,8 @@ _POOL, _HEAD = "roi_head.bbox_roi_extractor", "roi_head.bbox_head"
 _ANCHORS = "rpn_head.anchor_generator"
 _UNSET = None
 
-# The values that we compute alike. `_UNSET` is among them where mmrotate's default is.
+# For each key, the values with which we compute the same as mmrotate. `_UNSET` means that the key
+# may be left out, because mmrotate's default is such a value.
 _ACCEPTED: dict[str, tuple[Any, ...]] = {
     "rpn_head.type": ("OrientedRPNHead",),
     "type": ("OrientedRCNN", "FasterRCNN"),
@@ -74,7 +75,7 @@ _SYNONYMS = {
     "output_size": "out_size",
     "sampling_ratio": "sample_num",
 }
-# These bear only on training, or repeat what the weights' shapes say.
+# These keys affect only training, or repeat what the weights' shapes say.
 _IMMATERIAL = {
     *("train_cfg", "init_cfg", "pretrained", "loss_cls", "loss_bbox", "with_cp", "_scope_"),
     *("zero_init_residual", "requires_grad", "reg_decoded_bbox", "data_preprocessor"),
@@ -84,6 +85,11 @@ _IMMATERIAL = {
 
 
 def detector_settings(config: Config) -> DetectorSettings:
+    """Return the settings of the detector that an mmrotate config describes.
+
+    Raises `CheckpointError`, with the name of the key, for anything that we would compute
+    differently.
+    """
     model = _Model(config)
     for key, accepted in _ACCEPTED.items():
         model.require(key, *accepted)
@@ -124,16 +130,17 @@ def detector_settings(config: Config) -> DetectorSettings:
 
 
 def _neck(model: "_Model") -> NeckSettings:
+    """Return the settings of the config's neck. A plain FPN is FGAA-FPN without its modules."""
     channels = model.take("neck.out_channels", int)
     if model.take("neck.type", str) == "FPN":
         return NeckSettings(channels, fgfm_strides=(), aamha_strides=())
-    given = [own.name for own in fields(NeckSettings) if f"neck.{own.name}" in model.values]
+    given = [field.name for field in fields(NeckSettings) if f"neck.{field.name}" in model.values]
     options = {name: model.take(f"neck.{name}", object) for name in given}
     return NeckSettings(**options | {"channels": channels})
 
 
 class _Model:
-    """The config's `model` section, which remembers the keys that were looked at."""
+    """The config's `model` section, with a record of the keys that have been read."""
 
     def __init__(self, config: Config) -> None:
         self.values: Config = {}
@@ -145,32 +152,36 @@ class _Model:
                 self.values[".".join(_SYNONYMS.get(step, step) for step in path)] = value
 
     def require(self, key: str, *accepted: Any) -> None:
+        """Raise `CheckpointError` unless the key has one of the `accepted` values."""
         self.seen.add(key)
         if self.values.get(key) not in accepted:
             choices = " or ".join(repr(value) for value in accepted if value is not _UNSET)
             raise self._refusal(key, f"it must be {choices or 'left out'}")
 
     def take(self, key: str, kind: type, default: Any = None) -> Any:
+        """Return the key's value or else `default`, which must be of the type `kind`."""
         self.seen.add(key)
         value = self.values.get(key, default)
         if not isinstance(value, int | float if kind is float else kind):
-            raise self._refusal(key, f"it must be one {kind.__name__}")
+            raise self._refusal(key, f"it must be of the type {kind.__name__}")
         return value
 
     def numbers(self, key: str) -> tuple[float, ...]:
+        """Return the key's value, which must be a list of positive numbers."""
         values = self.take(key, tuple)
         if not values or not all(isinstance(n, int | float) and n > 0 for n in values):
-            raise self._refusal(key, "it must be numbers above 0")
+            raise self._refusal(key, "it must be a list of numbers above 0")
         return values
 
     def refuse_the_rest(self) -> None:
+        """Raise `CheckpointError` if a key that could affect predictions has not been read."""
         for key in self.values:
             if key not in self.seen and _IMMATERIAL.isdisjoint(key.split(".")):
-                raise self._refusal(key, "we have no such option")
+                raise self._refusal(key, "there is no such option here")
 
     def _refusal(self, key: str, reason: str) -> CheckpointError:
         found = f"is {self.values[key]!r:.80}" if key in self.values else "is not set"
         return CheckpointError(
-            f"model.{key} {found}, but {reason}. Only Oriented R-CNN with a ResNet and "
-            "le90 angles can be imported: see docs/mmrotate.md"
+            f"In its config, model.{key} {found}, but {reason}. Only Oriented R-CNN with a "
+            "ResNet and le90 angles can be imported. See docs/how-to/mmrotate.md."
         )
