@@ -25,9 +25,9 @@ def test_each_packages_example_runs(readme, tmp_path, monkeypatch):
     ("column", "preset"), list(enumerate([fgaa.SMALL, fgaa.PAPER, bayes.SMALL, bayes.PAPER]))
 )
 def test_the_settings_page_lists_every_value(preset, column):
-    page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/settings.md").read_text(encoding="utf-8")
     shown = {}
-    for section, table in re.findall(r"^## (\S+)\n\n((?:\|.*\n)+)", page, re.MULTILINE):
+    for section, table in re.findall(r"^## (\S+)\n((?:(?!## ).*\n)+)", page, re.MULTILINE):
         for name, cells in re.findall(r"^\| `(\w+)` \| (.*)", table, re.MULTILINE):
             if (cell := cells.split(" | ")[column]) != "–":
                 shown[f"{section}.{name}"] = yaml.safe_load(cell)
@@ -39,7 +39,7 @@ def test_the_settings_page_lists_every_value(preset, column):
 
 @pytest.mark.parametrize("app", [fgaa, bayes], ids=["fgaa", "bayes-rcnn"])
 def test_the_settings_page_lists_what_large_changes(app):
-    page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/settings.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `([\w.]+)` \| (\S+) \|$", page, re.MULTILINE)
     small, large = (dotted(preset.model_dump(mode="json")) for preset in (app.SMALL, app.LARGE))
     assert small | {name: yaml.safe_load(value) for name, value in rows if name in small} == large
