@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rs_bayes import DrawBank, split_uncertainty
 from rs_boxes import Detections, align
 from rs_heads import RoIHead
-from rs_necks import FPN
 
 
 class PosteriorSampler:
@@ -31,7 +30,12 @@ class PosteriorSampler:
     """
 
     def __init__(
-        self, neck: FPN, head: RoIHead, draws: int = 30, draw_neck: bool = False, seed: int = 0
+        self,
+        neck: nn.Module,
+        head: RoIHead,
+        draws: int = 30,
+        draw_neck: bool = False,
+        seed: int = 0,
     ) -> None:
         self.neck, self.head = neck, head
         self.draws, self.draw_neck, self.seed = draws, draw_neck, seed

@@ -93,7 +93,7 @@ def _import(path: Path, text: str | None, classes: Sequence[str] | None) -> Impo
         for name in ("mean", "std", "backbone.body.conv1.weight"):
             weights[name] = weights[name].flip(-3)
     # mmrotate flattens a pooled box as (C, S, S), and we flatten it as (S, S, C).
-    first = weights["head.first.weight"].unflatten(1, (settings.neck.channels, -1))
+    first = weights["head.first.weight"].unflatten(1, (-1, settings.head.pooled_size**2))
     weights["head.first.weight"] = first.transpose(1, 2).flatten(1)
     counters = {name: torch.tensor(0) for name in detector.state_dict() if not _is_needed(name)}
     detector.to_empty(device="cpu").load_state_dict(weights | counters)
