@@ -154,6 +154,7 @@ def test_the_readmes_commands_work(shell, clone, with_pip, scenes):
         script = script.replace(long, short)
     shell(script, clone)
     assert "features" in json.loads((clone / "found/scene.geojson").read_text())
-    installs = re.findall(r"\| `((?:uv|pip) .*)` \|", readme)
+    guide = (clone / "docs/how-to/install.md").read_text(encoding="utf-8")
+    installs = re.findall(r"\| `((?:uv|pip) .*)` \|", guide)
     assert len(installs) == 4
     shell(with_pip + "\n".join([*installs, "bayes-rcnn --help"]), clone)

@@ -77,7 +77,7 @@ def test_a_calibration_of_format_1_gives_what_it_gave(tmp_path):
 
 
 def test_a_new_model_has_the_documented_metadata_and_tensors(run):
-    page = (Path(__file__).parents[2] / "docs/formats.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/model-files.md").read_text(encoding="utf-8")
     with safe_open(run / "model.safetensors", "pt") as file:
         metadata, parts = file.metadata(), {name.split(".")[0] for name in file.keys()}  # noqa: SIM118
     assert parts == {"backbone", "neck", "rpn", "head", "mean", "std"}
