@@ -1,10 +1,10 @@
 """A seeded mutation fuzzer for our parsers: whatever a file holds, only `DataError` may come out.
 
-    python tests/fuzz_parsers.py PARSER SECONDS [--seed N]
+    python tests/imagery/fuzz_parsers.py PARSER SECONDS [--seed N]
 
 Each round damages one file of a small valid dataset and reads it through the public call. A round
 depends only on the seed and its number. The exit status is 1 if any round let another error out,
-or had a library print one. Where a parser passes over what it cannot read, that counts as refused.
+or had a library print one. Where a parser skips what it cannot read, that counts as refused.
 """
 
 import argparse
@@ -151,9 +151,9 @@ def vrt_files():
         f'<{end}Rect xOff="0" yOff="0" xSize="40" ySize="40"/>' for end in ("Src", "Dst")
     )
     band = f'<VRTRasterBand dataType="Byte" band="1">{tags(NoDataValue=0, SimpleSource=source)}'
-    place = tags(SRS="EPSG:32633", GeoTransform="500000, 1, 0, 4000000, 0, -1")
+    georeference = tags(SRS="EPSG:32633", GeoTransform="500000, 1, 0, 4000000, 0, -1")
     top = '<VRTDataset rasterXSize="40" rasterYSize="40">'
-    return {"mosaic.vrt": f"{top}{place}{band}</VRTRasterBand></VRTDataset>"}
+    return {"mosaic.vrt": f"{top}{georeference}{band}</VRTRasterBand></VRTDataset>"}
 
 
 def picture(kind, **options):
@@ -257,23 +257,23 @@ PARSERS = {
 }
 
 
-def places_in(value):
+def slots_in(value):
     """Return each list or object at any depth, with each of its keys."""
     keys = (
         value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
     )
-    return [place for key in keys for place in [(value, key), *places_in(value[key])]]
+    return [slot for key in keys for slot in [(value, key), *slots_in(value[key])]]
 
 
 def mutated_json(value, random):
     top = [copy.deepcopy(value)]
     for _ in range(random.randint(1, 3)):
-        (holder, key), (other, other_key) = random.choices(places_in(top), k=2)
+        (holder, key), (source, source_key) = random.choices(slots_in(top), k=2)
         action = random.randrange(5)
         if action == 0 and holder is not top:
             del holder[key]
         elif action == 1:
-            holder[key] = random.choice([[holder[key]], copy.deepcopy(other[other_key])])
+            holder[key] = random.choice([[holder[key]], copy.deepcopy(source[source_key])])
         elif action == 2 and isinstance(holder, list):
             holder.append(copy.deepcopy(holder[key]))
         else:
@@ -293,8 +293,8 @@ def mutated_text(text, random):
         start, end = random.choice(tokens).span()
         new = random.choice([*NUMBERS, *WORDS, random.choice(tokens)[0]])
     elif (parts := elements or lines) and action < 0.85:
-        (start, end), other = random.choice(parts), slice(*random.choice(parts))
-        new = random.choice(["", text[start:end] * 2, text[other]])
+        (start, end), source = random.choice(parts), slice(*random.choice(parts))
+        new = random.choice(["", text[start:end] * 2, text[source]])
     else:
         start = random.randint(0, len(text))
         end = start + random.choice([0, 0, 1, 5, len(text)])
@@ -341,10 +341,10 @@ def write_valid_dataset(root, parser):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
     for name, content in parser.files.items():
         (root / name).write_bytes(as_bytes(content))
-    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(1, 0, 500_000, 0, -1, 4_000_000)}
+    grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(1, 0, 500_000, 0, -1, 4_000_000)}
     for name in ("a", "b", "frame_000000"):
         with rasterio.open(
-            root / f"images/{name}.tif", "w", "GTiff", 40, 40, 1, dtype="uint8", **place
+            root / f"images/{name}.tif", "w", "GTiff", 40, 40, 1, dtype="uint8", **grid
         ) as file:
             file.write(np.arange(1600).astype(np.uint8).reshape(1, 40, 40))
 
@@ -361,7 +361,7 @@ def read_in_silence(parser, root, random):
 
 
 def fuzz(name, rounds, folder, seed=0):
-    """Return how many rounds were read or refused, and a report on each place that failed."""
+    """Return how many rounds were read or refused, and a report on each line that failed."""
     parser, outcomes, failures = PARSERS[name], Counter(), {}
     root = folder / "around" / "dataset"  # A path that becomes ".." stays among our own files.
     write_valid_dataset(root, parser)
@@ -377,9 +377,9 @@ def fuzz(name, rounds, folder, seed=0):
             outcomes["refused"] += 1
         except Exception as error:
             outcomes["failed"] += 1
-            place = type(error), *traceback.extract_tb(error.__traceback__)[-1][:2]
+            origin = type(error), *traceback.extract_tb(error.__traceback__)[-1][:2]
             report = f"Round {number}, {file}: {damaged[:2000]!r}\n{traceback.format_exc()}"
-            failures.setdefault(place, report)
+            failures.setdefault(origin, report)
         (root / file).write_bytes(as_bytes(parser.files[file]))
     return outcomes, list(failures.values())
 

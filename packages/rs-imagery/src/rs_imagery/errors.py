@@ -1,5 +1,5 @@
-"""The one exception for faults in a user's files."""
+"""The exception that reports a fault in a user's files."""
 
 
 class DataError(ValueError):
-    """Its message names the file, the line where there is one, and the remedy."""
+    """A fault in a user's files. The message names the file, any line, and the remedy."""

@@ -12,7 +12,7 @@ from PIL import Image
 from shapely import affinity
 from torch.testing import assert_close
 
-from rs_imagery import DataError, distinct_stems, read_dataset, write_dataset, write_demo_dataset
+from rs_imagery import DataError, read_dataset, write_dataset, write_demo_dataset
 
 
 @pytest.fixture
@@ -89,8 +89,8 @@ def test_slanted_boxes_past_the_edge_are_cut_and_keep_their_angle(tmp_path):
     # The least rectangle around a box that is cut along its length follows the edge instead.
     assert np.quantile(turns, 0.8) < 0.1
     assert [note.rpartition(", so ")[2] for note in notes] == [
-        "these boxes were cut there: 40.",
-        "these are left out: 1.",
+        "40 boxes had to be cut.",
+        "1 box had to be left out.",
     ]
 
 
@@ -134,8 +134,8 @@ def test_every_image_keeps_its_own_labels_whatever_its_name(tmp_path, layout):
     dataset = dataset.with_scenes(lambda scene: [replace(scene, name=names[int(scene.name)])])
     write_dataset(dataset, tmp_path / "out", layout)
     before, after = (
-        {s.image.read_bytes(): round(float(s.objects.boxes[0, 0])) for s in one.splits["train"]}
-        for one in (dataset, read_dataset(tmp_path / "out"))
+        {s.image.read_bytes(): round(float(s.objects.boxes[0, 0])) for s in version.splits["train"]}
+        for version in (dataset, read_dataset(tmp_path / "out"))
     )
     assert after == before
     assert all(file.name.isprintable() for file in tmp_path.glob("out/*/images/*"))
@@ -144,16 +144,3 @@ def test_every_image_keeps_its_own_labels_whatever_its_name(tmp_path, layout):
 def test_a_folder_with_files_is_not_written_to(tmp_path, original):
     with pytest.raises(DataError, match="not empty"):
         write_dataset(original, tmp_path, "dota")
-
-
-def test_results_of_images_with_one_stem_get_names_of_their_own(tmp_path):
-    paths = ["x/a.tif", "x/A.png", "y/x/a.tif", "x/x-a-tif.png", "x/b.tif"]
-    stems = distinct_stems([tmp_path / path for path in paths])
-    assert stems == distinct_stems([tmp_path / path for path in reversed(paths)])
-    assert [stems[tmp_path / path] for path in paths] == [
-        "x-a-tif-2",
-        "x-A-png",
-        "x-a-tif-3",
-        "x-a-tif",
-        "b",
-    ]

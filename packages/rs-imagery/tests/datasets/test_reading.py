@@ -152,8 +152,8 @@ def test_an_image_without_a_file_is_background_only_among_labelled_ones(tmp_path
     write(tmp_path, labelled(layout, kept | dict.fromkeys(unlabelled)))
     assert lefts_of(tmp_path) == {"all": inside("images", kept)}
     notes = " ".join(read_dataset(tmp_path).notes)
-    assert "background: 2 of 4" in notes
-    assert "passed over: 6" in notes
+    assert "No label file exists for 2 of 4 images" in notes
+    assert "Skipped 6 images without labels" in notes
 
 
 def test_an_image_that_the_other_format_labels_is_not_background(tmp_path):

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rs_imagery import Raster, fingerprint, read_dataset, whole
+from rs_imagery import Raster, fingerprint, fingerprints, read_dataset, whole
 from rs_imagery.files import finding as files
-from rs_imagery.raster.decoding import checksums as fingerprints
 from rs_imagery.raster.writing import write_enlarged
 from rs_imagery.sampling.resolution_pairs import find_sharp_images
 from rs_imagery.windows import Window
@@ -66,8 +65,8 @@ def test_twins_are_found_with_images_on_two_drives(tmp_path):
 
 def test_an_edit_is_seen_where_ctime_is_the_time_of_creation(tmp_path, monkeypatch):
     def stat(path):
-        own = os.stat(path)  # noqa: PTH116
-        return SimpleNamespace(st_size=own.st_size, st_mtime_ns=own.st_mtime_ns, st_ctime_ns=0)
+        real = os.stat(path)  # noqa: PTH116
+        return SimpleNamespace(st_size=real.st_size, st_mtime_ns=real.st_mtime_ns, st_ctime_ns=0)
 
     path, seen = tmp_path / "file", set()
     with monkeypatch.context() as patch:

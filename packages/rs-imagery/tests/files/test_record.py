@@ -27,7 +27,7 @@ from rs_imagery.files.atomic import remove_fragments
 from rs_imagery.files.finding import files_in, find_files
 
 BOXES = torch.tensor([[20.0, 20, 10, 4, 0.3]])
-PLACE = Georeference((1, 0, 5e5, 0, -1, 4e6), CRS.from_epsg(32631).to_wkt())
+GEOREFERENCE = Georeference((1, 0, 5e5, 0, -1, 4e6), CRS.from_epsg(32631).to_wkt())
 
 
 def test_our_file_is_replaced_and_an_edited_or_foreign_one_is_not(tmp_path):
@@ -113,7 +113,7 @@ def test_results_inside_a_dataset_do_not_change_it(tmp_path):
 @pytest.mark.parametrize("name", ["a!b.gpkg", "a;b.gpkg", "x!y/a.gpkg", "zip!/a;b?c#d.gpkg"])
 def test_a_geopackage_lands_under_its_own_name(tmp_path, name):
     with Record((tmp_path / name).parent).writing(Path(name).name) as path:
-        write_layer(path, BOXES, PLACE, {"class": ["ship"]})
+        write_layer(path, BOXES, GEOREFERENCE, {"class": ["ship"]})
     assert find_files(tmp_path, [".gpkg"], results=True) == [tmp_path / name]
     with closing(sqlite3.connect(tmp_path / name)) as database:
         assert database.execute("select class from detections").fetchall() == [("ship",)]
@@ -135,7 +135,7 @@ def test_one_command_does_not_replace_anothers_file(tmp_path):
 
 def test_a_geopackage_that_was_only_opened_is_still_a_result(tmp_path):
     with Record(tmp_path).writing("a.gpkg") as path:
-        write_layer(path, BOXES, PLACE, {"class": ["ship"]})
+        write_layer(path, BOXES, GEOREFERENCE, {"class": ["ship"]})
     with closing(sqlite3.connect(tmp_path / "a.gpkg")) as database:
         database.execute("pragma journal_mode=wal")  # as QGIS does
         database.execute("select * from detections").fetchall()
@@ -152,30 +152,30 @@ def test_a_copied_prediction_takes_the_place_of_no_label(tmp_path):
     for number in range(2):
         grid = rasterio.Affine(1, 0, 5e5 + 100 * number, 0, -1, 4e6)
         with rasterio.open(
-            tmp_path / f"{number}.tif", "w", "GTiff", 64, 64, 1, PLACE.crs, grid, "uint8"
+            tmp_path / f"{number}.tif", "w", "GTiff", 64, 64, 1, GEOREFERENCE.crs, grid, "uint8"
         ):
             pass
     both = torch.cat([BOXES, BOXES + torch.tensor([100, 0, 0, 0, 0])])
-    write_layer(tmp_path / "labels.geojson", both, PLACE, {"class": ["hut"] * 2})
-    write_layer(tmp_path / "0.geojson", BOXES, PLACE, {"class": ["ship"], "score": [0.9]})
-    with pytest.raises(DataError, match="would take the place of the labels"):
+    write_layer(tmp_path / "labels.geojson", both, GEOREFERENCE, {"class": ["hut"] * 2})
+    write_layer(tmp_path / "0.geojson", BOXES, GEOREFERENCE, {"class": ["ship"], "score": [0.9]})
+    with pytest.raises(DataError, match="would replace the labels"):
         read_dataset(tmp_path)
 
 
 def test_our_enlargement_and_our_layer_leave_a_map_dataset_as_it_was(tmp_path):
     def raster(path, scale):
         grid, side = rasterio.Affine(1 / scale, 0, 5e5, 0, -1 / scale, 4e6), 64 * scale
-        rasterio.open(path, "w", "GTiff", side, side, 1, PLACE.crs, grid, "uint8").close()
+        rasterio.open(path, "w", "GTiff", side, side, 1, GEOREFERENCE.crs, grid, "uint8").close()
 
     raster(tmp_path / "a.tif", 1)
-    write_layer(tmp_path / "labels.geojson", BOXES, PLACE, {"class": ["hut"]})
+    write_layer(tmp_path / "labels.geojson", BOXES, GEOREFERENCE, {"class": ["hut"]})
     with Record(tmp_path).writing("a_x2.tif") as path:
         raster(path, 2)
     with Record(tmp_path).writing("a.geojson") as path:
-        write_layer(path, BOXES, PLACE, {"class": ["ship"], "score": [0.9]})
+        write_layer(path, BOXES, GEOREFERENCE, {"class": ["ship"], "score": [0.9]})
     dataset = read_dataset(tmp_path)
     assert (dataset.classes, [scene.name for scene in dataset.splits["all"]]) == (("hut",), ["a"])
-    assert "Unedited predictions" in " ".join(dataset.notes)
+    assert "1 file of unedited predictions" in " ".join(dataset.notes)
     (tmp_path / "labels.geojson").unlink()
     with pytest.raises(DataError, match="only unedited results"):
         read_dataset(tmp_path)

@@ -1,5 +1,6 @@
 """Writing files so that each appears whole or not at all."""
 
+import os
 import secrets
 import shutil
 import tempfile
@@ -12,14 +13,21 @@ from rs_imagery.errors import DataError
 PARTIAL_PREFIX = ".partial-"
 
 
-def require_writable(folder: Path) -> None:
-    """Raise unless files can be made in `folder`, which need not exist yet. Nothing is left."""
+def require_utf8_name(path: Path) -> None:
+    """Raise a `DataError` unless the full path is valid UTF-8, as GDAL and safetensors need."""
     try:
-        str(folder.absolute()).encode()
+        str(path.absolute()).encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(path.absolute()).decode(errors="backslashreplace")
+        raise DataError(f"{shown}: this path is not UTF-8 text. Use another name.") from None
+
+
+def require_writable(folder: Path) -> None:
+    """Raise a `DataError` unless files can be made in `folder`, which need not exist yet."""
+    try:
+        require_utf8_name(folder)
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
-    except UnicodeEncodeError:  # safetensors and GDAL could not open what is written there.
-        raise DataError(f"{folder}: this path is not UTF-8 text. Choose another --out.") from None
     except OSError as error:
         raise DataError(
             f"Cannot write in {folder}: {error.strerror}. Choose another --out."
@@ -28,10 +36,13 @@ def require_writable(folder: Path) -> None:
 
 @contextmanager
 def folder_beside(path: Path) -> Iterator[Path]:
-    """Yield a hidden folder to make `path` in, and remove it afterwards."""
+    """Yield a hidden temporary folder beside `path`, and remove it afterwards.
+
+    An `OSError` about a file in that folder is raised as one about `path`.
+    """
     folder = path.absolute().parent / f"{PARTIAL_PREFIX}{secrets.token_hex(6)}"
     try:
-        # Not tempfile's, which is private: on Windows, what is made in it stays so when moved out.
+        # On Windows, files made in one of tempfile's folders would stay private when moved out.
         folder.mkdir(parents=True)
         yield folder
     except OSError as error:
@@ -44,7 +55,7 @@ def folder_beside(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
-    """Yield where to write. The file or folder takes its name once the block ends well."""
+    """Yield a temporary path for a file or folder, and rename it to `path` if no error occurs."""
     with folder_beside(path) as folder:
         yield (partial := folder / path.name)
         if partial.is_dir() and path.is_dir():
@@ -53,13 +64,14 @@ def whole(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 text file, which appears whole or not at all."""
     with whole(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def remove_fragments(folder: Path, names: Collection[str]) -> None:
-    """Remove what a killed process left of the files with these `names`."""
-    for fragment in [*folder.glob(f"{PARTIAL_PREFIX}*")]:
+    """Remove the temporary folders that a killed process left while writing these `names`."""
+    for fragment in list(folder.glob(f"{PARTIAL_PREFIX}*")):
         held = [path.name for path in fragment.glob("*")]
         if not held or any(name in names for name in held):
             shutil.rmtree(fragment, ignore_errors=True)

@@ -1,16 +1,19 @@
-"""What is wrong with a dataset: raised at the first fault, or gathered for `inspect`."""
+"""Collecting what is wrong with a dataset."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from rs_imagery.errors import DataError
 
 
 @dataclass
 class Problems:
-    """A fault would stop training. A doubt is something that was skipped or kept by a rule."""
+    """The problems found while a dataset is read, each as a message for the user.
+
+    `faults` would stop training. The first one is raised as a `DataError` unless `gather` is true,
+    as it is for `inspect`. `doubts` are harmless, such as a box with no area that was skipped.
+    """
 
     gather: bool = False
     faults: list[str] = field(default_factory=list)
@@ -18,24 +21,14 @@ class Problems:
 
     @contextmanager
     def noting(self) -> Iterator[None]:
-        """When gathering, a `DataError` ends only this block."""
+        """Treat a `DataError` in the block as a fault, so that gathering goes on after it."""
         try:
             yield
         except DataError as error:
             self.fault(str(error))
 
     def fault(self, message: str) -> None:
+        """Record a fault if problems are being gathered, or else raise it as a `DataError`."""
         if not self.gather:
             raise DataError(message) from None
         self.faults.append(message)
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    labels: str | None = None  # chooses where there are several sets
-    images: bool = True  # whether they must exist
-    outlines: bool = False  # fit COCO's boxes to its polygons and masks
-    areas: Path | None = None  # a layer of the areas that were labelled
-    class_field: str | None = None  # of a map layer
-    problems: Problems = field(default_factory=Problems)
-    first_release: bool = False  # choose images and objects as its unfinished runs did

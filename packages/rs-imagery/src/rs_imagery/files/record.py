@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,7 +13,7 @@ from rs_imagery.errors import DataError
 from rs_imagery.files.atomic import folder_beside, require_writable
 
 RECORD_FOLDER = ".written"
-_GROWING = "growing"  # in place of the checksum of a log that is still being written
+_GROWING = "growing"  # listed instead of the checksum of a log that is still being written
 _SQLITE_HEADER = 100  # bytes, which change when a GeoPackage is merely opened
 
 
@@ -24,7 +25,7 @@ class Record:
     """
 
     def __init__(self, folder: Path, command: str = "") -> None:
-        """One `command` never replaces another's files, such as a run's report with a page."""
+        """Read the folder's record. A `command` never replaces the files of another command."""
         self.folder, self.command = folder, command
         self._list = folder / RECORD_FOLDER / "checksums.jsonl"
         self._checksums: dict[str, list[str]] = {}
@@ -36,28 +37,30 @@ class Record:
 
     @property
     def names(self) -> list[str]:
-        """Return the name of every file that was ever listed, whatever has become of it."""
+        """The name of every file that was ever listed, even if it has since changed or gone."""
         return [name for name in self._checksums if Path(name).name == name]
 
     def is_ours(self, name: str) -> bool:
-        """Return whether the file is there, just as we wrote it."""
+        """Return whether the file exists and is exactly as we wrote it."""
         path, listed = self.folder / name, self._listed(name)
         if _GROWING in listed:
             return path.exists()
+        if not (listed and path.is_file()):
+            return False
         # While QGIS has a GeoPackage open, its edits are in a file beside it.
-        if not (listed and path.is_file()) or ((log := _log_of(path)) and log.stat().st_size):
+        if (log := _write_ahead_log(path)) and log.stat().st_size:
             return False
         return _checksum(path, whole=name not in self._checksums) in listed
 
     def may_replace(self, name: str) -> bool:
-        """Return whether the name is free, or its file is this command's and is not in use."""
+        """Return whether the file is absent, or is unchanged, not open and from this command."""
         if not (path := self.folder / name).exists():
             return True
         same_command = self._commands.get(name, self.command) == self.command
-        return same_command and not _log_of(path) and self.is_ours(name)
+        return same_command and not _write_ahead_log(path) and self.is_ours(name)
 
     def check(self, names: Iterable[str]) -> None:
-        """Raise unless all these files may be written. Call it before the work starts."""
+        """Raise a `DataError` unless all these files may be written. Call it before the work."""
         require_writable(self.folder)
         for name in names:
             try:
@@ -69,7 +72,11 @@ class Record:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
-        """Yield where to write a file. It and any side files appear once the block ends well."""
+        """Yield a temporary path to write a file at.
+
+        If no error occurs, the file and any that were written beside it are moved into the folder
+        and recorded.
+        """
         with folder_beside(self.folder / name) as staging:
             yield staging / name
             made = sorted(staging.iterdir(), key=lambda path: path.name == name)
@@ -83,13 +90,13 @@ class Record:
                 path.replace(target)
 
     def write_text(self, name: str, text: str) -> None:
-        """Write a file of UTF-8 text. Bytes of a file's name that are no text become `?`."""
+        """Write and record a UTF-8 text file. Characters that cannot be encoded become `?`."""
         with self.writing(name) as path:
             path.write_text(text, encoding="utf-8", errors="replace")
 
     @contextmanager
     def growing(self, name: str) -> Iterator[Path]:
-        """Yield the path of a log, or a folder of logs, that is written in place bit by bit."""
+        """Yield the final path of a log, or a folder of logs, that is written bit by bit."""
         self._refuse_foreign(name)
         self._add(name, [_GROWING])
         try:
@@ -99,21 +106,22 @@ class Record:
                 self.adopt(name)
 
     def adopt(self, name: str) -> None:
-        """List a file as it now is, because the caller knows it to be ours."""
+        """Record an existing file as ours, with its present content."""
         if (path := self.folder / name).exists():
             self._add(name, [_checksum(path) if path.is_file() else _GROWING])
 
     def remove(self, name: str) -> None:
-        """Remove a file that new results would contradict, unless it is not ours."""
+        """Remove an outdated result, unless `may_replace` forbids it."""
         if self.may_replace(name) and (self.folder / name).exists():
             (self.folder / name).unlink(missing_ok=True)
 
     def lock(self, purpose: str) -> FileLock:
-        """Return a lock that all processes share. It ends with the process that holds it."""
+        """Return a lock that all processes share. It is released when its holder ends."""
         self._list.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(self._list.with_name(f"{purpose}.lock"))
 
     def _refuse_foreign(self, name: str) -> None:
+        """Raise a `DataError` that says why the file may not be replaced, if that is so."""
         if self.may_replace(name):
             return
         cause = "was edited, or is open" if self._listed(name) else "is not a file that we wrote"
@@ -125,9 +133,10 @@ class Record:
         )
 
     def _listed(self, name: str) -> list[str]:
+        """Return the checksums that the file may have if it is ours."""
         if name in self._checksums:
             return self._checksums[name]
-        with suppress(OSError, ValueError):  # Stored results may have a hidden file for each layer.
+        with suppress(OSError, ValueError):  # The first release kept a checksum beside each layer.
             return [(self.folder / f".{name}.sha256").read_text("ascii")]
         return []
 
@@ -137,14 +146,21 @@ class Record:
         self._checksums[name], self._commands[name] = checksums, self.command
 
 
+def written_by_us(files: Iterable[Path]) -> set[Path]:
+    """Return those of the files that we wrote and that nobody has changed since."""
+    record_of = cache(Record)
+    return {file for file in files if record_of(file.parent).is_ours(file.name)}
+
+
 def _checksum(path: Path, whole: bool = False) -> str:
+    """Return a file's SHA-256. A GeoPackage's header is left out unless `whole` is true."""
     with path.open("rb") as file:
         if path.suffix == ".gpkg" and not whole:
             file.seek(_SQLITE_HEADER)
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _log_of(path: Path) -> Path | None:
+def _write_ahead_log(path: Path) -> Path | None:
     """Return the write-ahead log that a GeoPackage has while a program holds it open."""
     log = path.with_suffix(".gpkg-wal") if path.suffix == ".gpkg" else None
     return log if log and log.exists() else None

@@ -1,4 +1,4 @@
-"""Rows of numbers and names in text files, as people save and type them."""
+"""Reading text, JSON and rows of fields, with size limits and errors that name the line."""
 
 import json
 import re
@@ -12,6 +12,8 @@ from typing import Any
 from rs_imagery.errors import DataError
 
 MAX_BYTES = 2**28
+MAX_JSON_BYTES = 2**30
+"""The size limit of a JSON file that holds the labels of a whole dataset."""
 MAX_MAGNITUDE = 1e7
 
 _FIELD = re.compile(r'"((?:[^"]|"")*+)"|#(?!\S).*|([^\s,;|"]+)')
@@ -21,14 +23,18 @@ _KNOWN_HEADING = re.compile(r"^\s*(imagesource|gsd|acquisition)|\bx_?1\b", re.IG
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a text file, split into `fields`. `line` counts from 1."""
+
     file: Traversable
     line: int
     fields: list[str]
 
     def error(self, problem: str) -> DataError:
+        """Return a `DataError` that puts the file and the line before `problem`."""
         return DataError(f"{self.file}, line {self.line}: {problem}")
 
     def numbers(self, fields: Sequence[str]) -> list[float]:
+        """Return the given fields as numbers, or raise a `DataError` that names the bad one."""
         for field in fields:
             if not (is_number(field) and abs(float(field)) <= MAX_MAGNITUDE):
                 raise self.error(
@@ -38,6 +44,7 @@ class Row:
 
 
 def is_number(field: str) -> bool:
+    """Return whether the text can be read as a number."""
     try:
         float(field)
     except ValueError:
@@ -46,13 +53,14 @@ def is_number(field: str) -> bool:
 
 
 def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
-    """The data rows of a UTF-8 file, split at white space, commas, semicolons or bars.
+    """Yield the data rows of a UTF-8 file, split at white space, commas, semicolons or bars.
 
-    Blank lines and `#` comments are passed over. So is a heading: any line above the first row
-    that holds too few numbers to be even a damaged row of `least_fields`.
+    A field in double quotes is kept whole. Blank lines, `#` comments and headings are skipped. A
+    heading is a line above the first row that does not start with a number, and has fewer than
+    `least_fields // 2` numbers.
     """
     in_heading, stray = True, None
-    for number, line in enumerate(read_lines(file, MAX_BYTES), 1):
+    for number, line in enumerate(read_lines(file), 1):
         fields = [quoted.replace('""', '"') or bare for quoted, bare in _FIELD.findall(line)]
         fields = [field for field in fields if field]
         if not fields or line.lstrip().startswith("#"):
@@ -70,22 +78,24 @@ def read_rows(file: Traversable, least_fields: int) -> Iterator[Row]:
         raise stray.error("this is not a row of coordinates, and none follows. Check the format.")
 
 
-def read_lines(file: Traversable, max_bytes: int) -> list[str]:
-    """Return a file's lines. Unlike `str.splitlines`, this ends none at a control character."""
+def read_lines(file: Traversable, max_bytes: int = MAX_BYTES) -> list[str]:
+    """Return a UTF-8 file's lines. Only carriage returns and line feeds end a line."""
     return _LINE_END.split(read_text(file, max_bytes))
 
 
-def read_json(file: Traversable, max_bytes: int) -> Any:
+def read_json(file: Traversable, max_bytes: int = MAX_JSON_BYTES) -> Any:
+    """Return the content of a JSON file, or raise a `DataError` that names the faulty line."""
     text = read_text(file, max_bytes)
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         raise DataError(f"{file}, line {error.lineno}: {error.msg}. Correct the JSON.") from None
     except (RecursionError, ValueError):
-        raise DataError(f"{file} is nested too deep or has a huge number. Correct it.") from None
+        raise DataError(f"{file} is nested too deeply or has a huge number. Correct it.") from None
 
 
 def read_text(file: Traversable, max_bytes: int) -> str:
+    """Return a file's text, or raise a `DataError` if it is too large or is not UTF-8."""
     try:
         with file.open("rb") as stream:
             content = stream.read(max_bytes + 1)

@@ -90,7 +90,7 @@ def test_several_sets_of_labels_need_a_choice(tmp_path):
         read_dataset(tmp_path, images=False)
     dataset = read_dataset(tmp_path, "V2", images=False)
     assert len(dataset.splits["train"][0].objects) == 1
-    assert "skipped 1 with no area" in dataset.notes[0]
+    assert "Skipped 1 box with no area" in dataset.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -122,9 +122,9 @@ def test_faults_are_named(tmp_path, content, message):
 def test_a_file_outside_the_splits_is_passed_over_only_if_they_hold_its_images(tmp_path):
     write(tmp_path, {"train.json": page(), "everything.json": page(), "README.txt": "An export."})
     assert list(read_dataset(tmp_path, images=False).splits) == ["train"]
-    for other in (page("b.png"), page(bbox=[1, 2, 3, 4])):
+    for batch in (page("b.png"), page(bbox=[1, 2, 3, 4])):
         with pytest.raises(DataError, match="in no split"):
-            read_dataset(write(tmp_path, {"batch2.json": other}), images=False)
+            read_dataset(write(tmp_path, {"batch2.json": batch}), images=False)
 
 
 def test_a_file_given_alone_is_scored_whole_and_can_be_trained_on(tmp_path):

@@ -3,7 +3,7 @@ import zlib
 import pytest
 from PIL import Image
 
-from rs_imagery import DataError, RasterStore, read_dota
+from rs_imagery import DataError, RasterStore, read_dataset
 
 CLEAN = "10 10 30.5 10 30.5 20 10 20 ship 0\n5 5 9 5 9 25 5 25 tennis court 1\n"
 
@@ -47,7 +47,7 @@ def write(root, labels, folder="labelTxt"):
     ],
 )
 def test_labels_as_people_save_them(tmp_path, text):
-    dataset = read_dota(write(tmp_path, {"a": text}))
+    dataset = read_dataset(write(tmp_path, {"a": text}))
     (scene,) = dataset.splits["all"]
     assert dataset.classes == ("ship", "tennis court")
     assert scene.objects.labels.tolist() == [0, 1]
@@ -59,7 +59,7 @@ def test_labels_as_people_save_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("1 2 3 4 ship 0", "only 6 fields"),
+        ("1 2 3 4 ship 0", "only 6 of 9 fields"),
         ("1 1 5 1 5 5 1 nan ship 0", "'nan' is not a number"),
         ("1 1 5 1 5 5 1 ship 0", "'ship' is not a number"),
         ("x 1 5 1 5 5 1 5 ship 0", "'x' is not a number"),
@@ -72,26 +72,28 @@ def test_labels_as_people_save_them(tmp_path, text):
 @pytest.mark.parametrize("before", ["gsd:1\n\n", CLEAN])
 def test_a_bad_line_is_named(tmp_path, before, line, cause):
     with pytest.raises(DataError, match=rf"a\.txt, line 3: .*{cause}"):
-        read_dota(write(tmp_path, {"a": before + line}))
+        read_dataset(write(tmp_path, {"a": before + line}))
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
 def test_other_encodings_are_refused(tmp_path, encoding):
     with pytest.raises(DataError, match="Save it as UTF-8"):
-        read_dota(write(tmp_path, {"a": CLEAN.replace("ship", "é").encode(encoding)}))
+        read_dataset(write(tmp_path, {"a": CLEAN.replace("ship", "é").encode(encoding)}))
 
 
 def test_letter_case_makes_no_new_class(tmp_path):
-    dataset = read_dota(write(tmp_path, {"a": CLEAN.upper(), "b": CLEAN * 2}))
+    dataset = read_dataset(write(tmp_path, {"a": CLEAN.upper(), "b": CLEAN * 2}))
     assert dataset.classes == ("ship", "tennis court")
     assert dataset.splits["all"][0].objects.labels.tolist() == [0, 1]
 
 
 def test_what_is_skipped_or_assumed_is_said(tmp_path):
-    dataset = read_dota(write(tmp_path, {"a": CLEAN + "1 1 2 2 3 3 4 4 ship", "b": "", "c": None}))
+    dataset = read_dataset(
+        write(tmp_path, {"a": CLEAN + "1 1 2 2 3 3 4 4 ship", "b": "", "c": None})
+    )
     assert [len(scene.objects) for scene in dataset.splits["all"]] == [2, 0, 0]
-    assert "skipped 1 with no area" in dataset.notes[0]
-    assert "background: 1 of 3" in dataset.notes[1]
+    assert "Skipped 1 box with no area" in dataset.notes[0]
+    assert "No label file exists for 1 of 3 images" in dataset.notes[1]
 
 
 def test_the_published_layout_with_both_versions(tmp_path):
@@ -103,9 +105,9 @@ def test_the_published_layout_with_both_versions(tmp_path):
             (tmp_path / split / litter).write_bytes(b"\0\5")
     (tmp_path / "test/images").mkdir(parents=True)
     with pytest.raises(DataError, match=r"--labels labelTxt-v1\.0 or --labels labelTxt-v1\.5"):
-        read_dota(tmp_path)
+        read_dataset(tmp_path)
     for folder, count in (("labelTxt-v1.0", 2), ("labelTxt-v1.5", 4)):
-        splits = read_dota(tmp_path, folder).splits
+        splits = read_dataset(tmp_path, folder).splits
         assert {name: len(s[0].objects) for name, s in splits.items()} == {
             "train": count,
             "val": count,
@@ -114,17 +116,17 @@ def test_the_published_layout_with_both_versions(tmp_path):
 
 def test_missing_things_are_named(tmp_path):
     with pytest.raises(DataError, match="no such folder"):
-        read_dota(tmp_path / "nowhere")
+        read_dataset(tmp_path / "nowhere")
     with pytest.raises(DataError, match="no labels"):
-        read_dota(tmp_path)
+        read_dataset(tmp_path)
     (write(tmp_path, {"a": CLEAN}) / "images/a.png").unlink()
     with pytest.raises(DataError, match=r"a\.txt has no image"):
-        read_dota(tmp_path)
-    assert len(read_dota(tmp_path / "labelTxt", images=False).splits["all"]) == 1
+        read_dataset(tmp_path)
+    assert len(read_dataset(tmp_path / "labelTxt", images=False).splits["all"]) == 1
 
 
 def test_without_val_a_fixed_fifth_is_held_out(tmp_path):
-    dataset = read_dota(write(tmp_path, {f"s{n}": CLEAN for n in range(20)}))
+    dataset = read_dataset(write(tmp_path, {f"s{n}": CLEAN for n in range(20)}))
     split = dataset.for_training()
     train, val = ({scene.name for scene in split.splits[name]} for name in ("train", "val"))
     assert (len(train), len(val), train & val) == (16, 4, set())
@@ -133,7 +135,9 @@ def test_without_val_a_fixed_fifth_is_held_out(tmp_path):
 
 
 def test_classes_are_matched_by_name(tmp_path):
-    dataset = read_dota(write(tmp_path, {"a": CLEAN})).with_classes_first(["plane", "Tennis Court"])
+    dataset = read_dataset(write(tmp_path, {"a": CLEAN})).with_classes_first(
+        ["plane", "Tennis Court"]
+    )
     assert dataset.classes == ("plane", "Tennis Court", "ship")
     assert dataset.splits["all"][0].objects.labels.tolist() == [2, 1]
 
@@ -148,16 +152,16 @@ def test_classes_are_matched_by_name(tmp_path):
 )
 def test_other_formats_are_not_taken_for_dota(tmp_path, text, cause):
     with pytest.raises(DataError, match=cause):
-        read_dota(write(tmp_path, {"a": text}))
+        read_dataset(write(tmp_path, {"a": text}))
 
 
 def test_a_heading_alone_is_an_image_without_objects(tmp_path):
-    (scene,) = read_dota(write(tmp_path, {"a": "imagesource:GF\ngsd:null\n"})).splits["all"]
+    (scene,) = read_dataset(write(tmp_path, {"a": "imagesource:GF\ngsd:null\n"})).splits["all"]
     assert not scene.has_objects
 
 
 def test_labels_in_another_images_pixels_are_refused(tmp_path):
-    (scene,) = read_dota(write(tmp_path, {"a": "90 1 95 1 95 5 90 5 ship"})).splits["all"]
+    (scene,) = read_dataset(write(tmp_path, {"a": "90 1 95 1 95 5 90 5 ship"})).splits["all"]
     with RasterStore() as store, pytest.raises(DataError, match="1 of its 1 objects lie outside"):
         scene.open(store)
 
@@ -167,7 +171,7 @@ def test_splits_inside_the_image_and_label_folders(tmp_path):
         write(tmp_path, {name: CLEAN}, f"labelTxt/{split}")
         (tmp_path / "images" / split).mkdir()
         (tmp_path / f"images/{name}.png").rename(tmp_path / f"images/{split}/{name}.png")
-    splits = read_dota(tmp_path).for_training().splits
+    splits = read_dataset(tmp_path).for_training().splits
     assert {name: [s.name for s in splits[name]] for name in splits} == {
         "train": ["a"],
         "val": ["b"],
@@ -177,18 +181,21 @@ def test_splits_inside_the_image_and_label_folders(tmp_path):
 @pytest.mark.parametrize("given", ["", "labelTxt"])
 def test_unlabelled_images_are_scenes_for_scoring_too(tmp_path, given):
     write(tmp_path, {"a": CLEAN, "b": None})
-    assert [s.name for s in read_dota(tmp_path / given, images=False).splits["all"]] == ["a", "b"]
+    assert [s.name for s in read_dataset(tmp_path / given, images=False).splits["all"]] == [
+        "a",
+        "b",
+    ]
 
 
 def test_holding_out_takes_no_class_away_from_training(tmp_path):
-    own_class = {name: f"1 1 5 1 5 5 1 5 {name}" for name in "abcdef"}
-    dataset = read_dota(write(tmp_path, own_class)).for_training()
+    rare_class = {name: f"1 1 5 1 5 5 1 5 {name}" for name in "abcdef"}
+    dataset = read_dataset(write(tmp_path, rare_class)).for_training()
     assert len(dataset.splits["train"]) == 6
     assert "no score" in dataset.notes[-1]
-    dataset = read_dota(write(tmp_path, {"g": own_class["a"]})).for_training()
+    dataset = read_dataset(write(tmp_path, {"g": rare_class["a"]})).for_training()
     assert [scene.name for scene in dataset.splits["val"]] in (["a"], ["g"])
 
 
 def test_an_accent_is_one_letter_however_it_is_encoded(tmp_path):
     rows = {"a": "1 1 5 1 5 5 1 5 v\u00e9lo", "b": "1 1 5 1 5 5 1 5 ve\u0301lo"}
-    assert len(read_dota(write(tmp_path, rows)).classes) == 1
+    assert len(read_dataset(write(tmp_path, rows)).classes) == 1

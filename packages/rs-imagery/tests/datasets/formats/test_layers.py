@@ -16,8 +16,8 @@ from PIL import Image
 from rasterio import Affine
 
 from rs_imagery import DataError, read_dataset, read_georeference, write_dataset
-from rs_imagery.datasets.formats.layers.roles import find_label_layers
-from rs_imagery.files.problems import ReadOptions
+from rs_imagery.datasets.formats.layers import recognise
+from rs_imagery.datasets.labels.folder import Folder, ReadOptions
 
 CRS, LEFT, TOP = "EPSG:32632", 500_000, 5_700_000
 
@@ -188,17 +188,17 @@ def test_geojson_named_json_is_told_from_other_json(survey):
     labels = layer(survey / "huts.JSON", [{"class": "hut"}])
     page = json.loads(labels.read_text())
     labels.write_text("\ufeff" + json.dumps(page, sort_keys=True, indent=1), "utf-8")
-    for name, other in {
+    for name, content in {
         "result": {"image": "coast.tif", "detections": []},
         "nested": {"note": '"type": "FeatureCollection" [', "footprint": page},
         "coast_metadata": page["features"][0],
         "catalogue": {"stac_version": "1.0.0"} | page,
         "model": {"features": ["red", "green"]},
     }.items():
-        (survey / f"{name}.json").write_text(json.dumps(other))
+        (survey / f"{name}.json").write_text(json.dumps(content))
     layer(survey / "study_area.geojson", [{}], [square(0, 0, 400)])
-    assert find_label_layers(survey, ReadOptions()) == [labels]
-    assert find_label_layers(survey, ReadOptions(areas=labels)) == []
+    assert recognise(Folder(survey, ReadOptions())) == [labels]
+    assert recognise(Folder(survey, ReadOptions(areas=labels))) == []
     for root in (survey, labels):
         dataset = read_dataset(root)
         assert (dataset.layout, classes_by_scene(dataset)) == ("geojson", {"coast": ["hut"]})
@@ -281,7 +281,7 @@ def test_an_exif_tag_does_not_drop_the_georeference(survey):
 def test_a_layer_named_after_the_image_does_not_displace_the_labels(survey, found):
     layer(survey / "labels.gpkg", column("class", ["hut"] * 2))
     layer(survey / found, [{"class": "ship"}])
-    with pytest.raises(DataError, match=r"coast\.g.* take the place of .*labels\.gpkg"):
+    with pytest.raises(DataError, match=r"coast\.g.* would replace .*labels\.gpkg"):
         read_dataset(survey)
     assert classes_by_scene(read_dataset(survey, "labels")) == {"coast": ["hut"] * 2}
     image(survey / "last-year.tif")

@@ -133,11 +133,11 @@ def test_cvat_shapes(tmp_path, shape, box):
     dataset = read(tmp_path, cvat_file(cvat(shape + others)), ["images/a.png"])
     assert_boxes(dataset, box)
     assert dataset.classes == ("ship",)
-    assert "Shapes that give no box are skipped: polyline 1." in dataset.notes
+    assert "Shapes that give no box are skipped (1 of type polyline)." in dataset.notes
 
 
 def test_points_alone_are_refused_with_the_cause(tmp_path):
-    with pytest.raises(DataError, match=r"only shapes that give no box \(points 1\)"):
+    with pytest.raises(DataError, match=r"only shapes that give no box \(1 of type points\)"):
         read(tmp_path, cvat_file(cvat('<points label="tree" points="1,1"/>')))
 
 
@@ -266,7 +266,7 @@ def test_yolo_keypoints_are_no_outline(tmp_path, described, keypoints):
 
 def test_yolo_rows_must_fit_kpt_shape(tmp_path):
     files = {"data.yaml": "names: [ship]\nkpt_shape: [3, 3]", "a.txt": f"{YOLO_BOX} .1 .1 .2 .2"}
-    with pytest.raises(DataError, match=r"line 1: 9 fields\. By kpt_shape"):
+    with pytest.raises(DataError, match=r"line 1: this row has 9 fields, but kpt_shape"):
         read(tmp_path, files)
 
 
@@ -322,16 +322,16 @@ def test_what_lies_beside_a_voc_box(tmp_path, shape, box):
     assert_boxes(read(tmp_path, {"a.xml": voc(shape)}), box)
 
 
-@pytest.mark.parametrize("other", [rotated_box(0), "<rotated_box>1 2 3 4 5</rotated_box>"])
-def test_a_rotated_box_of_unknown_meaning_is_refused(tmp_path, other):
+@pytest.mark.parametrize("element", [rotated_box(0), "<rotated_box>1 2 3 4 5</rotated_box>"])
+def test_a_rotated_box_of_unknown_meaning_is_refused(tmp_path, element):
     with pytest.raises(DataError, match=r"line 2: .*<rotated_box>"):
-        read(tmp_path, {"a.xml": voc(HULL + other)})
+        read(tmp_path, {"a.xml": voc(HULL + element)})
 
 
 def coco(*annotations):
     box = {"image_id": 1, "category_id": 1, "bbox": [17, 16, 46, 38]}
     page = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "ship"}]}
-    return {"a.json": page | {"annotations": [box | one for one in annotations]}}
+    return {"a.json": page | {"annotations": [box | fields for fields in annotations]}}
 
 
 FOUR_CORNERS = {"segmentation": [[n for corner in CORNERS for n in corner]]}

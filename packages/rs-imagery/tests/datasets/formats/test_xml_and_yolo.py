@@ -47,7 +47,7 @@ def write(root, files):
 
 
 def names(dataset):
-    return {split: [scene.name for scene in own] for split, own in dataset.splits.items()}
+    return {split: [scene.name for scene in scenes] for split, scenes in dataset.splits.items()}
 
 
 @pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)
@@ -92,7 +92,7 @@ def test_dior_has_its_own_splits_and_both_kinds_of_box(tmp_path):
         files[f"Annotations/Horizontal Bounding Boxes/{n}.xml"] = voc(("dam", UPRIGHT))
     dataset = read_dataset(write(tmp_path, files))
     assert (dataset.layout, names(dataset)) == ("dior-r", {"train": ["1"], "val": ["2"]})
-    assert any("in no split are passed over: 1" in note for note in dataset.notes)
+    assert any("1 XML file that ImageSets omits" in note for note in dataset.notes)
     assert read_dataset(tmp_path, "horizontal").layout == "dior"
 
 
@@ -120,7 +120,8 @@ def test_every_problem_is_gathered_with_its_line_and_the_first_stops_training(tm
     problems = Problems(gather=True)
     assert len(read_dataset(tmp_path, problems=problems).splits["all"][0].objects) == 1
     lines = [
-        [text.split("line ")[1][0] for text in own] for own in (problems.faults, problems.doubts)
+        [text.split("line ")[1][0] for text in texts]
+        for texts in (problems.faults, problems.doubts)
     ]
     assert lines == [["4", "6", "7"], ["5"]]
 
@@ -205,14 +206,14 @@ def test_yolo_layouts(tmp_path, folders, described):
         )
     dataset = read_dataset(write(tmp_path, described))
     assert names(dataset) == {"train": ["train.1"], "val": ["val.1"]}
-    assert [len(own[0].objects) for own in dataset.splits.values()] == [1, 1]
+    assert [len(scenes[0].objects) for scenes in dataset.splits.values()] == [1, 1]
 
 
 @pytest.mark.parametrize(
     ("row", "message"),
     [
         ("2 .5 .5 .1 .1", "class 2 has no name"),
-        ("0 50 50 10 10", "not shares"),
+        ("0 50 50 10 10", "not fractions"),
         ("0 .5 .5 .1 .1 .9", "6 fields"),
         ("0 .5 nan .1 .1", "'nan'"),
     ],
@@ -236,11 +237,11 @@ def test_an_image_called_test_keeps_its_labels(tmp_path):
 
 def test_coco_outlines_become_oriented_boxes_on_request(tmp_path):
     diamond = [[20, 10, 35, 25, 50, 40, 40, 50, 10, 20]]
-    one = {"image_id": 1, "category_id": 1, "bbox": [10, 10, 40, 40], "segmentation": diamond}
+    box = {"image_id": 1, "category_id": 1, "bbox": [10, 10, 40, 40], "segmentation": diamond}
     page = {
         "images": [{"id": 1, "file_name": "a.png"}],
         "categories": [{"id": 1, "name": "x"}],
-        "annotations": [one, one | {"segmentation": {"counts": "", "size": [80, 100]}}],
+        "annotations": [box, box | {"segmentation": {"counts": "", "size": [80, 100]}}],
     }
     write(tmp_path, {"a.json": json.dumps(page), "a.png": None})
     upright = [30, 30, 40, 40]
@@ -249,4 +250,4 @@ def test_coco_outlines_become_oriented_boxes_on_request(tmp_path):
     fitted, fallen_back = dataset.splits["all"][0].objects.boxes.tolist()
     assert fitted == pytest.approx([30, 30, 30 * 2**0.5, 10 * 2**0.5, math.pi / 4], abs=1e-4)
     assert fallen_back[:4] == upright
-    assert "1 have no outline" in dataset.notes[0]
+    assert "1 annotation with no outline" in dataset.notes[0]

@@ -1,4 +1,4 @@
-"""CVAT's own XML, for images or for the frames of a video."""
+"""CVAT: one XML file for a set of images, or for the frames of a video."""
 
 import math
 import re
@@ -14,68 +14,67 @@ from rs_imagery.datasets.labels.annotations import (
     turned_corners,
 )
 from rs_imagery.datasets.labels.draft import Draft
-from rs_imagery.datasets.labels.folder import Folder, Found
+from rs_imagery.datasets.labels.folder import Folder
 from rs_imagery.datasets.labels.groups import Groups
-from rs_imagery.datasets.labels.listed_images import Entry, ImageFinder, splits_by_name
+from rs_imagery.datasets.labels.interface import LabelFormat
+from rs_imagery.datasets.labels.listed_images import ImageFinder, ListedImage, splits_by_name
 from rs_imagery.datasets.labels.masks import mask_corners
 from rs_imagery.datasets.splits import split_named
-from rs_imagery.files.problems import ReadOptions
 from rs_imagery.files.xml_tree import Node, read_xml
-
-NAME, LISTS_IMAGES = "cvat", True
 
 _FIELD = re.compile(r"[^\s,;]+")
 
 
-def recognise(folder: Folder, options: ReadOptions) -> Found:
-    return Found([file for file, root in folder.xml_roots.items() if root == "annotations"])
+def recognise(folder: Folder) -> list[Path]:
+    """Return the XML files whose root element is `annotations`."""
+    return [file for file, root in folder.xml_roots.items() if root == "annotations"]
 
 
-def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:
-    draft, finder = Draft(folder, options.problems), ImageFinder(folder, options)
+def read(folder: Folder, files: list[Path]) -> Dataset | None:
+    """Return the dataset, with a project's subsets as its splits, or None if it has no images."""
+    draft, finder = Draft(folder), ImageFinder(folder)
     for file, file_split in splits_by_name(folder, files).items():
-        root, subsets = read_xml(file), dict[str, list[Entry]]()
-        for subset, entry in (*_images(draft, file, root), *_frames(draft, file, root)):
+        root, subsets = read_xml(file), dict[str, list[ListedImage]]()
+        for subset, entry in (*_images(draft, root), *_frames(draft, root)):
             subsets.setdefault(subset, []).append(entry)
         for subset, entries in subsets.items():
             split = split_named(subset) or file_split
             if split != "test" or any(entry.labels for entry in entries):
-                draft.add(split, finder.sheets(entries, file, split))
-    return draft.dataset(NAME) if draft.sheets else None
+                draft.add(split, finder.pair(entries, file, split))
+    return draft.dataset("cvat") if draft.images else None
 
 
-def _images(draft: Draft, file: Path, root: Node) -> Iterator[tuple[str, Entry]]:
-    """Return each image with its subset, which a project's export makes a folder."""
+def _images(draft: Draft, root: Node) -> Iterator[tuple[str, ListedImage]]:
+    """Yield each image with the name of its subset, which a project's export makes a folder."""
     for image in (node for node in root.children if node.tag == "image"):
         fields = image.attributes
-        with values.blaming(file, f"line {image.line}"):
+        with values.blaming(root.file, f"line {image.line}"):
             size = values.size(fields.get("width"), fields.get("height"))
-            entry = Entry(_in_subset(image, values.text(fields["name"])), size)
+            entry = ListedImage(_in_subset(image, values.text(fields["name"])), size)
         groups = Groups()
         for shape in image.children:
-            _add_shape(draft, file, shape, shape, entry, groups)
+            _add_shape(draft, shape, shape, entry, groups)
         groups.join()
         yield fields.get("subset", ""), entry
 
 
-def _frames(draft: Draft, file: Path, root: Node) -> Iterator[tuple[str, Entry]]:
-    """Return the frames that tracks pass through. CVAT writes a track's shape in every one."""
-    frames: dict[str, tuple[str, Entry]] = {}
+def _frames(draft: Draft, root: Node) -> Iterator[tuple[str, ListedImage]]:
+    """Return each frame that a track passes through, with the name of its subset."""
+    frames: dict[str, tuple[str, ListedImage]] = {}
     videos, groups = dict[str, str | None](), Groups()
     for track in (node for node in root.children if node.tag == "track"):
         for shape in track.children:
-            with values.blaming(file, f"line {shape.line}"):
-                if shape.tag == "attribute" or values.flag(
-                    shape.attributes.get("outside"), "outside"
-                ):
+            with values.blaming(root.file, f"line {shape.line}"):
+                outside = shape.attributes.get("outside")
+                if shape.tag == "attribute" or values.flag(outside, "outside"):
                     continue
                 name = _in_subset(track, f"frame_{int(shape.attributes['frame']):06}")
                 task = track.attributes.get("task_id")
                 if videos.setdefault(name, task) != task:
-                    raise ValueError(f"two videos have a {name}; export each task as images")
+                    raise ValueError(f"two videos have a {name}. Export each task as images")
             subset = track.attributes.get("subset", "")
-            _, entry = frames.setdefault(name, (subset, Entry(name, None)))
-            _add_shape(draft, file, shape, track, entry, groups)
+            _, entry = frames.setdefault(name, (subset, ListedImage(name, None)))
+            _add_shape(draft, shape, track, entry, groups)
     groups.join()
     return iter(frames.values())
 
@@ -84,17 +83,16 @@ def _in_subset(node: Node, name: str) -> str:
     return f"{node.attributes['subset']}/{name}" if node.attributes.get("subset") else name
 
 
-def _add_shape(
-    draft: Draft, file: Path, shape: Node, named: Node, entry: Entry, groups: Groups
-) -> None:
+def _add_shape(draft: Draft, shape: Node, named: Node, entry: ListedImage, groups: Groups) -> None:
+    """Add a shape to an image. `named` holds its class, and is the shape itself or its track."""
     if shape.tag in ("tag", "attribute"):  # These describe the whole image.
         return
-    with draft.problems.noting(), values.blaming(file, where := f"line {shape.line}"):
+    with draft.problems.noting(), values.blaming(shape.file, where := f"line {shape.line}"):
         outline = _outline(shape)
         if (corners := fitted_corners(outline) if outline else _box(shape)) is None:
-            draft.pass_over(shape.tag, file, where)
+            draft.skip_shape(shape.tag, shape.file, where)
             return
-        attributes = {one.attributes.get("name", "").lower(): one.text for one in shape.children}
+        attributes = {node.attributes.get("name", "").lower(): node.text for node in shape.children}
         difficult = values.flag(attributes.get("difficult"), "difficult")
         name = values.class_name(named.attributes["label"])
         group = named.attributes.get("group_id", "").lstrip("0") or None  # 0 is no group.
@@ -128,3 +126,6 @@ def _outline(shape: Node) -> values.Points:
 
 def _numbers(shape: Node, *names: str) -> list[float]:
     return [values.number(shape.attributes[name]) for name in names]
+
+
+FORMAT = LabelFormat("cvat", "CVAT's XML", recognise, read, lists_images=True)

@@ -1,25 +1,18 @@
-"""A JSON file for each image, as LabelMe, AnyLabeling and X-AnyLabeling save it."""
+"""LabelMe: a JSON file for each image, as AnyLabeling and X-AnyLabeling also save it."""
 
 import math
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.labels import values
-from rs_imagery.datasets.labels.annotations import (
-    Label,
-    LabelledImage,
-    fitted_corners,
-    upright_corners,
-)
-from rs_imagery.datasets.labels.draft import Draft, unlabelled_sheets
-from rs_imagery.datasets.labels.folder import Folder, Found, glimpse
+from rs_imagery.datasets.labels.annotations import Label, fitted_corners, upright_corners
+from rs_imagery.datasets.labels.draft import Draft
+from rs_imagery.datasets.labels.folder import Folder, glimpse
 from rs_imagery.datasets.labels.groups import Groups
-from rs_imagery.datasets.labels.pairing import Namesakes
-from rs_imagery.files.problems import ReadOptions
+from rs_imagery.datasets.labels.interface import LabelFormat
+from rs_imagery.datasets.labels.pairing import LabelFile, read_per_image
 from rs_imagery.files.text import MAX_BYTES, read_json
-
-NAME, LISTS_IMAGES = "labelme", False
 
 _KEYS = (
     {"shapes", "imagePath"},
@@ -31,43 +24,33 @@ _KEYS = (
 _ENCLOSING = ("polygon", "rectangle", "rotation", "oriented_rectangle", "quadrilateral", "mask")
 
 
-def recognise(folder: Folder, options: ReadOptions) -> Found:
-    seen = folder.json_keys
-    known = {file for file in seen if any(keys <= seen[file] for keys in _KEYS)}
+def recognise(folder: Folder) -> list[Path]:
+    """Return the JSON files with LabelMe's keys, and any empty ones among them."""
+    known = folder.json_files(*_KEYS)
     folders = {file.parent for file in known}
-    # One among them that a crash emptied must not leave its image as background.
-    keyless = (file for file in seen if file.parent in folders and not seen[file])
-    return Found(sorted(known.union(file for file in keyless if not glimpse(file).strip())))
+    # A file that a crash emptied must be reported, or its image would count as background.
+    keyless = (f for f, keys in folder.json_keys.items() if f.parent in folders and not keys)
+    return sorted(known + [file for file in keyless if not glimpse(file).strip()])
 
 
-def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:
-    draft, images, sheets = (
-        Draft(folder, options.problems),
-        Namesakes(folder, folder.images, files, options),
-        [],
-    )
-    for file in files:
-        with draft.problems.noting():
-            page = read_json(file, MAX_BYTES)
-            with values.blaming(file, "its top"):
-                shapes, name = list(page["shapes"]), str(page.get("imagePath") or "")
-                size = values.size(page.get("imageWidth"), page.get("imageHeight"))
-            labels = _labels(draft, file, shapes)
-            image = images.image_of(file, name)
-            sheets.append(LabelledImage((image or file).stem, image, file, labels, size))
-    draft.add_by_folder(
-        sheets + ([] if folder.is_file else unlabelled_sheets(images.images, sheets))
-    )
-    return draft.dataset(NAME)
+def read(folder: Folder, files: list[Path]) -> Dataset:
+    """Return the dataset, in the splits that its folders name."""
+    draft = Draft(folder)
+    draft.add_by_folder(read_per_image(folder, files, partial(_read_file, draft)))
+    return draft.dataset("labelme")
 
 
-def _labels(draft: Draft, file: Path, shapes: list[Any]) -> list[Label]:
+def _read_file(draft: Draft, file: Path) -> LabelFile:
+    content = read_json(file, MAX_BYTES)
+    with values.blaming(file, "top level"):
+        shapes, image_name = list(content["shapes"]), str(content.get("imagePath") or "")
+        size = values.size(content.get("imageWidth"), content.get("imageHeight"))
     labels, groups = list[Label](), Groups()
     for number, shape in enumerate(shapes):
         with draft.problems.noting(), values.blaming(file, where := f"shapes[{number}]"):
             kind = (shape.get("shape_type") or "polygon").lower()
             if kind not in (*_ENCLOSING, "circle"):
-                draft.pass_over(kind, file, where)
+                draft.skip_shape(kind, file, where)
                 continue
             flags = shape.get("flags") or {}
             difficult = values.flag(shape.get("difficult") or flags.get("difficult"), "difficult")
@@ -77,11 +60,11 @@ def _labels(draft: Draft, file: Path, shapes: list[Any]) -> list[Label]:
             label = Label(_corners(kind, points), name, where, difficult)
             groups.add(labels, label, group, points if kind == "polygon" else [])
     groups.join()
-    return labels
+    return LabelFile(labels, image_name, size)
 
 
 def _corners(kind: str, points: values.Points) -> list[float]:
-    """Return a shape's box. A turned one has its corners as shown, so its angle is not needed."""
+    """Return a shape's box. A rotated one is saved as its corners, so its angle is not needed."""
     if kind == "circle":
         if len(points) != 2:
             raise ValueError("a circle needs its centre and one point on it")
@@ -90,5 +73,8 @@ def _corners(kind: str, points: values.Points) -> list[float]:
     if kind in ("rectangle", "mask") and len(points) == 2:
         return upright_corners(*points[0], *points[1])
     if kind != "polygon" and len(points) != 4:
-        raise ValueError(f"this {kind} has {len(points)} points, and not 4")
+        raise ValueError(f"this {kind} needs 4 points, but has {len(points)}")
     return fitted_corners(points)
+
+
+FORMAT = LabelFormat("labelme", "LabelMe's JSON files", recognise, read)

@@ -1,1 +1,1 @@
-"""The parts that every label format is built from."""
+"""The interface of a label format, and the building blocks that the formats share."""

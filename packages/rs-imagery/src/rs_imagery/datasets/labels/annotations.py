@@ -1,8 +1,8 @@
-"""What every label reader gives, a sheet for each image, and making a dataset of those."""
+"""The labels that every reader returns, the corners of their boxes, and the dataset they make."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,31 +13,64 @@ from rs_boxes import Objects, from_corners
 from rs_imagery.datasets.dataset import Dataset, index_classes
 from rs_imagery.datasets.scene import Scene
 from rs_imagery.files.problems import Problems
+from rs_imagery.words import counted
 
-FLAGS = dict.fromkeys(("", "0", "false", "no", "none", "unspecified"), False)
-FLAGS |= dict.fromkeys(("1", "true", "yes"), True)
-_MIN_SIDE = 1e-3
+_MIN_SIDE = 1e-3  # pixels
 _CHUNK = 2**16
 
 
 class Label(NamedTuple):
-    corners: Sequence[float]  # x1, y1, ... y4, in pixels
+    """One object in a label file.
+
+    Attributes:
+        corners: Its four corners in order around it, as x1, y1, ... x4, y4 in pixels.
+        name: Its class.
+        where: Where it is in its file, for messages, such as "line 3".
+        difficult: Whether scoring ignores it.
+        crowd: Whether it is a region to ignore, and not a single object.
+    """
+
+    corners: Sequence[float]
     name: str
-    where: str  # in its file, as "line 3"
+    where: str
     difficult: bool = False
     crowd: bool = False
 
 
-@dataclass(frozen=True)
-class LabelledImage:
+class LabelledImage(NamedTuple):
+    """An image and its labels, as a reader found them.
+
+    Attributes:
+        name: The scene's name, which is usually the image's stem.
+        path: The image file, or None if it is missing and only the labels were asked for.
+        label_file: The file that labels it, or None if none does.
+        labels: Its objects.
+        size: The width and height in pixels that the label file gives, if any.
+        split: Its split, if the dataset gives one. `Draft.add` sets it.
+        listed: Whether the dataset itself put it in that split, by a list or a folder of images.
+    """
+
     name: str
-    image: Path | None
-    file: Path | None
-    labels: Sequence[Label]
-    size: tuple[int, int] | None = None  # the width and height that the labels were drawn at
+    path: Path | None
+    label_file: Path | None = None
+    labels: Sequence[Label] = ()
+    size: tuple[int, int] | None = None
+    split: str | None = None
+    listed: bool = False
+
+
+def by_name(images: Iterable[LabelledImage]) -> list[LabelledImage]:
+    """Return the images sorted by name, ignoring letter case."""
+    return sorted(images, key=lambda image: image.name.casefold())
+
+
+def are_fractions(labels: Sequence[Label]) -> bool:
+    """Return whether there are labels, and all seem to be in fractions of the image, not pixels."""
+    return bool(labels) and all(0 < max(map(abs, label.corners)) < 1.5 for label in labels)
 
 
 def upright_corners(left: float, top: float, right: float, bottom: float) -> list[float]:
+    """Return the corners x1, y1, ... x4, y4 of an upright box with these edges."""
     return [left, top, right, top, right, bottom, left, bottom]
 
 
@@ -57,14 +90,17 @@ def turned_about_centre(edges: Sequence[float], angle: float) -> list[float]:
 
 
 def fitted_corners(points: Any) -> list[float]:
-    """A quadrilateral (4, 2) as drawn, and for any other outline its least-area rectangle."""
-    points = np.asarray(points, float)
+    """Return the corners x1, y1, ... x4, y4 of the box for an outline, flat or (N, 2).
+
+    Four points are kept as drawn. Any other outline gives the smallest rectangle around it.
+    """
+    points = np.asarray(points, float).reshape(-1, 2)
     if len(points) > 1 and (points[0] == points[-1]).all():
         points = points[:-1]
     if len(points) != 4:
         import shapely
 
-        # Near the origin, since the fit loses digits far from it.
+        # The points are moved to the origin, since the fit loses precision far from it.
         rectangle = shapely.oriented_envelope(shapely.multipoints(points - points[0]))
         points = np.resize(shapely.get_coordinates(rectangle)[:4], (4, 2)) + points[0]
     return points.flatten().tolist()
@@ -72,38 +108,34 @@ def fitted_corners(points: Any) -> list[float]:
 
 def assemble(
     root: Path,
-    layout: str,
-    sheets: Mapping[str, Sequence[LabelledImage]],
+    format_name: str,
+    splits: Mapping[str, Sequence[LabelledImage]],
     problems: Problems,
     notes: Iterable[str] = (),
 ) -> Dataset:
-    """A box with no area is skipped and counted. One that passes its image's edge is kept."""
-    labels = [label for own in sheets.values() for sheet in own for label in sheet.labels]
+    """Return the dataset of each split's images. Boxes with no area are skipped, with a note."""
+    labels = [label for images in splits.values() for image in images for label in image.labels]
     classes, index = index_classes(label.name for label in labels)
     objects, start = _objects(labels, index), 0
-    flat = (objects.boxes[:, 3] < _MIN_SIDE).numpy()
-    splits: dict[str, list[Scene]] = {split: [] for split in sheets}
-    skipped: dict[Path | None, int] = {}
-    for split, own in sheets.items():
-        for sheet in own:
-            rows = slice(start, start := start + len(sheet.labels))
-            kept, places = objects[rows], [f"{sheet.file}, {one.where}" for one in sheet.labels]
-            if flat[rows].any():
-                skipped[sheet.file] = skipped.get(sheet.file, 0) + int(flat[rows].sum())
-                problems.doubts += [
-                    f"{places[n]}: a box with no area is skipped." for n in flat[rows].nonzero()[0]
-                ]
-                places = [place for place, no in zip(places, flat[rows], strict=True) if not no]
-                kept = kept[torch.from_numpy(~flat[rows])]
-            splits[split].append(
-                Scene(sheet.name, sheet.image, kept, sheet.size, file=sheet.file, places=places)
-            )
-    counts = (f"{file}: skipped {count} with no area." for file, count in skipped.items())
-    return Dataset(root, classes, splits, (*counts, *notes), layout)
+    is_flat = (objects.boxes[:, 3] < _MIN_SIDE).numpy()
+    scenes, skipped = {split: list[Scene]() for split in splits}, list[str]()
+    for split, images in splits.items():
+        for name, path, file, image_labels, size, *_ in images:
+            rows = slice(start, start := start + len(image_labels))
+            kept, lines = objects[rows], [f"{file}, {label.where}" for label in image_labels]
+            if (flat := is_flat[rows]).any():
+                skipped += compress(lines, flat)
+                kept, lines = kept[torch.from_numpy(~flat)], list(compress(lines, ~flat))
+            scenes[split].append(Scene(name, path, kept, size, file=file, places=lines))
+    if skipped:
+        problems.doubts += [f"{line}: a box with no area is skipped." for line in skipped]
+        boxes = counted(len(skipped), "box")
+        notes = (f"Skipped {boxes} with no area, starting at {skipped[0]}.", *notes)
+    return Dataset(root, classes, scenes, tuple(notes), format_name)
 
 
 def _objects(labels: Sequence[Label], index: Mapping[str, int]) -> Objects:
-    """For all images at once, since a call for each would take longer than reading the files."""
+    """Return the labels of all images as one `Objects`, which is far quicker than one for each."""
     polygons = torch.tensor([label.corners for label in labels], dtype=torch.float32).view(-1, 4, 2)
     crowd = torch.tensor([label.crowd for label in labels], dtype=torch.bool)
     return Objects(

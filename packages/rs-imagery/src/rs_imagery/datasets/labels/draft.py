@@ -1,175 +1,167 @@
-"""What a reader has found, and the rules that make a dataset of it in every format."""
+"""The images that a reader has found so far, and the rules that make a dataset of them."""
 
 import filecmp
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
 from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.labels.annotations import LabelledImage, assemble
-from rs_imagery.datasets.labels.background import Placed, without_unlabelled
+from rs_imagery.datasets.labels.background import without_unlabelled
 from rs_imagery.datasets.labels.folder import Folder, Subject
 from rs_imagery.datasets.splits import UNSPLIT, splits_of_folders
 from rs_imagery.errors import DataError
-from rs_imagery.files.finding import distinct_stems
-from rs_imagery.files.problems import Problems
+from rs_imagery.files.names import distinct_stems
+from rs_imagery.words import counted
 
 
-@dataclass
 class Draft:
-    """A reader adds its sheets in their final order, with one for each image that has no file."""
+    """A dataset that is being read.
 
-    folder: Folder
-    problems: Problems
-    sheets: list[Placed] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    other_shapes: Counter[str] = field(default_factory=Counter)
-    set_aside: set[tuple[str | None, Path]] = field(default_factory=set)
+    A reader adds images in their final order, including those with no label file, and appends to
+    `notes` what the user should know. `dataset` then applies the rules that all formats share for
+    background images, duplicates, splits and repeated names.
+    """
 
-    def add(
-        self, split: str | None, sheets: Sequence[LabelledImage], set_aside: bool = False
-    ) -> None:
-        """Add sheets to a split. `set_aside` says that the dataset itself put the images there."""
-        self.sheets += [(split, sheet) for sheet in sheets]
-        if set_aside:
-            self.set_aside.update((split, sheet.image) for sheet in sheets if sheet.image)
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.problems = folder, folder.problems
+        self.images: list[LabelledImage] = []
+        self.notes: list[str] = []
+        self._skipped_shapes = Counter[str]()
 
-    def add_by_folder(self, sheets: Sequence[LabelledImage]) -> None:
-        """Add each to the split that its label file's folder names, or else its image's."""
+    def add(self, split: str | None, images: Iterable[LabelledImage], listed: bool = False) -> None:
+        """Add images to a split, or to none. `LabelledImage` explains `listed`."""
+        self.images += [image._replace(split=split, listed=listed) for image in images]
 
-        def folders(sheet: LabelledImage) -> list[PurePath]:
-            paths = (path for path in (sheet.file, sheet.image) if path)
-            return [PurePath(*self.folder.inside(path)[:-1]) for path in paths]
+    def add_by_folder(self, images: Sequence[LabelledImage]) -> None:
+        """Add each image to the split that its label file's folder names, or else its folder."""
+        paths = [filter(None, (image.label_file, image.path)) for image in images]
+        folders = [[PurePath(*self.folder.inside(path)[:-1]) for path in pair] for pair in paths]
+        splits = splits_of_folders(folder for pair in folders for folder in pair)
+        for image, pair in zip(images, folders, strict=True):
+            self.add(next(filter(None, map(splits.get, pair)), None), [image])
 
-        places = list(map(folders, sheets))
-        splits = splits_of_folders(folder for place in places for folder in place)
-        for sheet, place in zip(sheets, places, strict=True):
-            self.sheets.append((next(filter(None, map(splits.get, place)), None), sheet))
+    def skip_shape(self, kind: str, file: Path, where: str) -> None:
+        """Report a shape that gives no box, such as a point or a line."""
+        self._skipped_shapes[kind[:40]] += 1
+        self.problems.doubts.append(f"{file}, {where}: a shape of type {kind[:40]} is skipped.")
 
-    def pass_over(self, kind: str, file: Path, where: str) -> None:
-        """Count a shape that encloses nothing, such as a point or a line."""
-        self.other_shapes[kind[:40]] += 1
-        self.problems.doubts.append(f"{file}, {where}: a shape of the kind {kind[:40]} is skipped.")
+    def dataset(self, format_name: str, all_in_splits: bool = False) -> Dataset:
+        """Return the finished dataset, which `inspect` shows as having the format `format_name`.
 
-    def dataset(self, layout: str, all_in_splits: bool = False) -> Dataset:
-        """Return the dataset. With `all_in_splits`, labels beside the splits are an error."""
-        if self.other_shapes:
-            counts = ", ".join(f"{kind} {count}" for kind, count in self.other_shapes.items())
-            if not any(sheet.labels for _, sheet in self.sheets):
+        Where there is a training split, labelled images in no split are skipped, or with
+        `all_in_splits` are a `DataError`.
+        """
+        if shapes := self._skipped_shapes.items():
+            counts = ", ".join(f"{count:,} of type {kind}" for kind, count in shapes)
+            if not any(image.labels for image in self.images):
                 self.problems.fault(
                     f"{self.folder.root} has only shapes that give no box ({counts}). Draw the "
                     "objects as boxes or polygons."
                 )
-            self.notes.append(f"Shapes that give no box are skipped: {counts}.")
-        sheets = without_unlabelled(self.sheets, self.set_aside, self.folder, self.notes)
-        splits = self._by_split(self._without_copies(sheets), all_in_splits)
-        named = {split: _named_apart(sheets) for split, sheets in splits.items()}
-        return assemble(self.folder.root, layout, named, self.problems, self.notes)
-
-    def _without_copies(self, sheets: Sequence[Placed]) -> list[Placed]:
-        """Return each picture once in each of its splits, and outside them only if it has none.
-
-        A copy is the same file, or an equal one in a folder for a part of the first one's images,
-        as `JPEGImages_test` is for `JPEGImages`.
-        """
-        repeats = Counter(sheet.name.casefold() for _, sheet in sheets)
-        subjects = {
-            number: self.folder.subject((sheet.image or sheet.file or Path()).parent)
-            for number, (_, sheet) in enumerate(sheets)
-            if repeats[sheet.name.casefold()] > 1
-        }
-        pictures: dict[tuple[str, Subject], list[list[int]]] = {}
-        for number in sorted(subjects, key=lambda number: len(subjects[number])):
-            sheet, subject = sheets[number][1], subjects[number]
-            name = sheet.name.casefold()
-            wider = (pictures.get((name, subject[:n]), []) for n in range(len(subject) + 1))
-            alike = (picture for found in wider for picture in found)
-            if same := next((p for p in alike if _same_pixels(sheets[p[0]][1], sheet)), None):
-                same.append(number)
-            else:
-                pictures.setdefault((name, subject), []).append([number])
-
-        copies = set[int]()
-        for numbers in (picture for found in pictures.values() for picture in found):
-            kept: dict[str | None, LabelledImage] = {}
-            for number in sorted(numbers, key=lambda n: (not sheets[n][1].file, not sheets[n][0])):
-                split, sheet = sheets[number]
-                rivals = [s for name, s in kept.items() if name == split or not split]
-                if (kept and not sheet.file) or any(_same_labels(sheet, s) for s in rivals):
-                    copies.add(number)
-                elif split in kept:
-                    raise DataError(
-                        f"{kept[split].file} and {sheet.file} give {sheet.image or sheet.name} "
-                        "different labels. Choose with --labels and a part of the file's or the "
-                        "folder's name, or remove one."
-                    )
-                else:
-                    kept[split] = sheet
-        return [placed for number, placed in enumerate(sheets) if number not in copies]
+            self.notes.append(f"Shapes that give no box are skipped ({counts}).")
+        kept = _without_copies(
+            without_unlabelled(self.images, self.folder, self.notes), self.folder
+        )
+        splits = self._by_split(kept, all_in_splits)
+        named = {split: _with_unique_names(images) for split, images in splits.items()}
+        return assemble(self.folder.root, format_name, named, self.problems, self.notes)
 
     def _by_split(
-        self, sheets: Sequence[Placed], all_in_splits: bool
+        self, images: Sequence[LabelledImage], all_in_splits: bool
     ) -> dict[str, list[LabelledImage]]:
         splits: dict[str, list[LabelledImage]] = {}
-        for split, sheet in sheets:
-            splits.setdefault(split or UNSPLIT, []).append(sheet)
+        for image in images:
+            splits.setdefault(image.split or UNSPLIT, []).append(image)
         if len(splits) == 1 or UNSPLIT not in splits:
             return splits
         loose = splits.pop(UNSPLIT)
-        some = f"{len(loose)}, such as {loose[0].file or loose[0].image}"
+        first = loose[0].label_file or loose[0].path
+        which = f"{counted(len(loose), 'labelled image')} outside the splits, starting with {first}"
         if splits.keys().isdisjoint(("train", "trainval")):
-            self.notes.append(f"Labelled images in no split count as train: {some}.")
+            self.notes.append(f"There is no train split, so one is made of {which}.")
             return {"train": loose} | splits
         if all_in_splits:
             raise DataError(
-                f"{loose[0].file} holds labels that are in no split. Put train or val in its "
-                "name, merge it into one of the other files, or give that file alone."
+                f"{first} holds labels that are in no split. Put train or val in its name, merge "
+                "it into one of the other files, or give that file alone."
             )
-        self.notes.append(f"Labelled images in no split are passed over: {some}.")
+        self.notes.append(f"Skipped {which}.")
         return splits
 
 
-def unlabelled_sheets(
-    images: Iterable[Path], labelled: Iterable[LabelledImage]
-) -> list[LabelledImage]:
-    """Return a sheet for each of the images that none of the `labelled` sheets has."""
-    taken = {sheet.image for sheet in labelled}
-    return [LabelledImage(image.stem, image, None, []) for image in images if image not in taken]
+def _without_copies(images: Sequence[LabelledImage], folder: Folder) -> list[LabelledImage]:
+    """Return each image once in each of its splits, and outside the splits only if it has none."""
+    dropped = set[int]()
+    for copies in _groups_of_copies(images, folder):
+        kept: dict[str | None, LabelledImage] = {}
+        for number in sorted(copies, key=lambda n: (not images[n].label_file, not images[n].split)):
+            image = images[number]
+            rivals = [rival for split, rival in kept.items() if image.split in (split, None)]
+            if (kept and not image.label_file) or any(_same_labels(image, r) for r in rivals):
+                dropped.add(number)
+            elif image.split in kept:
+                raise DataError(
+                    f"{kept[image.split].label_file} and {image.label_file} give "
+                    f"{image.path or image.name} different labels. Remove one, or choose with "
+                    "--labels and a part of the file's or the folder's name."
+                )
+            else:
+                kept[image.split] = image
+    return [image for number, image in enumerate(images) if number not in dropped]
 
 
-def by_name(sheets: Iterable[LabelledImage]) -> list[LabelledImage]:
-    return sorted(sheets, key=lambda sheet: sheet.name.casefold())
+def _groups_of_copies(images: Sequence[LabelledImage], folder: Folder) -> list[list[int]]:
+    """Return the indices of the images whose names repeat, with copies of one image grouped.
+
+    A copy is the same file, or an equal file in a folder that holds a part of the first one's
+    images, as `JPEGImages_test` does for `JPEGImages`.
+    """
+    repeats = Counter(image.name.casefold() for image in images)
+    subjects = {
+        number: folder.subject((image.path or image.label_file or Path()).parent)
+        for number, image in enumerate(images)
+        if repeats[image.name.casefold()] > 1
+    }
+    groups: dict[tuple[str, Subject], list[list[int]]] = {}
+    for number in sorted(subjects, key=lambda number: len(subjects[number])):
+        image, subject = images[number], subjects[number]
+        name = image.name.casefold()
+        wider = (g for n in range(len(subject) + 1) for g in groups.get((name, subject[:n]), []))
+        if group := next((g for g in wider if _same_content(images[g[0]].path, image.path)), None):
+            group.append(number)
+        else:
+            groups.setdefault((name, subject), []).append([number])
+    return [group for found in groups.values() for group in found]
 
 
-def _same_pixels(first: LabelledImage, second: LabelledImage) -> bool:
-    if first.image == second.image or not (first.image and second.image):
-        return first.image == second.image
-    both_exist = first.image.is_file() and second.image.is_file()
-    return both_exist and filecmp.cmp(first.image, second.image, shallow=False)
+def _same_content(first: Path | None, second: Path | None) -> bool:
+    if first == second or not (first and second):
+        return first == second
+    return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
 
 
 def _same_labels(first: LabelledImage, second: LabelledImage) -> bool:
-    def content(sheet: LabelledImage) -> list[tuple[list[float], str, bool]]:
-        return sorted((list(label.corners), label.name, label.crowd) for label in sheet.labels)
+    def content(image: LabelledImage) -> list[tuple[list[float], str, bool]]:
+        return sorted((list(label.corners), label.name, label.crowd) for label in image.labels)
 
     return content(first) == content(second)
 
 
-def _named_apart(sheets: Sequence[LabelledImage]) -> list[LabelledImage]:
-    """Return the sheets with repeated names replaced by those that their results would get."""
-    repeats = Counter(sheet.name.casefold() for sheet in sheets)
-    if len(repeats) == len(sheets):
-        return list(sheets)
-    paths = [sheet.image or _stand_in(sheet) for sheet in sheets]
-    names = distinct_stems(sorted(paths))
+def _with_unique_names(images: list[LabelledImage]) -> list[LabelledImage]:
+    """Return the images with repeated names replaced by the names that their results would get."""
+    repeats = Counter(image.name.casefold() for image in images)
+    if len(repeats) == len(images):
+        return images
+    paths = [image.path or _stand_in_path(image) for image in images]
+    names = distinct_stems(paths)
     return [
-        replace(sheet, name=names[path]) if repeats[sheet.name.casefold()] > 1 else sheet
-        for sheet, path in zip(sheets, paths, strict=True)
+        image._replace(name=names[path]) if repeats[image.name.casefold()] > 1 else image
+        for image, path in zip(images, paths, strict=True)
     ]
 
 
-def _stand_in(sheet: LabelledImage) -> Path:
-    """Return a path to name a sheet by when its image is missing."""
-    file = sheet.file or Path()
-    return file.parent / f"{sheet.name.replace('/', '-')}{file.suffix}"
+def _stand_in_path(image: LabelledImage) -> Path:
+    """Return a path that a missing image can be named after."""
+    file = image.label_file or Path()
+    return file.parent / f"{image.name.replace('/', '-')}{file.suffix}"

@@ -1,19 +1,21 @@
-"""A dataset's folder, listed once, with a cheap look into its files for every format to share."""
+"""The folder that a dataset is read from, with quick looks into its files for `recognise`."""
 
 import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from rs_imagery.datasets.splits import ROLE_WORDS, SPLIT_NAMES, words_of
-from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files, shared_folder
+from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files, shared_folder, without_results
+from rs_imagery.files.problems import Problems
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names")
-_LABEL_SUFFIXES = (".json", ".names", ".txt", ".xml", ".yaml", ".yml")
 _GLIMPSE = 2**13  # bytes
 _SAMPLED_FILES = 50
 _JSON_KEY = re.compile(rb'"([A-Za-z_]{1,20})"\s*:')
@@ -21,45 +23,83 @@ _XML_COMMENT = re.compile(rb"<!--.*?(-->|\Z)", re.DOTALL)
 _XML_ROOT = re.compile(rb"<([a-z_][\w:.-]*)", re.IGNORECASE)
 _NUMBERS = re.compile(rb"\d([ \t,;|]+-?\d*\.\d+){2}|\d([ \t,;|]+-?\d+){7}")
 
-
 Subject = tuple[str, ...]
+"""The words of a path that tell which images it is about, such as ("flight", "1")."""
 
 
-class Found(NamedTuple):
-    """The files that one format takes for its own."""
+@dataclass(frozen=True)
+class ReadOptions:
+    """The user's choices for reading a dataset. `read_dataset` describes them."""
 
-    files: list[Path]
-    sure: bool = True  # Otherwise they count as labels only if they can be read as such.
+    labels: str | None = None
+    images: bool = True
+    outlines: bool = False
+    areas: Path | None = None
+    class_field: str | None = None
+    problems: Problems = field(default_factory=Problems)
+    first_release: bool = False
 
 
 class Folder:
-    """The folder `root`, or the one around it if `root` is a label file that was given alone."""
+    """A dataset's folder, which is listed once for all formats.
 
-    def __init__(self, root: Path, first_release: bool = False) -> None:
-        self.first_release = first_release
-        self.root, self.is_file = root, root.is_file()
-        self.top = root.parent if self.is_file else root
-        self.image_top = self.top
+    Attributes:
+        root: The path that the user gave, which is a folder or a single label file.
+        is_file: Whether `root` is a file.
+        top: The folder itself, or the one that holds that file.
+        image_top: Where images are looked for: `top`, or its parent if it is called `annotations`.
+        options: The user's choices.
+        label_files: The files of every format that was recognised, whether or not they are read.
+    """
+
+    def __init__(self, root: Path, options: ReadOptions) -> None:
+        self.root, self.options, self.is_file = root, options, root.is_file()
+        self.image_top = self.top = root.parent if self.is_file else root
         if self.top.absolute().name.lower() == "annotations":
             self.image_top = self.top.parent if self.top.name else Path("..")
-        self._subjects: dict[Path, Subject] = {}
         self.label_files: set[Path] = set()
-        """Those of every format that was recognised, whether or not they are read."""
+        self._listing = [] if self.is_file else find_files(root, [""], results=True)
+        self._files: dict[tuple[str, ...], list[Path]] = {}
+        self._subjects: dict[Path, Subject] = {}
+
+    @property
+    def problems(self) -> Problems:
+        """Where a reader reports what is wrong with the labels."""
+        return self.options.problems
+
+    def with_options(self, **changes: Any) -> "Folder":
+        """Return the same folder with some options changed, without listing it again."""
+        changed = copy(self)
+        changed.options = replace(self.options, **changes)
+        return changed
 
     def files(self, *suffixes: str) -> list[Path]:
-        """Return the files that may hold labels and have one of the suffixes, sorted."""
-        files = [self.root] if self.is_file else self._listing
-        return [file for file in files if file.suffix.lower() in suffixes]
+        """Return the files at any depth that have one of the lower-case suffixes, sorted.
+
+        Hidden files and our own results are left out.
+        """
+        if self.is_file:
+            return [self.root] if self.root.suffix.lower() in suffixes else []
+        if suffixes not in self._files:
+            files = without_results([f for f in self._listing if f.name.lower().endswith(suffixes)])
+            # Reading a named pipe would never end. A broken link stays, to be reported.
+            self._files[suffixes] = [file for file in files if file.is_file() or not file.exists()]
+        return self._files[suffixes]
+
+    def results(self, *suffixes: str) -> list[Path]:
+        """Return our own unedited results, which `files` leaves out."""
+        files = [file for file in self._listing if file.name.lower().endswith(suffixes)]
+        return sorted({*files} - {*without_results(files)})
 
     def inside(self, path: Path) -> tuple[str, ...]:
-        """Return the parts of a path below the folder."""
+        """Return the parts of a path below `top`."""
         return path.parts[len(self.top.parts) :]
 
     def subject(self, folder: Path) -> Subject:
-        """Return the words of a folder's path in the dataset that say which pictures it is about.
+        """Return the `Subject` of one of the dataset's folders.
 
-        `labels/flight1` and `flight1/images` have one subject, and so do `Annotations_test` and
-        `JPEGImages_test`.
+        `labels/flight1` and `flight1/images` have the same subject, and so do `Annotations_test`
+        and `JPEGImages_test`.
         """
         if folder not in self._subjects:
             shared = len(shared_folder([self.top / "_", folder / "_"]).parts)
@@ -68,6 +108,7 @@ class Folder:
 
     @cached_property
     def images(self) -> list[Path]:
+        """The dataset's image files at any depth, sorted."""
         if self.is_file or self.image_top != self.top:
             return find_files(self.image_top, IMAGE_SUFFIXES)
         return self.files(*IMAGE_SUFFIXES)
@@ -76,14 +117,18 @@ class Folder:
     def json_keys(self) -> dict[Path, frozenset[str]]:
         """The keys near the start and the end of each JSON file, at any depth.
 
-        Map layers and our own detections are left out, since their keys are the user's words.
+        Map layers and our own detections are left out, since their fields could have any name.
         """
         keys, shared = {}, dict[frozenset[str], frozenset[str]]()
         for file in self.files(".json"):
-            seen = frozenset(map(bytes.decode, set(_JSON_KEY.findall(glimpse(file, end=True)))))
+            seen = json_keys_of(file)
             if not (seen >= {"image", "detections"} or seen >= {"type", "features", "geometry"}):
-                keys[file] = shared.setdefault(seen, seen)
+                keys[file] = shared.setdefault(seen, seen)  # Equal sets share their memory.
         return keys
+
+    def json_files(self, *key_sets: set[str]) -> list[Path]:
+        """Return the JSON files whose `json_keys` include all the keys of any one of the sets."""
+        return [f for f, seen in self.json_keys.items() if any(keys <= seen for keys in key_sets)]
 
     @cached_property
     def xml_roots(self) -> dict[Path, str]:
@@ -92,20 +137,14 @@ class Folder:
         roots = (_XML_ROOT.search(_XML_COMMENT.sub(b"", glimpse(file))) for file in files)
         return {f: r[1].decode().lower() if r else "" for f, r in zip(files, roots, strict=True)}
 
-    @cached_property
-    def _listing(self) -> list[Path]:
-        files = find_files(self.root, (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES))
-        # Reading a named pipe would never end. A broken link stays, to be reported.
-        return [file for file in files if file.is_file() or not file.exists()]
-
 
 def subject_of(name: str) -> Subject:
-    """Return a name's words, less those that say only what kind of file it holds."""
+    """Return a name's words, without those such as `images` that only name a kind of file."""
     return tuple(word for word in words_of(name) if word not in ROLE_WORDS)
 
 
 def glimpse(file: Path, end: bool = False) -> bytes:
-    """Return a file's start, and its end if asked, less the zeros that UTF-16 would put in."""
+    """Return a file's first 8 KiB, and with `end` its last, without a BOM or UTF-16's zeros."""
     if not file.is_file():
         return b""
     with file.open("rb") as stream:
@@ -116,15 +155,21 @@ def glimpse(file: Path, end: bool = False) -> bytes:
     return content.replace(b"\0", b"").removeprefix(codecs.BOM_UTF8)
 
 
+def json_keys_of(file: Path) -> frozenset[str]:
+    """Return the keys, at any depth, in the first and last 8 KiB of a JSON file."""
+    return frozenset(map(bytes.decode, set(_JSON_KEY.findall(glimpse(file, end=True)))))
+
+
 def sample(files: Iterable[Path]) -> Iterator[Path]:
     """Return the first few files that are not blank, which is enough to tell their format."""
     return islice((file for file in files if glimpse(file).strip()), _SAMPLED_FILES)
 
 
 def label_texts(files: Iterable[Path]) -> list[Path]:
-    """Return the text files less those that come with labels, such as a README or a list.
+    """Return the text files that may hold labels, which a README or a list of names does not.
 
-    Those go by name, unless they hold rows: an image may well be called `test` or `train`.
+    Such files are known by their names, but one with rows of numbers is kept: it may label an image
+    called `test` or `train`.
     """
 
     def is_other_text(file: Path) -> bool:
@@ -137,5 +182,5 @@ def label_texts(files: Iterable[Path]) -> list[Path]:
 
 
 def exists(path: Path) -> bool:
-    """Return whether a path from a label file is there. `Path.exists` fails on a long one."""
+    """Return whether a path from a label file exists. `Path.exists` raises if it is too long."""
     return os.path.exists(path)  # noqa: PTH110

@@ -1,4 +1,4 @@
-"""Objects that were drawn in several pieces, as a ship is that lies under a bridge."""
+"""Objects that were drawn in several pieces, such as a ship that lies under a bridge."""
 
 from collections.abc import Hashable
 
@@ -7,7 +7,7 @@ from rs_imagery.datasets.labels.values import Points
 
 
 class Groups:
-    """Joins the outlines of one image that share a class and a group id.
+    """The outlines of an image that share a class and a group id, each set being one object.
 
     A box is a whole object, so boxes that share a group, such as a convoy's, are never joined.
     """
@@ -16,7 +16,7 @@ class Groups:
         self._pieces: dict[Hashable, tuple[list[Label], int, list[Points]]] = {}
 
     def add(self, labels: list[Label], label: Label, group: str | None, outline: Points) -> None:
-        """Add a label to an image's `labels`, unless it is a further piece of one of them."""
+        """Append `label` to an image's `labels`, unless it is a further piece of one of them."""
         if group is not None and outline:
             key = id(labels), label.name.casefold(), group
             _, _, pieces = self._pieces.setdefault(key, (labels, len(labels), []))
@@ -26,8 +26,8 @@ class Groups:
         labels.append(label)
 
     def join(self) -> None:
-        """Give each object the box around all of its pieces."""
-        for labels, place, pieces in self._pieces.values():
+        """Give each object the box around all of its pieces. Call it after the last `add`."""
+        for labels, index, pieces in self._pieces.values():
             if len(pieces) > 1:
                 corners = fitted_corners([point for piece in pieces for point in piece])
-                labels[place] = labels[place]._replace(corners=corners)
+                labels[index] = labels[index]._replace(corners=corners)

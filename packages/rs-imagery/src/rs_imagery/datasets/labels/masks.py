@@ -1,4 +1,4 @@
-"""The outline of a run-length mask, found from its runs so that its pixels are never drawn."""
+"""The outline of a run-length mask, found from its runs without drawing its pixels."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,9 @@ _LONGEST_NUMBER = 60  # bits
 def unpacked_runs(packed: str) -> list[int]:
     """Return the run lengths in COCO's compressed `counts`.
 
-    Each character, less 48, holds five bits of a signed number, lowest first, and a sixth that
-    says whether more follow. From the fourth on, a number is the change from the last run but one.
+    Each character's code minus 48 holds five bits of a signed number, lowest first, and a sixth bit
+    that says whether more follow. From the fourth number on, each is the difference from the run
+    two before it.
     """
     runs: list[int] = []
     value = bits = 0
@@ -28,7 +29,7 @@ def unpacked_runs(packed: str) -> list[int]:
 
 
 def mask_corners(runs: Sequence[int], lines: int, line_length: int) -> NDArray[np.int64]:
-    """Return points (N, 2) with the mask's hull, each as its line and its place along that.
+    """Return points (N, 2) that have the mask's convex hull, each as (line, position in line).
 
     The runs alternate between background and mask, through `lines` rows or columns of pixels.
     """
@@ -42,5 +43,5 @@ def mask_corners(runs: Sequence[int], lines: int, line_length: int) -> NDArray[n
     second_line = (starts[wraps] // line_length + 1) * line_length
     last_line = stops[wraps] // line_length * line_length
     pixels = np.concatenate([starts, stops, second_line - 1, second_line, last_line - 1, last_line])
-    places = np.column_stack(np.divmod(pixels, line_length))
-    return (places[:, None] + [[0, 0], [0, 1], [1, 0], [1, 1]]).reshape(-1, 2)
+    positions = np.column_stack(np.divmod(pixels, line_length))
+    return (positions[:, None] + [[0, 0], [0, 1], [1, 0], [1, 1]]).reshape(-1, 2)

@@ -1,20 +1,25 @@
-"""Names, numbers and points in label files, checked, with an error that says where they stand."""
+"""Checked names, numbers and points from label files.
+
+A bad value raises `ValueError`. Call these inside `blaming`, which adds the file and the line.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rs_imagery.datasets.labels.annotations import FLAGS
 from rs_imagery.errors import DataError
 from rs_imagery.files.text import MAX_MAGNITUDE
 
 Points = list[tuple[float, float]]
 
+FLAGS = dict.fromkeys(("", "0", "false", "no", "none", "unspecified"), False)
+FLAGS |= dict.fromkeys(("1", "true", "yes"), True)
+
 
 @contextmanager
 def blaming(file: Path, where: str) -> Iterator[None]:
-    """Turn a missing value, or one of the wrong kind, into a `DataError` that names its place."""
+    """Turn a missing or bad value in the block into a `DataError` that names `file` and `where`."""
     try:
         yield
     except DataError:
@@ -34,16 +39,19 @@ def key(identity: Any) -> str:
 
 
 def text(value: Any) -> str:
+    """Return a name without the spaces around it. It must not be empty."""
     if not isinstance(value, str | int) or not str(value).strip():
         raise ValueError(f"{value!r} is not a name")
     return str(value).strip()
 
 
 def class_name(value: Any) -> str:
-    return text(value).encode().decode()  # JSON can spell half a character; our files cannot.
+    """Return a class name as `text` does. It must also be valid Unicode."""
+    return text(value).encode().decode()  # This refuses JSON's unpaired surrogates.
 
 
 def number(value: Any) -> float:
+    """Return a finite number of a size that a coordinate can have."""
     with suppress(OverflowError, TypeError, ValueError):
         if abs(result := float(value)) <= MAX_MAGNITUDE:
             return result
@@ -51,13 +59,14 @@ def number(value: Any) -> float:
 
 
 def flag(value: Any, name: str) -> bool:
+    """Return the value of a yes-or-no field, which errors call `name`. A missing one is false."""
     if (result := FLAGS.get(key(value).lower())) is None:
         raise ValueError(f"{name} is {value!r}, not 0 or 1")
     return result
 
 
 def size(width: Any, height: Any) -> tuple[int, int] | None:
-    """Return an image's size. LabelOptions tools write 0, or nothing, where they did not look."""
+    """Return an image's width and height, or None if a tool wrote 0 or nothing for either."""
     width, height = round(number(width or 0)), round(number(height or 0))
     return (width, height) if width > 0 and height > 0 else None
 
@@ -65,7 +74,9 @@ def size(width: Any, height: Any) -> tuple[int, int] | None:
 def points(coordinates: list[Any]) -> Points:
     """Return the points of the flat list x1, y1, x2, y2 and so on."""
     if len(coordinates) % 2 or not coordinates:
-        raise ValueError(f"its outline has {len(coordinates)} coordinates, not an x and a y each")
+        raise ValueError(
+            f"its outline has {len(coordinates)} coordinates, but needs pairs of x and y"
+        )
     numbers = list(map(number, coordinates))
     return list(zip(numbers[::2], numbers[1::2], strict=True))
 
@@ -73,5 +84,5 @@ def points(coordinates: list[Any]) -> Points:
 def pairs(listed: Any) -> Points:
     """Return the points of the list [x1, y1], [x2, y2] and so on."""
     if not all(isinstance(point, list) and len(point) == 2 for point in listed):
-        raise ValueError("its points are not pairs of an x and a y")
+        raise ValueError("its points are not pairs of x and y")
     return points([coordinate for point in listed for coordinate in point])

@@ -8,20 +8,22 @@ from rs_imagery.datasets.formats.coco.label_file import Annotation
 from rs_imagery.datasets.labels.values import Points
 
 _ROUNDING = 1.5  # pixels
-_SKEW = 0.1  # of a diagonal. Corners that are clicked one by one, as DOTA's were, stay within it.
-_FOUR_CORNERED = 0.95
+_SKEW = 0.1  # of a diagonal. Boxes that were clicked corner by corner, like DOTA's, are within it.
+_FOUR_CORNERED = 0.95  # the least share of outlines that must have four corners
 _TURNED = 0.05  # of the objects. Fewer are strays among upright boxes.
 _CROWDS_PER_OBJECT = 0.25  # at most. COCO itself has about one for each hundred objects.
-_FEW_MASKS = 10  # These may be a large share by chance.
+_FEW_MASKS = 10  # So few masks may be a large share of the objects by chance.
 
 
 def outlines_are_boxes(annotations: Sequence[Annotation]) -> bool:
-    """Return whether the outlines are rectangles, of which more than a stray few are turned.
+    """Return whether the outlines are rectangles, of which more than a stray few are rotated.
 
-    COCO has no turned boxes, so tools store one as its four corners. An outline that the image's
-    edge cuts may have more.
+    COCO has no rotated boxes, so tools store one as its four corners. An outline that the image's
+    edge cuts may have more corners.
     """
-    outlined = [one for one in annotations if one.polygons and not one.crowd]
+    outlined = [
+        annotation for annotation in annotations if annotation.polygons and not annotation.crowd
+    ]
     spare = (1 - _FOUR_CORNERED) * len(outlined)
     rectangles = turned = 0
     for annotation in outlined:
@@ -29,16 +31,16 @@ def outlines_are_boxes(annotations: Sequence[Annotation]) -> bool:
         if len(corners) == 4 and _is_rectangle(corners):
             rectangles += 1
             turned += _is_plainly_turned(corners)
-        elif len(corners) != 4 and not _touches_edge(corners, annotation.entry.size):
+        elif len(corners) != 4 and not _touches_edge(corners, annotation.image.size):
             spare -= 1
             if spare < 0:
                 return False
-    objects = sum(not one.crowd for one in annotations)
+    objects = sum(not annotation.crowd for annotation in annotations)
     return turned > _TURNED * objects and 2 * rectangles >= len(outlined)
 
 
 def is_turned(annotation: Annotation) -> bool:
-    """Return whether its outline is anything but an upright rectangle."""
+    """Return whether an annotation's outline is anything but an upright rectangle."""
     corners = _corners(annotation)
     return any(len({round(corner[axis], 1) for corner in corners}) > 2 for axis in (0, 1)) or (
         len(corners) == 3
@@ -48,8 +50,8 @@ def is_turned(annotation: Annotation) -> bool:
 def masks_are_objects(annotations: Sequence[Annotation]) -> bool:
     """Return whether `iscrowd` says only that an object is stored as a mask.
 
-    COCO itself stores only crowds as masks, so some tools set the flag on every mask. Real crowds
-    are few among the objects, and a file that has a mask without the flag means what it says.
+    COCO itself stores only crowds as masks, so some tools set the flag on every mask. The flag is
+    believed if the masks are few among the objects, or if any mask lacks it.
     """
     masks = [annotation for annotation in annotations if annotation.is_mask]
     objects = sum(not annotation.crowd for annotation in annotations)
@@ -60,6 +62,7 @@ def masks_are_objects(annotations: Sequence[Annotation]) -> bool:
 
 
 def _corners(annotation: Annotation) -> Points:
+    """Return the distinct corners of an outline, or none if it is damaged."""
     with suppress(OverflowError, TypeError, ValueError):  # It is reported if it is used.
         return list(dict.fromkeys(annotation.points()))
     return []
@@ -72,7 +75,7 @@ def _is_plainly_turned(corners: Points) -> bool:
 
 
 def _is_rectangle(corners: Points) -> bool:
-    """Return whether the diagonals halve each other and are equally long, in any order."""
+    """Return whether four corners, in any order, have equal diagonals that halve each other."""
     a, *others = corners
     b, d, c = sorted(others, key=lambda corner: math.dist(a, corner))
     apart = math.hypot(a[0] + c[0] - b[0] - d[0], a[1] + c[1] - b[1] - d[1]) / 2

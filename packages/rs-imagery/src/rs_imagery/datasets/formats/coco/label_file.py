@@ -1,4 +1,4 @@
-"""One COCO file: its images, and each annotation as it is written."""
+"""One COCO file: its images, and its annotations as they are written."""
 
 import math
 from dataclasses import dataclass
@@ -7,12 +7,11 @@ from typing import Any
 
 from rs_imagery.datasets.labels import values
 from rs_imagery.datasets.labels.annotations import fitted_corners, turned_about_centre
-from rs_imagery.datasets.labels.listed_images import Entry
+from rs_imagery.datasets.labels.listed_images import ListedImage
 from rs_imagery.datasets.labels.masks import mask_corners, unpacked_runs
 from rs_imagery.files.problems import Problems
 from rs_imagery.files.text import is_number, read_json
 
-MAX_BYTES = 2**30
 ORIENTED = "oriented_boxes"
 """A key in `info` which says that each outline is the object's box."""
 _ANGLES = ("rotation", "angle", "theta")
@@ -21,26 +20,30 @@ _PARTS = ("images", "annotations", "categories")
 
 @dataclass(frozen=True, slots=True)
 class Annotation:
-    entry: Entry
+    """One entry of a file's `annotations`, whose JSON is in `fields`."""
+
+    image: ListedImage
     name: str
-    where: str  # COCO files are mostly one line long, so this is an index.
+    where: str  # COCO files are mostly one line long, so this is an index into the list.
     difficult: bool
     crowd: bool
     fields: dict[str, Any]
 
     @property
     def is_mask(self) -> bool:
+        """Whether its segmentation is a run-length mask."""
         mask = self.fields.get("segmentation")
         return isinstance(mask, dict) and bool(mask.get("counts"))
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """What CVAT adds to each annotation."""
+        """The `attributes` that CVAT adds to each annotation, if any."""
         attributes = self.fields.get("attributes")
         return attributes if isinstance(attributes, dict) else {}
 
     @property
     def polygons(self) -> list[Any]:
+        """The polygons of its segmentation, each a flat list x1, y1, x2, y2 and so on."""
         polygons = self.fields.get("segmentation")
         if not isinstance(polygons, list) or not any(polygons):
             return []
@@ -62,17 +65,18 @@ class Annotation:
         return fitted_corners(corners) if len(corners) else None
 
     def rotation(self) -> float:
-        """Return in radians the turn that CVAT sets aside when it writes a box as upright."""
+        """Return the clockwise angle in radians that CVAT stores beside the unrotated bbox."""
         degrees = 0 if self.is_mask else values.number(self.attributes.get("rotation") or 0)
         return math.radians(degrees) if degrees % 180 else 0
 
     def unknown_turn(self) -> str | None:
-        """Return the key of an angle beside the bbox. Tools differ on its unit, sense and pivot."""
+        """Return the key of any other angle. Tools differ on its unit, direction and pivot."""
         angles = {key: str(self.fields[key]) for key in _ANGLES if key in self.fields}
         turns = (key for key, angle in angles.items() if is_number(angle) and float(angle))
         return None if self.is_mask else next(turns, None)
 
     def bbox(self) -> list[float]:
+        """Return the corners x1, y1, ... x4, y4 of its bbox, turned by any `rotation`."""
         box = self.fields["bbox"]
         if not isinstance(box, list) or len(box) != 4:
             raise ValueError(f"its bbox is {box!r}, not [left, top, width, height]")
@@ -81,35 +85,39 @@ class Annotation:
 
 
 @dataclass(frozen=True)
-class Page:
-    entries: list[Entry]
+class CocoFile:
+    """A COCO file's content. `oriented` is true if it says that its outlines are the boxes."""
+
+    images: list[ListedImage]
     annotations: list[Annotation]
     oriented: bool
 
 
-def read_page(file: Path, problems: Problems) -> Page | None:
-    """Return None if the file is JSON of another kind, or lists images without labelling them."""
-    page = read_json(file, MAX_BYTES)
-    if not (isinstance(page, dict) and all(isinstance(page.get(part), list) for part in _PARTS)):
+def read_file(file: Path, problems: Problems) -> CocoFile | None:
+    """Return a file's content, or None if it lacks images, annotations or categories."""
+    content = read_json(file)
+    if not (
+        isinstance(content, dict) and all(isinstance(content.get(part), list) for part in _PARTS)
+    ):
         return None
 
     names: dict[str, str] = {}
-    for number, category in enumerate(page["categories"]):
+    for number, category in enumerate(content["categories"]):
         with values.blaming(file, f"categories[{number}]"):
             _add(names, category["id"], values.class_name(category["name"]))
-    entries: dict[str, Entry] = {}
-    for number, image in enumerate(page["images"]):
+    images: dict[str, ListedImage] = {}
+    for number, image in enumerate(content["images"]):
         with values.blaming(file, f"images[{number}]"):
             size = values.size(image.get("width"), image.get("height"))
-            _add(entries, image["id"], Entry(values.text(image["file_name"]), size))
+            _add(images, image["id"], ListedImage(values.text(image["file_name"]), size))
     annotations = []
-    for number, fields in enumerate(page["annotations"]):
+    for number, fields in enumerate(content["annotations"]):
         with problems.noting(), values.blaming(file, where := f"annotations[{number}]"):
-            name, entry = _find(names, fields, "category_id"), _find(entries, fields, "image_id")
+            name, image = _find(names, fields, "category_id"), _find(images, fields, "image_id")
             difficult, crowd = (values.flag(fields.get(f), f) for f in ("difficult", "iscrowd"))
-            annotations.append(Annotation(entry, name, where, difficult, crowd, fields))
-    oriented = isinstance(info := page.get("info"), dict) and ORIENTED in info
-    return Page(list(entries.values()), annotations, oriented)
+            annotations.append(Annotation(image, name, where, difficult, crowd, fields))
+    oriented = isinstance(info := content.get("info"), dict) and ORIENTED in info
+    return CocoFile(list(images.values()), annotations, oriented)
 
 
 def _add(known: dict[str, Any], identity: Any, value: Any) -> None:

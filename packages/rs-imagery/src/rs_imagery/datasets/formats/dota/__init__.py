@@ -1,97 +1,112 @@
-"""A dataset in DOTA's layout: `images` beside `labelTxt`, with splits above or inside those two."""
+"""DOTA: `images` beside `labelTxt`, with any splits above or inside those two folders."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.formats.dota.label_file import holds_objects, read_labels
-from rs_imagery.datasets.labels.annotations import LabelledImage
-from rs_imagery.datasets.labels.draft import Draft, by_name, unlabelled_sheets
-from rs_imagery.datasets.labels.folder import Folder, Found, label_texts, sample
-from rs_imagery.datasets.labels.pairing import Namesakes
+from rs_imagery.datasets.image_copies import NewDataset
+from rs_imagery.datasets.labels.annotations import by_name
+from rs_imagery.datasets.labels.draft import Draft
+from rs_imagery.datasets.labels.folder import Folder, label_texts, sample
+from rs_imagery.datasets.labels.interface import LabelFormat
+from rs_imagery.datasets.labels.pairing import ImagesByName, LabelFile
 from rs_imagery.datasets.splits import SPLIT_NAMES, split_folders, splits_of_folders
 from rs_imagery.errors import DataError
 from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files, subfolders
-from rs_imagery.files.problems import Problems, ReadOptions
+from rs_imagery.files.text import is_number
+from rs_imagery.words import counted
 
-NAME, LISTS_IMAGES = "dota", False
-
+_NOT_IN_A_CLASS = re.compile(r'[\s,;|"#]+')
 _LABEL_FOLDER = re.compile(r"labeltxt.*|annfiles", re.IGNORECASE)
 # DOTA's downloads keep the labels of its upright task beside the oriented ones.
 _UPRIGHT_FOLDER = re.compile(r"hbb|task2", re.IGNORECASE)
 
 
-def recognise(folder: Folder, options: ReadOptions) -> Found:
-    """Return the files in folders of DOTA's names, and elsewhere those that hold DOTA's rows."""
+def recognise(folder: Folder) -> list[Path]:
+    """Return the text files in folders of DOTA's names, and elsewhere those with DOTA's rows."""
+    if folder.is_file:
+        return []
     files = []
-    for place, texts in _by_label_folder(
-        folder, label_texts(folder.files(".txt")), options
-    ).items():
-        named = _LABEL_FOLDER.fullmatch(place.absolute().name)
-        if not folder.is_file and (named or any(map(holds_objects, sample(texts)))):
+    for label_folder, texts in _by_label_folder(folder, label_texts(folder.files(".txt"))).items():
+        named = _LABEL_FOLDER.fullmatch(label_folder.absolute().name)
+        if named or any(map(holds_objects, sample(texts))):
             files += texts
-    return Found(files)
+    return files
 
 
-def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:
-    draft = Draft(folder, options.problems)
-    label_folders = _at_the_top(draft, _by_label_folder(folder, files, options))
-    holders = {place: PurePath(*folder.inside(_holder(folder, place))) for place in label_folders}
+def read(folder: Folder, files: list[Path]) -> Dataset:
+    """Return the dataset, with each label folder paired with the images beside it."""
+    draft, label_folders = Draft(folder), _by_label_folder(folder, files)
+    chosen = _folders_to_read(draft, list(label_folders))
+    holders = {path: PurePath(*folder.inside(_holder(folder, path))) for path in chosen}
     splits = splits_of_folders(holders.values())
-    for place, texts in label_folders.items():
-        image_folder = _image_folder(folder, place)
-        images = Namesakes(folder, find_files(image_folder, IMAGE_SUFFIXES), texts, options)
-        has_images = image_folder.name.lower() == "images"
-        if options.images and not images.images and not has_images:
-            raise DataError(f"{place}: no images. Put them beside it in a folder called images.")
-        sheets = []
-        for file in texts:
-            image = images.image_of(file)
-            sheets.append(
-                LabelledImage((image or file).stem, image, file, read_labels(file, draft.problems))
-            )
-        for sheet in by_name([*sheets, *unlabelled_sheets(images.images, sheets)]):
-            path, top = (sheet.file, place) if sheet.file else (sheet.image or place, image_folder)
-            inner = SPLIT_NAMES.get(path.parts[len(top.parts)].lower())
-            draft.add(splits[holders[place]] or inner, [sheet], set_aside=has_images)
-    _refuse_missing_classes([sheet for _, sheet in draft.sheets], draft.problems)
-    return draft.dataset(NAME)
+    for label_folder, holder in holders.items():
+        texts, image_folder = label_folders[label_folder], _image_folder(folder, label_folder)
+        finder = ImagesByName(folder, find_files(image_folder, IMAGE_SUFFIXES), texts)
+        is_usual = image_folder.name.lower() == "images"
+        if folder.options.images and not finder.images and not is_usual:
+            raise DataError(f"{label_folder}: no images. Put them in a folder `images` beside it.")
+        images = [finder.pair(f, LabelFile(read_labels(f, folder.problems))) for f in texts]
+        for image in by_name(images + finder.unlabelled(images)):
+            top = label_folder if image.label_file else image_folder
+            subfolder = (image.label_file or image.path or top).parts[len(top.parts)]
+            draft.add(splits[holder] or SPLIT_NAMES.get(subfolder.lower()), [image], is_usual)
+    _refuse_missing_classes(draft)
+    return draft.dataset("dota")
 
 
-def _by_label_folder(
-    folder: Folder, files: Sequence[Path], options: ReadOptions
-) -> dict[Path, list[Path]]:
-    """Return the files under each label folder. The dataset's top, or a split's, may be one."""
-    wanted = (options.labels or "").lower()
+def write(dataset: NewDataset) -> Iterator[str]:
+    """Write a file in `labelTxt` for each image, and yield notes on what changed."""
+    names = [_NOT_IN_A_CLASS.sub("-", name) for name in dataset.classes]
+    names = [f"class-{name}" if is_number(name) else name for name in names]
+    for old, new in zip(dataset.classes, names, strict=True):
+        if sum(new.casefold() == name.casefold() for name in names) > 1:
+            raise DataError(f"{old!r} and another class would both become {new}. Rename one.")
+        if old != new:
+            yield f"A DOTA class is one word, so {old!r} became {new}."
+    for image, objects in zip(dataset.images, dataset.objects, strict=True):
+        boxes = (" ".join(f"{n:.2f}" for n in row) for row in objects.polygons.flatten(1).tolist())
+        rows = zip(boxes, objects.labels.tolist(), objects.ignore.tolist(), strict=True)
+        lines = (f"{box} {names[label]} {difficult:d}" for box, label, difficult in rows)
+        dataset.write_lines(image.label_path("labelTxt", ".txt"), lines)
+    if crowds := dataset.count_crowds():
+        yield f"DOTA has no regions to ignore, so {counted(crowds, 'region')} became difficult."
 
-    def label_folder(parent: Path) -> Path | None:
+
+def _by_label_folder(folder: Folder, files: Sequence[Path]) -> dict[Path, list[Path]]:
+    """Return the files by label folder, which may also be the dataset's or a split's folder."""
+    wanted = (folder.options.labels or "").lower()
+
+    def label_folder_of(parent: Path) -> Path | None:
         parts = folder.inside(parent)
         for depth, name in enumerate(parts, 1):
-            if _LABEL_FOLDER.fullmatch(name) or (
-                name.lower() == wanted and wanted not in SPLIT_NAMES
-            ):
+            is_wanted = name.lower() == wanted and wanted not in SPLIT_NAMES
+            if is_wanted or _LABEL_FOLDER.fullmatch(name):
                 upright = _UPRIGHT_FOLDER.search("/".join(parts[depth:]))
                 return None if upright else folder.top.joinpath(*parts[:depth])
         if _LABEL_FOLDER.fullmatch(folder.top.absolute().name):
             return None if _UPRIGHT_FOLDER.search("/".join(parts)) else folder.top
         return parent if not parts or "/".join(parts).lower() in SPLIT_NAMES else None
 
-    places = {parent: label_folder(parent) for parent in {file.parent for file in files}}
+    of_parent = {parent: label_folder_of(parent) for parent in {file.parent for file in files}}
     found: dict[Path, list[Path]] = {}
     for file in files:
-        if place := places[file.parent]:
-            found.setdefault(place, []).append(file)
+        if label_folder := of_parent[file.parent]:
+            found.setdefault(label_folder, []).append(file)
     return found
 
 
-def _holder(folder: Folder, place: Path) -> Path:
+def _holder(folder: Folder, label_folder: Path) -> Path:
     """Return the folder that holds a label folder and its images."""
-    return place if place == folder.top or place.name.lower() in SPLIT_NAMES else place.parent
+    is_holder = label_folder == folder.top or label_folder.name.lower() in SPLIT_NAMES
+    return label_folder if is_holder else label_folder.parent
 
 
-def _image_folder(folder: Folder, place: Path) -> Path:
-    holder = _holder(folder, place)
+def _image_folder(folder: Folder, label_folder: Path) -> Path:
+    """Return the folder `images` beside a label folder, or else the folder that holds both."""
+    holder = _holder(folder, label_folder)
     if images := subfolders(holder).get("images"):
         return images
     has_images = any(image.is_relative_to(holder) for image in folder.images)
@@ -99,29 +114,32 @@ def _image_folder(folder: Folder, place: Path) -> Path:
     return beside if beside and holder == folder.top else holder
 
 
-def _at_the_top(draft: Draft, label_folders: dict[Path, list[Path]]) -> dict[Path, list[Path]]:
-    """Return the label folders of the dataset's top or its splits, or else all, one to a holder."""
+def _folders_to_read(draft: Draft, label_folders: list[Path]) -> list[Path]:
+    """Return the label folders at the dataset's top or in its splits, or else all of them."""
     folder, by_holder = draft.folder, dict[Path, list[Path]]()
-    for place in label_folders:
-        by_holder.setdefault(_holder(folder, place), []).append(place)
+    for label_folder in label_folders:
+        by_holder.setdefault(_holder(folder, label_folder), []).append(label_folder)
     splits = split_folders(folder.top)
     top = [holder for holder in by_holder if holder == folder.top or holder in splits.values()]
     for holder in top or by_holder:
         if len(by_holder[holder]) > 1:
-            names = " or ".join(f"--labels {place.name}" for place in by_holder[holder])
+            names = " or ".join(f"--labels {path.name}" for path in by_holder[holder])
             raise DataError(f"{holder} has several sets of labels. Choose one with {names}.")
     for name, holder in splits.items():
         if top and name != "test" and holder not in top and "images" in subfolders(holder):
-            raise DataError(f"{holder}: no labels. Add a folder of them beside its images.")
+            raise DataError(f"{holder}: no labels. Add a folder labelTxt beside its images.")
     if top and (deeper := [holder for holder in by_holder if holder not in top]):
-        draft.notes.append(f"{deeper[0]} is in no split, so its labels are passed over.")
-    return {by_holder[h][0]: label_folders[by_holder[h][0]] for h in top or by_holder}
+        draft.notes.append(f"Skipped the labels in {deeper[0]}, which is in no split.")
+    return [by_holder[holder][0] for holder in top or by_holder]
 
 
-def _refuse_missing_classes(sheets: Sequence[LabelledImage], problems: Problems) -> None:
-    """Among named classes, a lone 0, 1 or 2 is a difficulty whose class was left out."""
-    rows = [(sheet.file, label) for sheet in sheets for label in sheet.labels]
+def _refuse_missing_classes(draft: Draft) -> None:
+    """Report rows whose class is 0, 1 or 2 among named classes, since that is their difficulty."""
+    rows = [(image.label_file, label) for image in draft.images for label in image.labels]
     if not all(label.name.isdecimal() for _, label in rows):
         for file, label in rows:
             if label.name in ("0", "1", "2"):
-                problems.fault(f"{file}, {label.where}: no class is named. Add its name.")
+                draft.problems.fault(f"{file}, {label.where}: no class is named. Add its name.")
+
+
+FORMAT = LabelFormat("dota", "a folder labelTxt beside images (DOTA)", recognise, read, write)

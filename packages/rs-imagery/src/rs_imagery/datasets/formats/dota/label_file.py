@@ -1,19 +1,20 @@
-"""One DOTA label file: on each line 8 coordinates, a class, and perhaps a difficulty."""
+"""One DOTA label file, whose lines each have 8 coordinates, a class and perhaps a difficulty."""
 
 from pathlib import Path
 
-from rs_imagery.datasets.labels.annotations import Label
+from rs_imagery.datasets.labels.annotations import Label, are_fractions
 from rs_imagery.files.problems import Problems
 from rs_imagery.files.text import Row, is_number, read_rows
 
 
 def read_labels(file: Path, problems: Problems) -> list[Label]:
+    """Return the objects in a file, and report each bad line to `problems`."""
     labels = []
     with problems.noting():
         for row in read_rows(file, least_fields=9):
             with problems.noting():
                 labels.append(_label(row))
-    if labels and _are_fractions(labels):
+    if are_fractions(labels):
         problems.fault(f"{file} holds fractions of the image's size. Give coordinates in pixels.")
     return labels
 
@@ -21,20 +22,18 @@ def read_labels(file: Path, problems: Problems) -> list[Label]:
 def holds_objects(file: Path) -> bool:
     """Return whether a text file has objects in DOTA's form, on at least half of its lines."""
     labels = read_labels(file, problems := Problems(gather=True))
-    return len(labels) >= max(len(problems.faults), 1) and not _are_fractions(labels)
-
-
-def _are_fractions(labels: list[Label]) -> bool:
-    return all(0 < max(map(abs, label.corners)) < 1.5 for label in labels)
+    return len(labels) >= max(len(problems.faults), 1) and not are_fractions(labels)
 
 
 def _label(row: Row) -> Label:
     expected = "Expected x1 y1 x2 y2 x3 y3 x4 y4, a class, and perhaps a difficulty of 0, 1 or 2."
     if len(row.fields) < 9:
-        raise row.error(f"only {len(row.fields)} fields. {expected}")
+        raise row.error(f"this row has only {len(row.fields)} of 9 fields. {expected}")
     corners, words = row.numbers(row.fields[:8]), row.fields[8:]
     if len(words) > 2 and is_number(words[0]):
-        raise row.error(f"more than 8 numbers. {expected} Write decimals with a point.")
+        raise row.error(
+            f"this row has more than 8 numbers. {expected} Write decimals with a point."
+        )
     if is_number(words[0]) and not words[0].isdecimal():
         raise row.error(f"the class is the number {words[0]}. {expected}")
     difficulty = 0.0

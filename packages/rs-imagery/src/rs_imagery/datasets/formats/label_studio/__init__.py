@@ -1,4 +1,4 @@
-"""Label Studio's JSON export, in full or as JSON-MIN: a list of tasks, each with its images."""
+"""Label Studio: its JSON or JSON-MIN export, which is a list of tasks with their images."""
 
 import re
 from collections.abc import Iterator
@@ -7,19 +7,17 @@ from typing import Any
 from urllib.parse import unquote
 
 from rs_imagery.datasets.dataset import Dataset
-from rs_imagery.datasets.formats.coco.label_file import MAX_BYTES
 from rs_imagery.datasets.formats.label_studio.regions import Region, regions_of
 from rs_imagery.datasets.labels import values
 from rs_imagery.datasets.labels.annotations import Label
 from rs_imagery.datasets.labels.draft import Draft
-from rs_imagery.datasets.labels.folder import Folder, Found, subject_of
-from rs_imagery.datasets.labels.listed_images import Entry, ImageFinder, splits_by_name
+from rs_imagery.datasets.labels.folder import Folder, subject_of
+from rs_imagery.datasets.labels.interface import LabelFormat
+from rs_imagery.datasets.labels.listed_images import ImageFinder, ListedImage, splits_by_name
 from rs_imagery.files.finding import IMAGE_SUFFIXES, as_path
-from rs_imagery.files.problems import ReadOptions
 from rs_imagery.files.text import read_json
 from rs_imagery.raster.decoding.opening import image_size
-
-NAME, LISTS_IMAGES = "label-studio", True
+from rs_imagery.words import counted
 
 _KEYS = (
     {"from_name", "value"},
@@ -33,63 +31,66 @@ _KEYS = (
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
-def recognise(folder: Folder, options: ReadOptions) -> Found:
-    return Found([f for f, seen in folder.json_keys.items() if any(k <= seen for k in _KEYS)])
+def recognise(folder: Folder) -> list[Path]:
+    """Return the JSON files with Label Studio's keys."""
+    return folder.json_files(*_KEYS)
 
 
-def read(folder: Folder, files: list[Path], options: ReadOptions) -> Dataset | None:
-    draft, finder = Draft(folder, options.problems), ImageFinder(folder, options)
+def read(folder: Folder, files: list[Path]) -> Dataset:
+    """Return the dataset, in the splits that its files' names give."""
+    draft, finder = Draft(folder), ImageFinder(folder)
     names = {_as_uploaded(image.name): image.name for image in folder.images}
     names |= {image.name.casefold(): image.name for image in folder.images}
     for file, split in splits_by_name(folder, files).items():
         entries, tasks = [], list(_labelled_tasks(draft, file))
-        with_choices = {one.tool for _, _, regions in tasks for one in regions if one.chosen}
+        with_choices = {r.tool for _, _, regions in tasks for r in regions if r.chosen}
         for where, address, regions in tasks:
-            entry = Entry(_file_name(address, names), None)
+            entry = ListedImage(_file_name(address, names), None)
             for region in regions:
-                place = f"{where}, {region.where}"
-                with draft.problems.noting(), values.blaming(file, place):
+                position = f"{where}, {region.where}"
+                with draft.problems.noting(), values.blaming(file, position):
                     entry.size = entry.size or region.size()
-                    # Annotations that were imported may lack the size that their percents are of.
+                    # Imported annotations may lack the size that their percentages refer to.
                     entry.size = entry.size or image_size(finder.find(entry.file_name, file, split))
                     if corners := region.corners(*entry.size):
                         name = region.name(region.tool in with_choices)
-                        entry.labels.append(Label(corners, name, place))
+                        entry.labels.append(Label(corners, name, position))
                     else:
-                        draft.pass_over(region.kind, file, place)
+                        draft.skip_shape(region.kind, file, position)
             entries.append(entry)
-        draft.add(split, finder.sheets(entries, file, split))
-    return draft.dataset(NAME, all_in_splits=True)
+        draft.add(split, finder.pair(entries, file, split))
+    return draft.dataset("label-studio", all_in_splits=True)
 
 
 def _labelled_tasks(draft: Draft, file: Path) -> Iterator[tuple[str, str, list[Region]]]:
-    """Return each image's place in the file, its address, and the regions of one annotation.
+    """Yield each image's position in the file, its address, and the regions of one annotation.
 
-    That is the one marked as ground truth, or else the last to be changed. A task that was skipped
-    or has only predictions is not labelled, so it is no background either.
+    That is the annotation marked as ground truth, or else the last to be changed. A task that was
+    skipped or has only predictions is not labelled, so it is not background either.
     """
-    page, unlabelled = read_json(file, MAX_BYTES), 0
+    content, unlabelled = read_json(file), 0
     submitted = []
-    for number, task in enumerate(page if isinstance(page, list) else [page]):
+    for number, task in enumerate(content if isinstance(content, list) else [content]):
         with draft.problems.noting(), values.blaming(file, where := f"tasks[{number}]"):
-            annotations = [one for one in _annotations(task) if not one.get("was_cancelled")]
+            annotations = [a for a in _annotations(task) if not a.get("was_cancelled")]
             unlabelled += not annotations
-            submitted += [(where, task, one, regions_of(one)) for one in annotations]
-    # A task may show an image only for comparison. One that is drawn on elsewhere is labelled.
+            submitted += [(where, task, a, regions_of(a)) for a in annotations]
+    # A task may show an image only for comparison, so only those that regions name are read.
     targets = sorted({region.target for *_, regions in submitted for region in regions}) or [""]
     by_image: dict[str, list[tuple[tuple[bool, str, int], str, list[Region]]]] = {}
-    for where, task, one, regions in submitted:
+    for where, task, annotation, regions in submitted:
         with draft.problems.noting(), values.blaming(file, where):
-            changed = str(one.get("updated_at") or one.get("created_at") or "")
+            changed = str(annotation.get("updated_at") or annotation.get("created_at") or "")
             for address, drawn in _by_address(task, regions, targets).items():
                 rivals = by_image.setdefault(address, [])
-                rivals.append(((bool(one.get("ground_truth")), changed, len(rivals)), where, drawn))
+                rank = bool(annotation.get("ground_truth")), changed, len(rivals)
+                rivals.append((rank, where, drawn))
     if unlabelled:
-        draft.notes.append(f"{file}: tasks with no annotation are passed over: {unlabelled}.")
+        draft.notes.append(f"Skipped {counted(unlabelled, 'task')} with no annotation in {file}.")
     if repeated := sum(len(rivals) > 1 for rivals in by_image.values()):
         draft.notes.append(
-            f"{file}: images with several annotations: {repeated}. The one that is marked as "
-            "ground truth is read, or else the latest."
+            f"{file} has several annotations for {counted(repeated, 'image')}. The one that is "
+            "marked as ground truth is read, or else the latest."
         )
     for address, rivals in by_image.items():
         _, where, regions = max(rivals, key=lambda rival: rival[0])
@@ -113,7 +114,7 @@ def _by_address(
     for region in regions:
         if not (address := addresses[region.target]):
             raise ValueError(
-                f"no to_name says which of {', '.join(images)[:60]} is drawn on; export as JSON, "
+                f"no to_name says which of {', '.join(images)[:60]} is drawn on. Export as JSON, "
                 "with each Image tag named as its key in data"
             )
         found[address].append(region)
@@ -121,7 +122,7 @@ def _by_address(
 
 
 def _images(task: dict[str, Any]) -> dict[str, str]:
-    """Return the task's images. Their keys are the project's choice, so their suffixes tell."""
+    """Return the paths of a task's images by key. Keys can be anything, so suffixes decide."""
     data, images = task["task"]["data"] if "result" in task else task.get("data", task), {}
     for key, text in data.items():
         if isinstance(text, str):
@@ -154,5 +155,8 @@ def _file_name(address: str, names: dict[str, str]) -> str:
 
 
 def _as_uploaded(name: str) -> str:
-    """Return a name as the server stores it, with no spaces or marks."""
+    """Return a file name as Label Studio stores it, without spaces or punctuation."""
     return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_")).casefold()
+
+
+FORMAT = LabelFormat("label-studio", "Label Studio's JSON", recognise, read, lists_images=True)

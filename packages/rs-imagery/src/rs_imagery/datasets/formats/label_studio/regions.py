@@ -1,4 +1,4 @@
-"""The regions of one Label Studio annotation, whose numbers are percents of the image's size."""
+"""The regions of one Label Studio annotation, measured in percentages of the image's size."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,12 +12,15 @@ _SHAPE_KEYS = frozenset(("x", "points", "rle", "vertices"))
 
 @dataclass(frozen=True)
 class Region:
+    """One shape that was drawn on an image."""
+
     where: str
-    fields: dict[str, Any]  # those of its result and of the value in that
-    chosen: list[str] = field(default_factory=list)  # for it in a Choices or a Taxonomy
+    fields: dict[str, Any]  # the keys of its result, merged with those of its `value`
+    chosen: list[str] = field(default_factory=list)  # what a Choices or Taxonomy tag gave it
 
     @property
     def tool(self) -> str:
+        """The name of the tag that it was drawn with."""
         return str(self.fields.get("from_name"))
 
     @property
@@ -27,13 +30,15 @@ class Region:
 
     @property
     def kind(self) -> str:
+        """Its type of shape, such as `rectangle` or `keypoint`."""
         return str(self.fields.get("type", "keypoint")).removesuffix("labels")
 
     def size(self) -> tuple[int, int] | None:
+        """Return the width and height of its image in pixels, if the file gives them."""
         return values.size(self.fields.get("original_width"), self.fields.get("original_height"))
 
     def name(self, tool_has_choices: bool) -> str:
-        """Return its label or else what was chosen for it. A tool with neither gives its name."""
+        """Return its class: its label, or else its choice, or else the name of its tool."""
         lists = [names for key, names in self.fields.items() if key.endswith("labels")]
         if not (lists or tool_has_choices):
             return values.class_name(self.fields["from_name"])
@@ -78,8 +83,8 @@ def regions_of(annotation: dict[str, Any]) -> list[Region]:
             for number, value in enumerate(listed)
             if isinstance(value, dict) and not _SHAPE_KEYS.isdisjoint(value)
         ]
-        labelled = [one for one in found if any(key.endswith("labels") for key in one.fields)]
-        return labelled or [one for one in found if one.chosen] or found
+        labelled = [r for r in found if any(key.endswith("labels") for key in r.fields)]
+        return labelled or [region for region in found if region.chosen] or found
     regions: dict[tuple[str, str], Region] = {}
     chosen: dict[str, list[str]] = {}
     for number, result in enumerate(annotation["result"] or []):
@@ -94,6 +99,6 @@ def regions_of(annotation: dict[str, Any]) -> list[Region]:
 
 
 def _chosen(value: dict[str, Any]) -> list[str]:
-    """Return the choices in a result's value. Of a path through a taxonomy, the end counts."""
+    """Return the choices in a result's value. Of a path through a taxonomy, the last is taken."""
     choices = [*list.copy(value.get("choices") or []), *list.copy(value.get("taxonomy") or [])]
     return [str(choice[-1] if isinstance(choice, list) else choice) for choice in choices]

@@ -10,7 +10,7 @@ from rs_imagery.geo.layers import Layer
 
 _ALWAYS_CLASSES = ("class", "class_name", "classname")
 _USUALLY_CLASSES = ("label", "category", "type")
-# In OpenStreetMap's exports, `name` is a proper name. Its ids prove one, and its tags suggest one.
+# In OpenStreetMap's exports, `name` is a proper name. Such an export is known by its ids or tags.
 _OSM_IDS = {"@id", "osm_id", "osm_way_id", "full_id"}
 _OSM_ID = re.compile(r"(node|way|relation)/\d+")
 _OSM_TAGS = {"aeroway", "amenity", "building", "highway", "landuse", "leisure", "man_made"}
@@ -49,10 +49,10 @@ def field_names(layer: Layer) -> set[str]:
 def class_fields(
     layers: Sequence[Layer], chosen: str | None, names: bool = True
 ) -> dict[Layer, str]:
-    """Return the field of classes of each layer that has one, which is `chosen` if that is given.
+    """Return the field of classes of each layer that has one, which is `chosen` if given.
 
-    The layers are parts of one labelling. They are judged together, so that a small one is read as
-    the others are. Without `names`, the field `name` counts only if it is chosen.
+    The layers are judged together, so that a small one is read as the others are. If `names` is
+    false, the field `name` counts only if it is chosen.
     """
     known, found = {layer: field_names(layer) for layer in layers}, dict[Layer, str]()
     usual = [*_ALWAYS_CLASSES, *_USUALLY_CLASSES, *["name"] * names]
@@ -74,11 +74,11 @@ def _holds_classes(layers: Sequence[Layer], field: str, fields: set[str]) -> boo
 
 
 def _values(layers: Sequence[Layer], field: str) -> Counter[str]:
-    return Counter(field_text(one.fields.get(field)) for layer in layers for one in layer.features)
+    return Counter(field_text(row.fields.get(field)) for layer in layers for row in layer.features)
 
 
 def _are_kinds(values: Counter[str], from_osm: bool) -> bool:
-    """Return False for an unused field, ids, kinds of shape, and OpenStreetMap's own `type`."""
+    """Return whether values are classes, and not ids, shape types or OpenStreetMap's `type`."""
     empty = values.pop("", 0)
     if {value.lower() for value in values} <= _SHAPES:
         return False
@@ -88,7 +88,7 @@ def _are_kinds(values: Counter[str], from_osm: bool) -> bool:
 
 
 def _names_are_classes(layers: Sequence[Layer], has_osm_tags: bool) -> bool:
-    """Return True for a few kinds of object, False for proper names, and refuse all between."""
+    """Return whether the field `name` holds classes, or raise a `DataError` if it is unclear."""
     values = _values(layers, "name")
     unnamed = values.pop("", 0)
     if unnamed > values.total() or not values or (unnamed and has_osm_tags):
@@ -105,8 +105,8 @@ def _names_are_classes(layers: Sequence[Layer], has_osm_tags: bool) -> bool:
         return False
     examples = ", ".join(repr(value[:40]) for value, _ in values.most_common(3))
     raise DataError(
-        f"{layers[0]}: the field name could hold classes or proper names, such as {examples}. "
-        "Give --class-field name if they are classes. If they are not, add a field called class."
+        f"{layers[0]}: the field `name` could hold classes or proper names, such as {examples}. "
+        "Give `--class-field name` if they are classes. If they are not, add a field `class`."
     )
 
 
@@ -116,7 +116,7 @@ def _repeated(values: Counter[str]) -> float:
 
 
 def _are_common_nouns(values: Counter[str]) -> bool:
-    """Ids have digits, and proper names have capitals, as only well-known objects may here."""
+    """Return whether each value is a well-known object, or is in lower case with no digits."""
     return all(
         _names_an_object(value) or (value.islower() and not any(map(str.isdigit, value)))
         for value in values

@@ -1,4 +1,4 @@
-"""The labels of a map layer: each feature's class, and its corners on any image beneath it."""
+"""The labels of a map layer: each feature's class, and its corners on the images beneath it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -8,16 +8,19 @@ import numpy as np
 
 from rs_imagery.datasets.formats.layers.class_fields import class_fields, field_names, field_text
 from rs_imagery.datasets.formats.layers.images import MapImage
-from rs_imagery.datasets.labels.annotations import FLAGS, Label, fitted_corners
+from rs_imagery.datasets.labels.annotations import Label, fitted_corners
+from rs_imagery.datasets.labels.folder import ReadOptions
+from rs_imagery.datasets.labels.values import FLAGS
 from rs_imagery.errors import DataError
-from rs_imagery.files.problems import Problems, ReadOptions
+from rs_imagery.files.problems import Problems
 from rs_imagery.geo.layers import Feature, Layer
+from rs_imagery.words import counted
 
 _UNNAMED_CLASS = "object"
 
 
 class LayerLabels:
-    """A layer's labels, and a record of which of them were laid on an image."""
+    """A layer's labels. `laid` marks each feature that has been laid on an image."""
 
     def __init__(self, layer: Layer, labels: list[Label | None]) -> None:
         self.layer, self.laid = layer, np.zeros(len(labels), bool)
@@ -25,24 +28,24 @@ class LayerLabels:
         self._trees: dict[str, Any] = {}  # by CRS, so that many tiles cost no more than one image
 
     def over(self, image: MapImage) -> Any:
-        """Return the numbers of the features that lie on the image."""
+        """Return the indices of the features that lie on the image, sorted."""
         import shapely
 
         outline = shapely.transform(image.outline, image.georeference.to_map)
         return np.sort(self._tree(image).query(outline, "intersects"))
 
     def lay_on(self, image: MapImage) -> list[Label]:
-        """Return the labels on the image, in its pixels. Each part of a multipolygon is one."""
+        """Return the labels on the image in its pixels, with one for each part of a feature."""
         import shapely
 
         near, georeference = self.over(image), image.georeference
         self.laid[near] = True
-        stretch = np.array(georeference.squaring(*image.outline.centroid.coords[0]))
+        aspect = np.array(georeference.squaring(*image.outline.centroid.coords[0]))
 
         def corners(ring: Any) -> list[float]:
-            """A rectangle on the ground is one only where the pixels are square."""
-            fitted = fitted_corners(georeference.to_pixels(ring, georeference.crs) * stretch)
-            return (np.reshape(fitted, (4, 2)) / stretch).flatten().tolist()
+            """Return the ring's box, which is fitted as if the pixels were square."""
+            fitted = fitted_corners(georeference.to_pixels(ring, georeference.crs) * aspect)
+            return (np.reshape(fitted, (4, 2)) / aspect).flatten().tolist()
 
         return [
             label._replace(corners=corners(ring))
@@ -53,6 +56,7 @@ class LayerLabels:
         ]
 
     def _tree(self, image: MapImage) -> Any:
+        """Return a spatial index of the features in the image's CRS."""
         import shapely
 
         if (crs := image.georeference.crs) not in self._trees:
@@ -72,13 +76,13 @@ def read_labels(
     labels = {}
     for key, group in groups.items():
         fields = class_fields(group, options.class_field)
-        # Or each image would have a class of its own.
+        # Naming the class after the layer would give each image a different class.
         several = key is None and len({layer.name.casefold() for layer in group}) > 1
         name, classless = _UNNAMED_CLASS if several else field_text(group[0].name), []
         for layer in group:
             if (field := fields.get(layer)) is None and layer.features:
                 classless.append(layer)
-            found = [_label(one, field, name, layer, options.problems) for one in layer.features]
+            found = [_label(row, field, name, layer, options.problems) for row in layer.features]
             labels[layer] = LayerLabels(layer, found)
         if classless:
             notes.append(_without_classes(classless, name, options.class_field))
@@ -90,17 +94,17 @@ def _without_classes(layers: list[Layer], name: str, chosen: str | None) -> str:
     known = ", ".join(sorted(field_names(layers[0]))) or "none"
     if chosen:
         raise DataError(f"{layers[0]} has no field {chosen}. Its fields are: {known}.")
-    more = f" So are those of {len(layers) - 1:,} more like it." if layers[1:] else ""
+    more = f" The same goes for {counted(len(layers) - 1, 'more layer')}." if layers[1:] else ""
     return (
         f"{layers[0]} has no field of classes, so its objects are all {name!r}.{more} "
-        f"--class-field chooses among its fields: {known}."
+        f"To take the classes from a field, give --class-field. Its fields are: {known}."
     )
 
 
 def _label(
     feature: Feature, field: str | None, default: str, layer: Layer, problems: Problems
 ) -> Label | None:
-    """Return all of a label but its corners, or None if the feature is at fault."""
+    """Return a feature's label without its corners, or None if the feature is at fault."""
     if not (name := field_text(feature.fields.get(field)) if field else default):
         problems.fault(
             f"{layer.file}, {feature.where} has no {field or 'class'}. Fill it in, or choose "

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rs_imagery.files.finding import IMAGE_SUFFIXES, distinct_stems, find_files
+from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files
+from rs_imagery.files.names import distinct_stems
 from rs_imagery.files.problems import Problems
-from rs_imagery.files.record import Record
+from rs_imagery.files.record import written_by_us
 from rs_imagery.geo.georeference import Georeference
 from rs_imagery.geo.layers import Layer
 from rs_imagery.raster.decoding.georeferencing import crs_of, georeference_of
@@ -18,6 +19,8 @@ from rs_imagery.raster.decoding.opening import open_image, without_tiles
 
 @dataclass(frozen=True, eq=False)
 class MapImage:
+    """A georeferenced image, with its width and height in pixels as `size`."""
+
     path: Path
     name: str  # its stem, or more of its path where stems repeat
     georeference: Georeference
@@ -25,7 +28,7 @@ class MapImage:
 
     @property
     def outline(self) -> Any:
-        """Its edge, as a polygon in its own pixels."""
+        """The image's edge, as a shapely polygon in its pixels."""
         import shapely
 
         return shapely.box(0, 0, *self.size)
@@ -51,49 +54,46 @@ def named_images(layers: Sequence[Layer], images: Sequence[MapImage]) -> dict[La
 
     Among images of one name it is the nearest, or else the one in folders of the same names.
     """
-    by_address: dict[tuple[object, ...], list[MapImage]] = {}
+    by_key: dict[tuple[object, ...], list[MapImage]] = {}
     for image in images:
-        for address in {*_addresses(image.path), (image.name.casefold(),)}:
-            by_address.setdefault(address, []).append(image)
+        for key in {*_match_keys(image.path), (image.name.casefold(),)}:
+            by_key.setdefault(key, []).append(image)
     named = {}
     for layer in layers:
-        matches = (by_address.get(address, []) for address in _addresses(layer.file))
+        matches = (by_key.get(key, []) for key in _match_keys(layer.file))
         if only := next((found for found in matches if len(found) == 1), None):
             named[layer] = only[0]
     return named
 
 
-def _addresses(file: Path) -> list[tuple[object, ...]]:
-    """Return its stem with each folder that holds it, and then with each end of its path."""
+def _match_keys(file: Path) -> list[tuple[object, ...]]:
+    """Return the keys that match a file with one of the same stem, the closest match first."""
     stem, folders = file.stem.casefold(), [part.casefold() for part in file.parent.parts]
     ends = [(stem, *folders[start:]) for start in range(len(folders) + 1)]
     return [(stem, "in", file.parent), *((stem, folder) for folder in file.parents), *ends]
 
 
 def unshared_parts(images: Sequence[MapImage]) -> Iterator[tuple[MapImage, Any]]:
-    """Yield each image with the polygon of its pixels that no image with more pixels covers.
+    """Yield each image with the polygon of its pixels that no larger image covers.
 
-    An object in an overlap then belongs to one image, so val cannot repeat train.
+    An object in an overlap then belongs to one image only, so val cannot repeat train.
     """
     import shapely
 
     if not images:
         return
     crs = images[0].georeference.crs
-    records = cache(Record)  # Our own enlargements come last, since they hold nothing new.
-    images = sorted(
-        images, key=lambda i: (records(i.path.parent).is_ours(i.path.name), -math.prod(i.size))
-    )
+    enlarged = written_by_us(image.path for image in images)  # These show nothing new.
+    images = sorted(images, key=lambda image: (image.path in enlarged, -math.prod(image.size)))
     outlines = [
         shapely.transform(i.outline, partial(i.georeference.to_map, crs=crs)) for i in images
     ]
     tree = shapely.STRtree(outlines)
     for rank, image in enumerate(images):
         larger = [outlines[n] for n in tree.query(outlines[rank]) if n < rank]
-        taken = shapely.transform(
-            shapely.union_all(larger), partial(image.georeference.to_pixels, crs=crs)
-        )
-        # Tiles that only touch overlap by a rounding error, and twins differ by one.
+        to_pixels = partial(image.georeference.to_pixels, crs=crs)
+        taken = shapely.transform(shapely.union_all(larger), to_pixels)
+        # Tiles that only touch overlap by a rounding error, and copies differ by one.
         box = image.outline
         overlaps = not box.intersection(taken).buffer(-1).is_empty
         yield image, box.difference(taken.buffer(0.01, join_style="mitre")) if overlaps else box

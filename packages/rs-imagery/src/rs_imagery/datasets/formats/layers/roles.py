@@ -3,18 +3,17 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from rs_imagery.datasets.formats.layers.class_fields import class_fields, field_text
+from rs_imagery.datasets.labels.folder import Folder, ReadOptions
 from rs_imagery.errors import DataError
-from rs_imagery.files.finding import files_in, find_files
-from rs_imagery.files.problems import ReadOptions
+from rs_imagery.files.finding import files_in
 from rs_imagery.geo.geojson import starts_as_geojson
 from rs_imagery.geo.layers import LAYER_SUFFIXES, Layer, read_layers
 
 _SUFFIXES = (*LAYER_SUFFIXES, ".json")
 _AREAS = re.compile(r"areas?|aois?", re.IGNORECASE)
-# These words say what an area is for. Any other may say what it is, as in `parking_areas`.
+# These names are surely labelled areas. Others, such as `parking_areas`, may be objects.
 _WORK_AREAS = re.compile(
     r".*[ ._-]aois?|(.*[ ._-])?(study|survey|project|work|sample|label(l?ed|l?ing)?"
     r"|annotat(ed|ion)|train(ing)?|val(idation)?|test)[ ._-]areas?",
@@ -23,33 +22,21 @@ _WORK_AREAS = re.compile(
 _SOME_AREAS = re.compile(r"(.*[ ._-])?(areas?|aois?)", re.IGNORECASE)
 
 
-class Roles(NamedTuple):
-    labels: list[Layer]
-    areas: list[Layer]
-
-
-def find_label_layers(root: Path, options: ReadOptions) -> list[Path]:
-    """Return the files that hold layers of labels, or none. `root` is a folder or one file.
-
-    Only a file that is named like the labelled areas is read through.
-    """
-    return [file for file in layer_files(root, options) if _may_hold_labels(file, options)]
-
-
-def layer_files(root: Path, options: ReadOptions) -> list[Path]:
-    """Return the GeoJSON and GeoPackage files at `root`, without the one given as --areas."""
-    if root.is_file():
-        files = [root] if _is_layer(root, single=True) else []
-    else:
-        files = [
-            file for file in find_files(root, _SUFFIXES) if _is_layer(file, _names_areas(file))
-        ]
-    given = options.areas and options.areas.resolve()
+def layer_files(folder: Folder) -> list[Path]:
+    """Return the folder's GeoJSON and GeoPackage files, without the one given as `--areas`."""
+    given = folder.options.areas and folder.options.areas.resolve()
+    files = (f for f in folder.files(*_SUFFIXES) if _is_layer(f, folder.is_file or _names_areas(f)))
     return [file for file in files if not given or file.resolve() != given]
 
 
-def sort_layers(root: Path, files: list[Path], options: ReadOptions, notes: list[str]) -> Roles:
-    """Return the layers of `files` by their role, with any labelled areas beside a given file."""
+def sort_layers(
+    folder: Folder, files: list[Path], notes: list[str]
+) -> tuple[list[Layer], list[Layer]]:
+    """Return the layers of labels and those of labelled areas, each with only its polygons.
+
+    If one file was given instead of a folder, labelled areas are also looked for beside it.
+    """
+    root, options = folder.root, folder.options
     layers = [layer for file in files for layer in read_layers(file)]
     areas = [layer for layer in layers if _holds_areas(layer, options)]
     wanted, taken = (options.labels or "").casefold(), set(areas)
@@ -62,14 +49,14 @@ def sort_layers(root: Path, files: list[Path], options: ReadOptions, notes: list
         layer for layer in chosen if may_be_objects(layer) or _has_classes(layer, options)
     ]
     areas = [layer for layer in areas if layer not in labels]
-    if root.is_file() and not options.areas:
+    if folder.is_file and not options.areas:
         beside = (f for f in files_in(root.parent, _SUFFIXES) if f != root and _names_areas(f))
         others = (layer for f in beside if _is_layer(f, single=True) for layer in read_layers(f))
         areas += [layer for layer in others if _holds_areas(layer, options)]
     if not any(layer.has_polygons for layer in labels):
         _refuse_points(labels)
     unusable = {layer: None for layer in labels if layer.features and not layer.has_polygons}
-    notes += [f"{layer} has no polygons, and is passed over." for layer in unusable]
+    notes += [f"Skipped {layer}, which has no polygons." for layer in unusable]
     if not (labels := [layer for layer in labels if layer not in unusable]):
         named = wanted and f" named {wanted}"
         rename = f" If {areas[0]} holds them, give it another name." if areas else ""
@@ -79,27 +66,39 @@ def sort_layers(root: Path, files: list[Path], options: ReadOptions, notes: list
             f"{layer} is read as labels. If it shows where you labelled, give it as --areas."
             for layer in filter(may_be_objects, labels)
         ]
-    return Roles(*([one.polygons(options.problems) for one in role] for role in (labels, areas)))
+    labels = [layer.polygons(folder.problems) for layer in labels]
+    return labels, [layer.polygons(folder.problems) for layer in areas]
+
+
+def holds_predictions(layer: Layer) -> bool:
+    """Return whether a layer has the fields that `predict` writes."""
+    return any({"score", "length_m", "bearing"} <= row.fields.keys() for row in layer.features)
 
 
 def may_be_objects(layer: Layer) -> bool:
-    """Return whether its name fits both labelled areas and objects, as `parking_areas` does."""
+    """Return whether a layer's name fits both labelled areas and objects, as `parking_areas`."""
     return _is_named(layer, _SOME_AREAS) and not _is_named(layer, _AREAS, _WORK_AREAS)
 
 
 def _holds_areas(layer: Layer, options: ReadOptions) -> bool:
-    """`areas` does. So do `study_area` and `harbour_area`, unless they have classes."""
+    """Return whether a layer holds labelled areas.
+
+    One called `areas` does. So do `study_area` and `harbour_area`, unless they have classes.
+    """
     if _is_named(layer, _AREAS):
         return True
     if may_be_objects(layer):
         return not _has_classes(layer, options)
     return _is_named(layer, _WORK_AREAS) and not any(
-        one.fields.get("class") or one.fields.get("label") for one in layer.features
+        feature.fields.get("class") or feature.fields.get("label") for feature in layer.features
     )
 
 
 def _has_classes(layer: Layer, options: ReadOptions) -> bool:
-    """Areas often have a name each, so `name` counts only if its values repeat or it was chosen."""
+    """Return whether a layer that is named like areas gives its features classes.
+
+    Areas often have a name each, so the field `name` counts only if it repeats or was chosen.
+    """
     if options.class_field and class_fields([layer], options.class_field):
         return True
     if _is_named(layer, _AREAS):
@@ -109,7 +108,8 @@ def _has_classes(layer: Layer, options: ReadOptions) -> bool:
     return any(field_text(feature.fields.get(field or "")) for feature in layer.features)
 
 
-def _may_hold_labels(file: Path, options: ReadOptions) -> bool:
+def may_hold_labels(file: Path, options: ReadOptions) -> bool:
+    """Return whether a file may hold labels. It is read only if it is named like the areas."""
     if _AREAS.fullmatch(file.stem) or _WORK_AREAS.fullmatch(file.stem):
         with suppress(DataError):  # It is reported when the dataset is read.
             return not all(_holds_areas(layer, options) for layer in read_layers(file))
@@ -118,7 +118,7 @@ def _may_hold_labels(file: Path, options: ReadOptions) -> bool:
 
 def _refuse_points(layers: list[Layer]) -> None:
     for layer in layers:
-        if any(one.geometry and "Point" in one.geometry.geom_type for one in layer.features):
+        if any(row.geometry and "Point" in row.geometry.geom_type for row in layer.features):
             raise DataError(
                 f"{layer}: the labels are points, which do not say how large an object is. Draw a "
                 "polygon around each object, or buffer the points by the objects' radius in QGIS."
@@ -126,6 +126,7 @@ def _refuse_points(layers: list[Layer]) -> None:
 
 
 def _is_layer(file: Path, single: bool) -> bool:
+    """Return whether a file is a map layer. With `single`, one GeoJSON shape counts too."""
     suffix = file.suffix.lower()
     return suffix in LAYER_SUFFIXES or (suffix == ".json" and starts_as_geojson(file, single))
 

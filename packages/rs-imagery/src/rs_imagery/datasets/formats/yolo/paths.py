@@ -9,14 +9,17 @@ from rs_imagery.datasets.labels.folder import exists, label_texts
 from rs_imagery.datasets.splits import split_named
 from rs_imagery.errors import DataError
 from rs_imagery.files.finding import IMAGE_SUFFIXES, as_path, files_in, find_files, subfolders
-from rs_imagery.files.text import MAX_BYTES, read_lines
+from rs_imagery.files.text import read_lines
 
 _MOST_PARTS = 32
 _ROBOFLOW = re.compile(r"\.\./(train|valid|val|test)/images", re.IGNORECASE)
 
 
 class Locator:
-    """Finds a path as it is written, or else by its end. The first release tried the end first."""
+    """A search for a path as it is written, or else by its ending.
+
+    With `first_release` the ending is tried first, as that release did.
+    """
 
     def __init__(self, first_release: bool) -> None:
         self._first_release = first_release
@@ -32,13 +35,13 @@ class Locator:
         return beside
 
     def as_meant(self, base: Path, entries: Sequence[str]) -> dict[str, str]:
-        """Return each entry's path. Roboflow writes `../train/images` for `train/images`."""
+        """Return each entry's real path. Roboflow writes `../train/images` for `train/images`."""
         found = {entry: _ROBOFLOW.fullmatch(as_path(entry).as_posix()) for entry in entries}
         local = any(match and self._below(base, [match[1]]) for match in found.values())
         return {entry: match[0][3:] if match and local else entry for entry, match in found.items()}
 
     def located(self, base: Path, written: str, by_end: bool = True) -> Path | None:
-        """Return the path as it is written or, `by_end`, the longest end of it under `base`."""
+        """Return the path as written if it exists or, with `by_end`, its ending under `base`."""
         path = as_path(written)
         if path.is_absolute() and not _names(written):
             return None  # A stray slash must not have the whole disk searched.
@@ -71,7 +74,7 @@ class Locator:
         return images, list(filter(None, labels_of))
 
     def _listed_images(self, base: Path, listing: Path) -> Iterator[Path]:
-        for number, line in enumerate(read_lines(listing, MAX_BYTES), 1):
+        for number, line in enumerate(read_lines(listing), 1):
             if line := line.strip():
                 image = self.located(listing.parent, line, by_end=False) or self.located(base, line)
                 if image is None or not image.is_file():
@@ -81,6 +84,7 @@ class Locator:
                 yield image
 
     def _by_end(self, base: Path, written: str) -> Path | None:
+        """Return the longest ending of a path that exists under `base`, if any does."""
         parts = _names(written)
         for start in range(len(parts)):
             if start == len(parts) - 1 and self._last_name_says_too_little(base, parts):
@@ -90,7 +94,7 @@ class Locator:
         return None
 
     def _last_name_says_too_little(self, base: Path, parts: Sequence[str]) -> bool:
-        """What is left of `val/images` or `flightB/images` is not the dataset's own `images`."""
+        """Return whether the last part alone could mislead, as `images` does for `val/images`."""
         *above, last = (part.lower() for part in parts)
         if last == "images" and not self._first_release:
             return above[-1:] != [base.resolve().name.lower()]
@@ -108,12 +112,12 @@ class Locator:
         return folder
 
     def _label_folder(self, images: Path) -> Path:
-        """The last `images` in its path becomes `labels`. Failing that, labels lie inside it."""
+        """Return the folder with the last `images` in its path as `labels`, or else itself."""
         parts = [part.lower() for part in images.parts]
         if "images" not in parts:
             return images
-        place = len(parts) - 1 - parts[::-1].index("images")
-        above, below = Path(*images.parts[:place]), images.parts[place + 1 :]
+        index = len(parts) - 1 - parts[::-1].index("images")
+        above, below = Path(*images.parts[:index]), images.parts[index + 1 :]
         if labels := self._below(above, ["labels"]):
             return self._below(labels, below) or labels.joinpath(*below)
         return images
