@@ -2,7 +2,7 @@ from .datasets.class_folders import ClassFolders, classes_of, read_class_folders
 from .datasets.converting import write_dataset
 from .datasets.dataset import Dataset, are_upright, merge_classes
 from .datasets.formats.coco.writing import CocoImage, coco_text
-from .datasets.reading import read_coco, read_dataset, read_dota
+from .datasets.reading import read_dataset
 from .datasets.scene import Scene, count_images
 from .datasets.splits import UNSPLIT
 from .demo.scenes import write_demo_backgrounds, write_demo_dataset
@@ -10,7 +10,7 @@ from .drawing.boxes import draw_boxes
 from .drawing.close_up import draw_close_up
 from .errors import DataError
 from .files.atomic import require_writable, whole, write_text
-from .files.finding import (
+from .files.names import (
     COCO_RESULTS,
     OUTCOMES_FILE,
     PICTURE_SUFFIX,
@@ -88,9 +88,7 @@ __all__ = [
     "pooled_ranges",
     "read_areas",
     "read_class_folders",
-    "read_coco",
     "read_dataset",
-    "read_dota",
     "read_georeference",
     "read_task1",
     "require_writable",

@@ -205,7 +205,7 @@ def test_only_labelled_areas_are_seen(tmp_path):
     assert (scene.objects.boxes[0, :2] + torch.tensor(scene.corner)).tolist() == pytest.approx(
         [100, 100]
     )
-    assert dataset.notes[-1].endswith("cut by their edge: 2.")
+    assert dataset.notes[-1].endswith("2 objects outside them or across their edge.")
     with RasterStore() as store:
         raster = scene.open(store)
         pixels = raster.read(raster.extent())

@@ -8,7 +8,7 @@ from rs_imagery import (
     GridWindows,
     RandomWindows,
     Raster,
-    read_dota,
+    read_dataset,
     write_demo_dataset,
 )
 from rs_imagery.sampling.cutting import Cut
@@ -83,7 +83,7 @@ def test_an_object_longer_than_the_window_is_still_learned():
 def test_demo_scenes_are_seeded_and_varied(tmp_path):
     write_demo_dataset(tmp_path / "a", train=14, val=1)
     write_demo_dataset(tmp_path / "b", train=1, val=1)
-    a, b = (read_dota(tmp_path / name) for name in "ab")
+    a, b = (read_dataset(tmp_path / name) for name in "ab")
     assert a.splits["train"][0].image.read_bytes() == b.splits["train"][0].image.read_bytes()
     assert len({s.image.read_bytes() for scenes in a.splits.values() for s in scenes}) == 15
     assert a.classes == ("court", "plane", "ship", "vehicle")

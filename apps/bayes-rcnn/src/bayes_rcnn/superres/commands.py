@@ -35,7 +35,7 @@ from rs_imagery import (
     write_enlarged,
 )
 from rs_imagery.datasets.hold_out.first_release import split_unlabelled
-from rs_imagery.files.finding import result_name
+from rs_imagery.files.names import result_name
 from rs_superres import DRAWS
 
 

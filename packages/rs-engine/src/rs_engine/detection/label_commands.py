@@ -53,9 +53,8 @@ def convert(
 ) -> None:
     """Write a dataset in another format, with copies of its images."""
     from rs_imagery import write_dataset
-    from rs_imagery.datasets.converting import split_for
 
-    dataset = split_for(labelling.read(data, images=False), layout)
+    dataset = labelling.read(data, images=False)
     for note in (*dataset.notes, *write_dataset(dataset, out, layout, options.band_numbers(bands))):
         log.info(note)
     scenes = [scene for split in dataset.splits.values() for scene in split]

@@ -5,13 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from rs_boxes import Detections
+from rs_imagery.files.tables import Fields, rounded, rows_of
 from rs_imagery.raster.raster import Raster
-
-Fields = dict[str, list[Any]]
-"""By name, a value for each object."""
 
 
 def result_fields(
@@ -26,14 +22,6 @@ def result_fields(
     for name, names in (column_classes or {}).items():
         fields[name] = [names[label] for label in found.columns[name].tolist()]
     return fields
-
-
-def rows_of(fields: Fields) -> list[dict[str, Any]]:
-    return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
-
-
-def rounded(values: Tensor, decimals: int = 5) -> list[Any]:
-    return values.double().round(decimals=decimals).tolist()
 
 
 def write_json(

@@ -9,16 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rs_boxes import to_corners
+from rs_imagery.files.tables import Fields, rows_of
 from rs_imagery.geo.georeference import LON_LAT, Georeference
-from rs_imagery.geo.layers import Layer
-from rs_imagery.results.json_file import Fields, rows_of
 
 _TEXT_FIELDS = ("class", "background")
-
-
-def holds_predictions(layer: Layer) -> bool:
-    """Return whether a layer has the fields that `predict` writes."""
-    return any({"score", "length_m", "bearing"} <= one.fields.keys() for one in layer.features)
 
 
 def ground_fields(

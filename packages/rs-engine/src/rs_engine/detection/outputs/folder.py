@@ -38,7 +38,7 @@ from rs_imagery import (
     write_layer,
 )
 from rs_imagery.files.atomic import remove_fragments
-from rs_imagery.files.finding import COCO_RESULT_LIST, result_name
+from rs_imagery.files.names import COCO_RESULT_LIST, result_name
 from rs_imagery.raster.decoding.checksums import content_checksum
 from rs_imagery.raster.decoding.dota_gsd import dota_gsd
 from rs_imagery.results.coco import CocoIds

@@ -20,7 +20,7 @@ from rs_imagery import (
     write_csv,
     write_task1,
 )
-from rs_imagery.files.finding import COCO_RESULT_LIST
+from rs_imagery.files.names import COCO_RESULT_LIST
 from rs_imagery.results.coco import CocoIds, coco_results_text
 from rs_imagery.results.dota import task1_names
 

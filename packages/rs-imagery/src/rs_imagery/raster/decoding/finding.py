@@ -4,13 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rs_imagery.errors import DataError
-from rs_imagery.files.finding import (
-    IMAGE_SUFFIXES,
-    PICTURE_SUFFIX,
-    SPREAD_SUFFIX,
-    by_stem,
-    find_files,
-)
+from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files
+from rs_imagery.files.names import PICTURE_SUFFIX, SPREAD_SUFFIX, by_stem
 from rs_imagery.raster.decoding.opening import without_tiles
 
 
