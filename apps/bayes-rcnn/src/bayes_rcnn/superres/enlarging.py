@@ -16,7 +16,7 @@ from rs_imagery import (
     find_images,
     write_enlarged,
 )
-from rs_imagery.files.finding import result_name
+from rs_imagery.files.names import result_name
 
 
 def enlarge_files(

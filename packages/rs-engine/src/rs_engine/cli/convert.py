@@ -22,8 +22,8 @@ def convert(
 ) -> None:
     """Write a dataset in another format, with copies of its images."""
     dataset = api.convert(
-        data, out, format_name.lower(), bands=options.band_numbers(bands), **label_options
+        data, out, format_name, bands=options.band_numbers(bands), **label_options
     )
     scenes = [scene for split in dataset.splits.values() for scene in split]
     objects = counted(sum(len(scene.objects) for scene in scenes), "object")
-    print_lines(f"Wrote {counted(len(scenes), 'image')} with {objects} to {out}")
+    print_lines(f"Converted {counted(len(scenes), 'image')} with {objects} into {out}")

@@ -183,7 +183,7 @@ def convert(
     bands: Sequence[int] | None = None,
     **label_options: Any,
 ) -> Dataset:
-    """Write a dataset in another format, with copies of its images, and return what was written.
+    """Write a dataset in another format, with copies of its images, and return the dataset.
 
     Args:
         data: A dataset's folder or label file, or what `open_dataset` returned.
@@ -196,9 +196,8 @@ def convert(
     from rs_engine.detection.data.opening import LabelOptions
     from rs_engine.messages import log
     from rs_imagery import write_dataset
-    from rs_imagery.datasets.converting import split_for
 
-    dataset = split_for(LabelOptions(**label_options).open(data, images=False), format)
+    dataset = LabelOptions(**label_options).open(data, images=False)
     for note in (*dataset.notes, *write_dataset(dataset, Path(out), format, checked_bands(bands))):
         log.info(note)
     return dataset
