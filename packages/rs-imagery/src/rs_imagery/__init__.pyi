@@ -22,13 +22,16 @@ from .files.record import Record
 from .files.tables import write_csv
 from .geo.georeference import LON_LAT, Georeference
 from .geo.layers import Layer, area_in_pixels, read_areas
-from .raster.bands.rendering import describe_ranges, pooled_ranges
+from .raster.bands.layout import Reading
+from .raster.bands.rendering import pooled_ranges
+from .raster.bands.stretch import describe_ranges
 from .raster.decoding.checksums import fingerprint, fingerprints
 from .raster.decoding.finding import find_images
 from .raster.decoding.georeferencing import lacks_georeference, read_georeference
 from .raster.derived import cropped, resampled, window_around
 from .raster.raster import Pixels, Raster, as_tensor, is_blank
-from .raster.store import AnyImage, RasterStore, Reading
+from .raster.resampling import resized
+from .raster.store import AnyImage, RasterStore
 from .raster.writing import write_enlarged
 from .results.dota import read_task1, write_task1
 from .results.json_file import result_fields, write_json
@@ -95,6 +98,7 @@ __all__ = [
     "read_task1",
     "require_writable",
     "resampled",
+    "resized",
     "result_fields",
     "shrunk",
     "tiles",

@@ -15,7 +15,14 @@ from rasterio import Affine
 from torch.testing import assert_close
 
 from rs_boxes import to_corners
-from rs_imagery import DataError, RasterStore, read_dataset, read_georeference, write_layer
+from rs_imagery import (
+    DataError,
+    Georeference,
+    RasterStore,
+    read_dataset,
+    read_georeference,
+    write_layer,
+)
 from rs_imagery.raster.bands.rendering import FILL
 
 GRIDS = {
@@ -35,12 +42,12 @@ def image(path, crs, transform, side=400):
     return read_georeference(path)
 
 
-def drawn(path, place, squares, **fields):
+def drawn(path, georeference, squares, **fields):
     boxes = torch.tensor([[x, y, side, side, 0.0] for x, y, side in squares])
     write_layer(
         path,
         boxes,
-        place,
+        georeference,
         {name: [value] * len(boxes) for name, value in fields.items()}
         | {"score": [1] * len(boxes)},
     )
@@ -80,11 +87,11 @@ def test_polygons_and_measures_agree_with_proj(tmp_path, grid, suffix):
 @pytest.mark.parametrize("count", [0, 2])
 @pytest.mark.parametrize("suffix", ["geojson", "gpkg"])
 def test_ogrinfo_opens_it(tmp_path, suffix, count):
-    place, fields = (
+    georeference, fields = (
         image(tmp_path / "a.tif", *GRIDS["south, turned"]),
         {n: v[:count] for n, v in FIELDS.items()},
     )
-    write_layer(path := tmp_path / f"a.{suffix}", BOXES[:count], place, fields)
+    write_layer(path := tmp_path / f"a.{suffix}", BOXES[:count], georeference, fields)
     done = subprocess.run(["ogrinfo", "-ro", "-al", "-so", path], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert f"Feature Count: {count}" in done.stdout
@@ -100,8 +107,8 @@ def test_a_layer_of_predictions_reads_back_as_labels(tmp_path, grid, suffix):
 
 def test_a_box_on_the_antimeridian_is_cut_in_two(tmp_path):
     x, y = Transformer.from_crs("EPSG:4326", "EPSG:32760", always_xy=True).transform(180, -17)
-    place = image(tmp_path / "a.tif", "EPSG:32760", Affine(1, 0, x - 100, 0, -1, y + 50))
-    write_layer(path := tmp_path / "a.geojson", BOXES, place, FIELDS)
+    georeference = image(tmp_path / "a.tif", "EPSG:32760", Affine(1, 0, x - 100, 0, -1, y + 50))
+    write_layer(path := tmp_path / "a.geojson", BOXES, georeference, FIELDS)
     first = json.loads(path.read_text())["features"][0]
     assert [
         shapely.Polygon(part[0]).length < 0.01 for part in first["geometry"]["coordinates"]
@@ -128,7 +135,10 @@ def test_an_outline_in_another_crs_becomes_its_rectangle(tmp_path):
 
     for change, message in (
         ({"crs": None}, "CRS"),
-        ({"features": [{"geometry": shapely.box(0, 0, 1e300, 1).__geo_interface__}]}, "on no map"),
+        (
+            {"features": [{"geometry": shapely.box(0, 0, 1e300, 1).__geo_interface__}]},
+            "impossible coordinate",
+        ),
         ({"features": [feature, {"geometry": ""}]}, "has no geometry"),
         ({"crs": {"type": "link", "properties": {"href": "crs.wkt"}}}, "unknown CRS"),
         ({"features": [feature, feature | {"properties": {}}]}, r"features\[1\] has no label"),
@@ -152,19 +162,19 @@ def test_a_length_in_pixels_becomes_metres(tmp_path):
 
 def test_overlapping_images_do_not_share_objects_and_a_sliver_is_ignored(tmp_path):
     crs, transform = GRIDS["north"]
-    place = image(tmp_path / "a.tif", crs, transform)
+    georeference = image(tmp_path / "a.tif", crs, transform)
     image(tmp_path / "b.tif", crs, transform @ Affine.translation(300, 0), side=300)
     image(tmp_path / "twin.tif", crs, transform)
-    drawn(tmp_path / "huts.gpkg", place, [(350, 50, 20), (392, 99, 20), (500, 50, 20)])
+    drawn(tmp_path / "huts.gpkg", georeference, [(350, 50, 20), (392, 99, 20), (500, 50, 20)])
     a, b = read_dataset(tmp_path).splits["all"]
     assert (a.objects.ignore.tolist(), b.objects.crowds.tolist()) == ([False] * 2, [True, False])
     assert (a.window, b.window) == (None, (100, 0, 200, 300))
 
 
 def test_predictions_beside_labels_are_not_merged_with_them(tmp_path):
-    place = image(tmp_path / "a.tif", *GRIDS["north"])
+    georeference = image(tmp_path / "a.tif", *GRIDS["north"])
     for name in ("study_area.geojson", "mine.gpkg"):
-        write_layer(tmp_path / name, BOXES, place, FIELDS)
+        write_layer(tmp_path / name, BOXES, georeference, FIELDS)
     (tmp_path / "about.json").write_text("{}")
     (tmp_path / "about.xml").write_bytes("<a>é</a>".encode("latin-1"))
     with pytest.raises(DataError, match="both label"):
@@ -174,15 +184,15 @@ def test_predictions_beside_labels_are_not_merged_with_them(tmp_path):
 
 def test_a_corrected_layer_labels_its_own_mosaic_and_nothing_else(tmp_path):
     crs, transform = GRIDS["north"]
-    place = image(tmp_path / "old.tif", crs, transform)
+    georeference = image(tmp_path / "old.tif", crs, transform)
     image(tmp_path / "browse.tif", crs, transform @ Affine.scale(4), side=100)
     image(tmp_path / "tile.tif", crs, transform)
     rasterio.shutil.copy(tmp_path / "tile.tif", tmp_path / "new.vrt", "VRT")
     for name, count in (("labels.gpkg", 2), ("new.gpkg", 1), ("outcomes.geojson", 2)):
         write_layer(
-            tmp_path / name, BOXES[:count], place, {n: v[:count] for n, v in FIELDS.items()}
+            tmp_path / name, BOXES[:count], georeference, {n: v[:count] for n, v in FIELDS.items()}
         )
-    drawn(tmp_path / "study_area.gpkg", place, [(200, 200, 500)])
+    drawn(tmp_path / "study_area.gpkg", georeference, [(200, 200, 500)])
     (tmp_path / "detections.coco.json").write_text(
         '{"images": [], "annotations": [], "categories": []}'
     )
@@ -191,12 +201,12 @@ def test_a_corrected_layer_labels_its_own_mosaic_and_nothing_else(tmp_path):
 
 
 def test_only_labelled_areas_are_seen(tmp_path):
-    place = image(tmp_path / "a.tif", *GRIDS["south, turned"])
-    drawn(tmp_path / "huts.gpkg", place, [(100, 100, 10), (150, 100, 10), (300, 300, 10)])
+    georeference = image(tmp_path / "a.tif", *GRIDS["south, turned"])
+    drawn(tmp_path / "huts.gpkg", georeference, [(100, 100, 10), (150, 100, 10), (300, 300, 10)])
     write_layer(
         tmp_path / "areas.geojson",
         torch.tensor([[100, 100, 72, 72, math.pi / 4]]),
-        place,
+        georeference,
         {"score": [1]},
     )
     dataset = read_dataset(tmp_path)
@@ -209,20 +219,30 @@ def test_only_labelled_areas_are_seen(tmp_path):
     with RasterStore() as store:
         raster = scene.open(store)
         pixels = raster.read(raster.extent())
-    assert (pixels.getpixel((2, 2)), pixels.getpixel((50, 50))) == (FILL, (200, 200, 200))
-    assert raster.georeference.to_map((0, 0)) == pytest.approx(place.to_map(scene.corner), abs=1e-6)
+    assert (tuple(pixels[2, 2]), tuple(pixels[50, 50])) == (FILL, (200, 200, 200))
+    assert raster.georeference.to_map((0, 0)) == pytest.approx(
+        georeference.to_map(scene.corner), abs=1e-6
+    )
 
 
 def test_a_single_image_is_split_by_blocks_with_a_buffer(tmp_path):
-    place = image(tmp_path / "a.tif", *GRIDS["north"], side=1000)
+    georeference = image(tmp_path / "a.tif", *GRIDS["north"], side=1000)
     drawn(
         tmp_path / "huts.geojson",
-        place,
+        georeference,
         [(25 + 50 * x, 25 + 50 * y, 20) for x, y in np.ndindex(20, 20)],
     )
     train, val = read_dataset(tmp_path).for_training().splits.values()
     assert min(a.area.distance(b.area) for a in train for b in val) >= 20
-    counts = [sum(len(scene.labels) for scene in own) for own in (train, val)]
+    counts = [sum(len(scene.labels) for scene in scenes) for scenes in (train, val)]
     assert counts[1] == 80
     assert 220 < counts[0] < 320
     assert [s.name for s in read_dataset(tmp_path).for_scoring("val")[1]] == [s.name for s in val]
+
+
+def test_a_georeference_holds_an_affine_and_prints_as_result_folders_recorded_it():
+    georeference = Georeference((0.5, 0, 10, 0, -0.5, 60), "EPSG:4326")
+    assert georeference.moved(4, 2).stretched(2, 1).transform == Affine(0.25, 0, 12, 0, -0.5, 59)
+    assert repr(georeference) == (
+        "Georeference(transform=(0.5, 0.0, 10.0, 0.0, -0.5, 60.0), crs='EPSG:4326')"
+    )

@@ -3,12 +3,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import shapely
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
-from rs_imagery import DataError, Raster, RasterStore, Reading, Window, grid
+from rs_imagery import DataError, Raster, RasterStore, Reading, Window, cropped, grid, is_blank
+from rs_imagery.raster.bands.rendering import FILL
 from rs_imagery.raster.decoding.opening import image_size
-from rs_imagery.raster.raster import FILL
+from rs_imagery.raster.derived import stretched
 
 PIXELS = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint8)
 
@@ -42,9 +44,39 @@ def test_a_truncated_image_is_refused(tmp_path, store, suffix):
         store.open(path)
 
 
-def test_an_array_that_is_not_8_bit_is_refused():
-    with pytest.raises(DataError, match="float"):
-        Raster.of(PIXELS / 255)
+@pytest.mark.parametrize(("dtype", "grey"), [("uint8", 114), ("uint16", 29490), ("float32", 0.45)])
+def test_windows_of_any_depth_are_padded_cropped_and_stretched(dtype, grey):
+    pixels = np.dstack([PIXELS, PIXELS[..., :2]]).astype(dtype)
+    raster, grey = Raster(pixels, 120, 90), np.array(grey, dtype)
+    wanted = np.pad(pixels, ((5, 0), (0, 10), (0, 0)), constant_values=grey)[:40, 100:]
+    np.testing.assert_array_equal(raster.read(Window(100, -5, 30, 40)), wanted, strict=True)
+    assert is_blank(raster.read(Window(-50, 0, 9, 9), 2))
+    assert not is_blank(wanted)
+    part = cropped(raster, Window(10, 0, 20, 20), shapely.box(10, 0, 15, 20), blank_outside=True)
+    assert np.array_equal(part.read(part.extent())[:, :5], pixels[:20, 10:15])
+    assert (part.read(part.extent())[:, 5:] == grey).all()
+    halves = stretched(raster, 2, 1).read(Window(1, 0, 1, 90))[:, 0]
+    assert halves == pytest.approx(0.75 * pixels[:, 0] + 0.25 * pixels[:, 1], abs=0.5)
+
+
+def test_a_large_scaled_window_is_joined_from_parts_without_seams(monkeypatch):
+    raster = Raster.of(PIXELS)
+    wanted = raster.read(Window(-3, 2, 60, 40), 0.5)
+    monkeypatch.setattr("rs_imagery.raster.raster._LARGEST_READ", 32)
+    assert np.array_equal(raster.read(Window(-3, 2, 60, 40), 0.5), wanted)
+
+
+def test_shrunk_and_enlarged_copies_keep_their_depth(tmp_path, store):
+    Image.fromarray(PIXELS[..., 0].repeat(2, 0).repeat(2, 1) * np.uint16(4)).save(
+        tmp_path / "a.png"
+    )
+    store.reading = Reading(levels=((0, 2040),), full_depth=True)
+    shrunk, side = store.open_shrunk(tmp_path / "a.png", 90)
+    pixels = shrunk.read(shrunk.extent())
+    assert (side, pixels.shape, pixels.dtype) == (180, (90, 120, 1), np.float32)
+    assert pixels[1:-1, 1:-1].mean() == pytest.approx(PIXELS[1:-1, 1:-1, 0].mean() / 510, abs=1e-3)
+    joined = store.enlarged(shrunk, 1, [(shrunk.extent(), pixels)])
+    assert np.array_equal(joined.read(joined.extent()), pixels)
 
 
 def test_a_file_cannot_point_at_another(tmp_path, store):
@@ -126,7 +158,7 @@ def test_a_png_is_turned_by_imagemagicks_text(tmp_path, store, add, packed, late
             assert raster.width == 90
 
 
-def test_a_turned_deep_image_gets_the_models_levels(tmp_path, store):
+def test_a_turned_deep_image_gets_the_models_value_ranges(tmp_path, store):
     Image.fromarray(PIXELS[..., 0] * np.uint16(4)).save(tmp_path / "a.png", exif=tagged(6))
     store.reading = Reading(levels=((0, 2040),) * 3)
     raster = store.open(tmp_path / "a.png")
@@ -135,17 +167,21 @@ def test_a_turned_deep_image_gets_the_models_levels(tmp_path, store):
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-@pytest.mark.parametrize(("real_tag", "placed"), [(True, True), (False, True), (False, False)])
-def test_a_map_is_never_turned_nor_is_a_tiff_by_gdals_copy_of_a_tag(tmp_path, real_tag, placed):
+@pytest.mark.parametrize(
+    ("real_tag", "georeferenced"), [(True, True), (False, True), (False, False)]
+)
+def test_a_map_is_never_turned_nor_is_a_tiff_by_gdals_copy_of_a_tag(
+    tmp_path, real_tag, georeferenced
+):
     Image.fromarray(PIXELS).save(path := tmp_path / "a.tif", exif=tagged(6 if real_tag else 1))
     with rasterio.open(path, "r+") as file:
         file.update_tags(EXIF_Orientation="6")
-        if placed:
+        if georeferenced:
             file.crs, file.transform = "EPSG:32631", rasterio.Affine(2, 0, 5e5, 0, -2, 4e6)
     with RasterStore() as store:
         raster = store.open(path)
         assert np.array_equal(raster.read(raster.extent()), PIXELS)
-    assert raster.gsd == (pytest.approx(2, 0.001) if placed else None)
+    assert raster.gsd == (pytest.approx(2, 0.001) if georeferenced else None)
 
 
 def test_a_failed_copy_is_not_blamed_on_the_image(tmp_path, monkeypatch):

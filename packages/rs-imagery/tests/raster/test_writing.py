@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
 import rasterio
-import torch
-import torch.nn.functional as F
 from PIL import Image
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 from rasterio.transform import RPCTransformer
 
-from rs_imagery import PatchPairs, Raster, RasterStore, find_sharp_images, tiles, write_enlarged
+from rs_imagery import RasterStore, tiles, write_enlarged
 
 
 def noise(height, width):
@@ -20,56 +18,15 @@ def tripled(raster):
         yield tile.times(3), raster.read(tile).repeat(3, 0).repeat(3, 1)
 
 
-@pytest.mark.parametrize("scale", [2, 3, 4])
-@pytest.mark.parametrize("shape", [(200, 300), (60, 45), (7, 90), (1, 1)])
-def test_a_coarse_patch_is_its_truth_shrunk_whatever_the_images_size(scale, shape):
-    pairs = PatchPairs([Raster.of(noise(*shape))], 12, scale, 0.5, candidates=2, recolour=True)
-    for index in range(4):
-        coarse, sharp = pairs[index]
-        assert (coarse.shape, sharp.shape) == ((3, 12, 12), (3, 12 * scale, 12 * scale))
-        wanted = F.interpolate(sharp[None].float(), 12, mode="bicubic", antialias=True)[0]
-        assert (coarse - wanted)[:, 2:-2, 2:-2].abs().max() < 1.1
-        assert torch.equal(pairs[index][1], sharp)
-
-
-def test_candidates_favour_detail():
-    rasters = [Raster.of(noise(64, 64)), Raster.of(np.zeros((64, 64), np.uint8))]
-    one, six = (PatchPairs(rasters, 8, 2, candidates=n) for n in (1, 6))
-    assert 10 < sum(one[n][0].any() for n in range(40)) < 30
-    assert sum(six[n][0].any() for n in range(40)) > 36
-
-
-@pytest.mark.parametrize(
-    "twins",
-    [
-        {"a_SRF_2_HR.png": "a_SRF_2_LR.png", "b_hr.png": None, "three.png": None},
-        {"Set5_HR/a.png": "set5_lr/A.jpg"},
-        {"tile_UL.png": None, "tile_LR.png": None},
-    ],
-)
-def test_coarse_twins_are_paired_and_never_taken_for_the_truth(tmp_path, twins):
-    for name in filter(None, [*twins, *twins.values()]):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    wanted = {tmp_path / sharp: twin and tmp_path / twin for sharp, twin in twins.items()}
-    assert find_sharp_images([tmp_path])[0] == wanted
-    assert find_sharp_images(tmp_path.iterdir())[0] == wanted
-
-
-def test_coarse_images_without_a_twin_are_passed_over_with_a_note(tmp_path):
-    for name in ("GTmod12/a.png", "LRbicx2/a.png", "LR_bicubic/X3/ax3.png"):
-        (tmp_path / name).parent.mkdir(parents=True)
-        (tmp_path / name).touch()
-    sharp, (note,) = find_sharp_images([tmp_path])
-    assert (sharp, note[-3:]) == ({tmp_path / "GTmod12/a.png": None}, " 2.")
-
-
-def test_a_tiff_keeps_its_place_and_its_nodata(tmp_path):
+def test_a_tiff_keeps_its_georeference_and_its_nodata(tmp_path):
     pixels = noise(20, 40)
     pixels[:5] = 0
-    place = {"crs": "EPSG:32733", "transform": rasterio.Affine(0.6, 0.1, 5e5, 0.1, -0.6, 8e6)}
+    georeference = {
+        "crs": "EPSG:32733",
+        "transform": rasterio.Affine(0.6, 0.1, 5e5, 0.1, -0.6, 8e6),
+    }
     with rasterio.open(
-        tmp_path / "a.tif", "w", "GTiff", 40, 20, 3, dtype="uint8", nodata=0, **place
+        tmp_path / "a.tif", "w", "GTiff", 40, 20, 3, dtype="uint8", nodata=0, **georeference
     ) as file:
         file.write(pixels.transpose(2, 0, 1))
     with RasterStore() as store:
@@ -88,7 +45,7 @@ def test_a_tiff_keeps_its_place_and_its_nodata(tmp_path):
 
 
 @pytest.mark.parametrize(("image", "world"), [("a.png", "a.pgw"), ("a.tif", "a.tfw")])
-def test_a_world_file_places_the_enlargement(tmp_path, image, world):
+def test_a_world_file_locates_the_enlargement(tmp_path, image, world):
     Image.fromarray(noise(20, 40)).save(tmp_path / image)
     (tmp_path / world).write_text("3\n0\n0\n-3\n101.5\n198.5\n")
     with RasterStore(memory=0, spill=True) as store:
@@ -99,8 +56,8 @@ def test_a_world_file_places_the_enlargement(tmp_path, image, world):
 
 
 def test_rpcs_move_with_the_pixels(tmp_path):
-    one, east, south = [1] + [0] * 19, [0, 1] + [0] * 18, [0, 0, -1] + [0] * 17
-    rpcs = RPC(0, 1, 50, 0.1, one, south, 4, 4, 10, 0.1, one, east, 3, 5)
+    constant, east, south = [1] + [0] * 19, [0, 1] + [0] * 18, [0, 0, -1] + [0] * 17
+    rpcs = RPC(0, 1, 50, 0.1, constant, south, 4, 4, 10, 0.1, constant, east, 3, 5)
     rasterio.open(tmp_path / "a.tif", "w", "GTiff", 8, 8, 1, dtype="uint8", rpcs=rpcs).close()
     with RasterStore() as store:
         raster = store.open(tmp_path / "a.tif")
@@ -111,8 +68,8 @@ def test_rpcs_move_with_the_pixels(tmp_path):
 
 
 def test_control_points_move_with_the_pixels(tmp_path):
-    place = {"crs": "EPSG:4326", "gcps": [GroundControlPoint(2, 5, 10, 50)]}
-    rasterio.open(tmp_path / "a.tif", "w", "GTiff", 8, 8, 1, dtype="uint8", **place).close()
+    georeference = {"crs": "EPSG:4326", "gcps": [GroundControlPoint(2, 5, 10, 50)]}
+    rasterio.open(tmp_path / "a.tif", "w", "GTiff", 8, 8, 1, dtype="uint8", **georeference).close()
     with RasterStore() as store:
         raster = store.open(tmp_path / "a.tif")
         write_enlarged(tmp_path / "b.tif", raster, 3, tripled(raster))

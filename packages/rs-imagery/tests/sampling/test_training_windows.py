@@ -1,5 +1,8 @@
+import pickle
+
 import numpy as np
 import pytest
+import rasterio
 import torch
 
 from rs_boxes import Objects, box_iou, box_mask, from_corners, paired_iou, to_corners
@@ -8,6 +11,8 @@ from rs_imagery import (
     GridWindows,
     RandomWindows,
     Raster,
+    RasterStore,
+    Reading,
     read_dota,
     write_demo_dataset,
 )
@@ -87,8 +92,8 @@ def test_demo_scenes_are_seeded_and_varied(tmp_path):
     assert a.splits["train"][0].image.read_bytes() == b.splits["train"][0].image.read_bytes()
     assert len({s.image.read_bytes() for scenes in a.splits.values() for s in scenes}) == 15
     assert a.classes == ("court", "plane", "ship", "vehicle")
-    for one in a.splits["train"]:
-        assert (box_iou(one.objects.boxes, one.objects.boxes).triu(1) < 0.1).all()
+    for demo in a.splits["train"]:
+        assert (box_iou(demo.objects.boxes, demo.objects.boxes).triu(1) < 0.1).all()
 
 
 def test_only_upright_squares_stay_upright_when_the_window_turns():
@@ -101,3 +106,50 @@ def test_only_upright_squares_stay_upright_when_the_window_turns():
     tilts = (2 * objects.boxes[::20, 4]).sin().abs()
     assert tilts[0] < 1e-5 < 0.05 < tilts[2]
     assert windows.round == [0]
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("kind", ["16-bit file", "float array"])
+def test_five_bands_reach_the_network_at_full_depth(tmp_path, kind):
+    """Each band is a plane, which bilinear sampling keeps. The label tells how it was turned."""
+
+    def planes(x, y):
+        slopes = [(90, 7), (5, 80), (40, 50), (70, 21), (13, 60)]
+        return np.stack([1000 + across * (x - 0.5) + down * (y - 0.5) for across, down in slopes])
+
+    image = planes(*(np.mgrid[:400, :400] + 0.5)[::-1])
+    if kind == "16-bit file":
+        with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 400, 400, 5, dtype="uint16") as file:
+            file.write(image.astype(np.uint16))
+        image = tmp_path / "a.tif"
+    highs = np.array([50_000, 52_000, 54_000, 56_000, 58_000])
+    objects = scene([[200, 200, 30, 16, 0.3]])[1]
+    reading = Reading(levels=tuple((500, high) for high in highs), full_depth=True)
+    with RasterStore(reading=reading) as store:
+        windows = RandomWindows([(store.given(image), objects)], 64, 0, 1, EVERYTHING)
+        windows.OBJECT_SHARE = 1
+        samples = [pickle.loads(pickle.dumps(windows))[index] for index in range(4)]
+    for pixels, moved in samples:
+        assert (pixels.shape, pixels.dtype) == ((5, 64, 64), torch.float32)
+        assert min(len(band.unique()) for band in pixels) > 256
+        corners = np.column_stack([moved.polygons[0].numpy(), np.ones(4)])
+        back = np.linalg.lstsq(corners, objects.polygons[0].numpy(), rcond=None)[0]
+        rows, columns = np.mgrid[:64, :64].reshape(2, -1) + 0.5
+        x, y = (np.column_stack([columns, rows, np.ones(64**2)]) @ back).T
+        unlit = (planes(x, y) - 500) / (highs[:, None] - 500)
+        seen = pixels.flatten(1).numpy()
+        gamma, log_gain = np.polyfit(np.log(unlit).ravel(), np.log(seen).ravel(), 1)
+        assert 1e-3 < abs(np.log(gamma)) < np.log(1.1)
+        # One step of 8 bits is 0.004.
+        assert np.abs(seen - unlit**gamma * np.exp(log_gain)).max() < 3e-4
+
+
+def test_light_jitter_changes_every_depth_alike():
+    grey = np.arange(256, dtype=np.uint8).reshape(16, 16, 1).repeat(2, 2)
+    shares = []
+    for pixels, white in ((grey, 255), (grey * np.uint16(257), 65535), (grey / 255, 1)):
+        scenes = [(Raster(pixels, 16, 16), scene([])[1])]
+        windows = GridWindows(scenes, 16, 0, 1, Augmentation(flips=False, light_jitter=0.5))
+        shares.append(windows[0][0].numpy() / white)
+    assert np.abs(shares[0][0] - grey[..., 0] / 255).max() > 0.02
+    assert np.ptp(shares, axis=0).max() < 0.51 / 255

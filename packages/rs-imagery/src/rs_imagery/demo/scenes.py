@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from rs_boxes import box_iou, to_corners
 from rs_imagery.demo.shapes import SHAPES, Brush, Shape
+from rs_imagery.raster.resampling import resized
 from rs_imagery.windows import Window, tiles
 
 _SIZE = 512
@@ -18,7 +19,7 @@ _OVERSAMPLE = 2
 
 
 def write_demo_dataset(root: Path, train: int = 96, val: int = 24, seed: int = 0) -> None:
-    """Write that many different scenes under `root`, in the DOTA layout."""
+    """Write `train` and `val` different labelled scenes under `root`, in the DOTA layout."""
     for split, numbers in (("train", range(train)), ("val", range(train, train + val))):
         for folder in ("images", "labelTxt"):
             (root / split / folder).mkdir(parents=True, exist_ok=True)
@@ -34,23 +35,25 @@ def write_demo_dataset(root: Path, train: int = 96, val: int = 24, seed: int = 0
 
 
 def write_demo_backgrounds(root: Path, train: int = 48, val: int = 12, seed: int = 0) -> None:
-    """Cut that many scenes into squares, sorted into the classes `land` and `sea`."""
+    """Cut `train` and `val` scenes into squares, in the class folders `land` and `sea`."""
     for number in range(train + val):
         image, _ = demo_scene(np.random.default_rng([seed, number]))
         water = _water(np.random.default_rng([seed, number]))
+        split = "train" if number < train else "val"
         for part, tile in enumerate(tiles(Window(0, 0, _SIZE, _SIZE), _BACKGROUND_SIZE)):
-            wet = water[tile.y : tile.bottom, tile.x : tile.right].mean()
+            wet = water[tile.slices].mean()
             if abs(wet - 0.5) > 0.1:
-                folder = (
-                    root / ("train" if number < train else "val") / ("sea" if wet > 0.5 else "land")
-                )
+                folder = root / split / ("sea" if wet > 0.5 else "land")
                 folder.mkdir(parents=True, exist_ok=True)
                 square = image.crop((tile.x, tile.y, tile.right, tile.bottom))
                 square.save(folder / f"demo{number:04}-{part}.jpg", quality=92)
 
 
 def demo_scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[str, list[float]]]]:
-    """One scene, and each object's class and box. About one in twelve has only clutter."""
+    """Return a scene of 512 × 512 pixels, and each object's class and box (x, y, w, h, angle).
+
+    About one scene in twelve has only unlabelled clutter.
+    """
     water = _water(random)
     canvas = _terrain(random, water)
     pen = ImageDraw.Draw(canvas)
@@ -79,7 +82,7 @@ def demo_scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[str
 
 
 def _group(shape: Shape, random: np.random.Generator) -> Iterator[list[float]]:
-    """Boxes side by side in rows, as vehicles park and boats moor."""
+    """Yield boxes side by side in rows, as vehicles park and boats moor."""
     x, y = random.uniform(0, _SIZE, 2)
     angle, length = random.uniform(-math.pi, math.pi), random.uniform(*shape.length)
     width, cos, sin = length / random.uniform(*shape.aspect), math.cos(angle), math.sin(angle)
@@ -99,21 +102,17 @@ def _terrain(random: np.random.Generator, water: np.ndarray) -> Image.Image:
     dryness = (0.5 + 0.35 * _noise(random, 6)).clip(0, 1)[..., None]
     land = (1 - dryness) * np.array([72, 104, 60]) + dryness * np.array([150, 138, 104])
     land += (7 * _noise(random, 24) + 5 * _noise(random, 128))[..., None]
-    ground = Image.fromarray(land.clip(0, 255).astype(np.uint8))
-    pen = ImageDraw.Draw(ground)
+    picture = Image.fromarray(land.clip(0, 255).astype(np.uint8))
+    pen = ImageDraw.Draw(picture)
     for _ in range(random.integers(2, 6)):
-        road = [
-            *random.uniform(0, _SIZE, 2),
-            3 * _SIZE,
-            random.uniform(8, 50),
-            random.uniform(0, 4),
-        ]
+        x, y = random.uniform(0, _SIZE, 2)
+        road = [x, y, 3 * _SIZE, random.uniform(8, 50), random.uniform(0, 4)]
         Brush(pen, road, 1).rectangle((int(random.integers(85, 135)),) * 3)
     sea = np.array([34, 74, 104]) + (5 * _noise(random, 10) + 3 * _noise(random, 160))[..., None]
-    pixels = np.where(water[..., None], sea.astype(np.uint8), np.asarray(ground))
-    return Image.fromarray(pixels).resize((_SIZE * _OVERSAMPLE,) * 2, Image.Resampling.BILINEAR)
+    pixels = np.where(water[..., None], sea.astype(np.uint8), np.asarray(picture))
+    return Image.fromarray(resized(pixels, _SIZE * _OVERSAMPLE, _SIZE * _OVERSAMPLE))
 
 
 def _noise(random: np.random.Generator, cells: int) -> np.ndarray:
-    coarse = Image.fromarray(random.standard_normal((cells, cells), np.float32))
-    return np.asarray(coarse.resize((_SIZE, _SIZE), Image.Resampling.BICUBIC))
+    """Return smooth noise of the scene's size, with `cells` random values along each side."""
+    return resized(random.standard_normal((cells, cells), np.float32), _SIZE, _SIZE, "bicubic")

@@ -1,4 +1,4 @@
-"""What the things in the demo scenes look like."""
+"""How the objects in the demo scenes are painted."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,33 +13,38 @@ Colour = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Brush:
-    """Paints in a box's own frame, where its sides lie at ±1 along (u) and across (v)."""
+    """Paints in a box's frame, in which its sides lie at ±1 along (u) and across (v) it."""
 
     pen: ImageDraw
     box: Sequence[float]
     zoom: int
 
     def polygon(self, points: Sequence[tuple[float, float]], colour: Colour) -> None:
+        """Fill the polygon with these corners (u, v)."""
         x, y, w, h, angle = self.box
         turn = complex(math.cos(angle), math.sin(angle))
         placed = [(complex(x, y) + complex(u * w, v * h) / 2 * turn) * self.zoom for u, v in points]
         self.pen.polygon([(point.real, point.imag) for point in placed], colour)
 
     def mirrored(self, half: Sequence[tuple[float, float]], colour: Colour) -> None:
+        """Fill a shape that is symmetric about the box's long axis, given one half of it."""
         self.polygon([*half, *((u, -v) for u, v in reversed(half))], colour)
 
     def rectangle(self, colour: Colour, start: float = -1, end: float = 1, side: float = 1) -> None:
+        """Fill the rectangle from `start` to `end` along the box, and ±`side` across it."""
         self.mirrored([(start, side), (end, side)], colour)
 
 
 @dataclass(frozen=True)
 class Shape:
+    """One kind of object: how it is painted, the range of its sizes, and how it is grouped."""
+
     paint: Callable[[Brush, Generator], None]
-    length: tuple[float, float]
-    aspect: tuple[float, float]
-    groups: tuple[int, int]  # fewest and most tried in a scene
+    length: tuple[float, float]  # shortest and longest, in pixels
+    aspect: tuple[float, float]  # least and most length over width
+    groups: tuple[int, int]  # fewest and most groups tried in a scene
     block: tuple[int, int] = (1, 1)  # most rows and columns in a group
-    floats: bool = False
+    floats: bool = False  # whether it lies on water
     labelled: bool = True
 
 

@@ -1,4 +1,4 @@
-"""Pictures of objects over their image, for people to look at."""
+"""Drawing objects' outlines on an image, with captions and a legend."""
 
 import colorsys
 from collections import Counter
@@ -26,12 +26,12 @@ def draw_boxes(
     columns: Mapping[str, Tensor] | None = None,
     column_classes: Mapping[str, Sequence[str]] | None = None,
 ) -> Image.Image:
-    """A copy of `image` with outlines (N, K, 2) coloured by class, and a legend beneath it.
+    """Return a copy of `image` with outlines (N, K, 2) coloured by class, and a legend beneath it.
 
-    Ignored objects are grey. Scores, or probabilities, are written beside the outlines
-    unless they would crowd.
-    A Bayesian detector's `columns`, in this image's pixels, are drawn too. Those that hold labels,
-    whose names are in `column_classes`, are written beside the scores and counted in the legend.
+    Objects marked in `ignore` are grey. Up to 40 objects get their score as a caption, or their
+    probability if `columns` has one. A Bayesian detector's uncertainty `columns`, in this image's
+    pixels, are drawn too. `column_classes` names the values of columns that hold labels, which are
+    added to the captions and counted in the legend.
     """
     font = ImageFont.load_default(max(12, max(image.size) // 70))
     width = max(2, max(image.size) // 600)
@@ -63,7 +63,7 @@ def draw_boxes(
 def _write_above(
     picture: Image.Image, polygons: Tensor, captions: list[str], colours: list[Colour], font: Font
 ) -> None:
-    """A caption that would cover an earlier one is left out."""
+    """Write each caption above its polygon, unless it would cover an earlier caption."""
     pen = ImageDraw.Draw(picture)
     taken: list[tuple[float, float, float]] = []
     for points, caption, colour in zip(polygons.tolist(), captions, colours, strict=True):
@@ -71,7 +71,7 @@ def _write_above(
         _, _, wide, high = font.getbbox(f"{caption}0")
         x, y = min(points, key=lambda point: point[1])
         x, y = min(max(x, wide / 2), picture.width - wide / 2), max(y - 2, high)
-        if all(2 * abs(x - u) > wide + other or abs(y - v) > high for u, v, other in taken):
+        if all(2 * abs(x - u) > wide + span or abs(y - v) > high for u, v, span in taken):
             taken.append((x, y, wide))
             pen.text((x, y), caption, colour, font, "mb", stroke_width=2, stroke_fill=0)
 
@@ -85,18 +85,19 @@ def _colour(label: int) -> Colour:
 def _with_legend(
     picture: Image.Image, entries: list[tuple[str, Colour]], font: Font
 ) -> Image.Image:
+    """Return the picture with a strip beneath it that lists the entries in their colours."""
     line = round(font.getbbox("Ag")[3] * 1.4)
-    places: list[tuple[float, float]] = []
+    positions: list[tuple[float, float]] = []
     x, y = line / 2, picture.height
     for text, _ in entries:
         length = font.getlength(text)
-        if x + length > picture.width and places:
+        if x + length > picture.width and positions:
             x, y = line / 2, y + line
-        places.append((x, y + line / 2))
+        positions.append((x, y + line / 2))
         x += length + line
     framed = Image.new("RGB", (picture.width, y + line), (24, 24, 24))
     framed.paste(picture)
     pen = ImageDraw.Draw(framed)
-    for place, (text, colour) in zip(places, entries, strict=True):
-        pen.text(place, text, colour, font, "lm")
+    for position, (text, colour) in zip(positions, entries, strict=True):
+        pen.text(position, text, colour, font, "lm")
     return framed

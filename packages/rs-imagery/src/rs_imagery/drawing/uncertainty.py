@@ -1,4 +1,4 @@
-"""Drawing how far each detection can be trusted."""
+"""Drawing a Bayesian detector's uncertainty about each detection."""
 
 from collections.abc import Mapping
 
@@ -27,7 +27,10 @@ def draw_uncertainty(
     colours: list[Colour],
     line: int,
 ) -> None:
-    """Under each box (N, 4, 2), a bar for each variance; around it, its spread."""
+    """Draw a bar for each variance under each box (N, 4, 2), and its spread around it.
+
+    `line` is the width of the boxes' outlines, in pixels.
+    """
     for points, colour in zip(_halos(corners, columns).tolist(), colours, strict=True):
         pen.line([tuple(point) for point in (*points, points[0])], colour, max(1, line // 2))
     low, high = corners.amin(1), corners.amax(1)
@@ -44,7 +47,10 @@ def draw_uncertainty(
 
 
 def _halos(corners: Tensor, columns: Mapping[str, Tensor]) -> Tensor:
-    """Each side, moved out by how much the centre, the size and the angle move its ends."""
+    """Return the corners (N, 4, 2) with each side moved out by two standard deviations.
+
+    The deviation of a side's ends combines those of the centre, the size and the angle.
+    """
     sides = torch.stack([corners[:, 1] - corners[:, 0], corners[:, 3] - corners[:, 0]], 1)
     lengths = sides.norm(dim=2).clamp(min=1e-6)
     sizes = torch.stack([columns["width_std_px"], columns["height_std_px"]], 1)

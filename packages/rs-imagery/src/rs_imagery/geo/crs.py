@@ -19,21 +19,21 @@ _LONGEST = 2**16  # characters
 def horizontal_crs(text: str) -> str | None:
     """Return the CRS that `text` gives as WKT, a code, a URN or a URL, or None if it is unknown.
 
-    Where a name joins several, this is the one for positions and not the one for heights. Whatever
-    axis order the authority defines, points have their longitude or easting first, as in GDAL.
+    Of a compound name, the horizontal part is returned. Whatever axis order the authority defines,
+    points have their longitude or easting first, as in GDAL.
     """
     import rasterio
     from rasterio.crs import CRS
 
     if len(text) > _LONGEST:
         return None
-    with rasterio.Env():  # Or GDAL prints its errors.
+    with rasterio.Env():  # Without it, GDAL prints its errors.
         if _WKT.match(text):
             with suppress(ValueError):
                 return CRS.from_wkt(text.strip()).to_wkt()
             return None
         for authority, code, datum in _CODE.findall(text):
-            # GDAL gets a name of our own making, since it would fetch a URL and open a file name.
+            # GDAL never sees the text itself, since it would fetch a URL or open a file name.
             name = f"OGC:CRS{datum}" if datum else f"{authority}:{code}".upper()
             with suppress(ValueError, OverflowError):
                 crs = CRS.from_user_input(name)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from affine import Affine
 from numpy.typing import NDArray
 
 from rs_imagery.errors import DataError
@@ -11,69 +12,98 @@ from rs_imagery.geo.crs import LON_LAT as LON_LAT
 
 _EQUATOR_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137, 6.69437999014e-3  # WGS 84
 _NEARLY_SQUARE = 1.02
-_MOST_STRETCH = 16  # which degrees reach at 86° of latitude
+_MOST_STRETCH = 16  # A grid in degrees needs this much at 86° of latitude.
 
 Points = NDArray[np.float64]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Georeference:
-    transform: tuple[float, ...]  # x = a·column + b·row + c, and y = d·column + e·row + f
+    """An image's position on a map.
+
+    Attributes:
+        transform: The map from (column, row) to the CRS. It may be given as its six numbers.
+        crs: The coordinate reference system, as WKT or as a code such as "EPSG:32633".
+    """
+
+    transform: Affine
     crs: str
 
+    def __init__(self, transform: Affine | tuple[float, ...], crs: str) -> None:
+        vars(self).update(transform=Affine(*transform[:6]), crs=crs)
+
+    def __repr__(self) -> str:
+        # A folder of results stores a checksum of this text.
+        return f"Georeference(transform={self.transform[:6]}, crs={self.crs!r})"
+
     def to_map(self, pixels: Any, crs: str | None = None) -> Points:
-        """In the image's own CRS, or in `crs`."""
-        matrix = np.reshape(self.transform, (2, 3))
+        """Return the map coordinates of points given in pixels, in the image's CRS or in `crs`."""
+        matrix = np.reshape(self.transform[:6], (2, 3))
         points = np.asarray(pixels, float) @ matrix[:, :2].T + matrix[:, 2]
-        return points if crs is None else reproject(points, self.crs, crs)
+        return points if crs is None else _reprojected(points, self.crs, crs)
 
     def to_pixels(self, points: Any, crs: str) -> Points:
-        matrix = np.reshape(self.transform, (2, 3))
-        return (reproject(points, crs, self.crs) - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T
+        """Return the columns and rows of points that are given in `crs`."""
+        # `~transform` rounds differently, and would put 40 % of a 0.3 m grid's corners in another
+        # pixel. Stored checksums of labelled areas depend on these values.
+        matrix = np.reshape(self.transform[:6], (2, 3))
+        offsets = _reprojected(points, crs, self.crs) - matrix[:, 2]
+        return offsets @ np.linalg.inv(matrix[:, :2]).T
 
     def ground_steps(self, starts: Any, ends: Any) -> Points:
-        """Metres east and north from one pixel to a near one, whatever the map's distortion."""
+        """Return the metres east and north from each start to a nearby end, both given in pixels.
+
+        They are measured on the WGS 84 ellipsoid, so the map's distortion does not enter them.
+        """
+        # pyproj's Geod agrees to 4e-9, but takes 4 times as long and 70 ms to import.
         start, end = (np.radians(self.to_map(pixels, LON_LAT)) for pixels in (starts, ends))
         east, north = np.moveaxis((end - start + np.pi) % (2 * np.pi) - np.pi, -1, 0)
         latitude = (start[..., 1] + end[..., 1]) / 2
         flattening = 1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2
-        across = _EQUATOR_RADIUS / np.sqrt(flattening)
-        along = across * (1 - _ECCENTRICITY_SQUARED) / flattening
-        return np.stack([east * across * np.cos(latitude), north * along], -1)
+        east_radius = _EQUATOR_RADIUS / np.sqrt(flattening)
+        north_radius = east_radius * (1 - _ECCENTRICITY_SQUARED) / flattening
+        return np.stack([east * east_radius * np.cos(latitude), north * north_radius], -1)
 
     def gsd(self, x: float, y: float) -> float:
-        """The side, in metres, of a square as large as the pixel there."""
-        steps = self.ground_steps([(x, y), (x, y)], [(x + 1, y), (x, y + 1)])
-        return float(abs(np.linalg.det(steps)) ** 0.5)
+        """Return the resolution at pixel (x, y): the side, in metres, of a square of its area."""
+        return float(abs(np.linalg.det(self._pixel_sides(x, y))) ** 0.5)
 
     def elongation(self, x: float, y: float) -> float:
-        """The longest ground distance that one pixel's length spans there, over `gsd`."""
-        steps = self.ground_steps([(x, y), (x, y)], [(x + 1, y), (x, y + 1)])
-        return float(np.linalg.cond(steps) ** 0.5)
+        """Return the longest ground distance of a one-pixel step at (x, y), over `gsd`."""
+        return float(np.linalg.cond(self._pixel_sides(x, y)) ** 0.5)
 
     def squaring(self, x: float, y: float) -> tuple[float, float]:
-        """Return the factors for the width and the height that make the pixel there square.
+        """Return the factors for the width and the height that make the pixel at (x, y) square.
 
         Only the side that is longer on the ground is stretched, so no detail is lost.
         """
-        steps = self.ground_steps([(x, y), (x, y)], [(x + 1, y), (x, y + 1)])
-        across, down = np.linalg.norm(steps, axis=1).tolist()
+        across, down = np.linalg.norm(self._pixel_sides(x, y), axis=1).tolist()
         if max(across, down) < _NEARLY_SQUARE * min(across, down):
             return 1, 1
         return min(max(across / down, 1), _MOST_STRETCH), min(max(down / across, 1), _MOST_STRETCH)
 
     def stretched(self, x: float, y: float) -> "Georeference":
-        """Return that of an image which is `x` times as wide and `y` times as high."""
-        a, b, c, d, e, f = self.transform
-        return replace(self, transform=(a / x, b / y, c, d / x, e / y, f))
+        """Return the georeference of this image made `x` times as wide and `y` times as high."""
+        return replace(self, transform=stretched_transform(self.transform, x, y))
 
-    def moved(self, x: float, y: float, scale: float = 1) -> "Georeference":
-        """Of an image that starts at this one's (x, y), and is `scale` times as fine."""
-        (a, b, _, d, e, _), (c, f) = self.transform, self.to_map((x, y)).tolist()
-        return replace(self, transform=(a / scale, b / scale, c, d / scale, e / scale, f))
+    def moved(self, x: float, y: float) -> "Georeference":
+        """Return the georeference of a crop that starts at this image's pixel (x, y)."""
+        return replace(self, transform=self.transform @ Affine.translation(x, y))
+
+    def _pixel_sides(self, x: float, y: float) -> Points:
+        """Return a pixel's top and left sides (2, 2), each in metres east and north."""
+        return self.ground_steps([(x, y), (x, y)], [(x + 1, y), (x, y + 1)])
 
 
-def reproject(points: Any, source: str, target: str) -> Points:
+def stretched_transform(transform: Affine, x: float, y: float) -> Affine:
+    """Return the transform of an image made `x` times as wide and `y` times as high."""
+    # Dividing rounds once, where `@ Affine.scale(1 / x, 1 / y)` would round twice.
+    a, b, c, d, e, f = transform[:6]
+    return Affine(a / x, b / y, c, d / x, e / y, f)
+
+
+def _reprojected(points: Any, source: str, target: str) -> Points:
+    # Stored checksums hold these bits, which pyproj changes in up to 27 % of the coordinates.
     from rasterio import warp
     from rasterio._err import CPLE_BaseError
     from rasterio.errors import CRSError

@@ -15,17 +15,22 @@ from rs_imagery.geo.georeference import Georeference
 
 LAYER_SUFFIXES = (".geojson", ".gpkg")
 MAX_BYTES = 2**30
-_FARTHEST = 1e10  # in a CRS's units, of which no map of the Earth needs as many
+_FARTHEST = 1e10  # No map of the Earth has a coordinate this large, in any CRS's units.
+_MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 
 class Feature(NamedTuple):
+    """A shapely geometry, its fields by lower-case name, and where its file holds it."""
+
     geometry: Any
-    fields: dict[str, Any]  # by lower-case name
+    fields: dict[str, Any]
     where: str
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """The features of one layer of a GeoJSON or GeoPackage file, in the layer's CRS."""
+
     file: Path
     name: str
     crs: str
@@ -36,15 +41,16 @@ class Layer:
 
     @property
     def has_polygons(self) -> bool:
-        return any(one.geometry and "Polygon" in one.geometry.geom_type for one in self.features)
+        """Whether any feature is a polygon or a multipolygon."""
+        return any(shape and "Polygon" in shape.geom_type for shape, *_ in self.features)
 
     def polygons(self, problems: Problems) -> "Layer":
-        """Return the layer with only its polygons. Any other feature is a fault."""
-        kept = [one for one in self.features if _is_polygon(one, self.file, problems)]
+        """Return the layer with only its polygons, and report any other feature as a fault."""
+        kept = [feature for feature in self.features if _is_polygon(feature, self.file, problems)]
         return replace(self, features=kept)
 
     def in_pixels(self, georeference: Georeference) -> Any:
-        """Return an array of its geometries, in the pixels of the image that lies at `place`."""
+        """Return an array of the layer's geometries, in the pixels of a georeferenced image."""
         import shapely
 
         geometries = np.array([feature.geometry for feature in self.features], object)
@@ -57,20 +63,22 @@ class Layer:
 
 
 def read_layers(file: Path) -> list[Layer]:
+    """Return the layers of a GeoJSON or GeoPackage file."""
     if not file.is_file():
-        raise DataError(f"{file}: no such file. Give a GeoJSON or GeoPackage file.")
+        raise DataError(f"{file}: no such file exists. Give a GeoJSON or GeoPackage file.")
     return list(_geopackage(file)) if file.suffix.lower() == ".gpkg" else [_geojson(file)]
 
 
 def read_areas(file: Path) -> list[Layer]:
-    """Return the file's layers of polygons."""
-    if not (layers := [one.polygons(Problems()) for one in read_layers(file) if one.has_polygons]):
+    """Return those layers of a GeoJSON or GeoPackage file that hold polygons."""
+    layers = [layer.polygons(Problems()) for layer in read_layers(file) if layer.has_polygons]
+    if not layers:
         raise DataError(f"{file} has no polygons. Draw the areas as polygons.")
     return layers
 
 
 def area_in_pixels(layers: Sequence[Layer], georeference: Georeference) -> Any:
-    """Return all their polygons as one geometry."""
+    """Return the union of the layers' polygons, in the pixels of a georeferenced image."""
     import shapely
 
     parts = [shapely.make_valid(part) for layer in layers for part in layer.in_pixels(georeference)]
@@ -86,37 +94,28 @@ def _is_polygon(feature: Feature, file: Path, problems: Problems) -> bool:
     elif geometry.geom_type not in ("Polygon", "MultiPolygon"):
         problems.fault(f"{file}, {feature.where} is a {geometry.geom_type}. Draw it as a polygon.")
     elif not (np.abs(shapely.get_coordinates(geometry)) < _FARTHEST).all():
-        problems.fault(f"{file}, {feature.where} has a coordinate on no map. Correct it.")
+        problems.fault(f"{file}, {feature.where} has an impossible coordinate. Correct it.")
     else:
         return True
     return False
 
 
 def _geojson(file: Path) -> Layer:
-    """Not through GDAL, which would fetch a CRS that the file gives as a link."""
+    """Read a GeoJSON file without GDAL, which would fetch a CRS that the file gives as a link."""
     from shapely.errors import ShapelyError
     from shapely.geometry import shape
 
-    page, features, where = read_json(file, MAX_BYTES), [], "its top"
+    page, features, where = read_json(file, MAX_BYTES), [], "its top level"
     try:
         single = page if "geometry" in page else {"geometry": page}
-        for number, one in enumerate(page.get("features", [single])):
+        for number, feature in enumerate(page.get("features", [single])):
             where = f"features[{number}]"
-            fields = {key.lower(): value for key, value in (one.get("properties") or {}).items()}
-            with np.errstate(invalid="ignore"):  # A NaN is reported later, with its georeference.
-                geometry = shape(one["geometry"]) if one["geometry"] else None
+            fields = {k.lower(): value for k, value in (feature.get("properties") or {}).items()}
+            with np.errstate(invalid="ignore"):  # A NaN is reported later, with its feature.
+                geometry = shape(feature["geometry"]) if feature["geometry"] else None
             features.append(Feature(geometry, fields, where))
-    except (
-        AttributeError,
-        IndexError,
-        KeyError,
-        OverflowError,
-        RecursionError,
-        ShapelyError,
-        TypeError,
-        ValueError,
-    ):
-        raise DataError(f"{file}, {where} is not GeoJSON. Save the layer again.") from None
+    except (*_MALFORMED, ShapelyError):
+        raise DataError(f"{file}, {where} is not valid GeoJSON. Save the layer again.") from None
     return Layer(file, file.stem, named_crs(page.get("crs"), file), features)
 
 
@@ -125,7 +124,7 @@ def _geopackage(file: Path) -> Iterator[Layer]:
     import shapely
 
     with file.open("rb") as stream:
-        if stream.read(15) != b"SQLite format 3":  # or another of GDAL's drivers would take it
+        if stream.read(15) != b"SQLite format 3":  # Another GDAL driver might open it.
             raise DataError(f"{file} is not a GeoPackage. Save the layer again.")
     # pyogrio takes a plain path for a URL, and cuts it at `!` or `;`. It passes this form on whole.
     source = 'GPKG:"{}"'.format(str(file.absolute()).replace("\\", "\\\\").replace('"', '\\"'))

@@ -1,30 +1,32 @@
-"""Rasters that read through to another: a part of it, or all of it at another resolution."""
+"""Rasters that show a part of another raster, or all of it at another resolution."""
 
 import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
+from affine import Affine
 
-from rs_imagery.raster.bands.rendering import FILL
-from rs_imagery.raster.raster import Raster
+from rs_imagery.raster.raster import Pixels, Raster
+from rs_imagery.raster.resampling import resized
 from rs_imagery.windows import Window
 
 
 def window_around(area: Any, margin: int, within: Window) -> Window:
+    """Return the window around a shapely geometry, with a margin in pixels, cut to `within`."""
     left, top, right, bottom = area.bounds
     x, y = math.floor(left), math.floor(top)
     return Window(x, y, math.ceil(right) - x, math.ceil(bottom) - y).grown(margin, within)
 
 
 def cropped(raster: Raster, window: Window, area: Any, blank_outside: bool = False) -> Raster:
-    """That window, with an `area` of it. Both are given in the whole raster's pixels."""
+    """Return a window of the raster as a raster, in which objects are wanted only within `area`.
+
+    Both are given in the whole raster's pixels. `blank_outside` greys out all but the area.
+    """
     return replace(
         raster,
-        source=partial(_part, raster, window, area if blank_outside else None),
+        source=partial(_read_cropped, raster, window, area if blank_outside else None),
         width=window.width,
         height=window.height,
         origin=None,
@@ -34,14 +36,15 @@ def cropped(raster: Raster, window: Window, area: Any, blank_outside: bool = Fal
 
 
 def resampled(raster: Raster, scale: float) -> Raster:
+    """Return the raster with `scale` times as many pixels along each side."""
     _, _, width, height = raster.extent(scale)
     return replace(
         raster,
-        source=partial(_scaled, raster, scale),
+        source=partial(raster.read, scale=scale),
         width=width,
         height=height,
         origin=None,
-        georeference=raster.georeference and raster.georeference.moved(0, 0, scale),
+        georeference=raster.georeference and raster.georeference.stretched(scale, scale),
         gsd=raster.gsd and raster.gsd / scale,
         area=moved_area(raster.area, 0, 0, scale),
     )
@@ -49,34 +52,29 @@ def resampled(raster: Raster, scale: float) -> Raster:
 
 def squaring(raster: Raster) -> tuple[float, float]:
     """Return how many times wider and higher the raster must be for its pixels to be square."""
-    return (
-        raster.georeference.squaring(raster.width / 2, raster.height / 2)
-        if raster.georeference
-        else (1, 1)
-    )
+    if raster.georeference is None:
+        return 1, 1
+    return raster.georeference.squaring(raster.width / 2, raster.height / 2)
 
 
 def stretched(raster: Raster, x: float, y: float) -> Raster:
     """Return the raster `x` times as wide and `y` times as high."""
     if (x, y) == (1, 1):
         return raster
-    import shapely
-
-    area = raster.area
     return replace(
         raster,
-        source=partial(_stretched, raster, x, y),
+        source=partial(_read_stretched, raster, x, y),
         width=round(raster.width * x),
         height=round(raster.height * y),
         origin=None,
         georeference=raster.georeference and raster.georeference.stretched(x, y),
         gsd=raster.gsd and raster.gsd / (x * y) ** 0.5,
-        area=area if area is None else shapely.transform(area, lambda points: points * (x, y)),
+        area=moved_area(raster.area, 0, 0, (x, y)),
     )
 
 
-def moved_area(area: Any, x: float, y: float, scale: float = 1) -> Any:
-    """Shifted, then scaled about the origin. None stays None."""
+def moved_area(area: Any, x: float, y: float, scale: float | tuple[float, float] = 1) -> Any:
+    """Return a shapely geometry shifted by (x, y) and then scaled about the origin, or None."""
     if area is None:
         return None
     import shapely
@@ -84,34 +82,28 @@ def moved_area(area: Any, x: float, y: float, scale: float = 1) -> Any:
     return shapely.transform(area, lambda points: (points + (x, y)) * scale)  # noqa: RUF005
 
 
-def _scaled(raster: Raster, scale: float, window: Window) -> NDArray[np.uint8]:
-    return raster.read(window, scale)
-
-
-def _stretched(raster: Raster, x: float, y: float, window: Window) -> NDArray[np.uint8]:
+def _read_stretched(raster: Raster, x: float, y: float, window: Window) -> Pixels:
     left, top, right, bottom = window.x / x, window.y / y, window.right / x, window.bottom / y
     around = Window(int(left), int(top), math.ceil(right - left), math.ceil(bottom - top))
     around = around.grown(math.ceil(1 / min(x, y)) + 1, raster.extent())
-    box = left - around.x, top - around.y, right - around.x, bottom - around.y
-    box = box[0], box[1], min(box[2], around.width), min(box[3], around.height)
-    return np.asarray(
-        Image.fromarray(raster.read(around)).resize(window[2:], Image.Resampling.BILINEAR, box)
-    )
+    right, bottom = min(right - around.x, around.width), min(bottom - around.y, around.height)
+    box = left - around.x, top - around.y, right, bottom
+    return resized(raster.read(around), window.width, window.height, box=box)
 
 
-def _part(raster: Raster, part: Window, shown: Any, window: Window) -> NDArray[np.uint8]:
+def _read_cropped(raster: Raster, crop: Window, shown: Any, window: Window) -> Pixels:
+    """Return a window of the crop, grey outside the polygon `shown` if there is one."""
     import shapely
-    from rasterio import Affine, features
+    from rasterio.features import geometry_mask
 
-    window = window._replace(x=window.x + part.x, y=window.y + part.y)
-    square = shapely.box(window.x, window.y, window.right, window.bottom)
-    if shown is None or shown.contains(square):
+    window = window._replace(x=window.x + crop.x, y=window.y + crop.y)
+    outline = shapely.box(window.x, window.y, window.right, window.bottom)
+    if shown is None or shown.contains(outline):
         return raster.read(window)
-    pixels = np.full((window.height, window.width, 3), FILL, np.uint8)
-    if (shared := shown.intersection(square)).area:
-        read = window_around(shared, 0, window)
-        start = Affine.translation(read.x, read.y)
-        inside = features.geometry_mask([shown], (read.height, read.width), start, invert=True)
-        part_read = pixels[read._replace(x=read.x - window.x, y=read.y - window.y).slices]
-        part_read[inside] = raster.read(read)[inside]
+    pixels = raster.blank(window)
+    if (shared := shown.intersection(outline)).area:
+        part = window_around(shared, 0, window)
+        corner = Affine.translation(part.x, part.y)
+        inside = geometry_mask([shown], (part.height, part.width), corner, invert=True)
+        pixels[part.relative_to(window).slices][inside] = raster.read(part)[inside]
     return pixels

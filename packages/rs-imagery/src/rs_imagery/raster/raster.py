@@ -1,4 +1,4 @@
-"""Reading any part of an image of any size, as 8-bit RGB."""
+"""An image of any size whose windows are read as arrays, at any scale."""
 
 import math
 from collections.abc import Callable
@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from rs_imagery.errors import DataError
 from rs_imagery.geo.georeference import Georeference
-from rs_imagery.raster.arrays import rendered
+from rs_imagery.raster.arrays import ArrayFile, InMemory
 from rs_imagery.raster.bands.layout import Reading
-from rs_imagery.raster.bands.rendering import FILL, Rendering
-from rs_imagery.raster.decoding.opening import open_image, unreadable
+from rs_imagery.raster.bands.rendering import Rendering, neutral
+from rs_imagery.raster.decoding.opening import SharedDataset, open_image, unreadable
+from rs_imagery.raster.resampling import resized
 from rs_imagery.windows import Window, tiles
 
-_LARGEST_READ = 4096
+_LARGEST_READ = 4096  # pixels a side
 
 Pixels = NDArray[Any]
 """An image's values (height, width, bands)."""
@@ -28,103 +28,149 @@ Pixels = NDArray[Any]
 
 @dataclass(frozen=True)
 class Raster:
-    """Pixels (H, W, 3) in memory, a file that is read a window at a time, or such a reader."""
+    """An image whose windows can be read. `RasterStore` opens one, and `Raster.of` wraps an array.
 
-    source: NDArray[np.uint8] | Path | Callable[[Window], NDArray[np.uint8]]
+    Its pixels are three bands of uint8, unless its `Reading` asked for `full_depth`.
+
+    Attributes:
+        source: The finished pixels, a function that returns a window of them, or an image that
+            `rendering` turns into them.
+        width: The number of columns.
+        height: The number of rows.
+        origin: The file whose georeference and mask fit these pixels, if one does.
+        rendering: The bands that are read, and how they are stretched.
+        georeference: Where the pixels lie on Earth.
+        gsd: The resolution, in metres a pixel.
+        area: A shapely polygon, in pixels, outside which no object is wanted.
+        path: The file that the user gave, even if its pixels have since been turned or cut.
+        source_bytes: The size that a file as `source` had when it was opened.
+        most_enlargement: The most that resampling may enlarge it, where `gsd` is from a DOTA label.
+    """
+
+    source: Pixels | Callable[[Window], Pixels] | Path | ArrayFile | SharedDataset
     width: int
     height: int
-    origin: Path | None = None  # the file whose georeferencing and mask fit these pixels
+    origin: Path | None = None
     rendering: Rendering = field(default_factory=Rendering)
     georeference: Georeference | None = None
-    gsd: float | None = None  # metres a pixel
-    area: Any = None  # a shapely polygon in pixels, outside which no object is wanted
-    path: Path | None = None  # the file that the user gave, however its pixels were turned or cut
-    source_bytes: int | None = None  # the size that a file as `source` had when it was opened
-    most_enlargement: float | None = None  # in resampling, where `gsd` is from a DOTA `gsd:` line
+    gsd: float | None = None
+    area: Any = None
+    path: Path | None = None
+    source_bytes: int | None = None
+    most_enlargement: float | None = None
 
     @classmethod
-    def of(cls, image: Image.Image | NDArray[Any], reading: Reading | None = None) -> "Raster":
-        """From a Pillow image, or a uint8 array (H, W) or (H, W, bands)."""
+    def of(cls, image: InMemory, reading: Reading | None = None) -> "Raster":
+        """Return the raster of an array, a tensor or a Pillow image. See `RasterStore.given`."""
         reading = reading or Reading()
-        pixels, rendering = rendered(image, reading)
-        return cls(pixels, pixels.shape[1], pixels.shape[0], rendering=rendering, gsd=reading.gsd)
+        file = ArrayFile(image, reading)
+        rendering = Rendering.of(file, file.name, reading)
+        whole = Window(0, 0, file.width, file.height)
+        # Deep pixels are stretched as they are read, since a second model may have other ranges.
+        source = file if rendering.statistics else rendering.read(file, whole)
+        return cls(source, file.width, file.height, rendering=rendering, gsd=reading.gsd)
 
     @property
     def name(self) -> str:
-        """What messages call it."""
-        return str(self.path or self.origin or "The image")
+        """The name by which messages refer to the image."""
+        fallback = self.source.name if isinstance(self.source, SharedDataset) else ArrayFile.name
+        return str(self.path or self.origin or fallback)
 
     def require_data(self) -> None:
-        """Refuse an image in which every pixel is missing."""
+        """Raise `DataError` if every pixel is nodata."""
         if self.rendering.empty:
             raise DataError(
                 f"{self.name} holds only nodata. Leave it out, or correct its nodata value or mask."
             )
 
     def extent(self, scale: float = 1) -> Window:
-        """The whole image, once it is scaled."""
+        """Return the window that covers the whole image once it is resized by `scale`."""
         return Window(0, 0, max(1, round(self.width * scale)), max(1, round(self.height * scale)))
 
     def read(self, window: Window, scale: float = 1) -> Pixels:
-        """Return a window (H, W, bands) of the scaled image. It may reach past the edges."""
-        return np.array(self._picture(window, scale))
+        """Return a window (H, W, bands) of the image resized by `scale`, as a new array.
 
-    def _picture(self, window: Window, scale: float) -> Image.Image:
+        What lies past the image's edges is a neutral grey.
+        """
         if scale == 1:
-            return self._read(window)
-        picture = Image.new("RGB", (window.width, window.height))
-        for tile in tiles(window, max(1, int(_LARGEST_READ * scale))):
-            picture.paste(self._resized(tile, scale), (tile.x - window.x, tile.y - window.y))
-        return picture
+            return self._padded(window).copy()
+        parts = tiles(window, max(1, int(_LARGEST_READ * scale)))
+        if len(parts) == 1:
+            return self._resized(window, scale)
+        pixels = self.blank(window)
+        for part in parts:
+            pixels[part.relative_to(window).slices] = self._resized(part, scale)
+        return pixels
+
+    def blank(self, window: Window) -> Pixels:
+        """Return neutral grey pixels of the window's size, with the image's bands and type."""
+        return _grey_like(self._inside(Window(0, 0, 1, 1)), window)
 
     def square(self, x: float, y: float, side: float, size: int) -> Pixels:
-        """The square around (x, y) at `size` pixels. It moves and shrinks to stay in the image."""
+        """Return the square of `side` pixels around (x, y), resized to (size, size, bands).
+
+        The square is moved, and if need be made smaller, so that it lies inside the image.
+        """
         side = max(1, min(round(side), self.width, self.height))
         left = min(max(round(x - side / 2), 0), self.width - side)
         top = min(max(round(y - side / 2), 0), self.height - side)
-        region = self._read(Window(left, top, side, side))
-        return np.array(region.resize((size, size), Image.Resampling.BILINEAR))
+        return resized(self._inside(Window(left, top, side, side)), size, size)
 
     def overview(self, longest_side: int) -> tuple[Pixels, float]:
-        """The whole image, shrunk if need be to fit `longest_side`, and its scale."""
+        """Return the whole image, shrunk if need be to fit `longest_side`, and its scale."""
         scale = min(1, longest_side / max(self.width, self.height))
         return self.read(self.extent(scale), scale), scale
 
-    def _resized(self, window: Window, scale: float) -> Image.Image:
-        # Shrinking averages over neighbours, so read some beyond the window.
+    def _resized(self, window: Window, scale: float) -> Pixels:
+        # Shrinking averages over neighbours, so some pixels beyond the window are read too.
         margin = math.ceil(1 / scale) + 1
         x, y = math.floor(window.x / scale) - margin, math.floor(window.y / scale) - margin
-        box = (
-            window.x / scale - x,
-            window.y / scale - y,
-            window.right / scale - x,
-            window.bottom / scale - y,
-        )
-        region = self._read(Window(x, y, math.ceil(box[2]) + margin, math.ceil(box[3]) + margin))
-        return region.resize((window.width, window.height), Image.Resampling.BILINEAR, box)
+        right, bottom = window.right / scale - x, window.bottom / scale - y
+        around = self._padded(Window(x, y, math.ceil(right) + margin, math.ceil(bottom) + margin))
+        box = window.x / scale - x, window.y / scale - y, right, bottom
+        return resized(around, window.width, window.height, box=box)
 
-    def _read(self, window: Window) -> Image.Image:
-        picture = Image.new("RGB", (window.width, window.height), FILL)
+    def _padded(self, window: Window) -> Pixels:
+        """Return a window that may reach past the edges. It may share memory with the source."""
         inside = window.grown(0, self.extent())
-        if inside.width > 0 and inside.height > 0:
-            if isinstance(self.source, Path):
-                with open_image(self.source, checked=True) as file:
-                    if self.source_bytes not in (None, self.source.stat().st_size):
-                        raise unreadable(self.source, "it has changed since it was opened")
-                    pixels = self.rendering.read(file, inside)
-            else:
-                pixels = (
-                    self.source(inside) if callable(self.source) else self.source[inside.slices]
-                )
-            picture.paste(Image.fromarray(pixels), (inside.x - window.x, inside.y - window.y))
-        return picture
+        if inside.is_empty:
+            return self.blank(window)
+        pixels = self._inside(inside)
+        if inside == window:
+            return pixels
+        padded = _grey_like(pixels, window)
+        padded[inside.relative_to(window).slices] = pixels
+        return padded
+
+    def _inside(self, window: Window) -> Pixels:
+        """Return a window that lies inside the image."""
+        source = self.source
+        if isinstance(source, np.ndarray):
+            return source[window.slices]
+        if isinstance(source, ArrayFile):
+            return self.rendering.read(source, window)
+        if isinstance(source, SharedDataset):
+            with source.borrowed() as file:
+                return self.rendering.read(file, window)
+        if isinstance(source, Path):
+            with open_image(source, checked=True) as file:
+                if self.source_bytes not in (None, source.stat().st_size):
+                    raise unreadable(source, "it has changed since it was opened")
+                return self.rendering.read(file, window)
+        return source(window)
 
 
 def is_blank(pixels: Pixels) -> bool:
-    """Whether it has one colour, as ground without data has."""
-    return Image.fromarray(pixels).getcolors(1) is not None
+    """Return whether all the pixels have one colour, as those of an area without data do."""
+    return bool((pixels[0] == pixels[0, 0]).all() and (pixels == pixels[0]).all())
 
 
 def as_tensor(pixels: Pixels) -> Tensor:
-    """Its pixels (3, H, W) as uint8."""
-    return torch.from_numpy(np.array(pixels)).permute(2, 0, 1)
+    """Return a copy of pixels (H, W, bands) as a tensor (bands, H, W) of the same type."""
+    return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
+
+
+def _grey_like(pixels: Pixels, window: Window) -> Pixels:
+    # Repeating a whole row is many times faster than broadcasting one pixel.
+    row = np.tile(neutral(pixels), (1, window.width, 1))
+    return row.repeat(window.height, 0)

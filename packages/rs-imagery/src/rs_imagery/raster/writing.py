@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rs_imagery.files.atomic import folder_beside
+from rs_imagery.geo.georeference import stretched_transform
 from rs_imagery.raster.bands.rendering import Rendering
 from rs_imagery.raster.decoding.georeferencing import crs_of
 from rs_imagery.raster.decoding.opening import open_image
@@ -17,15 +18,16 @@ from rs_imagery.raster.raster import Raster
 from rs_imagery.windows import Window
 
 Part = tuple[Window, NDArray[Any]]
-"""A window and its values: RGB (H, W, 3) as uint8, or one band (H, W, 1) as float32."""
+"""A window and its pixels (H, W, bands)."""
 
 _LAYOUT = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
 
 
 def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]) -> None:
-    """A TIFF or PNG, `scale` times as fine as `source`. It appears whole or not at all.
+    """Write `parts` as one TIFF or PNG that is `scale` times as fine as `source`.
 
-    It keeps the source's transparency and its place on the map, which a PNG has in side files.
+    The file appears whole or not at all. It keeps the source's nodata and its georeference, which
+    a PNG holds in side files.
     """
     import rasterio
     import rasterio.shutil
@@ -36,16 +38,19 @@ def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]
     if source.origin:
         with open_image(source.origin) as original:
             profile |= _georeferencing(original, scale)
-        quick = source.source if isinstance(source.source, Path) else source.origin
-        with open_image(quick) as original:
+        stored = source.source if isinstance(source.source, Path) else source.origin
+        with open_image(stored) as original:
             declared = any(flags[0].name != "all_valid" for flags in original.mask_flag_enums)
-        missing = source.rendering.missing
-        if (declared and not missing.infrared) or missing.filled:
-            parts = (_masked(part, quick, source.rendering, scale) for part in parts)
+        nodata = source.rendering.nodata
+        if (declared and not nodata.infrared) or nodata.has_fill:
+            parts = (_masked(part, stored, source.rendering, scale) for part in parts)
     first = next(parts := iter(parts))
-    profile |= {"count": first[1].shape[2], "dtype": first[1].dtype}
-    rgb = first[1].dtype == np.uint8
-    profile |= {"photometric": "rgb", "alpha": "yes"} if rgb else {"nodata": np.nan}
+    count, dtype = first[1].shape[2], first[1].dtype
+    profile |= {"count": count, "dtype": dtype}
+    if dtype.kind == "f":
+        profile["nodata"] = np.nan
+    elif dtype == np.uint8 and count in (3, 4):
+        profile |= {"photometric": "rgb", "alpha": "yes"}
     with (
         folder_beside(path) as folder,
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
@@ -61,13 +66,14 @@ def write_enlarged(path: Path, source: Raster, scale: int, parts: Iterable[Part]
                 rasterio.shutil.copy(tiff, whole, driver="PNG", worldfile="transform" in profile)
                 tiff.unlink()
         except CPLE_BaseError as error:
-            raise OSError(f"Cannot write {path} ({error}). Check the space on its disk.") from None
+            raise OSError(f"{path} cannot be written ({error}). Check its disk's space.") from None
+        # The image is moved last, so that it never appears without its side files.
         for made in sorted(folder.iterdir(), key=lambda made: made.name == path.name):
             made.replace(path.with_name(made.name))
 
 
 def _georeferencing(file: Any, scale: int) -> dict[str, Any]:
-    from rasterio import Affine
+    """Return an open file's transform, control points or RPCs, for its enlargement's profile."""
     from rasterio.control import GroundControlPoint
 
     points, crs = file.gcps
@@ -75,12 +81,8 @@ def _georeferencing(file: Any, scale: int) -> dict[str, Any]:
         moved = [GroundControlPoint(p.row * scale, p.col * scale, p.x, p.y, p.z) for p in points]
         return {"crs": crs, "gcps": moved}
     if not file.transform.is_identity:
-        a, b, c, d, e, f = file.transform[:6]
-        return {
-            "crs": crs_of(file),
-            "transform": Affine(a / scale, b / scale, c, d / scale, e / scale, f),
-        }
-    if rpcs := file.rpcs:  # These count from the middle of the first pixel.
+        return {"crs": crs_of(file), "transform": stretched_transform(file.transform, scale, scale)}
+    if rpcs := file.rpcs:  # RPCs count from the middle of the first pixel.
         rpcs.line_off, rpcs.samp_off = (
             (n + 0.5) * scale - 0.5 for n in (rpcs.line_off, rpcs.samp_off)
         )
@@ -90,11 +92,11 @@ def _georeferencing(file: Any, scale: int) -> dict[str, Any]:
 
 
 def _masked(part: Part, original: Path, rendering: Rendering, scale: int) -> Part:
-    """RGB gets an alpha band, and other values become NaN where the original has no data."""
+    """Return the part with the original's nodata: as an alpha band for uint8, or else as NaN."""
     window, values = part
     with open_image(original, checked=True) as file:
         coarse = Window._make(n // scale for n in window)
-        opacity = 255 if rendering.missing.infrared else file.dataset_mask(window=coarse.slices)
+        opacity = 255 if rendering.nodata.infrared else file.dataset_mask(window=coarse.slices)
         mask = np.where(rendering.validity(file, coarse), opacity, 0).astype(np.uint8)
     alpha = mask.repeat(scale, 0).repeat(scale, 1)[..., None]
     if values.dtype == np.uint8:

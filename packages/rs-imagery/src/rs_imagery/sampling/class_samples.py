@@ -8,16 +8,18 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms import AutoAugment, InterpolationMode
 
+from rs_imagery.raster.decoding.orientation import turned
 from rs_imagery.raster.raster import Raster, as_tensor
 
-_TURNS = (None, *Image.Transpose)
+_ORIENTATIONS = (1, 2, 4, 8, 3, 6, 5, 7)  # as EXIF numbers them, in the order that seeds rely on
 
 
 class ClassSamples:
-    """Every class comes equally often, so the sizes of a user's folders do not become a prior.
+    """An endless sequence of augmented squares (bands, size, size), each with its label.
 
-    A sample is a square of the image, whose side is at least the share `least_crop` of the
-    image's, mirrored and turned by quarters. `autoaugment` then applies ImageNet's policy.
+    Every class comes equally often, so the sizes of a user's folders do not become a prior. A
+    square's side is at least the share `least_crop` of its image's. It is mirrored and turned by
+    quarters. `autoaugment` then applies ImageNet's policy, which needs three bands of uint8.
     """
 
     def __init__(
@@ -36,21 +38,22 @@ class ClassSamples:
         self.policy = AutoAugment(interpolation=InterpolationMode.BILINEAR) if autoaugment else None
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        """Pixels (3, size, size) as uint8, and their label."""
+        """Return sample `index`: its pixels (bands, size, size) and its label."""
         random = np.random.default_rng([self.seed, index])
         raster, label = self._choose(index, random)
         side = min(raster.width, raster.height) * random.uniform(self.least_crop, 1)
         x, y = (side / 2 + random.random() * (n - side) for n in (raster.width, raster.height))
-        picture = Image.fromarray(raster.square(x, y, side, self.size))
-        if (turn := _TURNS[random.integers(len(_TURNS))]) is not None:
-            picture = picture.transpose(turn)
+        orientation = _ORIENTATIONS[random.integers(len(_ORIENTATIONS))]
+        pixels = turned(raster.square(x, y, side, self.size), orientation)
         if self.policy:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(int(random.integers(2**32)))
-                picture = self.policy(picture)
-        return as_tensor(np.asarray(picture)), label
+                # torchvision's operations on tensors give other values than those on pictures.
+                pixels = np.asarray(self.policy(Image.fromarray(pixels)))
+        return as_tensor(pixels), label
 
     def source(self, index: int) -> str:
+        """Return the name of the image that sample `index` comes from."""
         return str(self._choose(index, np.random.default_rng([self.seed, index]))[0].origin)
 
     def _choose(self, index: int, random: np.random.Generator) -> tuple[Raster, int]:

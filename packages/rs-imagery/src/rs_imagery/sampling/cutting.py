@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from rs_boxes import Objects, paired_intersection, regularize
-from rs_imagery.raster.raster import Raster
+from rs_imagery.raster.raster import Pixels, Raster
+from rs_imagery.raster.resampling import warped
 from rs_imagery.windows import Window
 
 WHOLE_ENOUGH = 0.7
@@ -18,9 +18,9 @@ WHOLE_ENOUGH = 0.7
 
 @dataclass(frozen=True)
 class Cut:
-    """A square of `size` pixels, centred on (x, y) of the scene and `scale` times as large.
+    """A square of `size` pixels around a scene's point (x, y), shown `scale` times as large.
 
-    Its content is mirrored left to right if asked, and then turned by `angle`.
+    Its content is mirrored left to right if `mirror` is set, and then turned by `angle` radians.
     """
 
     x: float
@@ -30,18 +30,18 @@ class Cut:
     angle: float = 0
     mirror: bool = False
 
-    def pixels(self, raster: Raster) -> Image.Image:
+    def pixels(self, raster: Raster) -> Pixels:
+        """Return the square's pixels (size, size, bands), in the raster's type."""
         reach = math.ceil(self.size / 2 * np.abs(self._turn[0]).sum()) + 2
         left, top = (corner - reach for corner in self._centre)
-        region = Image.fromarray(raster.read(Window(left, top, 2 * reach, 2 * reach), self.scale))
+        region = raster.read(Window(left, top, 2 * reach, 2 * reach), self.scale)
         back = self._turn.T
         offset = reach - back.sum(1) * self.size / 2
         matrix = np.column_stack([back, offset]).flatten().tolist()
-        size = self.size, self.size
-        return region.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
+        return warped(region, self.size, self.size, matrix)
 
     def objects(self, objects: Objects, round_classes: Sequence[int] = ()) -> Objects:
-        """Those in view. One with under 70 % of its area in view is ignored, not learned.
+        """Return the objects in the square, in its pixels. Any under 70 % inside is marked ignored.
 
         A circle looks the same when turned, so the boxes of `round_classes` move without turning.
         """
@@ -55,18 +55,19 @@ class Cut:
         boxes = regularize(torch.cat([centres[near], sides[near], angles], 1))
 
         square = boxes.new_tensor([half, half, self.size, self.size, 0]).expand_as(boxes)
-        in_view = paired_intersection(boxes, square) / (boxes[:, 2] * boxes[:, 3])
-        ignore = objects.ignore | (in_view < WHOLE_ENOUGH)
+        share_inside = paired_intersection(boxes, square) / (boxes[:, 2] * boxes[:, 3])
+        ignore = objects.ignore | (share_inside < WHOLE_ENOUGH)
         moved = replace(objects, boxes=boxes, polygons=self._moved(objects.polygons), ignore=ignore)
-        return moved[in_view > 1e-4]
+        return moved[share_inside > 1e-4]
 
     @property
     def _centre(self) -> tuple[int, int]:
-        """On a pixel's corner in the scaled scene, so that an unturned cut is not blurred."""
+        """The centre in the scaled scene, on a pixel's corner so that an unturned cut is sharp."""
         return round(self.x * self.scale), round(self.y * self.scale)
 
     @property
     def _turn(self) -> np.ndarray:
+        """The matrix (2, 2) that mirrors and turns offsets from the centre."""
         cos, sin, flip = math.cos(self.angle), math.sin(self.angle), -1 if self.mirror else 1
         # Rounding makes quarter turns exact.
         return np.array([[cos * flip, -sin], [sin * flip, cos]]).round(12)

@@ -4,24 +4,24 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
-from rs_imagery.raster.raster import Raster
+from rs_imagery.raster.bands.rendering import white
+from rs_imagery.raster.raster import Pixels, Raster, as_tensor
+from rs_imagery.raster.resampling import resized
 from rs_imagery.sampling.resolution_pairs import shrunk
 from rs_imagery.windows import Window
 
-_MARGIN = 2  # coarse pixels, which is how far bicubic shrinking looks
+_MARGIN = 2  # Bicubic shrinking looks this many coarse pixels beyond a patch.
 
 
 class PatchPairs:
-    """Coarse patches of `size` pixels, each with its truth, `scale` times as large.
+    """An endless sequence of coarse patches of `size` pixels, each with its sharp original.
 
-    Images are first resized by `image_scale`, since shrinking hides compression marks that a
-    network would otherwise learn to draw. Flat ground teaches little, so a patch is the most
-    detailed of `candidates`. `recolour` shuffles and inverts the bands.
+    The original is `scale` times as large. Images are first resized by `image_scale`, since
+    shrinking hides compression marks that a network would otherwise learn to draw. A flat patch
+    teaches little, so each is the most detailed of `candidates`. `recolour` shuffles and inverts
+    the bands.
     """
 
     def __init__(
@@ -41,38 +41,41 @@ class PatchPairs:
         self.epoch_size = math.ceil(self.areas[-1] * (image_scale / (size * scale)) ** 2)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        """Both as uint8: (3, size, size) and (3, scale × size, scale × size)."""
+        """Return pair `index`, as (bands, size, size) and (bands, scale × size, scale × size)."""
         random = np.random.default_rng([self.seed, index])
         sharp, _ = self._most_detailed(random)
         sharp = np.rot90(sharp, int(random.integers(4)))[:: random.choice([1, -1])]
         if self.recolour:
-            sharp = sharp[..., random.permutation(3)]
-            sharp = ~sharp if random.random() < 0.5 else sharp
-        coarse = np.asarray(shrunk(Image.fromarray(sharp), self.scale))
+            sharp = sharp[..., random.permutation(sharp.shape[2])]
+            sharp = white(sharp) - sharp if random.random() < 0.5 else sharp
+        coarse = shrunk(sharp, self.scale)
         return _trimmed(coarse, _MARGIN), _trimmed(sharp, _MARGIN * self.scale)
 
     def source(self, index: int) -> str:
+        """Return the name of the image that pair `index` comes from."""
         return str(self._most_detailed(np.random.default_rng([self.seed, index]))[1].origin)
 
-    def _most_detailed(self, random: np.random.Generator) -> tuple[NDArray[np.uint8], Raster]:
+    def _most_detailed(self, random: np.random.Generator) -> tuple[Pixels, Raster]:
         patches = (self._patch(random) for _ in range(self.candidates))
         return max(patches, key=lambda patch: _detail(patch[0]))
 
-    def _patch(self, random: np.random.Generator) -> tuple[NDArray[np.uint8], Raster]:
-        """A small image is shrunk less, and a smaller one is mirrored until it fills the patch."""
+    def _patch(self, random: np.random.Generator) -> tuple[Pixels, Raster]:
+        """Return a random sharp patch and its image, which is shrunk less or mirrored if small."""
         raster = self.rasters[self.areas.searchsorted(random.integers(self.areas[-1]), "right")]
         source = min(round(self.side / self.image_scale), raster.width, raster.height)
         x, y = (int(random.integers(n - source + 1)) for n in (raster.width, raster.height))
-        picture = Image.fromarray(raster.read(Window(x, y, source, source)))
+        pixels = raster.read(Window(x, y, source, source))
         if source > self.side:
-            picture = picture.resize((self.side, self.side), Image.Resampling.BICUBIC)
-        missing = 0, self.side - picture.width
-        return np.pad(np.asarray(picture), (missing, missing, (0, 0)), "symmetric"), raster
+            pixels = resized(pixels, self.side, self.side, "bicubic")
+        missing = 0, self.side - len(pixels)
+        return np.pad(pixels, (missing, missing, (0, 0)), "symmetric"), raster
 
 
-def _detail(pixels: NDArray[np.uint8]) -> float:
-    return float(np.abs(np.diff(pixels[::4, :, 1].astype(np.int16))).mean())
+def _detail(pixels: Pixels) -> float:
+    """Return the mean difference between neighbours, along every fourth row of the second band."""
+    green = pixels[::4, :, min(1, pixels.shape[2] - 1)]
+    return float(np.abs(np.diff(green.astype(float))).mean())
 
 
-def _trimmed(pixels: NDArray[np.uint8], margin: int) -> Tensor:
-    return torch.from_numpy(pixels[margin:-margin, margin:-margin].copy()).permute(2, 0, 1)
+def _trimmed(pixels: Pixels, margin: int) -> Tensor:
+    return as_tensor(pixels[margin:-margin, margin:-margin])

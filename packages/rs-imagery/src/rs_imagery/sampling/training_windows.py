@@ -11,23 +11,35 @@ from torch import Tensor
 
 from rs_boxes import ANY_CLASS, Objects, wrap_angle
 from rs_imagery.datasets.dataset import are_upright
-from rs_imagery.raster.raster import Raster, as_tensor
+from rs_imagery.raster.bands.rendering import white
+from rs_imagery.raster.raster import Pixels, Raster, as_tensor
 from rs_imagery.sampling.cutting import Cut
 from rs_imagery.windows import grid
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    flips: bool = True  # none, horizontal, vertical or both, equally often
-    rotation: float = 0  # the share of windows turned by any angle, or by quarters if upright
-    scale_jitter: float = 0  # sizes change by a factor of up to 1 + this, either way
-    light_jitter: float = 0  # and so do brightness and gamma
+    """The random changes that are made to training windows.
+
+    Attributes:
+        flips: Whether windows are flipped horizontally, vertically, both or not, equally often.
+        rotation: The share of windows that are turned by any angle, or by quarters if the boxes
+            are upright.
+        scale_jitter: Sizes are multiplied or divided by up to 1 plus this.
+        light_jitter: Brightness and gamma are each multiplied or divided by up to 1 plus this.
+    """
+
+    flips: bool = True
+    rotation: float = 0
+    scale_jitter: float = 0
+    light_jitter: float = 0
 
 
 class GridWindows:
-    """Visits every window of an overlapping grid once an epoch, as DOTA's usual protocol does.
+    """An endless sequence of windows that covers an overlapping grid once an epoch.
 
-    `scale` resizes the scenes first; `size` and `overlap` are in resized pixels.
+    This is DOTA's usual protocol. `scale` resizes the scenes first, and `size` and `overlap` are in
+    resized pixels. `names` are what messages call the scenes.
     """
 
     def __init__(
@@ -45,7 +57,7 @@ class GridWindows:
         self.augmentation = augmentation or Augmentation(flips=False)
         labelled = [objects for _, objects in scenes]
         self.round = round_classes(labelled)
-        # Unless its object is round, an upright box does not say where it ends after other turns.
+        # An upright box fits its object only after quarter turns, unless the object is round.
         labels = {label for objects in labelled for label in objects.labels.tolist()} - {ANY_CLASS}
         self.quarter_turns = are_upright(labelled) and labels != set(self.round)
         if self.quarter_turns:
@@ -58,29 +70,29 @@ class GridWindows:
 
     @property
     def epoch_size(self) -> int:
+        """The number of windows in the grid."""
         return len(self.windows)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Objects]:
-        """Pixels (3, size, size) as uint8, and the objects in them."""
+        """Return sample `index`: its pixels (bands, size, size) and the objects in them."""
         random = self._random(index)
         scene, cut = self._choose(index, random)
         raster, objects = self.scenes[scene]
-        picture = cut.pixels(raster)
+        pixels = cut.pixels(raster)
         if light := self.augmentation.light_jitter:
-            levels = np.linspace(0, 1, 256) ** _factor(light, random) * _factor(light, random)
-            picture = picture.point((levels.clip(0, 1) * 255).round().astype(int).tolist() * 3)
-        return as_tensor(np.asarray(picture)), cut.objects(objects, self.round)
+            pixels = _relit(pixels, gamma=_factor(light, random), gain=_factor(light, random))
+        return as_tensor(pixels), cut.objects(objects, self.round)
 
     def source(self, index: int) -> str:
-        """The name of that sample's scene."""
+        """Return the name of the scene that sample `index` comes from."""
         return self.names[self._choose(index, self._random(index))[0]]
 
     def _random(self, index: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, 0, index])
 
     def _choose(self, index: int, random: np.random.Generator) -> tuple[int, Cut]:
-        epoch, place = divmod(index, self.epoch_size)
-        scene, window = self.windows[_shuffled(self.epoch_size, self.seed, epoch)[place]]
+        epoch, position = divmod(index, self.epoch_size)
+        scene, window = self.windows[_shuffled(self.epoch_size, self.seed, epoch)[position]]
         x, y = window.x + window.width // 2, window.y + window.height // 2
         return scene, self._augmented(x / self.scale, y / self.scale, random)
 
@@ -97,10 +109,10 @@ class GridWindows:
 
 
 class RandomWindows(GridWindows):
-    """Spends little compute on empty ground: most windows are placed around an object.
+    """An endless sequence of windows, most of which are placed around an object.
 
-    Half of those choose the object's class first, so rare classes are seen. The rest of the
-    stream follows the grid, so every part of every scene still trains as background.
+    Half of those choose the object's class first, so rare classes are seen. The other windows
+    follow the grid, so every part of every scene still trains as background.
     """
 
     OBJECT_SHARE = 0.85
@@ -124,7 +136,7 @@ class RandomWindows(GridWindows):
 
     @cached_property
     def _catalogue(self) -> tuple[list[int], Tensor, list[np.ndarray]]:
-        """For each object to learn, its scene and its box; and each class's places in those."""
+        """The scene and the box of each object to learn, and each class's indices into those."""
         learned = [objects[~objects.ignore] for _, objects in self.scenes]
         owners = [scene for scene, objects in enumerate(learned) for _ in range(len(objects))]
         labels = torch.cat([objects.labels for objects in learned]).numpy()
@@ -133,9 +145,9 @@ class RandomWindows(GridWindows):
 
 
 def round_classes(labelled: Sequence[Objects]) -> list[int]:
-    """Classes that are labelled with upright squares, as tanks and roundabouts are.
+    """Return the classes that are labelled with upright squares, as tanks and roundabouts are.
 
-    Angles that followed the objects would have a median tilt of 22.5°.
+    Squares that were turned with their objects would have a median tilt of 22.5°.
     """
     _, _, w, h, angle = torch.cat([objects.boxes for objects in labelled]).T
     labels = torch.cat([objects.labels for objects in labelled])
@@ -144,10 +156,25 @@ def round_classes(labelled: Sequence[Objects]) -> list[int]:
         label
         for label in labels.unique().tolist()
         if label != ANY_CLASS
-        and (own := labels == label).sum() >= 20
-        and (w[own] / h[own]).median() < 1.1
-        and tilt[own].median() < 15
+        and (members := labels == label).sum() >= 20
+        and (w[members] / h[members]).median() < 1.1
+        and tilt[members].median() < 15
     ]
+
+
+def _relit(pixels: Pixels, gamma: float, gain: float) -> Pixels:
+    """Return the pixels, as shares of white, raised to `gamma` and multiplied by `gain`."""
+    if pixels.dtype.kind == "f":
+        return (pixels.clip(0) ** gamma * gain).clip(0, 1)
+    top = white(pixels)
+    shares = np.linspace(0, 1, top + 1) ** gamma * gain
+    table = (shares.clip(0, 1) * top).round().astype(pixels.dtype)
+    if pixels.dtype != np.uint8:
+        return table[pixels]
+    # Bytes are looked up over twice as fast as numpy does it.
+    return np.frombuffer(pixels.tobytes().translate(table.tobytes()), np.uint8).reshape(
+        pixels.shape
+    )
 
 
 @lru_cache(maxsize=2)
@@ -156,4 +183,5 @@ def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 
 
 def _factor(jitter: float, random: np.random.Generator) -> float:
+    """Return a random factor from 1 / (1 + jitter) to 1 + jitter, uniform in its logarithm."""
     return (1 + jitter) ** random.uniform(-1, 1)

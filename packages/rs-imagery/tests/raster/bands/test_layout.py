@@ -10,7 +10,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreference
 
 BANDS = np.random.default_rng(0).integers(1, 256, size=(4, 20, 30), dtype=np.uint8)
 RGB, RGBN, UNMARKED = "red green blue", "red green blue other", "other other other other"
-LEVELS = ((0, 255),) * 3
+RANGES = ((0, 255),) * 3
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_four_unmarked_bands_are_refused_by_a_model_of_other_images(four, model)
         assert bands_read(image, bands=[3, 2, 1]) == [3, 2, 1]
 
 
-@pytest.mark.parametrize("model", [{"layouts": [UNMARKED]}, {"layouts": [], "levels": LEVELS}])
+@pytest.mark.parametrize("model", [{"layouts": [UNMARKED]}, {"layouts": [], "levels": RANGES}])
 def test_a_model_that_learned_from_unmarked_bands_reads_them_as_then(four, model):
     assert bands_read(four(), **model) == [1, 2, 3]
     assert bands_read(four(), bands=[4, 3, 2], **model) == [4, 3, 2]
@@ -68,11 +68,11 @@ def test_marked_or_described_colours_are_not_ambiguous(four, marks):
 
 
 @pytest.mark.parametrize(
-    "model", [{"layouts": [UNMARKED]}, {"layouts": [RGBN]}, {"layouts": [], "levels": LEVELS}]
+    "model", [{"layouts": [UNMARKED]}, {"layouts": [RGBN]}, {"layouts": [], "levels": RANGES}]
 )
 def test_a_stored_choice_is_not_applied_to_another_kind_of_image(png, model):
     for image in (png, Image.open(png), np.dstack(BANDS[:3])):
-        with pytest.raises(DataError, match=r"learned bands 3,2,1.*--bands 1,2,3"):
+        with pytest.raises(DataError, match=r"bands 3,2,1 the model learned.*--bands 1,2,3"):
             bands_read(image, bands=[3, 2, 1], **model)
 
 

@@ -49,13 +49,13 @@ def test_deep_pixels_get_one_stretch_for_the_whole_image(tmp_path, values):
     assert np.array_equal(dark[..., 0], pixels[0, :, 20:60])
 
 
-def test_a_models_levels_hold_unless_the_image_is_in_other_units(tmp_path):
-    levels = ((0, 4000),) * 3
-    pixels, note = shown(saved(tmp_path / "a.tif", RAMP), levels=levels)
+def test_a_models_ranges_hold_unless_the_image_is_in_other_units(tmp_path):
+    ranges = ((0, 4000),) * 3
+    pixels, note = shown(saved(tmp_path / "a.tif", RAMP), levels=ranges)
     assert (pixels[0, 0, -1], note) == (128, "")
-    pixels, note = shown(saved(tmp_path / "b.tif", RAMP / 2047), levels=levels)
-    assert (pixels[0, 0, -1], "unlike the training" in note) == (255, True)
-    assert np.array_equal(shown(saved(tmp_path / "c.tif", PICTURE), levels=levels)[0], PICTURE)
+    pixels, note = shown(saved(tmp_path / "b.tif", RAMP / 2047), levels=ranges)
+    assert (pixels[0, 0, -1], "unlike those of" in note) == (255, True)
+    assert np.array_equal(shown(saved(tmp_path / "c.tif", PICTURE), levels=ranges)[0], PICTURE)
 
 
 @pytest.mark.parametrize(("hole", "nodata"), [(-9999, -9999), (np.nan, None), (np.inf, None)])
@@ -67,7 +67,7 @@ def test_nodata_is_neutral_and_does_not_bend_the_stretch(tmp_path, hole, nodata)
     assert pixels[0, 30] == pytest.approx(np.linspace(0, 255, 400), abs=2.5)
 
 
-def test_a_picture_in_a_wider_type_is_not_blackened_by_a_models_levels(tmp_path):
+def test_a_picture_in_a_wider_type_is_not_blackened_by_a_models_ranges(tmp_path):
     path = saved(tmp_path / "a.tif", PICTURE.astype(np.uint16))
     assert np.array_equal(shown(path, levels=((300, 1600),) * 3)[0], PICTURE)
 
@@ -109,11 +109,11 @@ def test_jpeg_2000_and_vrt(tmp_path, name, driver):
 @pytest.mark.parametrize(
     ("band", "source", "message"),
     [
-        ("", "absent.tif", "no file here"),
-        ("", "/vsimem/b.tif", "no file here"),
+        ("", "absent.tif", "not a local file"),
+        ("", "/vsimem/b.tif", "not a local file"),
         ("", "a.vrt", "VRTs deep"),
         ("", "notes.txt", "not a readable image"),
-        ('subClass="VRTRawRasterBand"', "notes.txt", "no plain mosaic"),
+        ('subClass="VRTRawRasterBand"', "notes.txt", "more than join image files"),
     ],
 )
 def test_a_vrt_may_only_join_local_images(tmp_path, band, source, message):
@@ -218,7 +218,7 @@ def test_a_dark_tile_is_as_dark_as_in_its_scene(tmp_path, ends):
     assert "picture" not in note
 
 
-def test_a_dark_tile_is_stretched_where_the_model_has_no_levels(tmp_path):
+def test_a_dark_tile_is_stretched_where_the_model_has_no_ranges(tmp_path):
     pixels, _ = shown(saved(tmp_path / "a.tif", RAMP // 20))
     assert pixels[0, 0] == pytest.approx(np.linspace(0, 255, 400), abs=4)
 
@@ -281,12 +281,12 @@ def test_a_white_collar_is_nodata_and_a_white_roof_is_not(tmp_path):
 
 
 def test_the_gaps_between_a_vrts_tiles_have_no_data(tmp_path):
-    def mosaic(name, source, side, places):
+    def mosaic(name, source, side, positions):
         tiles = "".join(
             f'<SimpleSource><SourceFilename relativeToVRT="1">{source}</SourceFilename>'
             f'<SrcRect xOff="0" yOff="0" xSize="{side}" ySize="{side}"/>'
             f'<DstRect xOff="{x}" yOff="{y}" xSize="{size}" ySize="{size}"/></SimpleSource>'
-            for x, y, size in places
+            for x, y, size in positions
         )
         (tmp_path / name).write_text(
             '<VRTDataset rasterXSize="40" rasterYSize="40">'
@@ -301,12 +301,12 @@ def test_the_gaps_between_a_vrts_tiles_have_no_data(tmp_path):
             assert np.array_equal(validity(path, Window(0, 0, 40, 40)), file.read(1) > 0)
 
 
-GROUND = np.random.default_rng(0).uniform(400, 1600, (1, 200, 200))
+TERRAIN = np.random.default_rng(0).uniform(400, 1600, (1, 200, 200))
 
 
 def test_a_name_that_gdal_cannot_quote_is_refused_without_a_traceback(tmp_path, capfd):
     (tmp_path / "a.vrt").write_text('<VRTDataset é="9"></VRTDataset>', "utf-8")
-    with pytest.raises(DataError, match=r"a\.vrt, line 1: a VRT has no 'é'"):
+    with pytest.raises(DataError, match=r"a\.vrt, line 1: 'é' is not a name"):
         shown(tmp_path / "a.vrt")
     assert not capfd.readouterr().err
 
@@ -314,7 +314,7 @@ def test_a_name_that_gdal_cannot_quote_is_refused_without_a_traceback(tmp_path, 
 @pytest.mark.parametrize("top", [65535, 30000])
 @pytest.mark.parametrize("collar", [0, 3, 70])
 def test_saturated_ships_stay_white_even_beside_a_collar_of_their_value(tmp_path, top, collar):
-    values = GROUND.astype(np.uint16)
+    values = TERRAIN.astype(np.uint16)
     values[:, 45:57, 90:140] = values[:, :12, 100:150] = values[..., :collar] = top
     pixels, _ = shown(path := saved(tmp_path / "a.tif", values))
     assert (pixels[:, 45:57, 90:140] == 255).all()
@@ -327,7 +327,7 @@ def test_saturated_ships_stay_white_even_beside_a_collar_of_their_value(tmp_path
 
 def test_a_large_round_hole_of_a_high_fill_is_nodata(tmp_path):
     hole = np.hypot(*np.mgrid[-100:100, -100:100]) < 60
-    path = saved(tmp_path / "a.tif", np.where(hole, 65535, GROUND).astype(np.uint16))
+    path = saved(tmp_path / "a.tif", np.where(hole, 65535, TERRAIN).astype(np.uint16))
     assert np.array_equal(validity(path, Window(0, 0, 200, 200)), ~hole)
 
 
@@ -347,8 +347,8 @@ def test_a_warped_collar_of_any_value_does_not_bend_the_stretch(
     tmp_path, resampling, dtype, fill, unit
 ):
     rows, columns = np.mgrid[:200, :200]
-    ground = (1000 + 600 * np.sin(columns / 9)) * unit
-    values = np.where(abs(rows - 100) + abs(columns - 100) > 115, fill, ground).astype(dtype)
+    terrain = (1000 + 600 * np.sin(columns / 9)) * unit
+    values = np.where(abs(rows - 100) + abs(columns - 100) > 115, fill, terrain).astype(dtype)
     warped = np.zeros((1, 300, 300), dtype)
     rasterio.warp.reproject(
         values,

@@ -6,18 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-ALPHA_FORMATS = ("PNG", "WEBP")
-"""Those whose fourth band can only be alpha, as both GDAL and Pillow call them."""
+ARRAY_FORMAT = "array"
+ALPHA_FORMATS = ("PNG", "WEBP", ARRAY_FORMAT)
+"""The formats in which a band that is marked as alpha always is, by GDAL's and Pillow's names."""
 
-_OPAQUE, _GRAINY = 1 / 4, 0.02  # of what a real alpha band shows: at least, and at most
-_LEAST_SHOWN, _LEAST_SHOWN_FAINTLY = 0.01, 1 / 4  # of an image, if what it hides is a picture
-_PLAIN = 0.9  # of the hidden pixels have one colour, if they are no picture
+_OPAQUE = 1 / 4  # At least this share of the pixels that alpha shows are fully opaque,
+_GRAINY = 0.02  # and at most this share are a peak or a dip among their neighbours.
+# Alpha that is opaque, or faint, shows at least this share of an image,
+_LEAST_SHOWN, _LEAST_SHOWN_FAINTLY = 0.01, 1 / 4
+_PLAIN = 0.9  # or else this share of the pixels that it hides have one colour.
 
 
 def is_alpha(patches: Sequence[NDArray[Any]]) -> bool:
     """Return whether the last band of these patches (bands, H, W) is alpha.
 
-    Alpha is mostly opaque and has no grain. If it hides nearly everything, that has one colour.
+    Alpha is mostly opaque and has no grain. If it hides nearly the whole image, the hidden pixels
+    have one colour.
     """
     last = np.concatenate([patch[-1].ravel() for patch in patches])
     if (shown := last[last > 0]).size:

@@ -1,4 +1,4 @@
-"""Telling nodata that a file does not declare from the darkest and brightest of its data."""
+"""Finding fills: values such as -9999 that mark nodata although the file does not declare them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 Marks = NDArray[np.bool_]
 
 AREA_MARGIN = 80
-"""How far around a pixel `areas` looks."""
+"""The distance, in pixels, that `areas` looks around each pixel."""
 
 _USUAL_HIGH = {9999, 99999, 999999, 2**15 - 1, 2**16 - 2, 2**16 - 1, 2**31 - 1, 2**32 - 1}
-_ROUNDING = 3e-5  # of a value, by which resampling may change it
-_OUTER = 0.7  # of the most extreme value, since cubic resampling overshoots a fill
-_FREQUENT, _OF_OUTER = 128, 1 / 8  # pixels, and the share of the outer values
-_NEAR, _FEW = 1 / 4, 0.05  # of the way from a value to the median, and of that value's pixels
-_BLEND_REACH, _AREA_REACH = 12, 32
+_ROUNDING = 3e-5  # Resampling may change a fill by this share of its value.
+_OUTER = 0.7  # Cubic resampling overshoots, so a fill may be only this share of the extreme value.
+_FREQUENT, _OF_OUTER = 128, 1 / 8  # A fill has this many pixels, and this share of the outer ones.
+_NEAR = 1 / 4  # A pixel within this share of the way from a fill to the median is near the fill.
+_FEW = 0.05  # The near pixels number at most this share of the fill's.
+_BLEND_REACH, _AREA_REACH = 12, 32  # pixels
 
 
 def candidates(values: NDArray[Any]) -> Iterator[tuple[float, int]]:
-    """Yield each value that prevails at an end of the values, and how often it occurs."""
+    """Yield each value that is common at either extreme of the values, and its count."""
     if not values.size:
         return
     least, most = float(values.min()), float(values.max())
@@ -37,9 +38,10 @@ def candidates(values: NDArray[Any]) -> Iterator[tuple[float, int]]:
 
 
 def is_fill(value: float, count: int, rest: NDArray[Any], patches: Iterable[NDArray[Any]]) -> bool:
-    """Return whether a candidate stands apart from the `rest`, which holds no blends of it.
+    """Return whether a candidate that occurs `count` times is a fill.
 
-    The pixels at which a sensor saturates have many near them. `patches` show its shapes.
+    A fill stands apart from the `rest` of the values, whereas a value at which the sensor
+    saturates has many near it. `patches` (bands, H, W) of the image show the shapes that it forms.
     """
     if not rest.size:
         return _is_usual(value) or not -99 < value < 1e6
@@ -72,21 +74,22 @@ def inner_edge(value: float) -> float:
 
 
 def equal_to(values: NDArray[Any], fill: float) -> Marks:
+    """Return where the values equal a fill, allowing for the rounding of a resampled image."""
     low, high = np.sort([inner_edge(fill), fill * (1 + _ROUNDING)])
     return np.asarray((values >= low) & (values <= high))
 
 
-def blends(values: NDArray[Any], gone: Marks) -> Marks:
-    """Return the pixels of (bands, H, W) that resampling has mixed with those that are `gone`.
+def blends(values: NDArray[Any], hidden: Marks) -> Marks:
+    """Return where resampling has mixed the values (bands, H, W) with the `hidden` pixels.
 
-    They lie next to a solid patch of those, and outside the range of the pixels further away.
+    Such pixels lie next to a solid hidden patch, and outside the range of the pixels further away.
     """
-    solid = ~spread(~gone, 1)
+    solid = ~_dilated(~hidden, 1)
     if not solid.any():
         return solid
     for reach in (_BLEND_REACH, _BLEND_REACH // 3):
-        beside = spread(solid, 1 + reach)
-        if (far := values[:, ~(beside | gone)]).size:
+        beside = _dilated(solid, 1 + reach)
+        if (far := values[:, ~(beside | hidden)]).size:
             low, high = np.percentile(far, (0.5, 99.5), 1)[..., None, None]
             slack = (high - low) / 4
             return np.asarray(beside & ((values < low - slack) | (values > high + slack)).any(0))
@@ -108,11 +111,11 @@ def areas(marked: Marks) -> Marks:
 
 
 def opened(marked: Marks, reach: int) -> Marks:
-    """Return the pixels of each wholly marked square that has this reach from its centre."""
-    return spread(~spread(~marked, reach), reach)
+    """Return the morphological opening: the pixels in any fully marked square of this reach."""
+    return _dilated(~_dilated(~marked, reach), reach)
 
 
-def spread(marked: Marks, reach: int) -> Marks:
+def _dilated(marked: Marks, reach: int) -> Marks:
     """Return the pixels that have a marked one within `reach` along both axes."""
     for _ in range(2):
         sums = np.pad(marked, ((reach + 1, reach), (0, 0))).cumsum(0, np.int32)
@@ -121,4 +124,5 @@ def spread(marked: Marks, reach: int) -> Marks:
 
 
 def _is_usual(value: float) -> bool:
+    """Return whether this is a value that tools commonly write for nodata."""
     return value in _USUAL_HIGH or (value <= -99 and value.is_integer())

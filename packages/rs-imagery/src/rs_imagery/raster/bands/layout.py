@@ -1,6 +1,6 @@
-"""What an image's bands are, and which three of them a model sees.
+"""What an image's bands are, and which of them a model sees.
 
-A layout names the bands in order, without a real alpha band, as in "red green blue other".
+A layout names the bands in order, leaving out a real alpha band, as in "red green blue other".
 """
 
 import re
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rs_imagery.errors import DataError
-from rs_imagery.raster.bands.stretch import Levels
+from rs_imagery.raster.bands.stretch import ValueRanges
+from rs_imagery.words import counted
 
 COLOURS, OTHER = ("red", "green", "blue"), "other"
 _FILLERS = {"b", "band", "channel", "nm", "um", "reflectance", "surface", "sr", "toa", "visible"}
@@ -19,20 +20,34 @@ _FILLERS = {"b", "band", "channel", "nm", "um", "reflectance", "surface", "sr", 
 class Reading:
     """What a user or a model says about how images are to be read.
 
-    `layouts` are those of a model's training images, to which alone its `bands` apply. They are
-    empty for a model that has no record of them. With None, `bands` hold for every image.
+    Attributes:
+        bands: The bands to read, counted from 1: one or three, or any number with `full_depth`.
+        levels: The value range (low, high) of each band that is read, for images deeper than
+            8 bits. Without it, each image is stretched between its percentiles.
+        gsd: The resolution in metres a pixel, in place of what the image says.
+        layouts: The layouts of a model's training images, to which alone its `bands` apply. It is
+            empty for a model that has no record of them. With None, `bands` apply to every image.
+        by_description: Whether a band's description may name its colour.
+        dota_enlargement: The most that the `gsd:` line of a DOTA label may enlarge an image by.
+            With None, those lines are not used.
+        full_depth: Whether pixels are float32 from 0 to 1 across each band's value range, and not
+            three bands of uint8. Unless `bands` are given, all but an alpha band are then read.
     """
 
-    bands: Sequence[int] | None = None  # one or three, counted from 1
-    levels: Levels | None = None  # for images deeper than 8 bits
-    gsd: float | None = None  # metres a pixel, in place of what the image says
+    bands: Sequence[int] | None = None
+    levels: ValueRanges | None = None
+    gsd: float | None = None
     layouts: Sequence[str] | None = None
-    by_description: bool = True  # whether a band's description may name its colour
-    dota_enlargement: float | None = None  # the most by a `gsd:` line; None leaves those unused
+    by_description: bool = True
+    dota_enlargement: float | None = None
+    full_depth: bool = False
 
 
 def band_names(file: Any, by_description: bool) -> list[str]:
-    """Return each band's colour, or "other". Descriptions come first, as marks may be defaults."""
+    """Return each band's colour, or "other".
+
+    Descriptions count before GDAL's colour interpretation, which is often a mere default.
+    """
     described = [_described(text or "") for text in file.descriptions] if by_description else []
     if set(COLOURS) <= set(described):
         return described
@@ -40,12 +55,12 @@ def band_names(file: Any, by_description: bool) -> list[str]:
 
 
 def has_colours(layout: str) -> bool:
-    """Return whether red, green and blue are all named."""
+    """Return whether a layout names red, green and blue."""
     return set(COLOURS) <= set(layout.split())
 
 
 def is_ambiguous(layout: str) -> bool:
-    """Return whether there are more bands than three, and no word on which are the colours."""
+    """Return whether a layout has more than three bands and does not name the colours."""
     return len(layout.split()) > 3 and not has_colours(layout)
 
 
@@ -58,33 +73,39 @@ def usual_bands(layout: str) -> tuple[int, ...]:
 
 
 def three(bands: Sequence[int]) -> tuple[int, ...]:
-    """Return a choice of one band or three as three."""
+    """Return a choice of bands as three, by repeating a single band."""
     return tuple(bands) * (3 // len(bands))
 
 
 def chosen_bands(
     name: object, layout: str, count: int, deep: bool, reading: Reading
 ) -> tuple[int, ...]:
-    """Return the three bands to read from the image `name`, which has `count` with any alpha."""
-    usual = usual_bands(layout)
-    wanted = three(reading.bands) if reading.bands else usual
+    """Return the bands to read from the image `name`, which has `count` bands with any alpha."""
+    if reading.full_depth:
+        usual = tuple(range(1, len(layout.split()) + 1))
+        wanted = tuple(reading.bands or usual)
+    else:
+        usual = usual_bands(layout)
+        wanted = three(reading.bands) if reading.bands else usual
     fits = reading.layouts is None or _was_trained_on(layout, deep, reading)
     if not fits and is_ambiguous(layout):
         raise DataError(
             f"{name} has {len(layout.split())} bands that are not marked red, green and blue, and "
             "the model was not trained on such images. Say which three to use, as in --bands "
-            "3,2,1 where blue comes first (in Python, bands=[3, 2, 1])."
+            "3,2,1 if blue comes first (in Python, bands=[3, 2, 1])."
         )
     if not fits and _means_the_same(wanted, usual, reading.layouts or ()):
         return usual
     if max(wanted) > count:
-        cause = f"no band {max(wanted)}, only {count}"
+        cause = f"has no band {max(wanted)}, since it has only {counted(count, 'band')}"
     elif not fits:
-        cause = f"other bands than the images of which the model learned bands {_listed(wanted)}"
+        cause = (
+            f"has different bands from the images whose bands {_listed(wanted)} the model learned"
+        )
     else:
         return wanted
     raise DataError(
-        f"{name} has {cause}. Say which to use, as in --bands {_listed(usual)} "
+        f"{name} {cause}. Say which bands to use, as in --bands {_listed(usual)} "
         f"(in Python, bands={list(usual)})."
     )
 
@@ -99,14 +120,14 @@ def _means_the_same(wanted: tuple[int, ...], usual: tuple[int, ...], known: Sequ
 def _was_trained_on(layout: str, deep: bool, reading: Reading) -> bool:
     if reading.layouts:
         return layout in reading.layouts
-    # Without a record, the levels tell whether the training images were deep.
+    # A model without a record of layouts was trained on deep images if it has value ranges.
     if reading.bands:
         return deep or not reading.levels or layout != " ".join(COLOURS)
     return deep and bool(reading.levels)
 
 
 def _described(description: str) -> str:
-    """Return the colour in "Red", "R" or "B4 (red, 665 nm)". "Red edge" has none."""
+    """Return the colour that a description such as "B4 (red, 665 nm)" names. "Red edge" is none."""
     text = description.strip().lower()
     words = set(re.findall("[a-z]+", text)) - _FILLERS
     return next((colour for colour in COLOURS if text == colour[0] or words == {colour}), OTHER)

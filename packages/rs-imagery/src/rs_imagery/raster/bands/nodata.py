@@ -1,4 +1,4 @@
-"""Which pixels of a file hold no data. Windows here are in the file's pixels as stored."""
+"""Finding the pixels of an open file that hold no data. Windows are in its pixels as stored."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,30 +12,41 @@ from rs_imagery.raster.bands.alpha import ALPHA_FORMATS, is_alpha
 from rs_imagery.windows import Window, tiles
 
 Valid = NDArray[np.bool_]
-"""(H, W), and True where there is data."""
+"""An array (H, W) that is True where there is data."""
+
+HUGE = 1e20
+"""A value beyond every measurement. The limits of float32, often used as fills, are larger."""
 
 _PATCHES, _PATCH_SIDE, _SCAN_SIDE = 256, 128, 2048
-_ENOUGH = 4096  # pixels of a sample; with fewer, the whole image is searched
-HUGE = 1e20  # No measurement is this large, but the ends of float32 are.
+_ENOUGH = 4096  # If a sample has fewer pixels, the whole image is searched.
 _USUAL_FILL = -9999
 _MOST_FILLS = 6  # in one image
 _WHITE_REACH = 16  # White is nodata only where it fills a square that reaches this far each way.
 
 
 @dataclass(frozen=True)
-class Missing:
-    """The rule by which pixels are hidden."""
+class NodataRule:
+    """The rule that tells which of a file's pixels are nodata.
 
-    masked: bool = False  # by the file's mask, or its declared nodata value
-    alpha: int | None = None  # the band that hides where it is zero
-    infrared: bool = False  # That band only poses as alpha, so it hides only black pixels.
-    ends: tuple[float, float] | None = None  # These values and those beyond them are fill.
-    high: float | None = None  # From here up is fill, but only in large areas or along the edge.
-    filled: bool = False  # Its sample held some.
+    Attributes:
+        masked: Whether the file's mask, or its declared nodata value, hides pixels.
+        alpha: The band, counted from 1, that hides the pixels where it is zero.
+        infrared: Whether that band is only marked as alpha. It then hides only black pixels.
+        ends: A low and a high value. They and all values beyond them are nodata.
+        high: A value from which up pixels are nodata, but only in large areas or along the edge.
+        has_fill: Whether a sample of the file held nodata that it does not declare.
+    """
+
+    masked: bool = False
+    alpha: int | None = None
+    infrared: bool = False
+    ends: tuple[float, float] | None = None
+    high: float | None = None
+    has_fill: bool = False
 
     @classmethod
-    def of(cls, file: Any, deep: bool, driver: str) -> "Missing":
-        """Return what the file declares, once its alpha band has been looked at."""
+    def of(cls, file: Any, deep: bool, driver: str) -> "NodataRule":
+        """Return the rule that the file declares, after checking that its alpha band is real."""
         flags = {flag.name for flag in file.mask_flag_enums[0]}
         # In 8 bits the nodata value is a colour too: 255 is also every white roof.
         masked = ("per_dataset" in flags and "alpha" not in flags) or (deep and "nodata" in flags)
@@ -53,43 +64,45 @@ class Missing:
     def read(
         self, file: Any, bands: Sequence[int], window: Window
     ) -> tuple[NDArray[Any], Valid | None]:
-        """Return the values (bands, H, W), and which are valid, or None if all must be."""
-        distinct, places = np.unique(bands, return_inverse=True)
-        values, tests = file.read(distinct.tolist(), window=window.slices), []
+        """Return a window's values (bands, H, W), and where they are valid, or None for all."""
+        distinct, order = np.unique(bands, return_inverse=True)
+        values, checks = file.read(distinct.tolist(), window=window.slices), []
         if self.masked:
-            tests.append(file.read_masks(distinct.tolist(), window=window.slices).any(0))
+            checks.append(file.read_masks(distinct.tolist(), window=window.slices).any(0))
         if self.alpha and self.alpha not in bands:
             shown = file.read(self.alpha, window=window.slices) > 0
-            tests.append(shown | values.any(0) if self.infrared else shown)
+            checks.append(shown | values.any(0) if self.infrared else shown)
         if self.ends:
-            tests.append(self._between_ends(values))
+            checks.append(self._between_ends(values))
         if self.high is not None and (values >= self.high).any():
-            tests.append(~self._high_areas(file, distinct.tolist(), window))
-        return values[places], np.all(tests, 0) if tests else None
+            checks.append(~self._high_areas(file, distinct.tolist(), window))
+        return values[order], np.all(checks, 0) if checks else None
 
-    def sample(self, file: Any, bands: Sequence[int], less: Sequence[float] = ()) -> NDArray[Any]:
+    def sample(
+        self, file: Any, bands: Sequence[int], without: Sequence[float] = ()
+    ) -> NDArray[Any]:
         """Return valid pixels (bands, N) from all over the image.
 
-        It leaves out those that are all zeros, hold a value in `less`, or are blended with one.
+        It leaves out pixels that are all zeros, hold a value in `without`, or are blended with one.
         """
 
         def pixels(window: Window, most: int | None = None) -> NDArray[Any]:
             values, valid = self.read(file, bands, window)
-            gone = np.zeros(values.shape[1:], bool) if valid is None else ~valid
-            for fill in less:
-                gone |= fills.equal_to(values, fill).any(0)
-            if gone.any() and not gone.all():
-                gone |= fills.blends(values, gone)
+            hidden = np.zeros(values.shape[1:], bool) if valid is None else ~valid
+            for fill in without:
+                hidden |= fills.equal_to(values, fill).any(0)
+            if hidden.any() and not hidden.all():
+                hidden |= fills.blends(values, hidden)
             # All zeros is the commonest nodata, declared or not.
-            kept = values[:, values.any(0) & ~gone]
+            kept = values[:, values.any(0) & ~hidden]
             return kept[:, :: kept.shape[1] // most + 1].copy() if most else kept
 
         sample = np.hstack([pixels(patch) for patch in _patches(file)])
         if sample.shape[1] >= _ENOUGH or _step(file) == 1:
             return sample
-        return np.hstack([pixels(tile, _PATCH_SIDE**2) for tile in _all_over(file)])
+        return np.hstack([pixels(tile, _PATCH_SIDE**2) for tile in _all_windows(file)])
 
-    def with_fills(self, file: Any, bands: Sequence[int]) -> tuple["Missing", NDArray[Any]]:
+    def with_fills(self, file: Any, bands: Sequence[int]) -> tuple["NodataRule", NDArray[Any]]:
         """Return the rule with the nodata that the file does not declare, and a valid sample."""
         sample, found = self.sample(file, bands), list[float]()
         while len(found) < _MOST_FILLS and (step := self._next_fill(file, bands, sample, found)):
@@ -98,17 +111,17 @@ class Missing:
             return self, sample
         lows = [fills.inner_edge(fill) for fill in found if fill < 0]
         highs = [fills.inner_edge(f) for f in found if f > 0 and not fills.is_sensor_top(f)]
-        filled = bool(lows or highs)
-        if sample.size and sample.min() > _USUAL_FILL / 2:  # It may have missed a small hole.
+        has_fill = bool(lows or highs)
+        if sample.size and sample.min() > _USUAL_FILL / 2:  # The sample may miss a small hole.
             lows.append(_USUAL_FILL)
         ends = max(lows, default=-HUGE), HUGE
-        rule = replace(self, ends=ends, high=min(highs, default=None), filled=filled)
+        rule = replace(self, ends=ends, high=min(highs, default=None), has_fill=has_fill)
         return rule, sample[:, rule._between_ends(sample)]
 
     def _next_fill(
         self, file: Any, bands: Sequence[int], sample: NDArray[Any], found: Sequence[float]
     ) -> tuple[float, NDArray[Any]] | None:
-        """Return a fill in a sample that lacks those `found`, and a sample that lacks it too."""
+        """Return one more fill than those `found`, with a sample that lacks them all, or None."""
         for value, count in fills.candidates(sample):
             rest = self.sample(file, bands, [*found, value])
             patches = (self.read(file, bands, patch)[0] for patch in _patches(file))
@@ -148,28 +161,29 @@ def holds_data(file: Any, valid_in: Callable[[Window], Valid]) -> bool:
     def windows() -> Iterator[Window]:
         yield Window(0, 0, min(file.width, _PATCH_SIDE), min(file.height, _PATCH_SIDE))
         yield from _patches(file)
-        yield from _all_over(file)
+        yield from _all_windows(file)
 
     return any(valid_in(window).any() for window in windows())
 
 
 def _with_margin(file: Any, window: Window, margin: int) -> tuple[Window, Window]:
-    """Return the window with as much of a margin as the file has, and its place within that."""
+    """Return the window with as much of a margin as the file has, and its position in that."""
     around = window.grown(margin, Window(0, 0, file.width, file.height))
-    return around, window._replace(x=window.x - around.x, y=window.y - around.y)
+    return around, window.relative_to(around)
 
 
 def _patches(file: Any) -> list[Window]:
+    """Return small windows spread evenly over the image, or all of a small image."""
     if (step := _step(file)) == 1:
-        return _all_over(file)
+        return _all_windows(file)
     spaced = tiles(Window(0, 0, file.width, file.height), _PATCH_SIDE * step)
     return [Window(x, y, min(w, _PATCH_SIDE), min(h, _PATCH_SIDE)) for x, y, w, h in spaced]
 
 
-def _all_over(file: Any) -> list[Window]:
+def _all_windows(file: Any) -> list[Window]:
     return tiles(Window(0, 0, file.width, file.height), _SCAN_SIDE)
 
 
 def _step(file: Any) -> int:
-    """Return every how many patches, along each side, one is sampled."""
+    """Return the spacing of the sampled patches, as a multiple of their side."""
     return max(1, round((file.width * file.height / _PATCHES) ** 0.5 / _PATCH_SIDE))

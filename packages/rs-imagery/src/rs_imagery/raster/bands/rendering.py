@@ -1,4 +1,8 @@
-"""From an image's bands, of any number and depth, to 8-bit RGB. One scaling holds for all of it."""
+"""Turning an image's stored bands into the pixels that a network sees.
+
+These are three bands of uint8, or any number of float32 bands from 0 to 1. One stretch holds for
+the whole image, so a pixel's value does not depend on the window in which it is read.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,118 +14,157 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rs_imagery.errors import DataError
 from rs_imagery.raster.bands.layout import COLOURS, Reading, band_names, chosen_bands, is_ambiguous
-from rs_imagery.raster.bands.nodata import Missing, Valid, holds_data, outside_nodata_colour
-from rs_imagery.raster.bands.stretch import Levels, Values, describe_ranges, pooled
+from rs_imagery.raster.bands.nodata import NodataRule, Valid, holds_data, outside_nodata_colour
+from rs_imagery.raster.bands.stretch import Statistics, ValueRanges, pooled
 from rs_imagery.raster.decoding.opening import exif_turn, open_image, tile_bounds
 from rs_imagery.raster.decoding.orientation import shown_size, stored_window, turned
 from rs_imagery.windows import Window
-
-__all__ = [
-    "FILL",
-    "Levels",
-    "Rendering",
-    "describe_ranges",
-    "open_validity",
-    "pooled_ranges",
-    "rendering_of",
-]
+from rs_imagery.words import counted
 
 FILL = (124, 116, 104)
-"""What lies beyond an image's edge or data: ImageNet's mean, which a network sees as zero."""
+"""The 8-bit colour of nodata and of padding: ImageNet's mean, which a network sees as zero."""
 
+_GREY = 0.45  # `FILL`'s brightness, as a share of white
 _GUESSED = "Its bands are not marked, so the first three are taken as red, green and blue."
 
 
 @dataclass(frozen=True)
 class Rendering:
-    """How one image becomes RGB. Its windows are in the image as shown, after any turn."""
+    """How one image's stored values become pixels. Its windows are in the image as it is shown.
 
-    bands: tuple[int, ...] = (1, 2, 3)  # counted from 1
-    layout: str = " ".join(COLOURS)  # all the bands that it has
-    guessed: bool = False  # Nobody has said that these bands are the colours.
-    missing: Missing = field(default_factory=Missing)
-    empty: bool = False  # It holds only nodata.
-    turn: int | None = None  # its EXIF orientation
-    palette: bytes = field(default=b"", repr=False)  # red, green and blue for each index
-    values: Values | None = None  # None for 8 bits
-    fitted: Levels | None = None  # a model's levels
+    Attributes:
+        bands: The bands that are read, counted from 1.
+        layout: The names of all the image's bands, as in "red green blue other".
+        guessed: Whether the bands were taken as the colours although nothing says that they are.
+        nodata: The rule that tells which pixels have no data.
+        empty: Whether the image holds only nodata.
+        turn: The EXIF orientation, or None if the image is shown as it is stored.
+        palette: The red, green and blue of each index, if the image has a palette.
+        statistics: What a sample of the values shows, or None for an 8-bit image.
+        model_ranges: The value ranges of a model's training images.
+        full_depth: Whether the pixels are float32 from 0 to 1, and not uint8.
+    """
+
+    bands: tuple[int, ...] = (1, 2, 3)
+    layout: str = " ".join(COLOURS)
+    guessed: bool = False
+    nodata: NodataRule = field(default_factory=NodataRule)
+    empty: bool = False
+    turn: int | None = None
+    palette: bytes = field(default=b"", repr=False)
+    statistics: Statistics | None = None
+    model_ranges: ValueRanges | None = None
+    full_depth: bool = False
 
     @classmethod
-    def of(cls, file: Any, path: Path, reading: Reading, original: Any = None) -> "Rendering":
-        """Look over the open image at `path`, or over a copy if the `original` is given too."""
+    def of(
+        cls,
+        file: Any,
+        name: object,
+        reading: Reading,
+        turn: int | None = None,
+        original: Any = None,
+    ) -> "Rendering":
+        """Return the rendering of an open image, which messages call `name`.
+
+        If `file` is a tiled copy, the format and the bands' names are those of the `original`.
+        """
         original = original or file
         palette = _palette(file)
         deep = file.dtypes[0] != "uint8" and not palette
-        missing = Missing.of(file, deep, original.driver)
+        nodata = NodataRule.of(file, deep, original.driver)
         names = list(COLOURS) if palette else band_names(original, reading.by_description)
         count = len(names)
-        if missing.alpha == count and not missing.infrared:
+        if nodata.alpha == count and not nodata.infrared:
             names.pop()
         layout = " ".join(names)
-        bands = chosen_bands(path, layout, count, deep, reading)
-        guessed = is_ambiguous(layout) and not reading.bands and reading.layouts is None
-        rendering = cls(bands, layout, guessed, missing, turn=exif_turn(original), palette=palette)
+        bands = chosen_bands(name, layout, count, deep, reading)
+        told = reading.bands or reading.full_depth or reading.layouts is not None
+        guessed = is_ambiguous(layout) and not told
+        rendering = cls(
+            bands, layout, guessed, nodata, False, turn, palette, full_depth=reading.full_depth
+        )
         if deep:
-            missing, sample = missing.with_fills(file, bands)
-            values = Values.of(sample)
-            rendering = replace(rendering, missing=missing, values=values, fitted=reading.levels)
+            if reading.levels and len(reading.levels) != len(bands):
+                raise DataError(
+                    f"{name} is read with {counted(len(bands), 'band')}, but with "
+                    f"{counted(len(reading.levels), 'value range')}. Give a range for each band."
+                )
+            nodata, sample = nodata.with_fills(file, bands)
+            rendering = replace(rendering, nodata=nodata, statistics=Statistics.of(sample))
+            rendering = rendering.with_ranges(reading.levels)
             if sample.size:
                 return rendering
         valid_in = partial(rendering._stored_validity, file)
-        return replace(rendering, empty=rendering.may_lack(file) and not holds_data(file, valid_in))
+        empty = rendering.may_lack_data(file) and not holds_data(file, valid_in)
+        return replace(rendering, empty=empty)
 
-    def with_ranges(self, fitted: Levels | None) -> "Rendering":
-        """With a model's levels in place of its own, unless it is plainly in other units."""
-        return replace(self, fitted=fitted) if self.values else self
+    def with_ranges(self, ranges: ValueRanges | None) -> "Rendering":
+        """Return the rendering for a model with these value ranges. 8-bit images ignore them."""
+        return replace(self, model_ranges=ranges) if self.statistics else self
 
     @property
-    def levels(self) -> Levels | None:
-        """The values that become 0 and 255, or None for 8 bits."""
-        return self.values.stretch(self.fitted)[0] if self.values else None
+    def ranges(self) -> ValueRanges | None:
+        """The values that become black and white in each band, or None for an 8-bit image."""
+        return self.statistics.stretch(self.model_ranges)[0] if self.statistics else None
 
     @property
     def note(self) -> str:
-        """What the user should know about the bands and the scaling."""
-        scaling = self.values.stretch(self.fitted)[1] if self.values and not self.empty else ""
-        return f"{_GUESSED if self.guessed else ''} {scaling}".strip()
+        """What the user should know about the choice of bands and the stretch. It may be empty."""
+        stretch = ""
+        if self.statistics and not self.empty:
+            _, stretch = self.statistics.stretch(self.model_ranges)
+        return f"{_GUESSED if self.guessed else ''} {stretch}".strip()
 
-    def read(self, file: Any, window: Window) -> NDArray[np.uint8]:
-        """RGB pixels (H, W, 3) of a window that lies inside the file."""
+    def read(self, file: Any, window: Window) -> NDArray[Any]:
+        """Return the pixels (H, W, bands) of a window that lies inside the open file."""
         window = stored_window(file, window, self.turn)
-        values, valid = self.missing.read(file, self._stored_bands, window)
+        values, valid = self.nodata.read(file, self._stored_bands, window)
+        if ranges := self.ranges:
+            bands = zip(values, ranges, strict=True)
+            pixels = np.stack([self._stretched(band, *ends) for band, ends in bands], -1)
+        else:
+            pixels = self._unstretched(file, values)
+        if valid is not None:
+            pixels[~valid] = neutral(pixels)
+        return turned(pixels, self.turn)
+
+    def may_lack_data(self, file: Any) -> bool:
+        """Return whether the open file's header allows any of its pixels to be nodata."""
+        return self.nodata != NodataRule() or file.nodata is not None
+
+    def validity(self, file: Any, window: Window) -> Valid:
+        """Return where a window (H, W) inside the open file has data.
+
+        Pixels at an 8-bit image's nodata value have none, although `read` keeps their colour.
+        """
+        stored = stored_window(file, window, self.turn)
+        return turned(self._stored_validity(file, stored), self.turn)
+
+    def _stretched(self, band: NDArray[Any], low: float, high: float) -> NDArray[Any]:
+        above_low = np.nan_to_num(band.astype(float)).clip(low, high) - low
+        if self.full_depth:
+            return np.asarray(above_low / (high - low), np.float32)
+        return np.asarray((above_low * (255 / (high - low))).round(), np.uint8)
+
+    def _unstretched(self, file: Any, values: NDArray[Any]) -> NDArray[Any]:
+        """Return the pixels of an image that has a palette, or has 8 bits or fewer."""
         if self.palette:
             colours = np.frombuffer(self.palette, np.uint8).reshape(-1, 3)
             pixels = colours[:, np.subtract(self.bands, 1)].take(values[0], 0, mode="clip")
-        elif (levels := self.levels) is None:
+        else:
             bits = int(file.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8))
             pixels = np.stack(list(values * np.uint8(255 // (2**bits - 1))), -1)
-        else:
-            scaled = (
-                (np.nan_to_num(band).clip(low, high) - low) * (255 / (high - low))
-                for band, (low, high) in zip(values.astype(float), levels, strict=True)
-            )
-            pixels = np.stack([band.round().astype(np.uint8) for band in scaled], -1)
-        if valid is not None:
-            pixels[~valid] = FILL
-        return turned(pixels, self.turn)
-
-    def may_lack(self, file: Any) -> bool:
-        """Return whether the header allows any pixel of the file to be without data."""
-        return self.missing != Missing() or file.nodata is not None
-
-    def validity(self, file: Any, window: Window) -> Valid:
-        """Return where a window inside the file has data: all but what `read` hides, or nodata."""
-        return turned(
-            self._stored_validity(file, stored_window(file, window, self.turn)), self.turn
-        )
+        return pixels / np.float32(255) if self.full_depth else pixels
 
     def _stored_validity(self, file: Any, window: Window) -> Valid:
         valid = np.ones((window.height, window.width), bool)
-        if self.missing != Missing():
-            _, shown = self.missing.read(file, self._stored_bands, window)
+        if self.nodata != NodataRule():
+            _, shown = self.nodata.read(file, self._stored_bands, window)
             valid &= True if shown is None else shown
-        if file.nodata is not None and self.values is None:
+        if file.nodata is not None and self.statistics is None:
             valid &= outside_nodata_colour(file, window)
         return valid
 
@@ -130,49 +173,62 @@ class Rendering:
         return (1,) if self.palette else self.bands
 
 
+def white(pixels: NDArray[Any]) -> int:
+    """Return the brightest value of these pixels' type: 1 for floats, 255 for uint8, and so on."""
+    return 1 if pixels.dtype.kind == "f" else int(np.iinfo(pixels.dtype).max)
+
+
+def neutral(pixels: NDArray[Any]) -> NDArray[Any]:
+    """Return the grey (bands,) that stands for nodata among pixels (H, W, bands) like these."""
+    if pixels.dtype == np.uint8 and pixels.shape[2] == len(FILL):
+        return np.array(FILL, np.uint8)
+    return np.full(pixels.shape[2], _GREY * white(pixels)).astype(pixels.dtype)
+
+
 def rendering_of(path: Path, reading: Reading) -> Rendering:
-    """Return how an image would be read. Of a plain 8-bit one, only the header is read."""
+    """Return how an image file would be read. Of a plain 8-bit one, only the header is read."""
     with open_image(path) as file:
-        return Rendering.of(file, path, reading)
+        return Rendering.of(file, path, reading, exif_turn(file))
 
 
 @contextmanager
 def open_validity(path: Path) -> Iterator[Callable[[Window], Valid] | None]:
-    """Yield a function that gives where a window (H, W) has data, or None if every pixel has.
+    """Yield a function that returns where a window (H, W) has data, or None if every pixel has.
 
-    The window is in the image as shown. What lies past the edges, or between the tiles of a VRT,
-    has no data.
+    The window is in the image as it is shown. What lies past the edges, or between the tiles of a
+    VRT, has no data.
     """
     with open_image(path) as file:
-        rendering = Rendering.of(file, path, Reading())
+        rendering = Rendering.of(file, path, Reading(), exif_turn(file))
         bounds = tile_bounds(path) if file.driver == "VRT" else None
         whole = Window(0, 0, *shown_size(file, rendering.turn))
 
         def valid_in(window: Window) -> Valid:
             valid = np.zeros((window.height, window.width), bool)
-            inside = window.grown(0, whole)
-            if inside.width > 0 and inside.height > 0:
-                place = inside._replace(x=inside.x - window.x, y=inside.y - window.y)
-                valid[place.slices] = rendering.validity(file, inside)
+            if not (inside := window.grown(0, whole)).is_empty:
+                valid[inside.relative_to(window).slices] = rendering.validity(file, inside)
             return valid if bounds is None else valid & _covered(bounds, window)
 
-        yield valid_in if bounds is not None or rendering.may_lack(file) else None
+        yield valid_in if bounds is not None or rendering.may_lack_data(file) else None
 
 
-def pooled_ranges(renderings: Sequence[Rendering]) -> Levels | None:
-    """Return levels that hold nearly all of these images' values, or None if all have 8 bits."""
-    return pooled([image.values for image in renderings if image.values and not image.empty])
+def pooled_ranges(renderings: Sequence[Rendering]) -> ValueRanges | None:
+    """Return ranges that hold nearly all of these images' values, or None if all have 8 bits."""
+    return pooled(
+        [image.statistics for image in renderings if image.statistics and not image.empty]
+    )
 
 
 def _palette(file: Any) -> bytes:
     if file.colorinterp[0].name != "palette":
         return b""
     colours = file.colormap(1)
-    # An index past the table is black.
+    # An index past the end of the table is black.
     return bytes(part for n in range(len(colours)) for part in colours[n][:3]) + bytes(3)
 
 
 def _covered(bounds: NDArray[np.float64], window: Window) -> Valid:
+    """Return where a window (H, W) lies on any of the tiles with these bounds (N, 4)."""
     covered = np.zeros((window.height, window.width), bool)
     within = (bounds - window[:2] * 2).round().clip(0, window[2:] * 2).astype(int)
     for left, top, right, bottom in within[(within[:, 2:] > within[:, :2]).all(1)]:

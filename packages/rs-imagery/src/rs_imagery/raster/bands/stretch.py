@@ -1,4 +1,7 @@
-"""Choosing the values that become 0 and 255 in an image that is deeper than 8 bits."""
+"""Choosing the values that become black and white in an image that is deeper than 8 bits.
+
+A "picture" here is an 8-bit image that was saved in a wider type, such as floats from 0 to 1.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,108 +10,129 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Levels = tuple[tuple[float, float], ...]
-"""For red, green and blue, the values that become 0 and 255."""
+ValueRanges = tuple[tuple[float, float], ...]
+"""For each band that is read, the values that become black and white."""
 
 _PERCENTILES = (0.5, 99.5)
-_PICTURE_UNITS = (1 / 255, 1, 257)  # how 8-bit pictures are kept in wider types
-_DIMMEST, _DIMMEST_IN_ONES = 32, 192  # a picture's brightest step; any dark tile has steps of one
-_MOSTLY, _NEARLY_ALL = 0.5, 0.75  # of an image's range, inside a model's
-_FLAT = 1 / 4  # of a model's range: water, shadow or cloud spans less
-_FLAT_TOPS = (1 / 20, 2)  # of a model's top level; beyond these, a flat image may be in other units
-_FAR_DARKER = 1 / 100  # of a model's top level; fractions under this are in other units
-_CONTRAST = 4  # A whole scene's top is this many times its bottom, and that of water is not.
-_TEN_BITS, _REFLECTANCE = 1023, 2  # the least top of a scene in counts, and the most in fractions
+_PICTURE_UNITS = (1 / 255, 1, 257)  # one 8-bit step, in the ways that pictures are saved
+_DIMMEST = 32  # A picture's brightest pixel reaches this many steps,
+_DIMMEST_IN_ONES = 192  # or this many if a step is 1, as it also is in any dark tile.
+
+# Shares of an image's range that lie inside a model's:
+_MOSTLY, _NEARLY_ALL = 0.5, 0.75
+_FLAT = 1 / 4  # Water, shadow or cloud spans less than this share of a model's range.
+# An image's highest value, as a multiple of a model's:
+_FLAT_TOPS = (1 / 20, 2)  # A flat image outside these may be in other units.
+_FAR_DARKER = 1 / 100  # Floats under this are in other units.
+
+_CONTRAST = 4  # A whole scene's high is at least this many times its low, and water's is not.
+_TEN_BITS = 1023  # A whole scene in a sensor's counts reaches at least this.
+_REFLECTANCE = 2  # A scene in reflectance stays under this.
 
 
 @dataclass(frozen=True)
-class Values:
-    """What a sample of a deep image's valid pixels shows."""
+class Statistics:
+    """What a sample of a deep image's valid pixels shows.
+
+    Attributes:
+        dtype: The name of the values' type.
+        percentiles: Each band's 0.5 and 99.5 percentiles.
+        unit: A step of which every value is a multiple from 0 to 255, if there is one.
+        brightest: The largest of those multiples.
+    """
 
     dtype: str
-    percentiles: Levels
-    unit: float | None = None  # of which every value is a multiple from 0 to 255
-    brightest: int = 0  # in that unit
+    percentiles: ValueRanges
+    unit: float | None = None
+    brightest: int = 0
 
     @classmethod
-    def of(cls, sample: NDArray[Any]) -> "Values":
-        """Measure a sample (3, N)."""
-        values = sample.astype(float) if sample.size else np.eye(3)
+    def of(cls, sample: NDArray[Any]) -> "Statistics":
+        """Return the statistics of a sample (bands, N)."""
+        values = sample.astype(float) if sample.size else np.eye(len(sample))
         lows, highs = np.percentile(values, _PERCENTILES, 1).tolist()
-        levels = tuple((a, b if b > a else a + 1) for a, b in zip(lows, highs, strict=True))
+        ranges = tuple((a, b if b > a else a + 1) for a, b in zip(lows, highs, strict=True))
         for unit in _PICTURE_UNITS:
             if values.min() >= 0 and (brightest := round(values.max() / unit)) < 256:
                 steps = values / unit
                 if brightest and np.allclose(steps, steps.round(), 0, 0.01):
-                    return cls(sample.dtype.name, levels, unit, brightest)
-        return cls(sample.dtype.name, levels)
+                    return cls(sample.dtype.name, ranges, unit, brightest)
+        return cls(sample.dtype.name, ranges)
 
     @property
-    def picture(self) -> Levels | None:
-        """The levels of the 8-bit picture that the image seems to be, taken by itself."""
+    def picture(self) -> ValueRanges | None:
+        """The ranges that restore the 8-bit picture which the image seems to be, or None."""
         if self.unit and self.brightest >= (_DIMMEST_IN_ONES if self.unit == 1 else _DIMMEST):
-            return ((0, 255 * self.unit),) * 3
+            return ((0, 255 * self.unit),) * len(self.percentiles)
         return None
 
-    def stretch(self, fitted: Levels | None = None) -> tuple[Levels, str]:
-        """Return the levels and a note. A model's `fitted` hold, except in other units."""
+    def stretch(self, model: ValueRanges | None = None) -> tuple[ValueRanges, str]:
+        """Return the ranges to use, and a note for the user.
+
+        They are the `model`'s, unless it has none or the image is plainly in other units.
+        """
         if self.picture:
-            levels = self.picture
-            note = f"It is an 8-bit picture kept as {self.dtype}, and is read as that."
+            ranges = self.picture
+            note = f"It is an 8-bit picture stored as {self.dtype}, so it is read as that picture."
         else:
-            levels = self.percentiles
+            ranges = self.percentiles
             note = (
-                f"It holds {self.dtype}, so each band is stretched to 8 bits between its own "
-                f"{_PERCENTILES[0]} and {_PERCENTILES[1]} percentiles: {describe_ranges(levels)}."
+                f"It holds {self.dtype} values, so each band is stretched between its "
+                f"{_PERCENTILES[0]} and {_PERCENTILES[1]} percentiles: {describe_ranges(ranges)}."
             )
-        if fitted is None:
-            return levels, note
-        (lows, highs), (floors, ceilings) = np.transpose(self.percentiles), np.transpose(fitted)
+        if model is None:
+            return ranges, note
+        (lows, highs), (floors, ceilings) = np.transpose(self.percentiles), np.transpose(model)
         span = (highs - lows).sum()
         share = (np.minimum(highs, ceilings) - np.maximum(lows, floors)).clip(0).sum() / span
         flat = span < _FLAT * (ceilings - floors).sum()
-        if levels != fitted and self._has_other_units(fitted, share, flat):
-            return levels, f"Its values are unlike the training images'. {note}"
-        note = f"{1 - share:.0%} of its range lies beyond the training images', and is clipped."
-        return fitted, note if share < _NEARLY_ALL else ""
+        if ranges != model and self._has_other_units(model, share, flat):
+            return ranges, f"Its values are unlike those of the model's training images. {note}"
+        note = (
+            f"{1 - share:.0%} of its value range lies outside that of the model's training images, "
+            "and is clipped."
+        )
+        return model, note if share < _NEARLY_ALL else ""
 
-    def _has_other_units(self, fitted: Levels, share: float, flat: bool) -> bool:
+    def _has_other_units(self, model: ValueRanges, share: float, flat: bool) -> bool:
+        """Return whether the image is in other units, given its `share` in the model's range."""
         if self.picture and self.unit != 1:
             return True
-        top = _top(self.percentiles) / _top(fitted)
+        top = _top(self.percentiles) / _top(model)
         if self.unit == 1 and top <= 1:
-            # No sensor's counts all lie under 256, so this is a dark tile, unless it ends at white.
+            # No sensor's counts all lie under 256, so this is a dark tile, unless it reaches 255.
             return share < _MOSTLY and self.brightest == 255
         if not flat:
             return share < _MOSTLY
-        return top > _FLAT_TOPS[1] or (top < _FLAT_TOPS[0] and not self._is_dark_tile(fitted))
+        return top > _FLAT_TOPS[1] or (top < _FLAT_TOPS[0] and not self._is_dark_tile(model))
 
-    def _is_dark_tile(self, fitted: Levels) -> bool:
-        """Return whether an image far under a model's levels is water or shadow in its units."""
+    def _is_dark_tile(self, model: ValueRanges) -> bool:
+        """Return whether an image far under a model's range is water or shadow in its units."""
         top = _top(self.percentiles)
         even = all(low > 0 and low * _CONTRAST > high for low, high in self.percentiles)
         if not self.dtype.startswith("float"):
             return bool(top < _TEN_BITS or even)
-        return bool(_top(fitted) <= _REFLECTANCE or (even and top >= _FAR_DARKER * _top(fitted)))
+        return bool(_top(model) <= _REFLECTANCE or (even and top >= _FAR_DARKER * _top(model)))
 
 
-def pooled(images: Sequence[Values]) -> Levels | None:
-    """Return levels that hold nearly all of these images' values, or None without any image."""
+def pooled(images: Sequence[Statistics]) -> ValueRanges | None:
+    """Return ranges that hold nearly all of these images' values, or None without any image."""
     if not images:
         return None
-    pictures = [values.picture for values in images if values.picture]
-    if pictures and len({values.unit for values in images}) == 1:
+    pictures = [image.picture for image in images if image.picture]
+    if pictures and len({image.unit for image in images}) == 1:
         return pictures[0]
     # Among deep images, one whose values are small whole numbers is a dark tile.
-    ranges = [(values.unit != 1 and values.picture) or values.percentiles for values in images]
+    ranges = [(image.unit != 1 and image.picture) or image.percentiles for image in images]
     lows, highs = np.array(ranges).transpose(2, 0, 1)
     ends = np.percentile(lows, 10, 0).tolist(), np.percentile(highs, 90, 0).tolist()
     return tuple(zip(*ends, strict=True))
 
 
-def describe_ranges(levels: Levels) -> str:
-    return ", ".join(f"{low:.5g} to {high:.5g}" for low, high in dict.fromkeys(levels))
+def describe_ranges(ranges: ValueRanges) -> str:
+    """Return value ranges in words, each once, as in "120 to 1640, 95 to 1500"."""
+    return ", ".join(f"{low:.5g} to {high:.5g}" for low, high in dict.fromkeys(ranges))
 
 
-def _top(levels: Levels) -> float:
-    return float(np.abs(levels).max())
+def _top(ranges: ValueRanges) -> float:
+    return float(np.abs(ranges).max())

@@ -14,7 +14,7 @@ _LINE = re.compile(
     rb"(?:^|\r)\W*gsd[ \t]*:[ \t]*(\d*\.?\d+(?:e[-+]?\d+)?)[ \t]*m?[ \t]*(?:\r|$)", re.I | re.M
 )
 _HEADER_BYTES = 1024
-_DEEPEST = 3  # folders that an image may lie below `images`, counting that one
+_DEEPEST = 3  # An image lies at most this many folders deep, counting `images` itself.
 _PLAUSIBLE = (1e-3, 1e3)  # metres
 
 
@@ -56,5 +56,5 @@ def _by_stem(folder: Path, _changed_at: int) -> dict[str, list[Path]]:
 
 def _stated_in(file: Path) -> float | None:
     with file.open("rb") as stream:
-        line = _LINE.search(stream.read(_HEADER_BYTES).replace(b"\0", b""))  # as UTF-16 has
+        line = _LINE.search(stream.read(_HEADER_BYTES).replace(b"\0", b""))  # UTF-16 has zeros.
     return float(line[1]) if line and _PLAUSIBLE[0] <= float(line[1]) <= _PLAUSIBLE[1] else None

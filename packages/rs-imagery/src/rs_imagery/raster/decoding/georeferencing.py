@@ -17,12 +17,13 @@ _PRJ_BYTES = 2**16
 
 
 def read_georeference(path: Path) -> Georeference | None:
+    """Return an image file's georeference, or None if it has none."""
     with open_image(path) as file:
         return georeference_of(file)
 
 
 def lacks_georeference(path: Path) -> bool:
-    """False for an unreadable file too, which is left to be reported when it is opened."""
+    """Return whether an image has no georeference. An unreadable one is left to fail later."""
     try:
         return read_georeference(path) is None
     except DataError:
@@ -35,7 +36,7 @@ def georeference_of(file: Any) -> Georeference | None:
     try:
         if transform.is_identity or transform.is_degenerate or not (crs := crs_of(file)):
             return None
-        georeference = Georeference(tuple(transform[:6]), crs)
+        georeference = Georeference(transform, crs)
         return georeference if 0 < georeference.gsd(*middle) < np.inf else None
     except DataError:
         return None

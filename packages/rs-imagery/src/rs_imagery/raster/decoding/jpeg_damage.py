@@ -19,7 +19,7 @@ _STRAY = re.compile(r"(\d+) extraneous bytes before marker 0x(?!d9)(..)")
 _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # any but a restart, which lies inside a scan
 _START, _END = b"\xff\xd8", b"\xff\xd9"
-_SEQUENTIAL, _PROGRESSIVE, _SCAN, _FIRST_NOTE = {0xC0, 0xC1}, 0xC2, 0xDA, 0xE0
+_SEQUENTIAL, _PROGRESSIVE, _SCAN, _FIRST_METADATA = {0xC0, 0xC1}, 0xC2, 0xDA, 0xE0
 _RESTART_INTERVAL = 0xDD
 _WHOLE_BLOCKS = b"\x00\x3f\x00"  # how the header of a sequential scan must end
 
@@ -32,7 +32,8 @@ class _Listeners(threading.local):
 _LISTENERS = _Listeners()
 
 
-def _hear(record: logging.LogRecord) -> bool:
+def _collect(record: logging.LogRecord) -> bool:
+    """Divert a warning of libjpeg to this thread's list, and let other log records pass."""
     if _LISTENERS.lists and re.search("libjpeg|JPEGLib", message := record.getMessage()):
         _LISTENERS.lists[-1].append(message)
         return False
@@ -43,21 +44,21 @@ def _hear(record: logging.LogRecord) -> bool:
 def decoder_warnings() -> Iterator[list[str]]:
     """Yield a list that gathers libjpeg's warnings in this thread, which rasterio only logs."""
     for logger in map(logging.getLogger, ("rasterio._env", "rasterio._err")):
-        logger.addFilter(_hear)
-        if not logger.isEnabledFor(logging.WARNING):  # `_hear` keeps it as quiet as it was.
+        logger.addFilter(_collect)
+        if not logger.isEnabledFor(logging.WARNING):  # `_collect` keeps it as quiet as before.
             logger.setLevel(logging.WARNING)
-    heard: list[str] = []
-    _LISTENERS.lists.append(heard)
+    warned: list[str] = []
+    _LISTENERS.lists.append(warned)
     try:
-        yield heard
+        yield warned
     finally:
-        _LISTENERS.lists = [other for other in _LISTENERS.lists if other is not heard]
+        _LISTENERS.lists = [found for found in _LISTENERS.lists if found is not warned]
 
 
 def damage_in(warnings: Iterable[str], stream: bytes | None = None) -> str | None:
-    """Return the words of the first warning that means wrong pixels.
+    """Return the damage, in words, if any of libjpeg's warnings means that pixels are wrong.
 
-    Given the tidied `stream` that they are about, even a few stray bytes count, unless they pad it.
+    Given the tidied `stream` that they are about, even a few stray bytes count, unless all are 0.
     """
     for warning in warnings:
         if lost := _LOST.search(warning):
@@ -74,18 +75,18 @@ def damage_in(warnings: Iterable[str], stream: bytes | None = None) -> str | Non
 
 
 def unreported_damage(
-    content: bytes, decode: Callable[[bytes], list[str] | None], heard: bool = True
+    content: bytes, decode: Callable[[bytes], list[str] | None], first_is_judged: bool = True
 ) -> str | None:
-    """Return the damage in a JPEG file that decoding it does not report.
+    """Return the damage, in words, in a JPEG file that decodes without a warning of it.
 
-    `decode` gives the warnings about a stream, or None if it fails, which proves nothing. libjpeg
-    gives only the first, so a harmless one hides the rest, and it gives none if the image is
-    complete before its data ends. `heard` says that the file's first warning is judged elsewhere.
+    `decode` returns libjpeg's warnings about a stream, or None if it fails, which proves nothing.
+    libjpeg gives only its first warning, so a harmless one hides the rest, and it gives none if the
+    image is complete before its data ends. `first_is_judged` says that the caller has seen it.
     """
     if (tidied := _tidied(content)) is None:
         return f"{_DAMAGED}: its markers are out of order"
     stream, codes, odd, last_scan = tidied
-    may_hide = odd or not heard or codes & {_PROGRESSIVE, _RESTART_INTERVAL}
+    may_hide = odd or not first_is_judged or codes & {_PROGRESSIVE, _RESTART_INTERVAL}
     if may_hide and (damage := damage_in(decode(stream + _END) or (), stream)):
         return damage
     # A whole image needs its last bytes. Arithmetic coding may end early without a warning.
@@ -99,17 +100,14 @@ def unreported_damage(
 
 
 class _Tidied(NamedTuple):
-    stream: bytes  # less the file's oddities, notes and end
-    codes: set[int]  # its kinds of segment
-    odd: bool
-    last_scan: slice  # where the stream holds that scan's data
+    stream: bytes  # the file without its oddities, its metadata and its end marker
+    codes: set[int]  # the kinds of segment that it has
+    odd: bool  # whether it had any oddity
+    last_scan: slice  # where the stream holds the data of the last scan
 
 
 def _tidied(content: bytes) -> _Tidied | None:
-    """Return a file as libjpeg would read it without a harmless warning.
-
-    Return None if its markers show that it is broken.
-    """
+    """Return a file without the oddities that libjpeg warns of, or None if it is broken."""
     stream, codes, odd, at = bytearray(_START), set[int](), False, len(_START)
     last_scan = slice(0, 0)
     while (marker := _MARKER.search(content, at)) and marker[0] != _END:
@@ -129,6 +127,6 @@ def _tidied(content: bytes) -> _Tidied | None:
             start = len(stream) + len(segment)
             last_scan = slice(start, start + end - at)
             segment, at = segment + content[at:end], end
-        if code < _FIRST_NOTE:
+        if code < _FIRST_METADATA:
             stream += segment
     return _Tidied(bytes(stream), codes, odd, last_scan) if marker else None

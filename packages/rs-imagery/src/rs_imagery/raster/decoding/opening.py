@@ -1,4 +1,4 @@
-"""Opening image files through GDAL, and nothing that they might point to elsewhere."""
+"""Opening image files through GDAL, without letting a file make GDAL fetch or run anything."""
 
 import os
 import threading
@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,17 @@ MAX_SIDE = 250_000
 MAX_BANDS = 1024
 _MAX_NESTING = 4
 
-# Named, so that a file cannot pose as an image and have GDAL fetch other files or addresses.
+# Only these are tried, so that a file cannot pose as an image and have GDAL fetch something else.
 _DRIVERS = ["PNG", "JPEG", "BMP", "GTiff", "JP2OpenJPEG", "WEBP"]
-_BEYOND_MOSAICS = ("subclass", "openoptions", "arraysource")
+_REFUSED_IN_VRT = ("subclass", "openoptions", "arraysource")
+_GDAL_OPTIONS = {
+    "GDAL_CACHEMAX": 2**28,
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
+    # GDAL's quick path for whole PNGs takes a truncated file for a complete one.
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
+    # Its threads lose their errors, so that a damaged or deleted tile would be read as black.
+    "VRT_NUM_THREADS": 1,
+}
 _OPENING = threading.Lock()
 
 
@@ -30,52 +38,92 @@ def _reader(path: Path | str, drivers: list[str], **options: Any) -> Any:
     import rasterio
     from rasterio.errors import NotGeoreferencedWarning
 
-    # The warnings' filters are the whole process's, so threads must take turns to change them.
+    # Warning filters belong to the whole process, so threads must take turns to change them.
     with _OPENING, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
         return rasterio.DatasetReader(path, driver=drivers, **options)
 
 
 @contextmanager
 def open_image(path: Path, checked: bool = False) -> Iterator[Any]:
-    """With the files beside it, such as a world file or a mask.
+    """Yield an image file as an open rasterio dataset, with its side files such as a world file.
 
-    `checked` says that it was opened before, so what it points to needs no second look.
+    A failure to decode it inside the block becomes a `DataError`. `checked` says that the file was
+    opened before, so the files that it refers to are not checked again.
     """
-    import rasterio
-    from rasterio._err import CPLE_BaseError
-    from rasterio.errors import RasterioError
-
     mosaic = path.suffix.lower() == ".vrt"
     if not checked:
         _check_name(path)
         _check_companions(path)
         if mosaic:
             _check_sources(path, set())
-    gdal = {
-        "GDAL_CACHEMAX": 2**28,
-        "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
-        # Its quick path for whole PNGs takes a truncated file for a complete one.
-        "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
-        # Its threads lose their errors, so that a damaged or deleted tile would be read as black.
-        "VRT_NUM_THREADS": 1,
-    }
+    with _decoding(path), _reader(path.absolute(), ["VRT"] if mosaic else _DRIVERS) as file:
+        _check_header(file, path)
+        yield file
+
+
+@runtime_checkable
+class OpenDataset(Protocol):
+    """A rasterio dataset, `WarpedVRT` or `MemoryFile`, told without importing rasterio."""
+
+    @property
+    def name(self) -> str:
+        """The dataset's path or address."""
+
+    def close(self) -> None:
+        """Close the dataset."""
+
+
+class SharedDataset:
+    """A dataset that the user has opened and will close. One thread at a time may read it."""
+
+    def __init__(self, dataset: Any) -> None:
+        from rasterio.io import DatasetReaderBase, MemoryFile
+
+        self.name, self._lock = str(dataset.name), threading.Lock()
+        if isinstance(dataset, MemoryFile):
+            with _decoding(self.name):
+                # It is kept, because its content goes when it does.
+                self._memory, dataset = dataset, _reader(dataset.name, _DRIVERS)
+        if not isinstance(dataset, DatasetReaderBase):
+            raise not_an_image(dataset)
+        self._dataset = dataset
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Any]:
+        """Yield the dataset. A failure to decode it inside the block becomes a `DataError`."""
+        with self._lock, _decoding(self.name):
+            if self._dataset.closed or self._dataset.mode == "w":
+                raise DataError(
+                    f"{self.name} is not open for reading. Keep the dataset open while it is "
+                    "used, or give its path."
+                )
+            _check_header(self._dataset, self.name)
+            yield self._dataset
+
+
+@contextmanager
+def _decoding(name: object) -> Iterator[None]:
+    """Set GDAL's options, and raise `DataError` if it fails or warns of damage in the block."""
+    import rasterio
+    from rasterio._err import CPLE_BaseError
+    from rasterio.errors import RasterioError
+
     try:
-        with (
-            rasterio.Env(**gdal),
-            decoder_warnings() as heard,
-            _reader(path.absolute(), ["VRT"] if mosaic else _DRIVERS) as file,
-        ):
-            if max(file.shape) > MAX_SIDE:
-                raise DataError(f"{path} is over {MAX_SIDE:,} pixels a side. Cut it into parts.")
-            if not 0 < file.count <= MAX_BANDS:
-                raise DataError(f"{path} has {file.count} bands. Give it 1 to {MAX_BANDS:,}.")
-            if file.dtypes[0].startswith("complex"):
-                raise DataError(f"{path} holds complex pixels. Convert it to their amplitude.")
-            yield file
+        with rasterio.Env(**_GDAL_OPTIONS), decoder_warnings() as warned:
+            yield
     except (RasterioError, CPLE_BaseError, UnicodeDecodeError) as error:
-        raise unreadable(path, error.__cause__ or error) from None
-    if damage := damage_in(heard):
-        raise unreadable(path, damage)
+        raise unreadable(name, error.__cause__ or error) from None
+    if damage := damage_in(warned):
+        raise unreadable(name, damage)
+
+
+def _check_header(file: Any, name: object) -> None:
+    if max(file.shape) > MAX_SIDE:
+        raise DataError(f"{name} has a side of over {MAX_SIDE:,} pixels. Cut it into parts.")
+    if not 0 < file.count <= MAX_BANDS:
+        raise DataError(f"{name} has {file.count:,} bands. Save it with 1 to {MAX_BANDS:,} bands.")
+    if file.dtypes[0].startswith("complex"):
+        raise DataError(f"{name} holds complex numbers. Convert them to their amplitude.")
 
 
 def unreadable(name: object, cause: object) -> DataError:
@@ -84,15 +132,23 @@ def unreadable(name: object, cause: object) -> DataError:
     return DataError(f"{name} is not a readable image ({cause}). Replace or remove it.")
 
 
+def not_an_image(given: object) -> DataError:
+    """Return the error for an object that is no kind of image."""
+    return DataError(
+        f"An object of type {type(given).__name__} is not an image. Give a path, a Pillow image, "
+        "a numpy array, a torch tensor or an open rasterio dataset."
+    )
+
+
 def check_jpeg(file: Any, path: Path) -> None:
-    """Refuse an open file if it is a JPEG with damage that reading it does not bring out."""
+    """Raise `DataError` if an open file is a JPEG with damage that decoding does not report."""
     if file.driver == "JPEG" and (damage := unreported_damage(path.read_bytes(), _warnings_about)):
         raise unreadable(path, damage)
 
 
 def jpeg_damage(content: bytes) -> str | None:
-    """Return the damage in a JPEG file that something else has decoded."""
-    return unreported_damage(content, _warnings_about, heard=False)
+    """Return the damage, in words, in a JPEG file that another library has decoded, or None."""
+    return unreported_damage(content, _warnings_about, first_is_judged=False)
 
 
 def _warnings_about(jpeg: bytes) -> list[str] | None:
@@ -105,15 +161,15 @@ def _warnings_about(jpeg: bytes) -> list[str] | None:
         suppress(RasterioError, CPLE_BaseError),
         Env(),
         MemoryFile(jpeg) as memory,
-        decoder_warnings() as heard,
+        decoder_warnings() as warned,
     ):
         with _reader(memory.name, ["JPEG"]) as file:
             smallest = len(file.overviews(1)) - 1
-        # The last row of the smallest overview takes all the data, and the least arithmetic.
+        # Reading the last row decodes all the data, and the smallest overview does so fastest.
         options = {"overview_level": smallest} if smallest >= 0 else {}
         with _reader(memory.name, ["JPEG"], **options) as file:
             file.read(1, window=((file.height - 1, file.height), (0, file.width)))
-        return heard
+        return warned
     return None
 
 
@@ -128,24 +184,30 @@ def exif_turn(file: Any) -> int | None:
 
 
 def image_size(path: Path) -> tuple[int, int]:
-    """Width and height as shown, from the header alone."""
+    """Return an image's width and height as it is shown. Only its header is read."""
     with open_image(path) as file:
         return shown_size(file, exif_turn(file))
 
 
 def read_through(file: Any) -> None:
+    """Read every block of an open file, so that any damage raises its error now."""
     for _, block in file.block_windows():
         file.read(window=block)
 
 
 def without_tiles(images: Sequence[Path]) -> list[Path]:
-    """Less those that a VRT among them joins, whose ground would otherwise count twice."""
+    """Return the images without the tiles of any VRT among them, which would count twice."""
     tiles = set[Path]()
     for mosaic in (path for path in images if path.suffix.lower() == ".vrt"):
         with suppress(DataError):  # It is reported when it is opened.
-            nodes = (node for node in read_xml(mosaic).walk() if node.tag == "sourcefilename")
-            tiles |= {tile_path(mosaic, node).resolve() for node in nodes} - {mosaic.resolve()}
+            tiles |= {tile.resolve() for tile in tile_paths(mosaic)} - {mosaic.resolve()}
     return [path for path in images if not tiles or path.resolve() not in tiles]
+
+
+def tile_paths(mosaic: Path) -> list[Path]:
+    """Return the files that a VRT names, each once."""
+    nodes = (node for node in read_xml(mosaic).walk() if node.tag == "sourcefilename")
+    return list(dict.fromkeys(_tile_path(mosaic, node) for node in nodes))
 
 
 def tile_bounds(mosaic: Path) -> NDArray[np.float64]:
@@ -155,37 +217,38 @@ def tile_bounds(mosaic: Path) -> NDArray[np.float64]:
         parts = node.by_tag()
         if "sourcefilename" not in parts or node.tag == "overview":
             continue
-        source = tile_path(mosaic, parts["sourcefilename"])
-        taken, placed = (_rectangle(parts.get(name)) for name in ("srcrect", "dstrect"))
-        if (source, taken, placed) in seen:  # Each band lists the same tiles.
+        source = _tile_path(mosaic, parts["sourcefilename"])
+        source_box, target_box = (_rectangle(parts.get(name)) for name in ("srcrect", "dstrect"))
+        if (source, source_box, target_box) in seen:  # Each band lists the same tiles.
             continue
-        seen.add((source, taken, placed))
+        seen.add((source, source_box, target_box))
         if source.suffix.lower() == ".vrt":
             inner = tile_bounds(source)
         else:
-            ends = np.add(taken[:2], taken[2:]) if taken else image_size(source)
+            ends = np.add(source_box[:2], source_box[2:]) if source_box else image_size(source)
             inner = np.array([[0, 0, *ends]])
-        if taken and placed:
-            shares = ((inner - taken[:2] * 2) / (taken[2:] * 2)).clip(0, 1)
-            inner = shares * (placed[2:] * 2) + placed[:2] * 2
+        if source_box and target_box:
+            shares = ((inner - source_box[:2] * 2) / (source_box[2:] * 2)).clip(0, 1)
+            inner = shares * (target_box[2:] * 2) + target_box[:2] * 2
         bounds.append(inner)
     return np.vstack(bounds)
 
 
 def _rectangle(node: Node | None) -> tuple[float, ...] | None:
+    """Return the x, y, width and height of a VRT's `SrcRect` or `DstRect`, if it has them."""
     given = node.attributes if node else {}
     with suppress(KeyError, ValueError):
         return tuple(float(given[name]) for name in ("xoff", "yoff", "xsize", "ysize"))
     return None
 
 
-def tile_path(mosaic: Path, node: Node) -> Path:
+def _tile_path(mosaic: Path, node: Node) -> Path:
     beside = node.attributes.get("relativetovrt", "0") != "0"
     return mosaic.parent / node.text if beside else Path(node.text)
 
 
 def _check_name(path: Path) -> None:
-    """GDAL is given names as UTF-8."""
+    """Refuse a path that is not UTF-8, since GDAL cannot open it."""
     try:
         str(path.absolute()).encode()
     except UnicodeEncodeError:
@@ -194,7 +257,7 @@ def _check_name(path: Path) -> None:
 
 
 def _check_companions(image: Path) -> None:
-    """GDAL opens an image's mask and overviews with any of its drivers, so they must be images."""
+    """Refuse a mask or overview file that is not an image. GDAL would open it with any driver."""
     for suffix in (".msk", ".ovr", ".MSK", ".OVR"):
         # `Path.exists` raises if the suffix makes the name too long.
         if os.path.exists(companion := Path(f"{image}{suffix}")):  # noqa: PTH110
@@ -203,22 +266,21 @@ def _check_companions(image: Path) -> None:
 
 
 def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
-    """A VRT may join image files on this machine. Its other powers reach addresses and run code."""
+    """Refuse a VRT that does more than join local images, since one can fetch URLs and run code."""
     remedy = "Write it out as a GeoTIFF with gdal_translate."
     if depth > _MAX_NESTING:
-        raise DataError(f"{mosaic} lies more than {_MAX_NESTING} VRTs deep. {remedy}")
+        raise DataError(f"{mosaic} is nested more than {_MAX_NESTING} VRTs deep. {remedy}")
     for node in read_xml(mosaic).walk():
-        if node.tag in _BEYOND_MOSAICS or {"sourcefilename", *_BEYOND_MOSAICS} & {*node.attributes}:
-            raise DataError(f"{mosaic}, line {node.line}: this is no plain mosaic. {remedy}")
-        # GDAL would quote half a letter in its error, which rasterio prints with a traceback.
+        where = f"{mosaic}, line {node.line}"
+        if node.tag in _REFUSED_IN_VRT or {"sourcefilename", *_REFUSED_IN_VRT} & {*node.attributes}:
+            raise DataError(f"{where}: this VRT does more than join image files. {remedy}")
+        # GDAL's error would cut a multi-byte letter in two, and rasterio would print a traceback.
         if odd := next((name for name in (node.tag, *node.attributes) if not name.isascii()), None):
-            raise DataError(f"{mosaic}, line {node.line}: a VRT has no {odd!r}. Correct the name.")
+            raise DataError(f"{where}: {odd!r} is not a name that a VRT can hold. Correct it.")
         if node.tag == "sourcefilename":
-            source = tile_path(mosaic, node)
+            source = _tile_path(mosaic, node)
             if ":" in node.text[2:] or "<" in node.text or not os.path.isfile(source):  # noqa: PTH113
-                raise DataError(
-                    f"{mosaic}, line {node.line}: {node.text} is no file here. Correct the path."
-                )
+                raise DataError(f"{where}: {node.text} is not a local file. Correct the path.")
             if source.resolve() not in seen:
                 if source.suffix.lower() == ".vrt":
                     _check_sources(source, seen, depth + 1)

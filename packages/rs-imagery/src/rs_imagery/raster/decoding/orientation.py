@@ -5,6 +5,7 @@ in GDAL's metadata, as `gdal_translate` leaves, turns the image in no labelling 
 """
 
 import io
+import os
 import re
 import struct
 import zlib
@@ -20,8 +21,8 @@ from rs_imagery.windows import Window
 
 _TAG = 0x0112
 _MOST_TAGS = 4096
-_PNG_TAIL = 2**17  # holds an EXIF block that follows the pixels
-_PROFILE = "Raw profile type exif"  # the PNG text in which ImageMagick keeps it, as hex digits
+_PNG_TAIL = 2**17  # An EXIF block that follows the pixels lies within these last bytes.
+_PROFILE = "Raw profile type exif"  # ImageMagick keeps EXIF in this PNG text, as hex digits.
 _PNG_EXIF = re.compile(rb"eXIf|(?:tEX|zTX|iTX)t" + _PROFILE.encode() + rb"\0")
 _LONGEST_PROFILE = 2**20
 # Whether the stored columns are reversed, whether the rows are, and whether the two then swap.
@@ -43,7 +44,7 @@ def tagged_orientation(file: Any) -> int | None:
         tag = file.tags().get("EXIF_Orientation", "")
         return _turning(int(tag)) if tag.isdecimal() else None
     readers = {"GTiff": _of_tiff, "PNG": _of_png, "WEBP": _of_webp}
-    if file.driver not in readers:
+    if file.driver not in readers or not os.path.isfile(file.name):  # noqa: PTH113
         return None
     with Path(file.name).open("rb") as stream:
         return readers[file.driver](stream)
@@ -83,7 +84,7 @@ def _of_exif(block: bytes) -> int | None:
 
 
 def _of_tiff(stream: BinaryIO) -> int | None:
-    """An EXIF block is laid out as a TIFF is. A broken one turns nothing."""
+    """Return the orientation in a TIFF or an EXIF block, which is laid out alike, or None."""
     order = "<" if stream.read(2) == b"II" else ">"
 
     def take(layout: str) -> tuple[Any, ...]:
@@ -106,7 +107,7 @@ def _of_profile(text: str) -> int | None:
 
 
 def _of_png(stream: BinaryIO) -> int | None:
-    """The real chunk comes before ImageMagick's text, wherever each lies."""
+    """Return a PNG's orientation. An EXIF chunk counts before ImageMagick's text."""
     profile = b""
     for kind, content in _exif_chunks(stream):
         if kind == b"eXIf":
@@ -117,7 +118,7 @@ def _of_png(stream: BinaryIO) -> int | None:
 
 
 def _exif_chunks(stream: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
-    """Yield the kind and content of those before a PNG's pixels, and of those near its end."""
+    """Yield the kind and content of a PNG's EXIF chunks, before its pixels and near its end."""
     at = stream.seek(8)
     while (head := stream.read(9 + len(_PROFILE)))[4:8] not in (b"IDAT", b""):
         size = int.from_bytes(head[:4])
@@ -134,6 +135,7 @@ def _exif_chunks(stream: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _text_in(kind: bytes, content: bytes) -> bytes:
+    """Return the text of a PNG's text chunk, unpacked if need be."""
     text, packed = content.partition(b"\0")[2], kind == b"zTXt"
     if kind == b"iTXt":  # A flag, a method, a language and a translated keyword come first.
         text, packed = text[2:].split(b"\0", 2)[-1], text[:1] == b"\1"
