@@ -35,7 +35,7 @@ def main() -> None:
             even = full.extent()._replace(
                 width=full.width // scale * scale, height=full.height // scale * scale
             )
-            small = shrunk(Image.fromarray(full.read(even)), scale)
+            small = Image.fromarray(shrunk(full.read(even), scale))
             rows = {
                 "Full size": full,
                 "Shrunk": Raster.of(small),

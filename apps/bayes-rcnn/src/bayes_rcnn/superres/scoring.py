@@ -27,8 +27,9 @@ def pairs_in(sharp: Raster, coarse: Raster | None, scale: int) -> Iterator[Pair]
     twin = coarse if coarse and coarse.extent() == extent else None
     for (top, bottom), (left, right) in product(_spans(extent.height), _spans(extent.width)):
         part = Window(left, top, right - left, bottom - top)
-        truth = Image.fromarray(sharp.read(part.times(scale)))
-        yield Image.fromarray(twin.read(part)) if twin else shrunk(truth, scale), truth
+        truth = sharp.read(part.times(scale))
+        small = twin.read(part) if twin else shrunk(truth, scale)
+        yield Image.fromarray(small), Image.fromarray(truth)
 
 
 def score_images(model: SuperresModel, images: Iterable[Iterable[Pair]]) -> dict[str, Any] | None:

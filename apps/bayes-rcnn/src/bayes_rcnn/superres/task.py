@@ -92,10 +92,9 @@ class SuperresTask:
 
     def _example(self, truth: Image.Image) -> list[Picture]:
         side = min(_EXAMPLE_SIDE, *truth.size)
-        truth = Image.fromarray(
-            Raster.of(truth).square(truth.width / 2, truth.height / 2, side, side)
-        )
-        coarse = shrunk(truth, self.superres.scale)
+        middle = Raster.of(truth).square(truth.width / 2, truth.height / 2, side, side)
+        truth = Image.fromarray(middle)
+        coarse = Image.fromarray(shrunk(middle, self.superres.scale))
         shown = {
             "input": coarse,
             "bicubic": bicubic(coarse, self.superres.scale),
