@@ -12,7 +12,6 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import bayes_rcnn as package
-from bayes_rcnn.app import APP
 from bayes_rcnn.task import BayesTask
 from rs_bayes import kl_divergence
 from rs_boxes import to_xyxy
@@ -126,7 +125,7 @@ def test_an_image_gets_the_same_files_alone_and_among_other_sizes(bayes_rcnn, ru
 
 
 def test_spreads_are_in_the_images_own_pixels(run, image):
-    unscaled = APP.load(run, assignments=["data.scale=1"])
+    unscaled = package.load(run, settings={"data.scale": 1})
     with RasterStore() as store:
         raster = store.open(image)
         halved = raster.read(raster.extent(0.5), 0.5)

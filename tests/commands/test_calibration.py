@@ -17,7 +17,7 @@ import fgaa as package
 from bayes_rcnn import load
 from rs_engine.detection.confidence.calibration import Calibration
 from rs_engine.detection.data.opening import LabelOptions
-from rs_engine.detection.evaluation.scoring import detect_labelled
+from rs_engine.detection.evaluation.scoring import choose_labelled, detect_labelled
 from rs_imagery import Georeference, Raster
 
 
@@ -174,17 +174,23 @@ def test_bayesian_heads_calibrate_on_their_uncertainty(bayes_rcnn, run, scenes, 
 
 
 def test_an_option_that_training_never_had_ends_the_promise(calibrated):
-    trust = package.load(calibrated).confidence
-    assert not replace(trust, conditions=trust.conditions | {"--superres": None}).caution()
+    confidence = package.load(calibrated).confidence
+    assert not replace(
+        confidence, conditions=confidence.conditions | {"--superres": None}
+    ).caution()
     with pytest.raises(ValueError, match="with no --superres"):
-        replace(trust, conditions=trust.conditions | {"--superres": "×2"}).threshold(recall=0.1)
+        replace(
+            confidence, conditions=replace(confidence.conditions, stages={"--superres": "×2"})
+        ).threshold(recall=0.1)
 
 
 def test_one_image_calibrates_but_cannot_test_itself(calibrated, region):
     model, images = package.load(calibrated), sorted((region / "images").iterdir())
-    evidence = detect_labelled(model, region, "all", LabelOptions()).evidence
-    names = ["one"] * len(images)
-    summary = Calibration.fit(evidence, names, {}).summary(evidence, names, {})
+    evidence = detect_labelled(
+        model, choose_labelled(model, region, "all", LabelOptions())
+    ).evidence
+    names, conditions = ["one"] * len(images), model.confidence.conditions
+    summary = Calibration.fit(evidence, names, conditions).summary(evidence, names, conditions)
     assert "ece" not in summary
     assert (summary["cross_fitted_images"], summary["unscored_images"]) == (0, len(images))
 

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bayes_rcnn.app import PAPER
+from bayes_rcnn.app import APP, PAPER
 from rs_boxes import Detections, Objects, Targets, from_xyxy, hull_iou, to_corners
-from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.training.task import DetectionTask
 from rs_engine.hardware import Hardware
 from rs_eval import Outcome, Outlines, outcomes
@@ -29,7 +28,9 @@ def test_in_training():
 
 def test_a_preset_that_learns_difficult_objects_does_not_learn_crowds():
     assert PAPER.data.learn_difficult
-    model = DetectionModel("test", None, ("a",), PAPER, Hardware.choose("cpu"))
+    model = APP.assemble(
+        torch.nn.Identity(), APP.resolved(PAPER, {}), ("a",), Hardware.choose("cpu")
+    )
     scenes = [(Scene("a", Path("a.png"), TRUTH), Raster.of(np.zeros((128, 128), np.uint8)))]
     _, objects = DetectionTask(model, scenes, scenes).samples[0]
     assert objects.ignore.tolist() == objects.crowds.tolist() == [True, False]

@@ -12,7 +12,8 @@ from PIL import Image
 
 import fgaa as package
 from bayes_rcnn.background.model import BackgroundModel
-from bayes_rcnn.background.settings import DEFAULTS, fitted_to_pixels
+from bayes_rcnn.background.settings import DEFAULTS
+from bayes_rcnn.background.train import fitted_to_pixels
 from fgaa.app import APP, PAPER, SMALL
 from rs_boxes import Objects
 from rs_engine.config.overrides import parse_assignments
@@ -57,8 +58,7 @@ def scenes_of(*images):
 
 def fit(images, settings=SMALL, **options):
     with RasterStore() as store:
-        changes = fit_to_images(scenes_of(*images), store, settings.data, **options)
-        data = changed(settings, changes, "").data
+        data = fit_to_images(scenes_of(*images), store, settings.data, **options)
         return data, [at_one_resolution(scene, store, data)[1] for scene in scenes_of(*images)]
 
 
@@ -67,13 +67,17 @@ def stored(tmp_path_factory, tiny):
     """Returns a function that stores an untrained model with these data settings."""
     sizes = {"predict.window": 128, "predict.overlap": 32, "model.boxes": "oriented"}
     small = parse_assignments(option.removeprefix("--set=") for option in tiny)
-    settings = changed(SMALL, small | sizes | {"model.rpn.proposals": 10}, "")
+    settings = APP.resolved(
+        SMALL, small | sizes | {"model.rpn.proposals": 10, "data.dota_enlargement": 8}
+    )
     model = APP.create(settings, ("ship",), Hardware.choose("cpu", "float32"), False)
 
     def store(**data):
         path = tmp_path_factory.mktemp("model") / "model.safetensors"
         changes = {f"data.{name}": value for name, value in data.items()}
-        replace(model, settings=changed(settings, changes, "")).save(path)
+        replace(model, detector=replace(model.detector, settings=changed(settings, changes))).save(
+            path
+        )
         return path
 
     return store
@@ -115,10 +119,10 @@ def test_training_records_its_kind_of_image_and_refuses_an_ambiguous_mix(tmp_pat
 
 
 def test_a_start_passes_its_bands_only_to_images_of_its_kind(stored, tmp_path):
-    start = Start.read(stored(band_layouts=[UNMARKED], bands=[3, 2, 1]), APP.transfer, SMALL)
-    assert fit([tiff(tmp_path / "a.tif")], start.preset, start=start)[0].bands == (3, 2, 1)
+    start = Start.read(stored(band_layouts=[UNMARKED], bands=[3, 2, 1]), APP.transfer).settings.data
+    assert fit([tiff(tmp_path / "a.tif")], start=start)[0].bands == (3, 2, 1)
     with pytest.raises(DataError, match="--bands 1,2,3"):
-        fit([dota(tmp_path, "b", "null")], start.preset, start=start)
+        fit([dota(tmp_path, "b", "null")], start=start)
 
 
 def test_labels_on_an_image_of_only_nodata_stop_training(tmp_path):
@@ -131,47 +135,58 @@ def test_labels_on_an_image_of_only_nodata_stop_training(tmp_path):
     [(0.5, None, "--gsd METRES"), (None, 0.5, "--set data.gsd=METRES")],
 )
 def test_a_resolution_that_one_side_lacks_is_mentioned_once(
-    stored, tmp_path, capsys, model_gsd, image_gsd, remedy
+    stored, tmp_path, caplog, model_gsd, image_gsd, remedy
 ):
     model = package.load(stored(gsd=model_gsd))
     images = [tiff(tmp_path / f"{n}.tif", DEEP[:3], image_gsd) for n in range(3)]
-    for_each_image(images, "", lambda group, _: [0] * len(group), model.store)
+    for_each_image(images, "", lambda group, _: [0] * len(group), model.detector.store)
     model.predict(images[0])
-    assert capsys.readouterr().err.count(remedy) == 1
+    assert caplog.text.count(remedy) == 1
+    caplog.clear()
     package.load(stored(gsd=image_gsd)).predict(images[0])
-    assert "METRES" not in capsys.readouterr().err
+    assert "METRES" not in caplog.text
 
 
 def test_dotas_gsd_line_resamples_alike_in_training_and_prediction(stored, tmp_path):
     images = [dota(tmp_path, str(n), gsd) for n, gsd in enumerate([0.25, 0.5, 0.5, 1, 6, "null"])]
-    auto = changed(SMALL, {"data.dota_enlargement": "auto"}, "")
+    auto = changed(SMALL, {"data.dota_enlargement": "auto"})
     data, rasters = fit(images, auto)
     assert (data.gsd, [raster.width for raster in rasters]) == (0.5, [32, 64, 64, 128, 512, 64])
     notes = " ".join(describe_images(data, rasters))
-    assert f"taken to have that: 1, such as {images[-1]}" in notes
-    assert "(data.dota_enlargement): 1." in notes
+    assert f"assumed for 1 image of unknown resolution, such as {images[-1]}" in notes
+    assert "which leaves 1 image coarser" in notes
     model = package.load(stored(gsd=data.gsd, dota_enlargement=data.dota_enlargement, scale=1))
-    with model.store() as store:
-        assert [model.scale_for(store.open(image)) for image in images] == [0.5, 1, 1, 2, 8, 1]
-    assert [model.scale_for(raster) for raster in rasters] == [1] * 6
+    with model.detector.store() as store:
+        assert [model.detector.scaling.scale_for(store.open(image)) for image in images] == [
+            0.5,
+            1,
+            1,
+            2,
+            8,
+            1,
+        ]
+    assert [model.detector.scaling.scale_for(raster) for raster in rasters] == [1] * 6
 
 
 def test_a_wide_mix_of_resolutions_does_not_multiply_the_work(tmp_path, monkeypatch):
     monkeypatch.setattr("rs_engine.detection.data.images._FEW_PIXELS", 0)
     images = [dota(tmp_path, str(n), gsd) for n, gsd in enumerate([0.1, 0.25, 0.25, 1, 4.5])]
-    _, rasters = fit(images, changed(SMALL, {"data.dota_enlargement": "auto"}, ""))
+    _, rasters = fit(images, changed(SMALL, {"data.dota_enlargement": "auto"}))
     assert [raster.width for raster in rasters] == [26, 64, 64, 128, 128]
 
 
-def test_the_paper_preset_and_older_models_leave_gsd_lines_unused(stored, tmp_path, capsys):
+def test_the_paper_preset_and_older_models_leave_gsd_lines_unused(stored, tmp_path, caplog):
     images = [dota(tmp_path, "a", 0.25), dota(tmp_path, "b", 1)]
     data, rasters = fit(images, PAPER)
     assert (data.gsd, [raster.width for raster in rasters]) == (None, [64, 64])
-    older = package.load(stored(gsd=0.5, dota_enlargement=None, scale=1))
-    for model, scale in ((older, 1), (older.with_training_gsd(0.5), 2)):
-        with model.store() as store:
-            assert model.scale_for(store.open(images[1])) == scale
-    assert capsys.readouterr().err.count("--set data.dota_enlargement=8") == 1
+    older = stored(gsd=0.5, dota_enlargement=None, scale=1)
+    for model, scale in (
+        (package.load(older), 1),
+        (package.load(older, settings={"data.gsd": 0.5}), 2),
+    ):
+        with model.detector.store() as store:
+            assert model.detector.scaling.scale_for(store.open(images[1])) == scale
+    assert caplog.text.count("--set data.dota_enlargement=8") == 1
 
 
 def test_a_resumed_run_fits_nothing_anew(tmp_path):
@@ -187,7 +202,7 @@ def test_the_background_classifier_sees_deep_ground_as_in_training(tmp_path):
         tiff(tmp_path / f"{n}.tif", part) for n, part in enumerate(np.split(grounds, 2, 2))
     )
     sizes = {"data.size": 64, "predict.surroundings": 64, "predict.lengths": 0}
-    settings = fitted_to_pixels(changed(DEFAULTS, sizes, ""), [land, sea])
+    settings = fitted_to_pixels(changed(DEFAULTS, sizes), [land, sea])
     with RasterStore(reading=settings.data.training_reading(False)) as store:
         raster, _ = store.open_shrunk(sea, 64)
         learned = raster.read(raster.extent())
@@ -212,7 +227,7 @@ def test_the_background_classifier_keeps_its_colours_beside_a_false_colour_detec
     bands = (DEEP // 8).astype(np.uint8)
     Image.fromarray(np.dstack(bands[:3])).save(tmp_path / "ground.png")
     sizes = {"data.size": 64, "predict.surroundings": 64}
-    settings = fitted_to_pixels(changed(DEFAULTS, sizes, ""), [tmp_path / "ground.png"])
+    settings = fitted_to_pixels(changed(DEFAULTS, sizes), [tmp_path / "ground.png"])
     model = BackgroundModel(
         lambda images: images[:, :, 0, 0] / 99, "rgb", settings, Hardware.choose("cpu", "float32")
     )

@@ -32,7 +32,7 @@ def test_format_1_opens_whole(tmp_path, app, file):
     weights = stored(tmp_path, file)
     model = app.load(tmp_path, device="cpu", precision="float32")
     torch.testing.assert_close(dict(model.network.state_dict()), weights, atol=0, rtol=0)
-    assert (model.classes, model.scale) == (("ship", "plane"), 0.5)
+    assert (model.classes, model.settings.data.scale) == (("ship", "plane"), 0.5)
     assert len(model.predict(np.zeros((90, 90), np.uint8), threshold=0)) > 0
 
 
@@ -64,7 +64,7 @@ def test_a_calibration_of_format_1_gives_what_it_gave(tmp_path):
     pinned = json.loads(Path(__file__).with_name("model-format-1-calibration.json").read_text())
     stored(tmp_path, "1-bayes-rcnn", pinned["metadata"])
     model = bayes_rcnn.load(tmp_path)
-    columns = {name: torch.tensor(own) for name, own in pinned["found"].items()}
+    columns = {name: torch.tensor(values) for name, values in pinned["found"].items()}
     found = Detections(*(columns.pop(name) for name in ("boxes", "scores", "labels")), columns)
     added = model.confidence.annotate(found).columns
     for name in ("probability", "radius_px"):
@@ -82,7 +82,7 @@ def test_a_new_model_has_the_documented_metadata_and_tensors(run):
         metadata, parts = file.metadata(), {name.split(".")[0] for name in file.keys()}  # noqa: SIM118
     assert parts == {"backbone", "neck", "rpn", "head", "mean", "std"}
     assert all(f"| `{key}` |" in page for key in metadata)
-    assert (metadata.pop("format_version"), metadata.pop("kind")) == ("1", "fgaa")
+    assert (metadata.pop("format_version"), metadata.pop("kind")) == ("2", "fgaa")
     fields = {key: json.loads(text) for key, text in metadata.items()}
     assert fields.keys() == {"classes", "settings", "calibration", "learned"}
     assert list(fields["settings"]) == ["data", "train", "predict", "model"]
@@ -96,7 +96,7 @@ def test_a_new_model_has_the_documented_metadata_and_tensors(run):
         (lambda whole: b"", "is damaged"),
         (lambda whole: save({"weight": torch.ones(1)}), "not one of our model files"),
         (lambda whole: pickle.dumps({"weight": 1}), "not one of our model files"),
-        (lambda whole: whole.replace(b'"format_version":"1"', b'"format_version":"2"'), "newer"),
+        (lambda whole: whole.replace(b'"format_version":"2"', b'"format_version":"3"'), "newer"),
     ],
 )
 def test_truncated_foreign_and_newer_files_are_refused(run, tmp_path, spoil, message):

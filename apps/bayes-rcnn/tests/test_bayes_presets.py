@@ -7,8 +7,8 @@ import torch
 
 from bayes_rcnn.app import APP
 from rs_detectors import build_detector
-from rs_engine.config.overrides import read_layers
-from rs_engine.detection.training.request import gather_settings
+from rs_engine.config.overrides import parse_assignments, read_layers
+from rs_engine.detection.training.request import make_request
 
 TABLE_2 = [
     "resnet50.tv_in1k",
@@ -22,7 +22,7 @@ TABLE_2 = [
 
 
 def settings_of(preset, *assignments):
-    return gather_settings(APP, preset, read_layers(None, assignments, {}))[0]
+    return make_request(APP, preset, [(parse_assignments(assignments), "")]).settings
 
 
 def test_the_paper_preset_is_mrenet_under_sgd_with_step_decay():
@@ -62,6 +62,6 @@ def test_a_config_that_can_be_read_only_once_is_not_lost():
     output, into = os.pipe()
     os.write(into, b"train: {batch: 7}")
     os.close(into)
-    settings, _ = gather_settings(APP, "small", read_layers(Path(f"/dev/fd/{output}"), [], {}))
+    settings = make_request(APP, "small", read_layers(Path(f"/dev/fd/{output}"), {}, {})).settings
     os.close(output)
     assert settings.train.batch == 7

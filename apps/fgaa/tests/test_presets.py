@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fgaa.app import APP, PAPER
-from rs_engine.detection.training.request import gather_settings
+from rs_engine.detection.training.request import make_request
 from rs_engine.optimisation import make_optimiser
 
 
@@ -29,5 +29,5 @@ def test_the_paper_preset_follows_section_4_1_1():
 
 
 def test_a_backbone_without_weights_learns_in_every_stage():
-    settings, _ = gather_settings(APP, "small", [({"model.backbone.pretrained": False}, "--set")])
+    settings = make_request(APP, "small", [({"model.backbone.pretrained": False}, "")]).settings
     assert (settings.model.backbone.frozen_stages, settings.train.backbone_rate) == (0, 1)

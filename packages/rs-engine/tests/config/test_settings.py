@@ -4,7 +4,7 @@ import pytest
 
 from rs_engine.config.overrides import parse_assignments, read_config
 from rs_engine.config.settings import changed, to_yaml
-from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
+from rs_engine.detection.settings import RequestedData, RequestedPredict, RequestedSettings
 from rs_engine.errors import UsageError
 from rs_engine.optimisation import TrainSettings
 
@@ -15,13 +15,13 @@ class Model:
     strides: tuple[int, ...] = (4, 8)
 
 
-PRESET = DetectionSettings[Model](
-    data=DataSettings(), train=TrainSettings(epochs=12), predict=PredictSettings(), model=Model()
+PRESET = RequestedSettings[Model](
+    data=RequestedData(), train=TrainSettings(epochs=12), predict=RequestedPredict(), model=Model()
 )
 
 
 def with_options(*assignments):
-    return changed(PRESET, parse_assignments(assignments), "--set")
+    return changed(PRESET, parse_assignments(assignments))
 
 
 def test_values_take_their_settings_type():
@@ -57,7 +57,7 @@ def test_mistakes_are_named(assignments, message):
 
 def test_saved_settings_are_a_config_file(tmp_path):
     settings = with_options("train.steps=5", "model.width=3")
-    text = "\ufeff" + to_yaml(settings).replace("\n", "\r\n")
+    text = "\ufeff" + to_yaml(settings.model_dump(mode="json")).replace("\n", "\r\n")
     (tmp_path / "settings.yaml").write_bytes(text.encode())
     assert changed(PRESET, read_config(tmp_path / "settings.yaml"), "file") == settings
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from bayes_rcnn.background.model import BackgroundModel
@@ -63,4 +62,4 @@ class BackgroundTask:
     def _mistake(self, path: Path, name: str, predicted: int) -> Picture:
         caption = f"{path.name}: {name}, called {self.classifier.classes[predicted]}"
         with self.classifier.store() as store:
-            return Picture.photo(caption, Image.fromarray(self.classifier.middle(store.open(path))))
+            return Picture.photo(caption, self.classifier.middle(store.open(path)))

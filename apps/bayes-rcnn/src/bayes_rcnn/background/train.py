@@ -53,7 +53,7 @@ def train(data: Path | None, options: RunOptions, named: Changes) -> Run[Backgro
         if val:
             true_labels(classes, val)
         network = launch.hardware.place_model(_network(requested, len(classes), not launch.resume))
-        requested = requested if launch.resume else _fitted_to_pixels(requested, paths)
+        requested = requested if launch.resume else fitted_to_pixels(requested, paths)
 
         pixels, crop = requested.data, requested.data.least_crop
         needed = math.ceil(pixels.size / (AUTO_CROPS[0] if crop == "auto" else crop))
@@ -76,7 +76,7 @@ def train(data: Path | None, options: RunOptions, named: Changes) -> Run[Backgro
     return Run(launch.folder, metrics, lambda folder: BackgroundModel.load(folder, launch.hardware))
 
 
-def _fitted_to_pixels(settings: RequestedBackground, images: Sequence[Path]) -> RequestedBackground:
+def fitted_to_pixels(settings: RequestedBackground, images: Sequence[Path]) -> RequestedBackground:
     """Return a new run's settings with its images' band layouts and value ranges."""
     reading = settings.data.training_reading(resumed=False)
     looked = [(str(path), rendering_of(path, reading)) for path in track(images, "Checking bands")]

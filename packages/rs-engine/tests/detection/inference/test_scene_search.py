@@ -10,10 +10,18 @@ import torch
 from rs_boxes import Detections, Objects, box_iou, from_xyxy, to_corners
 from rs_engine.choices import Precision
 from rs_engine.config.settings import changed
+from rs_engine.detection.inference.detector import SceneDetector
+from rs_engine.detection.inference.scaling import Scaling
 from rs_engine.detection.inference.window_batches import Look, WindowBatches
-from rs_engine.detection.model import DetectionModel
-from rs_engine.detection.settings import DataSettings, DetectionSettings, PredictSettings
-from rs_engine.detection.training.sizing import fitted
+from rs_engine.detection.settings import (
+    DataSettings,
+    DetectionSettings,
+    PredictSettings,
+    RequestedData,
+    RequestedPredict,
+    RequestedSettings,
+)
+from rs_engine.detection.training.sizing import fitted_to_objects
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.optimisation import TrainSettings
@@ -36,6 +44,21 @@ def find_bright_patches(images):
     ]
 
 
+find_bright_patches.nms_iou = 0.1
+
+
+def searched(image, network=find_bright_patches, scale=1, **predict):
+    """Return what a detector around this network finds in an array or a raster."""
+    settings = DetectionSettings[None](
+        data=DataSettings(scale=scale),
+        train=TrainSettings(steps=1),
+        predict=PredictSettings(**{"window": 256, "overlap": 64} | predict),
+        model=None,
+    )
+    detector = SceneDetector(network, settings, Hardware.choose("cpu"), Scaling(settings.data))
+    return detector.detect(image if isinstance(image, Raster) else Raster.of(image))
+
+
 @pytest.mark.parametrize("scale", [0.5, 1, 2])
 def test_objects_on_seams_come_out_once_and_whole(scale):
     pixels, hulls = np.zeros((700, 900, 3), np.uint8), []
@@ -43,14 +66,7 @@ def test_objects_on_seams_come_out_once_and_whole(scale):
         x, y = 4 + 78 * column + 2 * row, 4 + 72 * row + 2 * column
         pixels[y : y + 36, x : x + 44] = 255, 0, number
         hulls.append([x, y, x + 44, y + 36])
-    settings = DetectionSettings(
-        data=DataSettings(scale=scale),
-        train=TrainSettings(steps=1),
-        predict=PredictSettings(window=int(256 * scale), overlap=int(96 * scale)),
-        model=None,
-    )
-    model = DetectionModel("test", find_bright_patches, ("a",), settings, Hardware.choose("cpu"))
-    found = model.predict(pixels)
+    found = searched(pixels, scale=scale, window=int(256 * scale), overlap=int(96 * scale))
     assert len(found) == len(found.columns["area"]) == len(hulls)
     # Resampling blurs away up to one resized pixel on each side.
     assert box_iou(from_xyxy(torch.tensor(hulls)), found.boxes).amax(1).min() > (
@@ -62,13 +78,13 @@ def fitted_to(sides, angle=0.3):
     """Settings for squares of these sides, each side a class of its own."""
     boxes = torch.tensor([[0.0, 0, side, side, angle] for side in sides])
     objects = Objects.from_polygons(to_corners(boxes), boxes[:, 2].unique(return_inverse=True)[1])
-    settings = DetectionSettings(
-        data=DataSettings(scale="auto", window="auto", overlap=0),
+    settings = RequestedSettings[None](
+        data=RequestedData(scale="auto", window="auto", overlap=0),
         train=TrainSettings(steps=1),
-        predict=PredictSettings(window="auto", overlap="auto"),
+        predict=RequestedPredict(window="auto", overlap="auto"),
         model=None,
     )
-    return changed(settings, fitted(settings, [objects]), "fitted")
+    return changed(settings, fitted_to_objects(settings, [objects]))
 
 
 @pytest.mark.parametrize(
@@ -95,21 +111,11 @@ def test_upright_labels_are_taken_to_overstate_their_objects():
 
 def test_objects_as_long_as_the_labelled_ones_come_out_whole():
     settings = fitted_to([18, 400])
-    model = DetectionModel("test", find_bright_patches, ("a",), settings, Hardware.choose("cpu"))
+    sizes = {"scale": settings.data.scale, **dict(settings.predict)}
     for x in range(500, 2000, 130):
         pixels = np.zeros((30, 3000, 3), np.uint8)
         pixels[5:25, x : x + 400, 0] = 255
-        assert model.predict(pixels).boxes.tolist() == [[x + 200, 15, 400, 20, 0]]
-
-
-def windowed(network=find_bright_patches, **data):
-    settings = DetectionSettings(
-        data=DataSettings(**data),
-        train=TrainSettings(steps=1),
-        predict=PredictSettings(window=256, overlap=64),
-        model=None,
-    )
-    return DetectionModel("test", network, ("a",), settings, Hardware.choose("cpu"))
+        assert searched(pixels, **sizes).boxes.tolist() == [[x + 200, 15, 400, 20, 0]]
 
 
 @pytest.mark.parametrize("length", [100, 200, 250, 700])
@@ -117,20 +123,27 @@ def test_an_object_longer_than_the_overlap_or_the_window_comes_out_once_and_whol
     for x in range(3, 500, 37):
         pixels = np.zeros((300, 1300, 3), np.uint8)
         pixels[100:140, x : x + length, 0] = 255
-        (box,) = windowed().predict(pixels).boxes.tolist()
+        (box,) = searched(pixels).boxes.tolist()
         assert box == pytest.approx([x + length / 2, 120, length, 40, 0], abs=2 + length / 70)
 
 
 def test_blank_windows_and_those_outside_the_area_are_not_computed():
     calls = []
-    model = windowed(lambda images: calls.append(1) or find_bright_patches(images))
+
+    def counting(images):
+        return calls.append(1) or find_bright_patches(images)
+
+    counting.nms_iou = 0.1
     pixels = np.zeros((256, 3000, 3), np.uint8)
     pixels[10:20, [*range(10, 20), *range(2990, 3000)], 0] = 255
-    assert (len(model.predict(pixels)), len(calls)) == (2, 2)
+    assert (len(searched(pixels, counting)), len(calls)) == (2, 2)
     for area, count in ((shapely.box(0, 0, 16, 99), 1), (shapely.box(0, 0, 14, 99), 0)):
         calls.clear()
-        assert (len(model.detect(replace(Raster.of(pixels), area=area))), len(calls)) == (count, 1)
-    assert list(model.predict(pixels * 0).columns) == ["area"]
+        assert (len(searched(replace(Raster.of(pixels), area=area), counting)), len(calls)) == (
+            count,
+            1,
+        )
+    assert list(searched(pixels * 0).columns) == ["area"]
 
 
 @pytest.mark.parametrize(("gsd", "area"), [(None, 1600), (0.5, 1600), (0.25, 400), (1, 6400)])
@@ -167,13 +180,11 @@ def two_bars(x, length):
 def test_windows_merge_at_the_networks_own_threshold(length):
     for x in range(3, 400, 31):
         pixels, bars = two_bars(x, length)
-        assert sorted(windowed(find_overlapping_bars).predict(pixels).boxes.tolist()) == bars
+        assert sorted(searched(pixels, find_overlapping_bars).boxes.tolist()) == bars
 
 
 def test_merge_iou_takes_the_place_of_the_networks_threshold():
-    model = windowed(find_overlapping_bars)
-    model = replace(model, settings=changed(model.settings, {"predict.merge_iou": 0.5}, "test"))
-    assert len(model.predict(two_bars(50, 30)[0])) == 1
+    assert len(searched(two_bars(50, 30)[0], find_overlapping_bars, merge_iou=0.5)) == 1
 
 
 def overflowing(images):

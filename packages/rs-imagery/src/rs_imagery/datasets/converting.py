@@ -10,7 +10,8 @@ from rs_imagery.datasets.image_copies import NewDataset, copy_images, needs_rend
 from rs_imagery.datasets.splits import UNSPLIT
 from rs_imagery.errors import DataError
 from rs_imagery.files.atomic import require_utf8_name, whole
-from rs_imagery.raster.store import RasterStore, Reading
+from rs_imagery.raster.bands.layout import Reading
+from rs_imagery.raster.store import RasterStore
 from rs_imagery.words import counted
 
 

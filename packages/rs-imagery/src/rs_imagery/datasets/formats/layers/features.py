@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from affine import Affine
 
 from rs_imagery.datasets.formats.layers.class_fields import class_fields, field_names, field_text
 from rs_imagery.datasets.formats.layers.images import MapImage
@@ -60,7 +61,7 @@ class LayerLabels:
         import shapely
 
         if (crs := image.georeference.crs) not in self._trees:
-            on_map = self.layer.in_pixels(replace(image.georeference, transform=(1, 0, 0, 0, 1, 0)))
+            on_map = self.layer.in_pixels(replace(image.georeference, transform=Affine.identity()))
             self._trees[crs] = shapely.STRtree(on_map)
         return self._trees[crs]
 
