@@ -53,6 +53,7 @@ nav:
   - Reference:
       - reference/commands.md
       - reference/python.md
+      - reference/components.md
       - reference/settings.md
       - reference/labels.md
       - reference/imagery.md

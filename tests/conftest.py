@@ -9,6 +9,7 @@ import pytest
 
 from bayes_rcnn.cli import main as bayes_rcnn_main
 from fgaa.cli import main as fgaa_main
+from rs_engine.config.overrides import parse_assignments
 from rs_imagery import write_demo_dataset
 
 
@@ -74,6 +75,12 @@ def tiny():
             "model.rpn.proposals=300",
         )
     ]
+
+
+@pytest.fixture(scope="session")
+def tiny_settings(tiny):
+    """The same settings, as a Python call takes them."""
+    return parse_assignments(option.removeprefix("--set=") for option in tiny)
 
 
 @pytest.fixture(scope="session")

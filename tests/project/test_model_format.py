@@ -36,6 +36,20 @@ def test_format_1_opens_whole(tmp_path, app, file):
     assert len(model.predict(np.zeros((90, 90), np.uint8), threshold=0)) > 0
 
 
+@pytest.mark.parametrize(
+    ("app", "file", "kinds"),
+    [(fgaa, "1", ("oriented-rcnn", "fgaa")), (bayes_rcnn, "1-bayes-rcnn", ("bayes-rcnn", "bfpn"))],
+)
+def test_format_1_gains_its_kinds_and_is_saved_as_format_2(tmp_path, app, file, kinds):
+    stored(tmp_path, file)
+    before, model = (tmp_path / "model.safetensors").read_bytes(), app.load(tmp_path)
+    assert (model.settings.model.kind, model.settings.model.neck.kind) == kinds
+    assert (tmp_path / "model.safetensors").read_bytes() == before
+    with safe_open(copy := model.save(tmp_path / "copy"), "pt") as opened:
+        assert opened.metadata()["format_version"] == "2"
+    assert app.load(copy).settings == model.settings
+
+
 def test_a_model_of_format_1_without_levels_asks_which_of_four_bands_to_read(tmp_path):
     stored(tmp_path, "1")
     model = fgaa.load(tmp_path, device="cpu", precision="float32")

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from bayes_rcnn.superres.enlarger import Enlarger
 from rs_engine.errors import UsageError
@@ -16,11 +15,21 @@ from rs_engine.lifecycle.unseen import check_readable, leave_out_learned, record
 from rs_engine.messages import log
 from rs_engine.progress import track
 from rs_eval import SSIM_WINDOW, Quality, image_quality
-from rs_imagery import Raster, RasterStore, Scene, Window, find_sharp_images, fingerprints, shrunk
+from rs_imagery import (
+    Pixels,
+    Raster,
+    RasterStore,
+    Scene,
+    Window,
+    find_sharp_images,
+    fingerprints,
+    resized,
+    shrunk,
+)
 from rs_imagery.datasets.hold_out.first_release import split_unlabelled
 from rs_imagery.words import counted
 
-Pair = tuple[Image.Image, Image.Image]
+Pair = tuple[Pixels, Pixels]
 """A coarse image and its truth."""
 Twins = Mapping[Path, Path | None]
 """Each sharp image's coarse one, if it was published with one."""
@@ -39,8 +48,7 @@ def pairs_in(sharp: Raster, coarse: Raster | None, scale: int) -> Iterator[Pair]
     for (top, bottom), (left, right) in product(_spans(extent.height), _spans(extent.width)):
         part = Window(left, top, right - left, bottom - top)
         truth = sharp.read(part.times(scale))
-        small = twin.read(part) if twin else shrunk(truth, scale)
-        yield Image.fromarray(small), Image.fromarray(truth)
+        yield twin.read(part) if twin else shrunk(truth, scale), truth
 
 
 def score_unlearned(
@@ -84,8 +92,9 @@ def score_scenes(model: Enlarger, scenes: Sequence[Scene], twins: Twins) -> dict
     return {"scale": model.scale, "images": len(finite), **methods}
 
 
-def bicubic(coarse: Image.Image, scale: int) -> Image.Image:
-    return coarse.resize((coarse.width * scale, coarse.height * scale), Image.Resampling.BICUBIC)
+def bicubic(coarse: Pixels, scale: int) -> Pixels:
+    """Return the image enlarged by bicubic interpolation, the baseline to beat."""
+    return resized(coarse, coarse.shape[1] * scale, coarse.shape[0] * scale, "bicubic")
 
 
 def score_rows(scores: Mapping[str, Any]) -> list[list[str]]:
@@ -97,9 +106,9 @@ def score_rows(scores: Mapping[str, Any]) -> list[list[str]]:
     ]
 
 
-def _qualities(model: Enlarger, coarse: Image.Image, truth: Image.Image) -> list[Quality]:
-    enlarged = model.enlarge(coarse), np.asarray(bicubic(coarse, model.scale))
-    return [image_quality(image, np.asarray(truth), model.scale) for image in enlarged]
+def _qualities(model: Enlarger, coarse: Pixels, truth: Pixels) -> list[Quality]:
+    enlarged = model.enlarge(coarse), bicubic(coarse, model.scale)
+    return [image_quality(image, truth, model.scale) for image in enlarged]
 
 
 def _spans(length: int) -> Iterator[tuple[int, int]]:

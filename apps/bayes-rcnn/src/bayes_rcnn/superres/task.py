@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib import colormaps
-from PIL import Image
 from torch import Tensor
 
 from bayes_rcnn.sigma_section import sigma_report
@@ -24,7 +23,7 @@ from rs_bayes import kl_divergence, kl_weight
 from rs_engine.lifecycle.hold_out import no_score
 from rs_engine.reports.page import Picture, ReportSection
 from rs_engine.task import Evaluation
-from rs_imagery import PatchPairs, Raster, RasterStore, Scene, shrunk
+from rs_imagery import PatchPairs, Pixels, Raster, RasterStore, Scene, resized, shrunk
 
 # The mean absolute error, over this, is a Laplace likelihood's loss for one band of one pixel.
 _TYPICAL_ERROR = 0.02
@@ -88,22 +87,23 @@ class SuperresTask:
             sections.append(section)
         return Evaluation(scores, headline, sections)
 
-    def _example(self, truth: Image.Image) -> list[Picture]:
-        side = min(_EXAMPLE_SIDE, *truth.size)
-        middle = Raster.of(truth).square(truth.width / 2, truth.height / 2, side, side)
-        truth = Image.fromarray(middle)
-        coarse = Image.fromarray(shrunk(middle, self.superres.scale))
+    def _example(self, truth: Pixels) -> list[Picture]:
+        """Return pictures of the middle of an image: coarse, enlarged in both ways, and true."""
+        height, width, _ = truth.shape
+        side = min(_EXAMPLE_SIDE, width, height)
+        truth = Raster.of(truth).square(width / 2, height / 2, side, side)
+        coarse = shrunk(truth, self.superres.scale)
         shown = {
             "input": coarse,
             "bicubic": bicubic(coarse, self.superres.scale),
-            "model": Image.fromarray(self.superres.enlarge(coarse)),
+            "model": self.superres.enlarge(coarse),
             "truth": truth,
         }
         if self.superres.settings.model.bayesian:
             spread = self.superres.spread(coarse)
             heat = colormaps["inferno"](spread / np.maximum(spread.max(), 1e-6), bytes=True)
-            shown[f"spread, up to {spread.max():.2g} of 255"] = Image.fromarray(heat[..., :3])
-        size = side * _ZOOM, side * _ZOOM
+            shown[f"spread, up to {spread.max():.2g} of 255"] = heat[..., :3]
         return [
-            Picture.photo(n, i.resize(size, Image.Resampling.NEAREST)) for n, i in shown.items()
+            Picture.photo(caption, resized(pixels, side * _ZOOM, side * _ZOOM, "nearest"))
+            for caption, pixels in shown.items()
         ]

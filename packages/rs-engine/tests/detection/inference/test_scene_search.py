@@ -44,13 +44,11 @@ def find_bright_patches(images):
     ]
 
 
-find_bright_patches.nms_iou = 0.1
-
-
-def searched(image, network=find_bright_patches, scale=1, **predict):
+def searched(image, network=find_bright_patches, scale=1, gsd=None, **predict):
     """Return what a detector around this network finds in an array or a raster."""
+    network.nms_iou = getattr(network, "nms_iou", 0.1)
     settings = DetectionSettings[None](
-        data=DataSettings(scale=scale),
+        data=DataSettings(scale=scale, gsd=gsd),
         train=TrainSettings(steps=1),
         predict=PredictSettings(**{"window": 256, "overlap": 64} | predict),
         model=None,
@@ -133,7 +131,6 @@ def test_blank_windows_and_those_outside_the_area_are_not_computed():
     def counting(images):
         return calls.append(1) or find_bright_patches(images)
 
-    counting.nms_iou = 0.1
     pixels = np.zeros((256, 3000, 3), np.uint8)
     pixels[10:20, [*range(10, 20), *range(2990, 3000)], 0] = 255
     assert (len(searched(pixels, counting)), len(calls)) == (2, 2)
@@ -150,7 +147,7 @@ def test_blank_windows_and_those_outside_the_area_are_not_computed():
 def test_the_network_sees_objects_at_the_models_resolution(gsd, area):
     pixels = np.zeros((100, 100, 3), np.uint8)
     pixels[20:60, 20:60, 0] = 255
-    found = windowed(gsd=0.5).predict(pixels, gsd=gsd)
+    found = searched(replace(Raster.of(pixels), gsd=gsd), gsd=0.5)
     assert found.columns["area"].item() == pytest.approx(area, rel=0.2)
     assert found.boxes[0, :2].tolist() == [40, 40]
 
@@ -199,7 +196,7 @@ def with_an_infinite_column(images):
 @pytest.mark.parametrize("network", [overflowing, with_an_infinite_column])
 def test_outputs_that_are_not_finite_end_in_an_error(network):
     with pytest.raises(UsageError, match="not finite"):
-        windowed(network).predict(two_bars(50, 30)[0])
+        searched(two_bars(50, 30)[0], network)
 
 
 def test_what_overflows_float16_is_tried_again_in_float32():
