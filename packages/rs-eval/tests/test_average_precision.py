@@ -67,10 +67,10 @@ def test_no_detections_and_no_objects():
 
 def naive_ap(found, truth, label, threshold):
     ranked = sorted(
-        (-float(one.scores[n]), image, n)
-        for image, one in enumerate(found)
-        for n in range(len(one))
-        if one.labels[n] == label
+        (-float(detections.scores[n]), image, n)
+        for image, detections in enumerate(found)
+        for n in range(len(detections))
+        if detections.labels[n] == label
     )
     total = sum(int(((objects.labels == label) & ~objects.ignore).sum()) for objects in truth)
     taken, false, points = set(), 0, []

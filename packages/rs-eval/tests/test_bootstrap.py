@@ -42,10 +42,10 @@ def test_a_resample_scores_as_a_dataset_of_those_images_does(iou, kind, key):
 
 
 def test_pairing_cancels_what_two_models_share():
-    one, again, worse = (resample_map([ranking(30, error)], resamples=200) for error in (4, 4, 6))
-    assert one.estimate().high - one.estimate().low > 0.1
-    assert (again - one).estimate()[:3] == (0, 0, 0)
-    assert (worse - one).estimate().high < 0
+    base, same, worse = (resample_map([ranking(30, error)], resamples=200) for error in (4, 4, 6))
+    assert base.estimate().high - base.estimate().low > 0.1
+    assert (same - base).estimate()[:3] == (0, 0, 0)
+    assert (worse - base).estimate().high < 0
 
 
 def test_an_estimate_is_the_mean_over_seeds():

@@ -93,7 +93,7 @@ def test_the_noise_floor_is_the_ece_of_exact_probabilities():
 
 def test_probabilities_come_near_the_true_chances_only_with_the_uncertainty():
     (fit, _), (test, chance) = simulated(300, 2), simulated(300, 3)
-    plain, informed = (Calibrator.fit(fit, own) for own in ((), ("epistemic",)))
+    plain, informed = (Calibrator.fit(fit, columns) for columns in ((), ("epistemic",)))
     assert np.abs(informed.probabilities(test.found) - chance).mean() < 0.02
     assert np.abs(plain.probabilities(test.found) - chance).mean() > 0.1
     assert ece(plain.probabilities(test.found), test.right) < 0.04 < ece(test.scores, test.right)
@@ -120,14 +120,14 @@ def test_counts_hold_in_scenes_far_larger_than_the_calibration_images():
 def test_counts_hold_after_few_calibration_images():
     test, _ = simulated(200, 99)
     fits = (Calibrator.fit(simulated(15, seed)[0]) for seed in range(40))
-    held = [own.counts.covers(test, own.probabilities(test.found)).mean() for own in fits]
+    held = [fit.counts.covers(test, fit.probabilities(test.found)).mean() for fit in fits]
     assert 0.89 <= np.mean(held) <= 0.96
 
 
 def test_a_class_that_calibration_lacked_has_no_interval():
     evidence, _ = simulated(40, 0)
-    own = evidence.where(evidence.labels == 0)
-    calibrator = Calibrator.fit(replace(own, objects=own.objects * [1, 0]))
+    one_class = evidence.where(evidence.labels == 0)
+    calibrator = Calibrator.fit(replace(one_class, objects=one_class.objects * [1, 0]))
     _, low, high = calibrator.counts(evidence.labels, calibrator.probabilities(evidence.found))
     assert low[0] < high[0]
     assert np.isnan([low[1], high[1]]).all()
@@ -143,9 +143,11 @@ def test_no_image_is_scored_by_a_fit_that_saw_it():
     evidence, _ = simulated(30, 6)
     folds = list(assign_folds([f"{n:02}" for n in range(30)]).values())
     spoiled = evidence.right & (evidence.images != 7)
-    other = replace(evidence, right=spoiled)
+    changed = replace(evidence, right=spoiled)
     only = [folds[7] if n == 7 else None for n in range(30)]
-    before, after = (CrossFit.fit(own, folds).parts(evidence, only) for own in (evidence, other))
+    before, after = (
+        CrossFit.fit(data, folds).parts(evidence, only) for data in (evidence, changed)
+    )
     assert before[0][0] != after[0][0]
     assert before[1][0] == after[1][0]
     assert set(before[1][1].images) == {7}
@@ -173,7 +175,8 @@ def test_the_threshold_is_the_highest_that_controls_the_risk(recall, labels):
 def test_the_promise_is_kept_on_average_with_few_images():
     test, _ = simulated(500, 99)
     records = (RecallRecord.of(simulated(12, seed)[0]) for seed in range(150))
-    assert 0.6 <= np.mean([recalls(test, own.threshold(0.6)).mean() for own in records]) <= 0.68
+    reached = [recalls(test, record.threshold(0.6)).mean() for record in records]
+    assert 0.6 <= np.mean(reached) <= 0.68
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ def test_the_five_measures_match_scikit_learn():
     scores = score_classification(predicted, truth, "abc")
     assert scores["confusion"] == metrics.confusion_matrix(truth, predicted).tolist()
     assert scores["accuracy"] == metrics.accuracy_score(truth, predicted)
-    for label, own in enumerate(scores["classes"].values()):
+    for label, measures in enumerate(scores["classes"].values()):
         both = truth == label, predicted == label
-        assert own == pytest.approx(
+        assert measures == pytest.approx(
             {
                 "images": both[0].sum(),
                 "precision": metrics.precision_score(*both),

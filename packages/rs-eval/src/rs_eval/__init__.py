@@ -1,4 +1,4 @@
-"""Scoring detections, enlarged images and classifications against the truth, and calibration."""
+"""Scoring detections, enlarged images and classifications, and calibrating a detector's scores."""
 
 from rs_eval.average_precision import ClassScores, DetectionScores, score_detections
 from rs_eval.bootstrap import Estimate, Ranking, Resampled, resample_map

@@ -1,4 +1,4 @@
-"""Average precision per class and its means, 11-point and all-point."""
+"""Average precision (AP) for each class and its mean over classes, 11-point and all-point."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,38 +17,53 @@ _RECALL_STEPS = np.arange(0, 1.1, 0.1)
 
 @dataclass(frozen=True)
 class Curve:
-    """Recall and precision after each detection, best score first."""
+    """A precision-recall curve. It has a point (N,) after each detection, best score first."""
 
     recall: NDArray[np.float64]
     precision: NDArray[np.float64]
 
     @classmethod
     def of(cls, ranked: NDArray[np.int8], objects: int) -> "Curve":
+        """Return the curve of `Outcome`s (N,) in order of score, given the number of objects."""
         hits = np.cumsum(ranked[ranked != Outcome.IGNORED] == Outcome.HIT)
         return cls(hits / objects, hits / np.arange(1, len(hits) + 1))
 
     @property
     def eleven_point(self) -> float:
+        """The 11-point AP: the mean of the best precision at recalls of 0, 0.1, ... 1."""
         reached = np.searchsorted(self.recall, _RECALL_STEPS)
         return float(np.append(self._envelope, 0)[reached].mean())
 
     @property
     def area(self) -> float:
+        """The all-point AP: the area under the best precision at each recall."""
         return float(np.diff(self.recall, prepend=0) @ self._envelope)
 
     @property
     def _envelope(self) -> NDArray[np.float64]:
-        """The best precision at this recall or beyond."""
+        """The best precision (N,) at each point's recall or any higher one."""
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 
 
 @dataclass(frozen=True)
 class ClassScores:
+    """The scores of one class.
+
+    Attributes:
+        objects: How many objects there are to find.
+        detections: How many detections have this class.
+        curves: The precision-recall curve at each IoU threshold.
+    """
+
     objects: int
     detections: int
-    curves: dict[float, Curve]  # by IoU threshold
+    curves: dict[float, Curve]
 
     def summary(self) -> dict[str, float]:
+        """Return the 11-point AP at IoU 0.5, at 0.75 and averaged over 0.5 to 0.95.
+
+        The keys that end in `_area` give the all-point AP.
+        """
         return {
             "ap50": self.curves[0.5].eleven_point,
             "ap75": self.curves[0.75].eleven_point,
@@ -61,13 +76,22 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class DetectionScores:
-    """Scores of the classes that have objects. Without any, a class has no recall and no AP."""
+    """The scores of a detector on a set of images.
+
+    Attributes:
+        images: How many images were scored.
+        classes: The scores of each class, by name. A class without objects has no AP, and is left
+            out.
+    """
 
     images: int
     classes: dict[str, ClassScores]
 
     def summary(self) -> dict[str, Any]:
-        """`map50`, `map75` and `map` (11-point), their `_area` twins, and the same by class."""
+        """Return the 11-point means `map50`, `map75` and `map`, and each class's under `classes`.
+
+        The keys that end in `_area` give the all-point AP.
+        """
         rows = {name: scores.summary() for name, scores in self.classes.items()}
         keys = next(iter(rows.values()))
         means = {f"m{key}": fmean(row[key] for row in rows.values()) for key in keys}
@@ -81,10 +105,10 @@ class DetectionScores:
 def score_detections(
     found: Outlines, truth: Sequence[Objects], classes: Sequence[str]
 ) -> DetectionScores:
-    """Score detections against each image's objects. Labels of both index `classes`."""
+    """Score detections against each image's objects. The labels of both index `classes`."""
     counted = [objects.labels[~objects.ignore].numpy() for objects in truth]
     if not any(len(labels) for labels in counted):
-        raise ValueError("there are no objects to score against")
+        raise ValueError("There are no objects to score against, or only ignored ones.")
     counts = np.bincount(np.concatenate(counted), minlength=len(classes)).tolist()
     order = np.argsort(-found.scores, kind="stable")
     labels, ranked = found.labels[order], outcomes(found, truth)[order]
@@ -92,7 +116,7 @@ def score_detections(
     scores = {}
     for label, (name, count) in enumerate(zip(classes, counts, strict=True)):
         if count:
-            own = ranked[labels == label]
-            curves = {iou: Curve.of(own[:, n], count) for n, iou in enumerate(THRESHOLDS)}
-            scores[name] = ClassScores(count, len(own), curves)
+            of_class = ranked[labels == label]
+            curves = {iou: Curve.of(of_class[:, n], count) for n, iou in enumerate(THRESHOLDS)}
+            scores[name] = ClassScores(count, len(of_class), curves)
     return DetectionScores(len(truth), scores)

@@ -1,4 +1,4 @@
-"""How much of a difference in mAP is chance: a paired bootstrap over images, and a t-test.
+"""Testing whether a difference in mAP is chance, by a bootstrap over images and a t-test.
 
 Shapes: N detections, I images, K classes, T thresholds, R resamples.
 """
@@ -12,39 +12,48 @@ from numpy.typing import NDArray
 
 from rs_boxes import Objects
 from rs_eval.average_precision import Curve
-from rs_eval.matching import THRESHOLDS, Outcome, Outlines, outcomes
+from rs_eval.matching import THRESHOLDS, Outcome, Outlines, count_objects, outcomes
 
 Kind = Literal["area", "eleven_point"]
+"""The kind of AP: all-point or 11-point."""
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """All that AP needs to know of one model's detections, which are in order of score."""
+    """One run's detections in order of falling score, reduced to what AP depends on.
 
-    images: NDArray[np.int64]  # (N,)
-    labels: NDArray[np.int64]  # (N,)
-    outcomes: NDArray[np.int8]  # (N, T)
-    objects: NDArray[np.int64]  # (I, K) how many there are to find
+    Attributes:
+        images: The index (N,) of each detection's image.
+        labels: The class index (N,) of each detection.
+        outcomes: Each detection's `Outcome` (N, T) at each of the `THRESHOLDS`.
+        objects: How many objects (I, K) there are to find in each image, by class.
+    """
+
+    images: NDArray[np.int64]
+    labels: NDArray[np.int64]
+    outcomes: NDArray[np.int8]
+    objects: NDArray[np.int64]
 
     @classmethod
     def of(cls, found: Outlines, truth: Sequence[Objects], classes: int) -> "Ranking":
+        """Return the ranking of detections, given each image's objects and the class count."""
         order = np.argsort(-found.scores, kind="stable")
-        counts = [np.bincount(own.labels[~own.ignore].numpy(), minlength=classes) for own in truth]
         ranked = found.images[order], found.labels[order], outcomes(found, truth)[order]
-        return cls(*ranked, np.stack(counts))
+        return cls(*ranked, count_objects(truth, classes))
 
     def mean_ap(self, iou: float = 0.5, kind: Kind = "area") -> float:
+        """Return the mAP at an IoU that is one of the `THRESHOLDS`."""
         return float(self.resampled(np.ones((1, len(self.objects)), np.int64), iou, kind)[0])
 
     def resampled(
         self, copies: NDArray[np.int64], iou: float = 0.5, kind: Kind = "area"
     ) -> NDArray[np.float64]:
-        """The mAP (R,) of datasets that hold `copies` (R, I) of each image."""
+        """Return the mAP (R,) of resampled datasets that have `copies` (R, I) of each image."""
         outcome, objects = self.outcomes[:, THRESHOLDS.index(iou)], copies @ self.objects
         aps = np.zeros(objects.shape)
         for label in range(objects.shape[1]):
-            own = (self.labels == label) & (outcome != Outcome.IGNORED)
-            images, ranked = self.images[own], outcome[own]
+            rows = (self.labels == label) & (outcome != Outcome.IGNORED)
+            images, ranked = self.images[rows], outcome[rows]
             for n in np.flatnonzero(objects[:, label]):
                 curve = Curve.of(ranked.repeat(copies[n, images]), objects[n, label])
                 aps[n, label] = getattr(curve, kind)
@@ -52,7 +61,14 @@ class Ranking:
 
 
 class Estimate(NamedTuple):
-    """A mean over seeds, its 95 % interval over images, and each seed's own value."""
+    """An mAP, or a difference between two, with its uncertainty.
+
+    Attributes:
+        value: The mean over the seeds.
+        low: The lower end of the 95 % bootstrap interval over images.
+        high: The upper end of that interval.
+        by_seed: The value for each seed.
+    """
 
     value: float
     low: float
@@ -61,9 +77,10 @@ class Estimate(NamedTuple):
 
     @property
     def differs_from_zero(self) -> bool:
-        """Whether neither the choice of images nor the choice of seeds explains it, at 5 % each.
+        """Whether the value is significant at 5 %, both over images and over seeds.
 
-        A few seeds are too few to resample, so they get Student's test.
+        The interval must exclude zero. There are too few seeds to resample, so they must pass
+        Student's t-test instead.
         """
         seeds = len(self.by_seed)
         if seeds < 2 or self.low <= 0 <= self.high:
@@ -74,7 +91,12 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Resampled:
-    """One recipe's mAP, as measured for each seed and as it might have come out."""
+    """The mAP of one training recipe, measured and resampled. Subtract two to compare them.
+
+    Attributes:
+        by_seed: The measured mAP of each seed's run.
+        resamples: The mean mAP (R,) of those runs on each resample of the images.
+    """
 
     by_seed: NDArray[np.float64]
     resamples: NDArray[np.float64]
@@ -83,14 +105,16 @@ class Resampled:
         return Resampled(self.by_seed - other.by_seed, self.resamples - other.resamples)
 
     def estimate(self) -> Estimate:
+        """Return the mean over the seeds, with its 95 % interval."""
         low, high = np.quantile(self.resamples, [0.025, 0.975]).tolist()
         return Estimate(float(self.by_seed.mean()), low, high, self.by_seed.tolist())
 
 
 def resample_map(runs: Sequence[Ranking], iou: float = 0.5, resamples: int = 2000) -> Resampled:
-    """Draws images with replacement, for one recipe's `runs`, one for each seed.
+    """Return the all-point mAP of a recipe on images drawn with replacement.
 
-    The draws are the same in every call, so the difference of two results is paired.
+    `runs` has a ranking for each seed. Every call draws the same images, so the difference between
+    two results is paired.
     """
     count = len(runs[0].objects)
     images = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)

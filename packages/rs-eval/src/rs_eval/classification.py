@@ -6,33 +6,35 @@ from typing import Any
 import numpy as np
 
 MEASURES = ("precision", "recall", "specificity", "f1", "accuracy")
+"""The measures that each class gets, all from 0 to 1."""
 
 
 def score_classification(
     predicted: Sequence[int], truth: Sequence[int], classes: Sequence[str]
 ) -> dict[str, Any]:
-    """Each class is scored against all the rest. A measure with nothing to count is None.
+    """Return the overall `accuracy`, the `MEASURES` of each class, and the `confusion` matrix.
 
-    `confusion` has a row for each true class, and a column for each predicted one.
+    `predicted` and `truth` have a class index for each image. Each class is scored against all the
+    rest, and a measure whose denominator is zero is None. The matrix has a row for each true class
+    and a column for each predicted one.
     """
     confusion = np.zeros((len(classes), len(classes)), np.int64)
     np.add.at(confusion, (list(truth), list(predicted)), 1)
     images, scores = len(truth), {}
     for label, name in enumerate(classes):
-        hits, own = int(confusion[label, label]), int(confusion[label].sum())
-        called = int(confusion[:, label].sum())
-        rejected = images - own - called + hits
+        hits = int(confusion[label, label])
+        actual, called = int(confusion[label].sum()), int(confusion[:, label].sum())
+        rejected = images - actual - called + hits
         scores[name] = {
-            "images": own,
+            "images": actual,
             "precision": _share(hits, called),
-            "recall": _share(hits, own),
-            "specificity": _share(rejected, images - own),
-            "f1": _share(2 * hits, own + called),
+            "recall": _share(hits, actual),
+            "specificity": _share(rejected, images - actual),
+            "f1": _share(2 * hits, actual + called),
             "accuracy": _share(hits + rejected, images),
         }
-    accuracy = _share(int(confusion.trace()), images)
     return {
-        "accuracy": accuracy,
+        "accuracy": _share(int(confusion.trace()), images),
         "images": images,
         "classes": scores,
         "confusion": confusion.tolist(),

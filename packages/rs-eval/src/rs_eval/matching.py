@@ -1,4 +1,7 @@
-"""Deciding which detections are hits, by the rules of the DOTA devkit."""
+"""Deciding which detections are hits, by the rules of the DOTA devkit.
+
+Shapes: N detections, T thresholds, I images, K classes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +14,12 @@ from numpy.typing import NDArray
 from rs_boxes import ANY_CLASS, Detections, Objects
 
 THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+"""The IoU thresholds at which detections are scored: 0.5, 0.55, ... 0.95."""
 
 
 class Outcome(IntEnum):
+    """How a detection counts: as a false alarm, as a hit, or not at all."""
+
     FALSE = 0
     HIT = 1
     IGNORED = 2
@@ -21,24 +27,31 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True)
 class Outlines:
-    """Detections in many images, as polygons, which is all that a results file holds.
+    """The detections in many images, as polygons. A results file holds no more than this.
 
-    Of two with equal scores, the earlier ranks higher.
+    Of two detections with equal scores, the earlier one ranks higher.
+
+    Attributes:
+        images: The index (N,) of each detection's image.
+        polygons: Each detection's corners (N, corners, 2), in pixels.
+        scores: Each detection's score (N,).
+        labels: Each detection's class index (N,).
     """
 
-    images: NDArray[np.int64]  # (N,) the index of each one's image
-    polygons: NDArray[np.float32]  # (N, K, 2)
-    scores: NDArray[np.float32]  # (N,)
-    labels: NDArray[np.int64]  # (N,)
+    images: NDArray[np.int64]
+    polygons: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    labels: NDArray[np.int64]
 
     @classmethod
     def of(cls, by_image: Sequence[Detections]) -> "Outlines":
-        images = np.repeat(np.arange(len(by_image)), [len(one) for one in by_image])
+        """Return the outlines of a list that has the detections of each image."""
+        images = np.repeat(np.arange(len(by_image)), list(map(len, by_image)))
         found = Detections.cat(by_image).to("cpu")
-        polygons = found.corners
-        return cls(images, polygons.numpy(), found.scores.numpy(), found.labels.numpy())
+        return cls(images, found.corners.numpy(), found.scores.numpy(), found.labels.numpy())
 
     def rows_by_image(self, images: int) -> list[NDArray[np.intp]]:
+        """Return the indices of each image's detections, given the number of images."""
         ends = np.bincount(self.images, minlength=images).cumsum()
         return np.split(np.argsort(self.images, kind="stable"), ends[:-1])
 
@@ -48,12 +61,19 @@ class Outlines:
         )
 
 
-def outcomes(found: Outlines, truth: Sequence[Objects]) -> NDArray[np.int8]:
-    """Each detection's `Outcome` at each of the `THRESHOLDS`, (N, T).
+def count_objects(truth: Sequence[Objects], classes: int) -> NDArray[np.int64]:
+    """Return how many objects (I, K) there are to find in each image, for labels below K."""
+    labels = (objects.labels[~objects.ignore].numpy() for objects in truth)
+    return np.stack([np.bincount(of_image, minlength=classes)[:classes] for of_image in labels])
 
-    Only the object of its class that a detection overlaps most counts, and only strictly above
-    the threshold. The best-scored detection of an object is the hit; the others are false.
-    As in COCO, one that is no hit is ignored if that share of it lies in a crowd of its class.
+
+def outcomes(found: Outlines, truth: Sequence[Objects]) -> NDArray[np.int8]:
+    """Return each detection's `Outcome` (N, T) at each of the `THRESHOLDS`.
+
+    A detection is compared only with the object of its class that it overlaps most, and the IoU
+    must be strictly above the threshold. An object's best-scored detection is the hit, and its
+    others are false. As in COCO, a detection that is not a hit is ignored if more than the
+    threshold's share of its area lies in a crowd of its class.
     """
     result = np.full((len(found.scores), len(THRESHOLDS)), Outcome.FALSE, np.int8)
     for rows, objects in zip(found.rows_by_image(len(truth)), truth, strict=True):
@@ -76,24 +96,26 @@ def outcomes(found: Outlines, truth: Sequence[Objects]) -> NDArray[np.int8]:
 def best_overlaps(
     found: Outlines, truth: Objects, of_detection: bool = False
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
-    """Detections that touch an object of their class, best score first; that object; the IoU.
+    """Match each of one image's detections to the object of its class that it overlaps most.
 
-    With `of_detection`, the overlap is a share of the detection's area, not of the union.
+    This returns the detections' indices in order of falling score, their objects' indices, and the
+    IoUs. A detection that is near no such object is left out. With `of_detection`, an overlap is
+    divided by the detection's area instead of the union.
     """
-    ours, theirs = _polygons(found.polygons), _polygons(truth.polygons.numpy())
-    pairs = shapely.STRtree(theirs).query(ours)
+    detected, labelled = _polygons(found.polygons), _polygons(truth.polygons.numpy())
+    pairs = shapely.STRtree(labelled).query(detected)
     labels = truth.labels.numpy()[pairs[1]]
     i, j = pairs[:, (found.labels[pairs[0]] == labels) | (labels == ANY_CLASS)]
-    shared = shapely.area(shapely.intersection(ours[i], theirs[j]))
-    outside = 0 if of_detection else shapely.area(theirs[j]) - shared
-    iou = shared / np.maximum(shapely.area(ours[i]) + outside, 1e-300)
+    shared = shapely.area(shapely.intersection(detected[i], labelled[j]))
+    outside = 0 if of_detection else shapely.area(labelled[j]) - shared
+    iou = shared / np.maximum(shapely.area(detected[i]) + outside, 1e-300)
     order = np.lexsort((j, -iou, i, -found.scores[i]))
     best = order[np.diff(i[order], prepend=-1) != 0]
     return i[best], j[best], iou[best]
 
 
 def _polygons(points: NDArray[np.float32]) -> NDArray[np.object_]:
-    """Corners listed out of order make an outline cross itself. Their hull is what was meant."""
+    """Return shapely polygons. One whose corners are out of order becomes their convex hull."""
     polygons = shapely.polygons(points.astype(np.float64))
     crossed = ~shapely.is_valid(polygons)
     polygons[crossed] = shapely.convex_hull(polygons[crossed])

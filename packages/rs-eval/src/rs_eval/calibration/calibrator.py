@@ -1,4 +1,4 @@
-"""Everything that is fitted to one set of images, and fitting it so that each is also held out."""
+"""Fitting a calibration to labelled images, and checking it on images that the fit did not see."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rs_boxes import Detections
 from rs_eval.calibration.error_bars import CornerRadius, CountModel
@@ -15,34 +16,52 @@ from rs_eval.calibration.reliability import Bins, brier, ece, ece_noise_floor
 from rs_eval.calibration.thresholds import best_threshold
 
 LEAST_HITS = 20
+"""The number of right detections that a calibration needs."""
+
 LEAST_SCORE = 0.3
-"""Figures are for detections above this. The many below are easy, and would flatter them."""
+"""Reliability is measured above this score. The many easy detections below would flatter it."""
+
 _FOLDS = 10
 
 
 @dataclass(frozen=True)
 class Calibrator:
-    correction: Linear  # to the score's logit
+    """A detector's calibration, fitted to one set of labelled images.
+
+    Attributes:
+        correction: What is added to the logit of a score to make it a probability.
+        radius: Called with detections, it gives each an error radius in pixels.
+        counts: Called with a scene's labels and probabilities, it gives each class's count.
+        threshold: The score threshold that had the best F1.
+    """
+
+    correction: Linear
     radius: CornerRadius
     counts: CountModel
-    threshold: float  # the score with the best F1
+    threshold: float
 
     @classmethod
     def fit(cls, evidence: Evidence, columns: tuple[str, ...] = ()) -> Self | None:
-        """From the score and those `columns`. None with under `LEAST_HITS` right detections."""
+        """Return a calibrator, or None if fewer than `LEAST_HITS` detections are right.
+
+        It reads each detection's score and box, and the uncertainties that `columns` names.
+        """
         if evidence.right.sum() < LEAST_HITS:
             return None
 
-        def correction(own: Evidence) -> Linear:
-            right, classes = own.right.astype(float), own.objects.shape[1]
-            return Linear.fit(own.found, right, classes, columns, score_logits(own.found))
+        def correction(subset: Evidence) -> Linear:
+            right, classes = subset.right.astype(float), subset.objects.shape[1]
+            return Linear.fit(subset.found, right, classes, columns, score_logits(subset.found))
 
-        counts = CountModel.fit(evidence, lambda own: partial(_corrected, correction(own)))
+        counts = CountModel.fit(evidence, lambda subset: partial(_corrected, correction(subset)))
         radius = CornerRadius.fit(evidence, columns)
         return cls(correction(evidence), radius, counts, best_threshold(evidence))
 
     def probabilities(self, found: Detections) -> Floats:
-        """That each has the right class, an IoU over 0.5, and no better twin."""
+        """Return the probability (N,) that each detection is right.
+
+        It is right if it is the best-scored one with an object's class and an IoU over 0.5 with it.
+        """
         return _corrected(self.correction, found)
 
 
@@ -52,7 +71,13 @@ def _corrected(correction: Linear, found: Detections) -> Floats:
 
 @dataclass(frozen=True)
 class CrossFit:
-    """A calibrator of all the images, and for each fold one that did not see it."""
+    """Calibrators for cross-validation, so that no image is checked by a fit that saw it.
+
+    Attributes:
+        whole: The calibrator that was fitted to all the images.
+        without: For each fold of the images, the calibrator that was fitted to the other folds.
+            It is None where those had too few right detections.
+    """
 
     whole: Calibrator
     without: tuple[Calibrator | None, ...]
@@ -61,7 +86,7 @@ class CrossFit:
     def fit(
         cls, evidence: Evidence, folds: Sequence[int], columns: tuple[str, ...] = ()
     ) -> Self | None:
-        """`folds` has each image's, from `assign_folds`."""
+        """Return the calibrators, or None as `Calibrator.fit` does. `folds` has each image's."""
         if (whole := Calibrator.fit(evidence, columns)) is None:
             return None
         rests = (evidence.within(np.not_equal(folds, fold)) for fold in range(max(folds) + 1))
@@ -70,56 +95,63 @@ class CrossFit:
     def parts(
         self, evidence: Evidence, folds: Sequence[int | None]
     ) -> list[tuple[Calibrator, Evidence]]:
-        """Groups of images, each with a calibrator that never saw them. A new image has no fold."""
+        """Return the evidence of each fold, paired with a calibrator that did not see that fold.
+
+        `folds` has each image's fold, or None for an image that no calibrator saw.
+        """
         return [
-            (calibrator, evidence.within(np.array([own == fold for own in folds])))
+            (calibrator, evidence.within(np.array([of_image == fold for of_image in folds])))
             for fold in dict.fromkeys(folds)
             if (calibrator := self.whole if fold is None else self.without[fold])
         ]
 
 
 def assign_folds(names: Sequence[str]) -> dict[str, int]:
-    """Dealt in the order of the names, so an image that is there twice stays in one fold."""
+    """Return a fold from 0 to 9 for each image's name or checksum, in turn by sorted order."""
     return {name: n % _FOLDS for n, name in enumerate(sorted(set(names)))}
 
 
 def summarise_calibration(
     evidence: Evidence, parts: Sequence[tuple[Calibrator, Evidence]]
 ) -> dict[str, Any]:
-    """Figures for the `parts`. Without any, only those of `evidence`'s raw scores."""
-    groups = [own for _, own in parts] or [evidence]
-    scores, right = (
-        np.concatenate([getattr(own, n) for own in groups]) for n in ("scores", "right")
-    )
-    shown = scores > LEAST_SCORE
-    summary: dict[str, Any] = {"detections": int(shown.sum())}
-    if shown.any():
-        summary["uncalibrated"] = _reliability(scores[shown], right[shown])
+    """Return how well the calibrators do on their images, given the `parts` of a `CrossFit`.
+
+    That covers the reliability of the scores and of the probabilities, precision and recall at the
+    default threshold, and how often the error bars hold. If there are no `parts`, it is only the
+    reliability of the scores in `evidence`.
+    """
+    subsets = [subset for _, subset in parts] or [evidence]
+    scores = np.concatenate([subset.scores for subset in subsets])
+    right = np.concatenate([subset.right for subset in subsets])
+    measured = scores > LEAST_SCORE
+    summary: dict[str, Any] = {"detections": int(measured.sum())}
+    if measured.any():
+        summary["uncalibrated"] = _reliability(scores[measured], right[measured])
     if not parts:
         return summary
-    probabilities, kept, in_radius, in_interval = map(
-        np.concatenate, zip(*(_tried(*part) for part in parts), strict=True)
-    )
-    if shown.any():
-        summary |= _reliability(probabilities[shown], right[shown])
-    objects = sum(int(own.objects.sum()) for own in groups)
+    checks = zip(*(_check(*part) for part in parts), strict=True)
+    probabilities, kept, in_radius, in_interval = map(np.concatenate, checks)
+    if measured.any():
+        summary |= _reliability(probabilities[measured], right[measured])
+    if objects := sum(int(subset.objects.sum()) for subset in subsets):
+        summary["recall"] = int(right[kept].sum()) / objects
     shares = {"precision": right[kept], "radius_coverage": in_radius, "count_coverage": in_interval}
-    summary |= {"recall": int(right[kept].sum()) / objects} if objects else {}
-    return summary | {name: float(own.mean()) for name, own in shares.items() if len(own)}
+    return summary | {name: float(flags.mean()) for name, flags in shares.items() if len(flags)}
 
 
-def _tried(calibrator: Calibrator, own: Evidence) -> tuple[Any, ...]:
-    probabilities = calibrator.probabilities(own.found)
-    in_radius = (own.corner_errors <= calibrator.radius(own.found))[own.right]
-    in_interval = calibrator.counts.covers(own, probabilities)
-    return probabilities, own.scores >= calibrator.threshold, in_radius, in_interval
+def _check(calibrator: Calibrator, evidence: Evidence) -> tuple[Any, ...]:
+    """Return the probabilities, which detections are kept, and which radii and intervals hold."""
+    probabilities = calibrator.probabilities(evidence.found)
+    in_radius = (evidence.corner_errors <= calibrator.radius(evidence.found))[evidence.right]
+    in_interval = calibrator.counts.covers(evidence, probabilities)
+    return probabilities, evidence.scores >= calibrator.threshold, in_radius, in_interval
 
 
-def _reliability(probabilities: Floats, right: Any) -> dict[str, Any]:
-    bins = {name: own.tolist() for name, own in Bins.of(probabilities, right)._asdict().items()}
+def _reliability(probabilities: Floats, right: NDArray[np.bool_]) -> dict[str, Any]:
+    bins = Bins.of(probabilities, right)
     return {
         "ece": ece(probabilities, right),
         "ece_noise_floor": ece_noise_floor(probabilities),
         "brier": brier(probabilities, right),
-        "bins": bins,
+        "bins": {name: column.tolist() for name, column in bins._asdict().items()},
     }

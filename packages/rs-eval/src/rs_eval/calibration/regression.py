@@ -1,4 +1,4 @@
-"""A linear function of what a model knows about a detection, with an offset for each class.
+"""Linear and logistic regression on the score, the box and the uncertainties of detections.
 
 Shapes: N detections, F features, K classes.
 """
@@ -11,23 +11,30 @@ import numpy as np
 from rs_boxes import Detections
 from rs_eval.calibration.evidence import Floats, Integers
 
-_SUREST = 1e-6  # A score is taken to be at least this far from 0 and 1.
-_LEAST_SPREAD = 1e-12
+_SCORE_MARGIN = 1e-6  # Scores are clipped to be at least this far from 0 and 1.
+_TINY = 1e-12
 _INTERCEPT_PENALTY = 0.1
 _NEWTON_STEPS = 50
 
 
 @dataclass(frozen=True)
 class Linear:
-    """Every weight has a standard normal prior, so little data moves it little.
+    """A linear function of a detection's `features`, with an offset for each class.
 
-    Features are held to the range that was fitted on, beyond which a line is only a guess.
+    Every weight has a standard normal prior, so it stays small when there is little data.
+
+    Attributes:
+        columns: The names of the uncertainties that it reads.
+        ranges: The lowest and highest value (F,) of each feature in the fit. Features are clipped
+            to these, so that the function never extrapolates.
+        weights: The weight (F,) of each feature.
+        offsets: The offset (K,) of each class.
     """
 
-    columns: tuple[str, ...]  # the uncertainties that it reads
-    ranges: tuple[tuple[float, float], ...]  # (F,)
-    weights: tuple[float, ...]  # (F,)
-    offsets: tuple[float, ...]  # (K,)
+    columns: tuple[str, ...]
+    ranges: tuple[tuple[float, float], ...]
+    weights: tuple[float, ...]
+    offsets: tuple[float, ...]
 
     def __post_init__(self) -> None:
         if not len(self.ranges) == len(self.weights) == len(self.columns) + 3:
@@ -42,7 +49,11 @@ class Linear:
         columns: tuple[str, ...],
         prior_logits: Floats | None = None,
     ) -> Self:
-        """Least squares or, given `prior_logits` for it to be added to, logistic regression."""
+        """Fit the function to `targets` (N,) by least squares.
+
+        With `prior_logits` (N,), this is logistic regression instead. The targets are then 0 or 1,
+        and the function is a correction that is added to those logits.
+        """
         raw = features(found, columns)
         mean, spread = raw.mean(0), raw.std(0).clip(min=1e-3)
         standard = np.column_stack([(raw - mean) / spread, np.ones(len(found))])
@@ -57,43 +68,50 @@ class Linear:
         return cls(columns, tuple(ranges), tuple(weights.tolist()), tuple(offsets.tolist()))
 
     def __call__(self, found: Detections) -> Floats:
-        held = features(found, self.columns).clip(*np.transpose(self.ranges))
-        return held @ self.weights + np.take(self.offsets, found.labels.numpy())
+        """Return the function's value (N,) for each detection."""
+        clipped = features(found, self.columns).clip(*np.transpose(self.ranges))
+        return clipped @ self.weights + np.take(self.offsets, found.labels.numpy())
 
 
 def features(found: Detections, columns: tuple[str, ...]) -> Floats:
-    """Logarithms (N, F) of the score, of its complement, of the box's shape and of `columns`.
+    """Return the logs (N, F) of the score, 1 − score, the aspect ratio and each of `columns`.
 
-    Lengths count as shares of the box's diagonal, so that none depends on the image's scale.
+    Lengths are divided by the box's diagonal, so that no feature depends on the image's scale.
     """
-    scores, sides = _scores(found), found.boxes[:, 2:4].double().numpy().clip(min=_LEAST_SPREAD)
+    scores, sides = _scores(found), found.boxes[:, 2:4].double().numpy().clip(min=_TINY)
     spreads = [
         found.columns[name].double().numpy() / (diagonals(found) if name.endswith("_px") else 1)
         for name in columns
     ]
     table = np.column_stack([scores, 1 - scores, sides.max(1) / sides.min(1), *spreads])
-    return np.log(table.clip(min=_LEAST_SPREAD))
+    return np.log(table.clip(min=_TINY))
 
 
 def diagonals(found: Detections) -> Floats:
-    return found.boxes[:, 2:4].double().norm(dim=1).numpy().clip(min=_LEAST_SPREAD)
+    """Return the length (N,) of each box's diagonal, in pixels."""
+    return found.boxes[:, 2:4].double().norm(dim=1).numpy().clip(min=_TINY)
 
 
 def score_logits(found: Detections) -> Floats:
+    """Return the logit (N,) of each detection's score."""
     return np.log(_scores(found)) - np.log1p(-_scores(found))
 
 
 def sigmoid(logits: Floats) -> Floats:
+    """Return the probability for each logit, without overflow."""
     return np.exp(-np.logaddexp(0, -logits))
 
 
 def _scores(found: Detections) -> Floats:
-    return found.scores.double().numpy().clip(_SUREST, 1 - _SUREST)
+    return found.scores.double().numpy().clip(_SCORE_MARGIN, 1 - _SCORE_MARGIN)
 
 
 @dataclass(frozen=True)
 class _Design:
-    """The matrix [features, 1, a column for each class], whose last part is never written out."""
+    """The design matrix X = [features, 1, one-hot class].
+
+    `dense` holds the first two parts. The last is kept as `labels`, and is never built.
+    """
 
     dense: Floats
     labels: Integers
@@ -101,22 +119,27 @@ class _Design:
 
     @property
     def penalty(self) -> Floats:
+        """The precision of each weight's prior."""
         return np.r_[np.ones(self.dense.shape[1] - 1), _INTERCEPT_PENALTY, np.ones(self.classes)]
 
     def times(self, weights: Floats) -> Floats:
+        """Return X @ weights."""
         return self.dense @ weights[: -self.classes] + weights[-self.classes :][self.labels]
 
     def sums(self, values: Floats) -> Floats:
+        """Return Xᵀ @ values."""
         return np.r_[values @ self.dense, np.bincount(self.labels, values, self.classes)]
 
     def curvature(self, values: Floats) -> Floats:
-        """Xᵀ diag(values) X, with the penalty added."""
+        """Return Xᵀ diag(values) X, with the penalty added to its diagonal."""
         top = np.array([self.sums(values * column) for column in self.dense.T])
         by_class = np.diag(np.bincount(self.labels, values, self.classes))
         return np.block([[top], [top[:, -self.classes :].T, by_class]]) + np.diag(self.penalty)
 
 
 def _logistic(design: _Design, right: Floats, prior_logits: Floats) -> Floats:
+    """Return the weights of a penalised logistic regression, found by Newton's method."""
+
     def loss(weights: Floats) -> float:
         logits = prior_logits + design.times(weights)
         misfit = np.sum(np.logaddexp(0, logits) - right * logits)
@@ -130,7 +153,8 @@ def _logistic(design: _Design, right: Floats, prior_logits: Floats) -> Floats:
         if slope @ step < 1e-9:
             break
         before = loss(weights)
-        while loss(weights + step) > before:  # Newton overshoots where scores are sure and wrong.
+        # A full step can overshoot where scores are confident and wrong.
+        while loss(weights + step) > before:
             step /= 2
         weights += step
     return weights

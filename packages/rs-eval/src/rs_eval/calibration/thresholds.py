@@ -1,4 +1,4 @@
-"""Choosing a score threshold: for the best F1, or to keep a promise about recall."""
+"""Choosing a score threshold: for the best F1, or to reach a promised recall."""
 
 import math
 from collections.abc import Collection
@@ -13,11 +13,11 @@ _MISSED = -1.0
 
 
 class NoPromiseError(ValueError):
-    """The data is too little, or the model too weak. The message says which."""
+    """A recall cannot be promised, because there is too little data or the model is too weak."""
 
 
 def best_threshold(evidence: Evidence) -> float:
-    """Halfway between the last score that the best F1 keeps and the first that it drops."""
+    """Return the threshold with the best F1, halfway between the last score kept and the next."""
     scores, group = np.unique(-evidence.scores, return_inverse=True)
     hits, kept = np.bincount(group, evidence.right).cumsum(), np.bincount(group).cumsum()
     last = int(np.argmax(hits / (kept + evidence.objects.sum())))
@@ -26,7 +26,13 @@ def best_threshold(evidence: Evidence) -> float:
 
 @dataclass(frozen=True)
 class RecallRecord:
-    """For each object of the calibration images, the score at which it was found, or −1."""
+    """The score at which each object of the calibration images was found.
+
+    Attributes:
+        images: The index of each object's image.
+        labels: The class index of each object.
+        scores: The score of the detection that found each object, or −1 if none did.
+    """
 
     images: tuple[int, ...]
     labels: tuple[int, ...]
@@ -38,10 +44,12 @@ class RecallRecord:
 
     @classmethod
     def of(cls, evidence: Evidence) -> Self:
+        """Return the record of the objects in `evidence`."""
         hits = evidence.where(evidence.right)
         missed = evidence.objects - hits.by_image_and_class(np.ones(len(hits.right))).astype(int)
         images, labels = np.repeat(np.nonzero(missed), missed[missed > 0], axis=1)
-        scores = np.floor(hits.scores * 1e6) / 1e6  # Short to store, and down is the safe way.
+        # Rounding keeps the model file small. Rounding down cannot lower the recall.
+        scores = np.floor(hits.scores * 1e6) / 1e6
         return cls(
             (*hits.images.tolist(), *images.tolist()),
             (*hits.labels.tolist(), *labels.tolist()),
@@ -49,29 +57,29 @@ class RecallRecord:
         )
 
     def threshold(self, recall: float, labels: Collection[int] | None = None) -> float:
-        """The highest at which an image's expected recall, of those classes, is `recall` or more.
+        """Return the highest score threshold that gives an expected recall of at least `recall`.
 
-        Conformal risk control: the n images' recalls, with a recall of 0 for the image to come,
-        must have that mean. Images without such objects have no recall, and do not count.
+        The recall is that of a new image, over the classes in `labels` or over all of them. This is
+        conformal risk control: the recalls of the n calibration images, and a recall of 0 for the
+        new one, must average `recall`. Images without such objects do not count. If no threshold
+        is enough, this raises `NoPromiseError`.
         """
         if not 0 < recall < 1:
             raise NoPromiseError("only a recall above 0 and below 1, such as 0.9, can be promised")
-        own = np.isin(self.labels, self.labels if labels is None else list(labels))
-        _, images, sizes = np.unique(
-            np.array(self.images, int)[own], return_inverse=True, return_counts=True
-        )
+        rows = np.isin(self.labels, self.labels if labels is None else list(labels))
+        images, scores = np.array(self.images, int)[rows], np.array(self.scores)[rows]
+        _, images, sizes = np.unique(images, return_inverse=True, return_counts=True)
         if len(sizes) < (needed := math.ceil(recall / (1 - recall) - 1e-9)):
             raise NoPromiseError(
                 f"a recall of {recall:g} takes at least {needed} calibration images with such "
-                f"objects, and there were {len(sizes)}"
+                f"objects, and the model has {len(sizes)}"
             )
-        scores = np.array(self.scores)[own]
         order = np.argsort(-scores)[: np.count_nonzero(scores != _MISSED)]
         promised = np.cumsum(1 / sizes[images[order]]) / (len(sizes) + 1)
         if (first := np.searchsorted(promised, recall - 1e-12)) == len(order):
             most = math.floor(promised.max(initial=0) * 1000 + 1e-9) / 1000
             raise NoPromiseError(
-                f"even with every detection kept, the model's {len(sizes)} calibration images "
+                "even with every detection kept, the model's calibration images "
                 f"support a recall of only {most:g}"
             )
         return float(scores[order[first]])
