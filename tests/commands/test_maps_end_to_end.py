@@ -77,7 +77,7 @@ def test_the_model_keeps_the_bands_their_levels_and_the_resolution(run):
     assert (data.bands, data.gsd) == ((4, 3, 2), pytest.approx(0.5, 0.001))
     assert np.allclose(data.levels, [(323, 1640)] * 3, atol=30)
     report = (run / "report.html").read_text(encoding="utf-8")
-    assert "blocks of it" in report
+    assert "blocks of the image" in report
     assert "<script>" not in report
 
 

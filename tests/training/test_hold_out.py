@@ -75,10 +75,11 @@ def mapped(root, x=5e5):
     with rasterio.open(root / "a.tif", "w", *profile) as file:
         file.write(noise(int(x), 240).transpose(2, 0, 1))
     huts = torch.tensor([[10 + 20 * x, 10 + 20 * y, 8, 6, 0.0] for x, y in np.ndindex(12, 12)])
-    place = read_georeference(root / "a.tif")
-    write_layer(root / "drawn.geojson", huts, place, {"kind": ["hut"] * 144, "class": ["x"] * 144})
+    georeference = read_georeference(root / "a.tif")
+    columns = {"kind": ["hut"] * 144, "class": ["x"] * 144}
+    write_layer(root / "drawn.geojson", huts, georeference, columns)
     half = torch.tensor([[60, 120, 120, 240, 0.0]])
-    write_layer(root.with_suffix(".geojson"), half, place, {"score": [1]})
+    write_layer(root.with_suffix(".geojson"), half, georeference, {"score": [1]})
     return root
 
 
@@ -119,10 +120,10 @@ def test_eval_scores_what_training_held_out_and_what_is_new(fgaa, tmp_path, monk
 
 
 @pytest.mark.slow
-def test_a_val_that_repeats_train_is_split_anew_for_eval_too(fgaa, tmp_path):
+def test_a_val_that_repeats_train_is_split_again_for_eval_too(fgaa, tmp_path):
     data, run = dota(tmp_path / "data/train", range(10)).parent, tmp_path / "run"
     dota(data / "val", range(4))
-    assert "split anew" in fgaa("train", data, "--out", run, "--steps=1", *SMALL).err
+    assert "split again" in fgaa("train", data, "--out", run, "--steps=1", *SMALL).err
     assert figures(run)["images"] == 2
     assert parsed(fgaa("eval", run, data, "--json").out) == figures(run)
 
@@ -136,7 +137,7 @@ def test_a_tiny_image_gives_a_model_without_a_score(fgaa, tmp_path):
 
 
 def test_trainings_label_options_apply_where_they_fit(tmp_path):
-    survey, other = mapped(tmp_path / "site/survey"), mapped(tmp_path / "site/other", 5e5 + 60)
+    survey, nearby = mapped(tmp_path / "site/survey"), mapped(tmp_path / "site/nearby", 5e5 + 60)
     trained = LabelOptions(areas=Path("site/survey.geojson"), class_field="kind", labels="drawn")
     areas = survey.with_suffix(".geojson")
     learned = Learned.of(LabelOptions(areas=areas).read(survey).splits["all"])
@@ -147,7 +148,7 @@ def test_trainings_label_options_apply_where_they_fit(tmp_path):
 
     assert read(survey) == (("hut",), 72)
     assert read(survey, class_field="class") == (("x",), 72)
-    assert read(other) == (("hut",), 144)
+    assert read(nearby) == (("hut",), 144)
     assert read(dota(tmp_path / "plain", [0], name="car")) == (("car",), 1)
     areas.unlink()
     assert read(survey) == (("hut",), 72)

@@ -14,37 +14,35 @@ def touch(root, *names):
 
 
 def named(images):
-    return [(path.name, own) for path, own in images]
+    return [(path.name, name) for path, name in images]
 
 
 def test_splits_case_nesting_and_litter(tmp_path):
     touch(tmp_path, "Train/Sea/a.JPG", "Train/Sea/deep/b.png", "Train/a city/c.tif")
     touch(tmp_path, "valid/sea/d.jpg", "valid/sea/._d.jpg", "valid/sea/Thumbs.db", "Train/e.jpg")
-    dataset = read_class_folders(tmp_path).for_training()
-    assert named(dataset.splits["train"]) == [
-        ("a.JPG", "Sea"),
-        ("b.png", "Sea"),
-        ("c.tif", "a city"),
-    ]
-    assert named(dataset.for_scoring()[1]) == [("d.jpg", "Sea")]
+    dataset = read_class_folders(tmp_path)
+    split = dataset.split()
+    train = named(dataset.labelled(split.train))
+    assert train == [("a.JPG", "Sea"), ("b.png", "Sea"), ("c.tif", "a city")]
+    assert named(dataset.labelled(split.val)) == [("d.jpg", "Sea")]
     assert dataset.notes == (
-        "Images outside the splits' and classes' folders are passed over: 1, such as Train/e.jpg.",
+        "Only images in a class's folder are used. That leaves out 1 image, such as Train/e.jpg.",
     )
 
 
-def test_testing_beside_training_is_what_is_scored(tmp_path):
+def test_testing_beside_training_is_the_test_split(tmp_path):
     touch(tmp_path, "Training/sea/a.png", "Testing/sea/b.png")
-    assert named(read_class_folders(tmp_path).for_scoring()[1]) == [("b.png", "sea")]
+    assert named(read_class_folders(tmp_path).splits["test"]) == [("b.png", "sea")]
 
 
 def test_a_fifth_of_each_class_is_held_out_but_never_its_last_image(tmp_path):
     touch(tmp_path, *(f"sea/{n}.png" for n in range(10)), "test/1.png", "test/2.png", "rare/1.png")
     dataset = read_class_folders(tmp_path)
-    train, val = dataset.for_training().splits.values()
+    split = dataset.split()
+    train, val = dataset.labelled(split.train), dataset.labelled(split.val)
     assert classes_of(train) == ("rare", "sea", "test")
-    assert [own for _, own in val] == ["sea", "sea", "test"]
-    assert sorted(train + val) == dataset.for_scoring()[1]
-    assert dataset.for_scoring("val") == ("val", val)
+    assert [name for _, name in val] == ["sea", "sea", "test"]
+    assert sorted(train + val) == dataset.splits["all"]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +57,7 @@ def test_a_fifth_of_each_class_is_held_out_but_never_its_last_image(tmp_path):
 )
 def test_what_cannot_be_trained_on_is_named(tmp_path, files, message):
     with pytest.raises(DataError, match=message):
-        read_class_folders(touch(tmp_path, *files)).for_training()
+        read_class_folders(touch(tmp_path, *files)).split()
 
 
 def test_samples_are_balanced_seeded_and_leave_torchs_state_alone():

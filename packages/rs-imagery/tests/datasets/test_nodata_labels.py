@@ -1,4 +1,4 @@
-"""Labels where an image has no data are no objects."""
+"""An object is ignored if it lies where its image has no data."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from rasterio import Affine
 
 from rs_boxes import Objects
 from rs_imagery import Dataset, Scene
-from rs_imagery.datasets import nodata_labels as missing_data
+from rs_imagery.datasets import nodata_labels
 from rs_imagery.datasets.areas import scenes_within
 from rs_imagery.datasets.nodata_labels import ignore_missing_data
 
@@ -84,10 +84,10 @@ def test_objects_mostly_on_missing_pixels_become_ignored_regions(tmp_path, name)
     dataset = ignore_missing_data(labelled(tmp_path / name))
     objects = dataset.splits["all"][0].objects
     assert objects.ignore.tolist() == objects.crowds.tolist() == LOST
-    assert "ignored: 2." in dataset.notes[0]
+    assert "applies to 2 objects" in dataset.notes[0]
 
 
-def test_a_labelled_area_is_tested_at_its_place_in_the_image(tmp_path):
+def test_a_labelled_area_is_tested_at_its_position_in_the_image(tmp_path):
     raster(path := tmp_path / "a.tif", GREY, nodata=0)
     area = shapely.box(27, 5, 120, 40)
     dataset = labelled(path).with_scenes(lambda scene: scenes_within(scene, area, (120, 40)))
@@ -105,9 +105,9 @@ def test_a_huge_raster_is_read_only_under_its_objects(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "webp"])
-def test_a_plain_picture_is_not_opened(tmp_path, monkeypatch, suffix):
+def test_a_plain_image_is_not_opened(tmp_path, monkeypatch, suffix):
     Image.new("RGB", (120, 40)).save(path := tmp_path / f"a.{suffix}")
-    monkeypatch.setattr(missing_data, "open_validity", None)
+    monkeypatch.setattr(nodata_labels, "open_validity", None)
     assert ignore_missing_data(dataset := labelled(path)) is dataset
 
 
@@ -126,5 +126,5 @@ def test_a_saturated_ship_keeps_its_label(tmp_path):
 @pytest.mark.parametrize("nodata", [None, 0])
 def test_no_fill_is_looked_for_where_objects_lie_on_varied_pixels(tmp_path, monkeypatch, nodata):
     raster(path := tmp_path / "a.tif", SEA, nodata=nodata)
-    monkeypatch.setattr(missing_data, "open_validity", None)
+    monkeypatch.setattr(nodata_labels, "open_validity", None)
     assert ignore_missing_data(dataset := labelled(path)) is dataset

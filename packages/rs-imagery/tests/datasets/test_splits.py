@@ -35,9 +35,8 @@ def test_a_missing_val_is_held_out_even_if_named(dataset):
 
 
 def test_nothing_is_scored_that_was_trained_on(dataset):
-    train, val = (
-        {s.image for s in own} for own in dataset.for_training(["train", "val"]).splits.values()
-    )
+    splits = dataset.for_training(["train", "val"]).splits
+    train, val = ({scene.image for scene in scenes} for scenes in splits.values())
     assert len(train | val) == 8
     assert val
     assert not train & val

@@ -1,39 +1,44 @@
-"""Labelled areas of a raster as scenes of their own."""
+"""Clipping a scene and its objects to an area of its image."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+import shapely
 import torch
+from shapely import Geometry
 
-from rs_imagery.datasets.scene import Scene
+from rs_imagery.datasets.scene import Scene, as_ignored_regions
 from rs_imagery.raster.derived import window_around
-from rs_imagery.sampling.cutting import WHOLE_ENOUGH
 from rs_imagery.windows import Window
 
+MIN_VISIBLE_FRACTION = 0.7
+"""An object that an edge cuts is ignored if less than this fraction of its area is left."""
 
-def scenes_within(scene: Scene, area: Any, size: tuple[int, int]) -> list[Scene]:
-    """A scene for each separate part of `area`. An object that its edge cuts is ignored."""
-    import shapely
 
-    whole = Window(0, 0, *size)
+def scenes_within(scene: Scene, area: Geometry, size: tuple[int, int]) -> list[Scene]:
+    """Return a scene for each separate polygon that `scene` and `area` have in common.
+
+    `area` is in the pixels of the image, whose width and height are `size`. Objects outside it are
+    dropped, and those with less than `MIN_VISIBLE_FRACTION` inside become ignored regions.
+    """
+    extent = Window(0, 0, *size)
     objects = scene.objects.moved(*scene.corner)
-    outlines = shapely.convex_hull(shapely.multipoints(objects.polygons.numpy()))
-    tree, scenes = shapely.STRtree(outlines), []
-    parts = shapely.get_parts(area.intersection(scene.area or shapely.box(*whole)))
-    for number, part in enumerate(parts := parts[shapely.area(parts) >= 1], 1):
-        near = np.sort(tree.query(part, "intersects"))
-        inside = shapely.area(shapely.intersection(outlines[near], part))
-        near, share = near[inside > 0], (inside / shapely.area(outlines[near]))[inside > 0]
-        own, cut = objects[torch.from_numpy(near)], torch.from_numpy(share < WHOLE_ENOUGH)
-        # As a crowd, it is not learned even where difficult objects are.
-        own = replace(own, ignore=own.ignore | cut, crowd=own.crowds | cut)
+    hulls = shapely.convex_hull(shapely.multipoints(objects.polygons.numpy()))
+    tree, scenes = shapely.STRtree(hulls), []
+    parts = shapely.get_parts(area.intersection(scene.area or shapely.box(*extent)))
+    parts = parts[shapely.area(parts) >= 1]
+    for number, part in enumerate(parts, 1):
+        rows = np.sort(tree.query(part, "intersects"))
+        inside = shapely.area(shapely.intersection(hulls[rows], part))
+        rows, visible = rows[inside > 0], (inside / shapely.area(hulls[rows]))[inside > 0]
+        is_cut = torch.from_numpy(visible < MIN_VISIBLE_FRACTION)
+        kept = as_ignored_regions(objects[torch.from_numpy(rows)], is_cut)
         name = scene.name if len(parts) == 1 else f"{scene.name}-{number}"
-        new = replace(
-            scene, name=name, objects=own, places=[scene.places[n] for n in near if scene.places]
-        )
-        if part.area < whole.width * whole.height:
-            window = window_around(part, 0, whole)
-            new = replace(new, objects=own.moved(-window.x, -window.y), window=window, area=part)
-        scenes.append(new)
+        sources = [scene.places[row] for row in rows if scene.places]
+        clipped = replace(scene, name=name, objects=kept, places=sources)
+        if part.area < extent.width * extent.height:
+            window = window_around(part, 0, extent)
+            kept = kept.moved(-window.x, -window.y)
+            clipped = replace(clipped, objects=kept, window=window, area=part)
+        scenes.append(clipped)
     return scenes

@@ -1,103 +1,133 @@
-"""A labelled dataset, whatever its layout on disk."""
+"""A labelled dataset in memory, the same for every label format."""
 
 import math
-import unicodedata
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import torch
 
 from rs_boxes import ANY_CLASS, Objects, wrap_angle
+from rs_imagery.datasets.classes import class_key, index_classes, merge_classes
 from rs_imagery.datasets.hold_out.rule import NO_SCORE, Rule, hold_out
-from rs_imagery.datasets.scene import Scene
-from rs_imagery.datasets.splits import (
-    SPLIT_NAMES,
-    split_called,
-    split_to_score,
-    split_to_train,
-)
+from rs_imagery.datasets.scene import Scene, as_ignored_regions, count_images
+from rs_imagery.datasets.splits import SPLIT_NAMES, split_called, split_to_score, split_to_train
 from rs_imagery.errors import DataError
+from rs_imagery.words import counted
 
 DONT_CARE = ("dontcare", "dont-care", "dont_care", "dont care", "don't care")
-_UPRIGHT_WITHIN = 0.01  # pixels
+"""The class names that mark a region to ignore, as `class_key` spells them."""
+
 BY_BLOCKS: Rule = partial(hold_out, cut="blocks")
+"""The hold-out rule for detection, which may cut square blocks out of a large image."""
+
+_UPRIGHT_TOLERANCE = 0.01  # pixels
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Images and their labelled objects, in named splits.
+
+    A dataset is never changed in place. Its methods return new ones.
+
+    Attributes:
+        root: The folder or label file that was read.
+        classes: The class names. An object's label is an index into them.
+        splits: The scenes of each split, by its name: `train`, `val`, `test` or `trainval`. Data
+            that is not divided has the one split `all`.
+        notes: Sentences for the user about what was skipped, assumed or held out.
+        layout: The name of the label format, such as `dota` or `coco`.
+        divided: The scenes that `for_training` cut into parts or left out, as they were before.
+    """
+
     root: Path
     classes: tuple[str, ...]
     splits: dict[str, list[Scene]]
-    notes: tuple[str, ...] = ()  # what was skipped or assumed, for the user to read
+    notes: tuple[str, ...] = ()
     layout: str = ""
-    divided: Sequence[Scene] = ()  # those that `for_training` put on neither side whole
+    divided: Sequence[Scene] = ()
 
-    def with_classes_first(self, first: Sequence[str]) -> "Dataset":
-        """The same data, labelled by position in `first`, followed by any other classes here."""
+    def __repr__(self) -> str:
+        facts = [self.layout, counted(len(self.classes), "class")]
+        for name, scenes in self.splits.items():
+            objects = counted(sum(len(scene.labels) for scene in scenes), "object")
+            facts.append(f"{name} {counted(count_images(scenes), 'image')} with {objects}")
+        return f"<Dataset {self.root.absolute().name!r}: {', '.join(filter(None, facts))}>"
+
+    def with_classes_first(self, first: Sequence[str]) -> Self:
+        """Return the dataset with its classes renumbered: those of `first`, then any others."""
         return self._relabelled(*merge_classes(first, self.classes))
 
-    def renamed(self, names: Mapping[str, str], ignored: Collection[str] = ()) -> "Dataset":
-        """Classes with one new name merge. `ignored` ones and DontCare become regions to ignore."""
-        new = {old.casefold(): name for old, name in names.items()}
-        gone = {name.casefold() for name in (*ignored, *DONT_CARE)}
-        named = {old: new.get(old.casefold(), old) for old in self.classes}
-        kept = {
-            old: n for old, n in named.items() if gone.isdisjoint((old.casefold(), n.casefold()))
-        }
-        classes, index = index_classes(kept.values())
-        positions = [index[kept[old]] if old in kept else ANY_CLASS for old in self.classes]
-        return self._relabelled(classes, positions)
+    def renamed(self, names: Mapping[str, str], ignored: Collection[str] = ()) -> Self:
+        """Return the dataset with its classes renamed. `names` maps old names to new ones.
 
-    def with_scenes(self, change: Callable[[Scene], Iterable[Scene]]) -> "Dataset":
-        splits = {n: [new for old in own for new in change(old)] for n, own in self.splits.items()}
+        Classes that get the same name are merged. The objects of DontCare become ignored regions,
+        and so do those of each class whose old or new name is in `ignored`.
+        """
+        new_names = {class_key(old): new for old, new in names.items()}
+        dropped = set(map(class_key, (*ignored, *DONT_CARE)))
+        kept = {}
+        for old in self.classes:
+            new = new_names.get(class_key(old), old)
+            if dropped.isdisjoint((class_key(old), class_key(new))):
+                kept[old] = new
+        classes, index = index_classes(kept.values())
+        labels = [index[kept[old]] if old in kept else ANY_CLASS for old in self.classes]
+        return self._relabelled(classes, labels)
+
+    def with_scenes(self, change: Callable[[Scene], Iterable[Scene]]) -> Self:
+        """Return the dataset with each scene replaced by the scenes that `change` gives for it."""
+        splits = {
+            name: [new for scene in scenes for new in change(scene)]
+            for name, scenes in self.splits.items()
+        }
         return replace(self, splits=splits)
 
     def for_training(
         self, train_on: Sequence[str] = (), score_on: str | None = None, rule: Rule = BY_BLOCKS
-    ) -> "Dataset":
-        """Return the data as the splits `train` and `val`, made of the named splits if any are.
+    ) -> Self:
+        """Return the dataset as the two splits `train` and `val`, which do not overlap.
 
-        The two share no pixels and no ground. `val` is empty if nothing can be held out, and the
-        last note then says so.
+        `train_on` names the splits to join as `train`, and `score_on` the one to use as `val`.
+        Without a `val`, about a fifth of the objects are held out. If that is not possible, `val`
+        is empty and the last note says why.
         """
         if train_on or score_on:
             return self._regrouped(train_on, score_on).for_training(rule=rule)
-        # A file that is given alone is meant, whatever its name says.
+        # A label file that is given alone is trained on, even if it is called `val.json`.
         if self.root.is_file() and len(self.splits) == 1:
             (train,) = self.splits
         else:
             train = split_to_train(self.root, self.splits)
         has_val = train == "train" and "val" in self.splits
-        split = rule(self._with_objects(train), self._with_objects("val") if has_val else [])
-        return replace(
-            self,
-            splits={"train": split.train, "val": split.val},
-            notes=(*self.notes, *split.notes),
-            divided=split.divided,
-        )
+        split = rule(self._require_objects(train), self._require_objects("val") if has_val else [])
+        splits = {"train": split.train, "val": split.val}
+        notes = *self.notes, *split.notes
+        return replace(self, splits=splits, notes=notes, divided=split.divided)
 
     def for_scoring(self, split: str | None = None) -> tuple[str, list[Scene]]:
-        """Return the named split; by default the only one, or else `val` or `test`."""
+        """Return the name and the scenes of `split`, or by default of `val`, `test` or the first.
+
+        If `val` is asked for and the dataset has none, this is what training would hold out.
+        """
         split = split_to_score(self.root, self.splits, split)
         if split in self.splits:
-            return split, self._with_objects(split)
+            return split, self._require_objects(split)
         if not (val := self.for_training().splits["val"]):
             raise DataError(f"{self.root}: {NO_SCORE}")
         return split, val
 
     def split_like(self, name: str | None) -> str | None:
-        """The split that `name` is one way to spell, if there is one here."""
+        """Return the split that `name` spells, such as `val` for "Valid", if the dataset has it."""
         split = SPLIT_NAMES.get((name or "").lower())
         return split if split in self.splits else None
 
-    def _regrouped(self, train_on: Sequence[str], score_on: str | None) -> "Dataset":
-        def named(wanted: str) -> str:
-            return split_called(self.root, self.splits, wanted)
-
-        train = dict.fromkeys(map(named, train_on or [split_to_train(self.root, self.splits)]))
+    def _regrouped(self, train_on: Sequence[str], score_on: str | None) -> Self:
+        """Return the dataset with the splits `train_on` joined as `train`, `score_on` as `val`."""
+        wanted = train_on or [split_to_train(self.root, self.splits)]
+        train = dict.fromkeys(split_called(self.root, self.splits, name) for name in wanted)
         val = split_to_score(self.root, self.splits, score_on or "val")
         if score_on and val in train:
             raise DataError(f"The split {val!r} cannot be both trained and scored on. Choose one.")
@@ -106,18 +136,19 @@ class Dataset:
             splits["val"] = self.splits[val]
         return replace(self, splits=splits)
 
-    def _relabelled(self, classes: tuple[str, ...], positions: list[int]) -> "Dataset":
-        table = torch.tensor([*positions, ANY_CLASS])  # which, being -1, then maps to itself
+    def _relabelled(self, classes: tuple[str, ...], new_labels: list[int]) -> Self:
+        """Return the dataset with new `classes`. The old label `n` becomes `new_labels[n]`."""
+        table = torch.tensor([*new_labels, ANY_CLASS])  # ANY_CLASS is -1, so it maps to itself.
 
         def relabel(scene: Scene) -> list[Scene]:
-            old, labels = scene.objects, table[scene.objects.labels]
-            region = labels == ANY_CLASS
-            new = replace(old, labels=labels, ignore=old.ignore | region, crowd=old.crowds | region)
-            return [replace(scene, objects=new)]
+            objects = replace(scene.objects, labels=table[scene.objects.labels])
+            objects = as_ignored_regions(objects, objects.labels == ANY_CLASS)
+            return [replace(scene, objects=objects)]
 
         return replace(self.with_scenes(relabel), classes=classes)
 
-    def _with_objects(self, split: str) -> list[Scene]:
+    def _require_objects(self, split: str) -> list[Scene]:
+        """Return a split's scenes, or raise `DataError` if they have nothing to learn or score."""
         if not any(scene.has_objects for scene in self.splits[split]):
             raise DataError(
                 f"{self.root}: the split {split!r} has no objects, or only difficult ones. "
@@ -126,35 +157,8 @@ class Dataset:
         return self.splits[split]
 
 
-def merge_classes(first: Sequence[str], others: Iterable[str]) -> tuple[tuple[str, ...], list[int]]:
-    """`first` extended by the new names in `others`, and each of `others`' position in that.
-
-    Names that differ only in letter case, or in how an accent is encoded, are one class.
-    """
-    classes = list(first)
-    known = {_spelling(name): position for position, name in enumerate(first)}
-    positions = []
-    for name in others:
-        positions.append(known.setdefault(_spelling(name), len(classes)))
-        if positions[-1] == len(classes):
-            classes.append(name)
-    return tuple(classes), positions
-
-
-def _spelling(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def index_classes(names: Iterable[str]) -> tuple[tuple[str, ...], dict[str, int]]:
-    """The classes among objects' `names`, sorted, in their commonest spelling, and each name's."""
-    spellings = Counter(names)
-    commonest, _ = merge_classes([], (name for name, _ in spellings.most_common()))
-    classes, positions = merge_classes(sorted(commonest, key=str.casefold), spellings)
-    return classes, dict(zip(spellings, positions, strict=True))
-
-
 def are_upright(labelled: Sequence[Objects]) -> bool:
-    """Whether there are objects, and all were drawn as upright boxes."""
+    """Return whether there are objects, and all of them were drawn as upright boxes."""
     boxes = torch.cat([objects.boxes[objects.labels != ANY_CLASS] for objects in labelled])
     tilt = boxes[:, 2:4].amax(1) * wrap_angle(boxes[:, 4], math.pi / 2).abs()
-    return len(boxes) > 0 and bool(tilt.max() <= _UPRIGHT_WITHIN)
+    return len(boxes) > 0 and bool(tilt.max() <= _UPRIGHT_TOLERANCE)

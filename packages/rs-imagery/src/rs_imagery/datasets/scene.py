@@ -1,12 +1,13 @@
-"""One image, or one labelled area of it, and its objects."""
+"""A scene: one image, or one labelled area of an image, with its objects."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
+import shapely
 import torch
+from shapely import Geometry
 
 from rs_boxes import Objects, to_xyxy
 from rs_imagery.errors import DataError
@@ -15,72 +16,97 @@ from rs_imagery.raster.derived import cropped
 from rs_imagery.raster.raster import Raster
 from rs_imagery.raster.store import RasterStore
 from rs_imagery.windows import Window
+from rs_imagery.words import counted
 
 
 @dataclass(frozen=True)
 class Scene:
-    """`image` may be None where only the labels were asked for.
+    """One image, or one labelled area of an image, with its objects.
 
-    A labelled `area` is a polygon in the image's pixels. The scene is then only the `window` around
-    it, blank outside the area, and its objects are in that window's pixels.
+    A scene holds no pixels. `open` gives access to them.
+
+    Attributes:
+        name: What messages and results call the scene. It is usually the stem of the image's file.
+        image: The image's file, or None if only the labels were read.
+        objects: The labelled objects, in pixels from `corner`. Their labels are indices into the
+            dataset's `classes`.
+        size: The width and height of the image in pixels, if the label file states them.
+        window: The rectangle around `area`, in the image's pixels. None for a whole image.
+        area: The labelled area, as a shapely polygon in the image's pixels. None for a whole image.
+        file: The label file, if there is one.
+        places: The file and line that each object was read from, for messages.
+        size_slack: The fraction by which `size` may differ from the image's real size.
     """
 
     name: str
     image: Path | None
     objects: Objects
-    size: tuple[int, int] | None = None  # the width and height that the labels were drawn at
+    size: tuple[int, int] | None = None
     window: Window | None = None
-    area: Any = None
-    file: Path | None = None  # of its labels
-    places: Sequence[str] = ()  # each object's file and line
-    size_slack: float = 0  # the share by which `size` may be wrong
+    area: Geometry = None
+    file: Path | None = None
+    places: Sequence[str] = ()
+    size_slack: float = 0
+
+    def __repr__(self) -> str:
+        where = f" in {self.image.name}" if self.image else ", no image"
+        if self.window:
+            where = f" in {self.window.width} × {self.window.height} pixels at {self.corner}{where}"
+        return f"<Scene {self.name!r}: {counted(len(self.labels), 'object')}{where}>"
 
     @classmethod
     def of_image(cls, image: Path, label: int = 0) -> "Scene":
-        """Return a whole image as one object of that class, for tasks that have no boxes."""
-        return cls(image.name, image, _one_object(label))
+        """Return a whole image as one object of the class `label`, for tasks without boxes."""
+        return cls(image.name, image, _placeholder_object(label))
 
     @property
     def corner(self) -> tuple[int, int]:
-        """Where its pixels start in the image."""
+        """The column and row of the image at which the scene's pixels start."""
         return self.window[:2] if self.window else (0, 0)
 
     @property
     def labels(self) -> list[int]:
-        """Of the objects that are not ignored."""
+        """The class index of each object that is not ignored."""
         return self.objects.labels[~self.objects.ignore].tolist()
 
     @property
     def has_objects(self) -> bool:
+        """Whether the scene has an object that is not ignored."""
         return bool(self.labels)
 
     def rectangle(self, window: Window) -> "Scene":
-        """Return that window of a scene from `of_image`, which is of the same class."""
-        import shapely
-
+        """Return a window of a scene that `of_image` made. It keeps the scene's class."""
         area = shapely.box(window.x, window.y, window.right, window.bottom)
         return replace(self, window=window, area=area)
 
     def checksum(self) -> str:
-        """Its image's fingerprint, then any area's outline. No name of a file enters it."""
+        """Return the checksum of the image's file, followed by the labelled area if there is one.
+
+        It does not depend on the file's name. Model files store it, so it must never change.
+        """
         image = fingerprint(self.require_image())
         return image if self.area is None else f"{image} {self.area.wkb_hex}"
 
     def require_image(self) -> Path:
+        """Return the image's file, or raise `DataError` if the scene has only labels."""
         if self.image is None:
             raise DataError(f"{self.file or self.name} has labels but no image. Add the image.")
         return self.image
 
     def check_size(self, size: tuple[int, int]) -> None:
-        pairs = zip(self.size or size, size, strict=True)
-        if any(abs(said - real) > self.size_slack * real for said, real in pairs):
+        """Raise `DataError` if the labels state a different width and height than `size`."""
+        width, height = stated = self.size or size
+        if any(abs(stated[axis] - size[axis]) > self.size_slack * size[axis] for axis in (0, 1)):
             raise DataError(
                 f"{self.image} is {size[0]} × {size[1]} pixels, but its labels say "
-                f"{' × '.join(map(str, self.size or ()))}. Give the image that they were drawn on."
+                f"{width} × {height}. Use the image that they were drawn on."
             )
 
     def open(self, store: RasterStore) -> Raster:
-        """The image, once it is clear that the labels can be its own."""
+        """Return the scene's raster. For a labelled area, that is its window, blank outside it.
+
+        This raises `DataError` if the labels cannot belong to the image.
+        """
         raster = store.open(self.require_image())
         self.check_size((raster.width, raster.height))
         if self.file and self.has_objects:
@@ -89,26 +115,33 @@ class Scene:
             return cropped(raster, self.window, self.area, blank_outside=True)
         if 2 * (outside := self.count_outside(raster)) > len(self.objects):
             raise DataError(
-                f"{self.image} is {raster.width} × {raster.height} pixels, and {outside} of its "
-                f"{len(self.objects)} objects lie outside it. Give its labels in its own pixels."
+                f"{self.image} is {raster.width} × {raster.height} pixels, and most of its labels "
+                f"lie outside it ({outside:,} of {len(self.objects):,}). Check that their "
+                "coordinates are in pixels of this image."
             )
         return raster
 
     def count_outside(self, raster: Raster) -> int:
+        """Return how many of the objects lie wholly outside the scene's raster."""
         left, top, right, bottom = to_xyxy(self.objects.boxes).T
         beyond = (left >= raster.width) | (top >= raster.height)
         return int((beyond | (right <= 0) | (bottom <= 0)).sum())
 
 
+def image_key(scene: Scene) -> Path | str:
+    """Return a value that all scenes of one image share: its file, or else the scene's name."""
+    return scene.image or scene.name
+
+
 def count_images(scenes: Iterable[Scene]) -> int:
-    """An image's labelled areas are scenes of their own, and count once."""
-    return len({scene.image or scene.name for scene in scenes})
+    """Return the number of images. An image with several labelled areas counts once."""
+    return len(set(map(image_key, scenes)))
 
 
 def pooled(first: Sequence[Scene], second: Sequence[Scene]) -> list[Scene]:
-    """Return both lists as one, without the scenes of `second` that `first` has too."""
+    """Return the scenes of `first`, followed by those of `second` that do not repeat one."""
 
-    def key(scene: Scene) -> tuple[object, Any]:
+    def key(scene: Scene) -> tuple[object, Geometry]:
         image = content_checksum(scene.image) if scene.image else (scene.file, scene.name)
         return image, scene.area
 
@@ -116,7 +149,15 @@ def pooled(first: Sequence[Scene], second: Sequence[Scene]) -> list[Scene]:
     return [*first, *(scene for scene in second if not known or key(scene) not in known)]
 
 
+def as_ignored_regions(objects: Objects, flags: torch.Tensor) -> Objects:
+    """Return the objects, with those that `flags` (N,) marks turned into ignored regions.
+
+    Such a region is a crowd, so it is not learned even when difficult objects are.
+    """
+    return replace(objects, ignore=objects.ignore | flags, crowd=objects.crowds | flags)
+
+
 @cache
-def _one_object(label: int) -> Objects:
+def _placeholder_object(label: int) -> Objects:
     square = torch.tensor([[[0.0, 0], [1, 0], [1, 1], [0, 1]]])
     return Objects.from_polygons(square, torch.tensor([label]))

@@ -1,4 +1,4 @@
-"""What people call the splits of a dataset."""
+"""Recognising train, val and test in the names of files and folders, and choosing a split."""
 
 import re
 from collections import Counter
@@ -9,6 +9,8 @@ from rs_imagery.errors import DataError
 from rs_imagery.files.finding import subfolders
 
 UNSPLIT = "all"
+"""The name of the only split of a dataset that is not divided."""
+
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",
@@ -18,6 +20,7 @@ SPLIT_NAMES = {
     "validation": "val",
     "test": "test",
 }
+"""The standard name of each split, by the ways in which people spell it."""
 
 ROLE_WORDS = frozenset(
     re.findall(
@@ -27,8 +30,9 @@ ROLE_WORDS = frozenset(
         png tif tiff txt xml xmls""",
     )
 )
-"""Words that say what kind of file a folder holds, and not which pictures those show."""
+"""Words that say what kind of file a folder holds, but not what the images show."""
 
+# Words that often stand beside a split's name, and do not say what the images show either.
 _FILLERS = ROLE_WORDS | frozenset(
     re.findall(
         r"\w+",
@@ -41,10 +45,11 @@ _WORD = re.compile(r"[^\W\d_]+|\d+")
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
+    """Return the subfolders that are named for a split, by the split's standard name."""
     splits: dict[str, Path] = {}
     for name, path in subfolders(folder).items():
-        if name in SPLIT_NAMES and (other := splits.setdefault(SPLIT_NAMES[name], path)) != path:
-            raise DataError(f"{other} and {path} name the same split. Rename or move one of them.")
+        if name in SPLIT_NAMES and (first := splits.setdefault(SPLIT_NAMES[name], path)) != path:
+            raise DataError(f"{first} and {path} name the same split. Rename or move one of them.")
     return splits
 
 
@@ -54,15 +59,15 @@ def words_of(name: str) -> list[str]:
 
 
 def split_named(path: str) -> str | None:
-    """Return the split that a folder's path names beyond doubt, as `train2017/images` does."""
+    """Return the split that a folder's path clearly names, as `train2017/images` does."""
     return splits_of_folders([PurePath(path)])[PurePath(path)]
 
 
 def splits_of_folders(folders: Iterable[PurePath]) -> dict[PurePath, str | None]:
-    """Return the split of each folder, which the innermost part of its path that names one gives.
+    """Return the split of each folder, taken from the innermost part of its path that names one.
 
-    A name is a split's if its other words say nothing of their own (`JPEGImages_train`), or if
-    another split has the same ones (`ships_train` and `ships_val`). So `train_station` is none.
+    A name gives a split if its other words are generic (`JPEGImages_train`), or if another split
+    has the same other words (`ships_train` and `ships_val`). So `train_station` gives none.
     """
     folders = set(folders)
     splits = _splits_of_names({part for folder in folders for part in folder.parts})
@@ -73,10 +78,11 @@ def splits_of_folders(folders: Iterable[PurePath]) -> dict[PurePath, str | None]
 
 
 def splits_of_files(files: Collection[PurePath]) -> dict[PurePath, str | None]:
-    """Return the split of each file that labels many images, by its name or else by its folder.
+    """Return the split of each label file that covers many images, from its name or its folder.
 
-    People name such files freely. So a name also gives a split if it ends with one, or if it is
-    the only name for its split among files for both train and val.
+    People name such files freely, so two more rules apply than for folders. A name gives a split
+    if it ends with one. It also does if it is the only name to mention that split, and the files
+    between them mention both train and val.
     """
     stems = {file.stem for file in files}
     splits = _splits_of_names(stems)
@@ -91,6 +97,7 @@ def splits_of_files(files: Collection[PurePath]) -> dict[PurePath, str | None]:
 
 
 def _splits_of_names(names: Iterable[str]) -> dict[str, str]:
+    """Return the split of each name that gives one, by the rule of `splits_of_folders`."""
     parsed = {name: _split_and_subject(name) for name in names}
     splits_of_subject = Counter(subject for split, subject in set(parsed.values()) if split)
     return {
@@ -101,7 +108,7 @@ def _splits_of_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def _split_and_subject(name: str) -> tuple[str | None, tuple[str, ...]]:
-    """Return the one split that a name mentions, and its words that speak of something else."""
+    """Return the one split that a name mentions, and its words that are not generic."""
     words = [word for word in words_of(name) if not word.isdecimal()]
     splits = {word for word in words if word in SPLIT_NAMES}
     subject = tuple(word for word in words if word not in SPLIT_NAMES and word not in _FILLERS)
@@ -111,6 +118,7 @@ def _split_and_subject(name: str) -> tuple[str | None, tuple[str, ...]]:
 
 
 def split_to_train(root: Path, splits: Collection[str]) -> str:
+    """Return which of `splits` to train on: `train`, `trainval` or the undivided data."""
     for name in ("train", "trainval", UNSPLIT):
         if name in splits:
             return name
@@ -118,13 +126,17 @@ def split_to_train(root: Path, splits: Collection[str]) -> str:
 
 
 def split_to_score(root: Path, splits: Collection[str], wanted: str | None) -> str:
-    """By default `val`, `test` or the only one. `val` may be one that is still to be held out."""
+    """Return the split to score on: the `wanted` one, or else `val`, `test` or the first.
+
+    If `val` is wanted, it is returned even if `splits` lacks it, because it can still be held out.
+    """
     if wanted is None:
         return next(name for name in ("val", "test", *splits) if name in splits)
     return "val" if SPLIT_NAMES.get(wanted.lower()) == "val" else split_called(root, splits, wanted)
 
 
 def split_called(root: Path, splits: Collection[str], wanted: str) -> str:
+    """Return the standard name of the split `wanted`. Raise `DataError` if `splits` lacks it."""
     name = SPLIT_NAMES.get(wanted.lower(), wanted.lower())
     if name not in splits:
         known = ", ".join(splits)

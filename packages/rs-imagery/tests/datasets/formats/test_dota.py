@@ -158,7 +158,7 @@ def test_a_heading_alone_is_an_image_without_objects(tmp_path):
 
 def test_labels_in_another_images_pixels_are_refused(tmp_path):
     (scene,) = read_dota(write(tmp_path, {"a": "90 1 95 1 95 5 90 5 ship"})).splits["all"]
-    with RasterStore() as store, pytest.raises(DataError, match="1 of its 1 objects lie outside"):
+    with RasterStore() as store, pytest.raises(DataError, match=r"lie outside it \(1 of 1\)"):
         scene.open(store)
 
 

@@ -1,4 +1,4 @@
-"""Nothing that is held out shares pixels or ground with what is trained on."""
+"""Nothing that is held out repeats or overlaps what is trained on."""
 
 import shutil
 from collections import Counter
@@ -23,7 +23,7 @@ UTM = "EPSG:32631"
 
 
 def texture(seed, side=64):
-    """Ground with detail at a coarse and at a fine scale."""
+    """Return an image with detail at a coarse and at a fine scale."""
     random = np.random.default_rng(seed)
     coarse, fine = (
         np.array(
@@ -47,7 +47,7 @@ def plain(path, seed, side=64, **objects):
     return labelled(path, **objects)
 
 
-def placed(path, x, y, side=64, crs=UTM, gsd=1, **objects):
+def georeferenced(path, x, y, side=64, crs=UTM, gsd=1, **objects):
     transform = Affine(gsd, 0, x, 0, -gsd, y)
     with rasterio.open(path, "w", "GTiff", side, side, 1, crs, transform, "uint8") as file:
         file.update_tags(name=path.name)
@@ -58,7 +58,7 @@ def lattice(side, step=20):
     return list(product(range(step // 2, side, step), repeat=2))
 
 
-def ground(scenes):
+def map_area(scenes):
     """Return their union in UTM, worked out by pyproj."""
     shapes = []
     for scene in scenes:
@@ -96,9 +96,9 @@ def test_copies_stay_on_one_side(tmp_path, copy):
         elif copy == "augmented":
             texture(n + 99).save(second := tmp_path / f"p{n}_jpg.rf.{n + 99:032x}.jpg")
         else:
-            picture = texture(n, 128)
-            edits = {"shrunk": picture.resize((90, 90)), "turned": picture.rotate(90)}
-            edits.get(copy, picture).save(second, quality=70)
+            pixels = texture(n, 128)
+            edits = {"shrunk": pixels.resize((90, 90)), "turned": pixels.rotate(90)}
+            edits.get(copy, pixels).save(second, quality=70)
         scenes.append(labelled(second))
     _, val, _ = split(scenes)
     assert sorted(Counter(name[1:].split("_")[0] for name in names(val)).values()) == [2] * 4
@@ -115,9 +115,9 @@ def test_names_that_only_look_related_are_not_grouped(tmp_path, pattern):
 def test_the_same_background_with_other_objects_is_no_copy(tmp_path):
     scenes = []
     for n in range(10):
-        picture = texture(0, 128)
-        picture.paste("white", (10 * n, 50, 10 * n + 10, 58))
-        picture.save(image := tmp_path / f"{n}.png")
+        pixels = texture(0, 128)
+        pixels.paste("white", (10 * n, 50, 10 * n + 10, 58))
+        pixels.save(image := tmp_path / f"{n}.png")
         scenes.append(labelled(image))
     assert len(split(scenes)[1]) == 2
 
@@ -137,50 +137,51 @@ TILE_NAMES = {
 }
 
 
-def tiled(folder, naming, picture, across):
-    """Return tiles of 64 px at steps of 48, each with its place in the picture."""
-    whole, tiles = texture(picture, 48 * across + 16), []
+def tiled(folder, naming, parent, across):
+    """Return tiles of 64 px at steps of 48, each with its rectangle in the parent image."""
+    whole, tiles = texture(parent, 48 * across + 16), []
     for row, column in np.ndindex(across, across):
         x, y = 48 * column, 48 * row
-        place = {"x": x, "y": y, "right": x + 64, "bottom": y + 64, "row": row, "column": column}
-        place["number"] = row * across + column + 1
-        image = folder / TILE_NAMES[naming].format(p=f"P{picture}", **place)
+        fields = {"x": x, "y": y, "right": x + 64, "bottom": y + 64, "row": row, "column": column}
+        fields["number"] = row * across + column + 1
+        image = folder / TILE_NAMES[naming].format(p=f"P{parent}", **fields)
         whole.crop((x, y, x + 64, y + 64)).save(image)
         tiles.append((labelled(image), shapely.box(x, y, x + 64, y + 64)))
     return tiles
 
 
 @pytest.mark.parametrize("naming", TILE_NAMES)
-def test_tiles_of_one_picture_stay_on_one_side(tmp_path, naming):
+def test_tiles_of_one_parent_stay_on_one_side(tmp_path, naming):
     train, val, _ = split([s for n in range(5) for s, _ in tiled(tmp_path, naming, n, 2)])
     assert (len(train), len(val), len({name[:2] for name in names(val)})) == (16, 4, 1)
 
 
 @pytest.mark.parametrize("naming", ["mmrotate", "sahi", "rows", "isaid", "counted"])
-def test_of_a_single_pictures_tiles_one_end_is_held_out(tmp_path, naming):
+def test_of_a_single_parents_tiles_one_end_is_held_out(tmp_path, naming):
     tiles = tiled(tmp_path, naming, 0, 5)
     boxes = {scene.name: box for scene, box in tiles}
     train, val, note = split([scene for scene, _ in tiles])
     trained, held_out = (shapely.union_all([boxes[s.name] for s in side]) for side in (train, val))
     assert (len(train), len(val), held_out.geom_type) == (15, 5, "Polygon")
     assert trained.distance(held_out) == 32
-    assert "Another 5 overlap" in note
+    assert "skips 5 overlapping images" in note
 
 
 def test_a_survey_of_overlapping_tiles_keeps_a_buffer_and_every_class(tmp_path):
     scenes = [
-        placed(tmp_path / f"{x}{y}.tif", 5e5 + 48 * x, 4e6 + 48 * y) for x, y in np.ndindex(8, 8)
+        georeferenced(tmp_path / f"{x}{y}.tif", 5e5 + 48 * x, 4e6 + 48 * y)
+        for x, y in np.ndindex(8, 8)
     ]
     for number in (26, 29, 34, 37):
         scenes[number] = labelled(scenes[number].image, lattice(64), 1)
     train, val, _ = split(scenes)
-    assert ground(train).distance(ground(val)) > 0
+    assert map_area(train).distance(map_area(val)) > 0
     assert count(train).keys() == count(val).keys() == {0, 1}
 
 
 def test_tiles_that_only_touch_are_held_out_one_by_one(tmp_path):
     grid = np.ndindex(5, 4)
-    scenes = [placed(tmp_path / f"{x}{y}.tif", 7e5 + 64 * x, 7e6 + 64 * y) for x, y in grid]
+    scenes = [georeferenced(tmp_path / f"{x}{y}.tif", 7e5 + 64 * x, 7e6 + 64 * y) for x, y in grid]
     train, val, _ = split(scenes)
     assert (len(train), len(val)) == (16, 4)
 
@@ -189,28 +190,28 @@ def test_two_dates_stay_on_one_side_in_any_crs(tmp_path):
     scenes, to_web = [], pyproj.Transformer.from_crs(UTM, "EPSG:3857", always_xy=True).transform
     for n in range(10):
         x, y = 5e5 + 1000 * n, 4e6
-        scenes.append(placed(tmp_path / f"may{n}.tif", x, y))
-        scenes.append(placed(tmp_path / f"june{n}.tif", *to_web(x + 9, y), crs="EPSG:3857"))
+        scenes.append(georeferenced(tmp_path / f"may{n}.tif", x, y))
+        scenes.append(georeferenced(tmp_path / f"june{n}.tif", *to_web(x + 9, y), crs="EPSG:3857"))
     train, val, _ = split(scenes)
     assert (len(train), len(val)) == (16, 4)
-    assert ground(train).disjoint(ground(val))
+    assert map_area(train).disjoint(map_area(val))
 
 
 def test_images_on_both_sides_of_the_180th_meridian_overlap(tmp_path):
     x, y = pyproj.Transformer.from_crs(4326, 32660, always_xy=True).transform(180, 10)
-    across = placed(tmp_path / "a.tif", x - 32, y, crs="EPSG:32660")
-    east = placed(tmp_path / "b.tif", -180, 10, crs="EPSG:4326", gsd=1e-5)
-    far = placed(tmp_path / "c.tif", 5, 10, crs="EPSG:4326", gsd=1e-5)
+    across = georeferenced(tmp_path / "a.tif", x - 32, y, crs="EPSG:32660")
+    east = georeferenced(tmp_path / "b.tif", -180, 10, crs="EPSG:4326", gsd=1e-5)
+    far = georeferenced(tmp_path / "c.tif", 5, 10, crs="EPSG:4326", gsd=1e-5)
     assert names(hold_out([across], [east, far]).val) == ["c"]
 
 
-def test_two_dates_of_the_only_place_give_up_the_same_blocks(tmp_path):
+def test_two_dates_of_the_only_site_give_up_the_same_blocks(tmp_path):
     scenes = [
-        placed(tmp_path / "may.tif", 5e5, 4e6, 400, centres=lattice(400)),
-        placed(tmp_path / "june.tif", 5e5 + 30, 4e6, 800, gsd=0.5, centres=lattice(800, 40)),
+        georeferenced(tmp_path / "may.tif", 5e5, 4e6, 400, centres=lattice(400)),
+        georeferenced(tmp_path / "june.tif", 5e5 + 30, 4e6, 800, gsd=0.5, centres=lattice(800, 40)),
     ]
     train, val, _ = split(scenes)
-    assert ground(train).distance(ground(val)) >= 2.9
+    assert map_area(train).distance(map_area(val)) >= 2.9
     assert {scene.image.stem for scene in val} == {"may", "june"}
     assert count(val).total() == pytest.approx(160, abs=25)
 
@@ -236,6 +237,20 @@ def test_every_class_with_plenty_of_objects_is_held_out(tmp_path, seed):
     assert count(train).keys() == count(val).keys() == {0, 1, 2}
 
 
+@pytest.mark.parametrize(
+    ("images", "cut", "held_out"),
+    [
+        (5, None, "1 of the 5 images"),
+        (1, "strips", "part of the image"),
+        (2, "strips", "parts of 2 of the 2 images"),
+        (1, "blocks", "80 of the 400 objects, in blocks of the image,"),
+    ],
+)
+def test_the_note_says_what_is_held_out(tmp_path, images, cut, held_out):
+    scenes = [plain(tmp_path / f"{n}.png", n, 400, centres=lattice(400)) for n in range(images)]
+    assert hold_out(scenes, cut=cut).notes == (f"Training holds out {held_out} for validation.",)
+
+
 def test_a_tiny_image_is_trained_on_and_nothing_is_held_out(tmp_path):
     train, val, note = split([scene := plain(tmp_path / "a.png", 0)])
     assert (train, val, note) == ([scene], [], NO_SCORE)
@@ -249,18 +264,18 @@ def test_a_copy_in_a_given_val_is_not_scored(tmp_path):
     assert "v3.png" in note
 
 
-def test_a_val_that_is_part_of_train_is_made_anew(tmp_path):
+def test_a_val_that_is_part_of_train_is_split_again(tmp_path):
     scenes = [plain(tmp_path / f"{n}.png", n) for n in range(10)]
     train, val, note = split(scenes, scenes[:6])
     assert (len(train), len(val), len({*names(train), *names(val)})) == (8, 2, 10)
-    assert "split anew" in note
+    assert "split again" in note
 
 
-def test_a_given_val_loses_only_the_ground_that_train_has(tmp_path):
-    west = placed(tmp_path / "west.tif", 5e5, 4e6, 400, centres=lattice(400))
-    east = placed(tmp_path / "east.tif", 5e5 + 300, 4e6, 400, centres=lattice(400))
+def test_a_given_val_loses_only_the_area_that_train_has(tmp_path):
+    west = georeferenced(tmp_path / "west.tif", 5e5, 4e6, 400, centres=lattice(400))
+    east = georeferenced(tmp_path / "east.tif", 5e5 + 300, 4e6, 400, centres=lattice(400))
     train, val, _ = split([west], [east])
-    assert ground(train).distance(ground(val)) == pytest.approx(6, abs=1)
+    assert map_area(train).distance(map_area(val)) == pytest.approx(6, abs=1)
     assert count(val).total() == 15 * 20
 
 
@@ -269,8 +284,8 @@ def test_the_split_is_the_same_from_any_folder_and_in_any_order(tmp_path):
     assert set(names(split(here)[1])) == set(names(split(there[::-1])[1]))
 
 
-def test_one_unlabelled_place_is_cut_into_rectangles(tmp_path):
-    images = [placed(tmp_path / f"{n}.tif", 5e5 + 40 * n, 4e6, 400).image for n in range(2)]
+def test_one_unlabelled_site_is_cut_into_rectangles(tmp_path):
+    images = [georeferenced(tmp_path / f"{n}.tif", 5e5 + 40 * n, 4e6, 400).image for n in range(2)]
     sides = hold_out([Scene.of_image(image) for image in images], cut="strips")
     assert [scene.window for scene in sides.val] == [(320, 0, 80, 400)]
     assert [scene.window for scene in sides.train] == [(0, 0, 320, 400), (0, 0, 280, 400)]
@@ -281,26 +296,26 @@ def unseen(learned, scenes):
 
 
 def test_a_record_gives_back_the_blocks_and_whatever_is_new(tmp_path):
-    scenes = [placed(tmp_path / "a.tif", 5e5, 4e6, 400, centres=lattice(400))]
+    scenes = [georeferenced(tmp_path / "a.tif", 5e5, 4e6, 400, centres=lattice(400))]
     sides = hold_out(scenes, cut="blocks")
     learned = Learned(Learned.of(sides.train, sides.val, sides.divided).entries)
-    new = placed(tmp_path / "new.tif", 6e5, 4e6)
+    new = georeferenced(tmp_path / "new.tif", 6e5, 4e6)
     assert [s.checksum() for s in unseen(learned, [*scenes, new])] == [
         scene.checksum() for scene in (*sides.val, new)
     ]
-    later = placed(tmp_path / "later.tif", 5e5, 4e6, 400, centres=lattice(400))
-    assert ground(unseen(learned, [*scenes, later])).disjoint(ground(sides.train))
+    later = georeferenced(tmp_path / "later.tif", 5e5, 4e6, 400, centres=lattice(400))
+    assert map_area(unseen(learned, [*scenes, later])).disjoint(map_area(sides.train))
 
 
 def test_a_record_does_not_tell_where_the_images_lie(tmp_path):
-    scene = placed(tmp_path / "nests.tif", 5e5, 4e6)
+    scene = georeferenced(tmp_path / "nests.tif", 5e5, 4e6)
     words = " ".join(Learned.of([scene]).entries).split()
     assert all(word == "pixels" or len(word) == 16 for word in words)
 
 
 @pytest.mark.parametrize("side", [400, 1100])
 def test_a_raster_is_still_known_once_it_has_overviews(tmp_path, side):
-    scenes = [placed(tmp_path / "a.tif", 5e5, 4e6, side, centres=lattice(400))]
+    scenes = [georeferenced(tmp_path / "a.tif", 5e5, 4e6, side, centres=lattice(400))]
     with rasterio.open(tmp_path / "a.tif", "r+") as file:
         file.write(np.asarray(texture(0, side).convert("L")), 1)
     sides = hold_out(scenes, cut="blocks")
@@ -346,11 +361,13 @@ def test_any_scatter_of_images_is_split_apart_and_remembered(tmp_path, seed):
             "labels": random.choice(3, objects, p=[0.8, 0.17, 0.03]).tolist(),
         }
         gsd = random.choice([0.5, 1])
-        scenes.append(placed(tmp_path / f"{n}.tif", 5e5 + x, 4e6 + y, side, gsd=gsd, **drawn))
+        scenes.append(
+            georeferenced(tmp_path / f"{n}.tif", 5e5 + x, 4e6 + y, side, gsd=gsd, **drawn)
+        )
     given = len(scenes) // 3 * (seed % 3 == 0)
     sides = hold_out(scenes[given:], scenes[:given], cut="blocks")
     assert count(sides.train)
-    assert ground(sides.train).intersection(ground(sides.val)).buffer(-0.75).is_empty
+    assert map_area(sides.train).intersection(map_area(sides.val)).buffer(-0.75).is_empty
     again = unseen(Learned.of(sides.train, sides.val, sides.divided), scenes)
     assert sorted(s.checksum() for s in again) == sorted(s.checksum() for s in sides.val)
     assert sides.val or len(scenes) < 3

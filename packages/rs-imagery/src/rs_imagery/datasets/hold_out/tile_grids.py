@@ -1,4 +1,9 @@
-"""Finding the grid of tiles that are only numbered, from the pixels that neighbours share."""
+"""Finding where numbered tiles lay in their parent image, from the pixels that neighbours share.
+
+A name such as `scene_3_12` or `scene_17` does not say what its numbers mean. So a few images with
+neighbouring numbers are compared. If they overlap, their offset gives the grid of all the tiles.
+If they do not, the images are treated as unrelated.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -16,151 +21,164 @@ from rs_imagery.raster.decoding.opening import image_size
 from rs_imagery.raster.store import RasterStore
 
 _NUMBER, _GAP, _SUFFIX = r"(\d{1,7})", r"[_x-]+[a-z]{0,3}_?", r"(\D*)"
-# The two numbers that place a tile. Any others give its size or its far corner.
+# Names with two to four numbers. Each "n" is a grid coordinate, and each "-" a size or a far edge.
 _GRID_NAMES = [
     re.compile(r"(|.*\D)" + _GAP.join(_NUMBER if n == "n" else r"\d+" for n in kind) + _SUFFIX)
     for kind in ("nn", "nn-", "nn--", "n-n-")
 ]
-_COUNTED_NAME = re.compile(r"(|.*\D)" + _NUMBER + _SUFFIX)
-_PAIRS_TRIED, _LARGEST_TILE, _LONGEST_ROW = 8, 2048, 256
-_LEAST_OVERLAP = 8  # pixels
+_SERIAL_NAME = re.compile(r"(|.*\D)" + _NUMBER + _SUFFIX)
+_PAIRS_TRIED = 8
+_MAX_ROW_LENGTH = 256  # tiles
+_MAX_TILE_SIDE, _MIN_OVERLAP = 2048, 8  # pixels
 
-Numbered = dict[Path, tuple[str, int, int]]
-"""Each tile's picture, and its two numbers."""
+Numbering = dict[Path, tuple[str, int, int]]
+"""The name of each tile's parent, and the tile's two grid coordinates."""
+
+Neighbours = tuple[Path, Path, int]
+"""Two tiles that follow each other along one grid coordinate, and the difference in it."""
 
 
 class Tile(NamedTuple):
-    """A rectangle in the pixels of a `picture`."""
+    """A rectangle in the pixels of the image called `parent`."""
 
-    picture: str
+    parent: str
     x: float
     y: float
     width: float
     height: float
 
 
-def overlapping_tiles(stems: dict[Path, str]) -> dict[Path, Tile]:
-    """Return the tiles named like `scene_3_12` or `scene_17`, if neighbours share pixels."""
+def find_numbered_tiles(stems: dict[Path, str]) -> dict[Path, Tile]:
+    """Return the rectangles of the images that are numbered, overlapping tiles.
+
+    `stems` has each image's name, in lower case and without its extension.
+    """
     best: dict[Path, Tile] = {}
     try:
-        for numbered in _readings(stems):
-            tiles, axes = _placed(numbered)
+        for numbering in _possible_numberings(stems):
+            tiles, axes = _lay_out(numbering)
             if axes == 2:
                 return tiles
-            best = best or tiles  # A wrong reading of the names can still explain one axis.
+            best = best or tiles  # A wrong numbering can explain one axis, so keep looking.
         return best
     finally:
-        _grey.cache_clear()
+        _read_grey.cache_clear()
 
 
-def _readings(stems: dict[Path, str]) -> Iterator[Numbered]:
+def _possible_numberings(stems: dict[Path, str]) -> Iterator[Numbering]:
+    """Yield each way to read grid coordinates from the names."""
     for pattern in _GRID_NAMES:
         names = ((image, pattern.fullmatch(stem)) for image, stem in stems.items())
-        yield {image: (_picture(name), int(name[2]), int(name[3])) for image, name in names if name}
-    yield _in_rows(stems)
+        yield {image: (_parent(name), int(name[2]), int(name[3])) for image, name in names if name}
+    yield _serial_numbering(stems)
 
 
-def _picture(name: re.Match[str]) -> str:
+def _parent(name: re.Match[str]) -> str:
+    """Return a tile's name without its numbers."""
     return name[1].rstrip("_- ") + name.groups()[-1]
 
 
-def _placed(numbered: Numbered) -> tuple[dict[Path, Tile], int]:
-    """Return the tiles, and along how many axes they overlap.
+def _lay_out(numbering: Numbering) -> tuple[dict[Path, Tile], int]:
+    """Return the tiles' rectangles, and the number of axes along which neighbours overlap.
 
-    The two numbers may count pixels or tiles, across or down. A few pairs tell which.
+    Each coordinate may count pixels or tiles, across or down. A few pairs of tiles show which.
     """
-    steps, size = np.zeros((2, 2)), (0, 0)  # the pixels across and down for one of each number
-    for which in (0, 1):
-        for first, second, apart in _some(list(_neighbours(numbered, which))):
-            if any(shifts := _shifts(first, second)):
-                steps[which], size = np.divide(shifts, apart), image_size(first)
+    steps = np.zeros((2, 2))  # for each coordinate, the pixels right and down when it grows by 1
+    size = 0, 0
+    for coordinate in (0, 1):
+        for first, second, difference in _sample(list(_neighbours(numbering, coordinate))):
+            if any(offset := _offset(first, second)):
+                steps[coordinate], size = np.divide(offset, difference), image_size(first)
                 break
     if not (axes := int(steps.any(0).sum())):
         return {}, 0
-    for which in (0, 1):
-        if not steps[which].any():  # These rows do not overlap, or there is one.
-            steps[which] = np.where(steps[1 - which], 0, size)
+    for coordinate in (0, 1):
+        if not steps[coordinate].any():  # There is only one row, or the rows do not overlap.
+            steps[coordinate] = np.where(steps[1 - coordinate], 0, size)
     tiles = {
-        image: Tile._make((picture, *(np.array(numbers) @ steps).tolist(), *size))
-        for image, (picture, *numbers) in numbered.items()
+        image: Tile._make((parent, *(np.array(coordinates) @ steps).tolist(), *size))
+        for image, (parent, *coordinates) in numbering.items()
     }
     return tiles, axes
 
 
-def _in_rows(stems: dict[Path, str]) -> Numbered:
-    """Return the row and column of tiles that are counted through, row after row."""
-    pictures: dict[str, dict[int, Path]] = defaultdict(dict)
-    for image, stem in sorted(stems.items()):
-        if found := _COUNTED_NAME.fullmatch(stem):
-            pictures[_picture(found)][int(found[2])] = image
-    pairs = [
-        (tiles[n], tiles[n + 1], 1) for tiles in pictures.values() for n in tiles if n + 1 in tiles
-    ]
-    # Most datasets' images are counted, so one match could be chance.
-    shifts = Counter(_shifts(first, second) for first, second, _ in _some(pairs))
-    along = next((shift for shift, times in shifts.most_common() if any(shift) and times > 1), None)
-    if along is None:
-        return {}
-    lowest, numbered = min(map(min, pictures.values())), Numbered()
-    for picture, tiles in pictures.items():
-        length = _row_length(tiles, across=0 if along[1] else 1)
-        first = lowest if min(tiles) < lowest + length else min(tiles)
-        numbered |= {image: (picture, *divmod(n - first, length)) for n, image in tiles.items()}
-    return numbered
-
-
-def _row_length(tiles: dict[int, Path], across: int) -> int:
-    """Return how many tiles on the one lies that overlaps a tile along the axis `across`."""
-    for start, length in product(sorted(tiles)[:2], range(2, _LONGEST_ROW)):
-        if start + length in tiles and _shifts(tiles[start], tiles[start + length])[across]:
-            return length
-    return max(tiles) + 1
-
-
-def _some(pairs: list[tuple[Path, Path, int]]) -> list[tuple[Path, Path, int]]:
-    """Return a few from all over. They come in twos, so that not all are the ends of rows."""
-    step = max(2 * len(pairs) // _PAIRS_TRIED, 2)
-    return [pair for number, pair in enumerate(pairs) if number % step < 2]
-
-
-def _shifts(first: Path, second: Path) -> tuple[int, int]:
-    """Return how far right or down of the first the second starts, or zeros if neither."""
-    size = image_size(first)
-    if size != image_size(second) or max(size) > _LARGEST_TILE:
-        return 0, 0
-    one, other = _grey(first), _grey(second)
-    right, down = _shift(one, other), _shift(one.T, other.T)
-    return (0, 0) if right and down else (right, down)
-
-
-def _neighbours(numbered: Numbered, which: int) -> Iterator[tuple[Path, Path, int]]:
-    """Yield files whose names differ only in one of the numbers, and by how much."""
+def _neighbours(numbering: Numbering, coordinate: int) -> Iterator[Neighbours]:
+    """Yield the pairs of tiles that follow each other along coordinate 0 or 1."""
     rows = defaultdict(list)
-    for image, (picture, *numbers) in numbered.items():
-        rows[picture, numbers[1 - which]].append((numbers[which], image))
+    for image, (parent, *coordinates) in numbering.items():
+        rows[parent, coordinates[1 - coordinate]].append((coordinates[coordinate], image))
     for _, row in sorted(rows.items()):
         pairs = list(pairwise(sorted(row)))
-        # The last tile of a row is often moved back to end at the picture's edge.
+        # The last tile of a row is often moved back to end at the parent's edge, so it is skipped.
         for (start, first), (end, second) in pairs[:-1] or pairs:
             if end > start:
                 yield first, second, end - start
 
 
+def _serial_numbering(stems: dict[Path, str]) -> Numbering:
+    """Return the row and column of tiles that have one serial number, counted row after row."""
+    parents: dict[str, dict[int, Path]] = defaultdict(dict)
+    for image, stem in sorted(stems.items()):
+        if name := _SERIAL_NAME.fullmatch(stem):
+            parents[_parent(name)][int(name[2])] = image
+    pairs = [
+        (tiles[n], tiles[n + 1], 1) for tiles in parents.values() for n in tiles if n + 1 in tiles
+    ]
+    # Most datasets number their images, so an offset that is found only once could be chance.
+    offsets = Counter(_offset(first, second) for first, second, _ in _sample(pairs))
+    repeated = [offset for offset, times in offsets.most_common() if any(offset) and times > 1]
+    if not repeated:
+        return {}
+    lowest, numbering = min(map(min, parents.values())), Numbering()
+    for parent, tiles in parents.items():
+        length = _row_length(tiles, axis=0 if repeated[0][1] else 1)
+        first = lowest if min(tiles) < lowest + length else min(tiles)
+        numbering |= {image: (parent, *divmod(n - first, length)) for n, image in tiles.items()}
+    return numbering
+
+
+def _row_length(tiles: dict[int, Path], axis: int) -> int:
+    """Return the number of tiles in a row, given the `axis` along which rows follow each other.
+
+    That is how much higher the serial number is of the tile that overlaps another along `axis`.
+    """
+    for start, length in product(sorted(tiles)[:2], range(2, _MAX_ROW_LENGTH)):
+        if start + length in tiles and _offset(tiles[start], tiles[start + length])[axis]:
+            return length
+    return max(tiles) + 1
+
+
+def _sample(pairs: list[Neighbours]) -> list[Neighbours]:
+    """Return a few evenly spread pairs. They come in twos, so that not all are the ends of rows."""
+    step = max(2 * len(pairs) // _PAIRS_TRIED, 2)
+    return [pair for number, pair in enumerate(pairs) if number % step < 2]
+
+
+def _offset(first: Path, second: Path) -> tuple[int, int]:
+    """Return how many pixels right of or below the first image the second starts, or (0, 0)."""
+    size = image_size(first)
+    if size != image_size(second) or max(size) > _MAX_TILE_SIDE:
+        return 0, 0
+    start, end = _read_grey(first), _read_grey(second)
+    right, down = _overlap_column(start, end), _overlap_column(start.T, end.T)
+    return (0, 0) if right and down else (right, down)
+
+
 @lru_cache(maxsize=4)
-def _grey(image: Path) -> NDArray[np.float32]:
+def _read_grey(image: Path) -> NDArray[np.float32]:
     with RasterStore() as store:
         raster = store.open(image)
         return np.asarray(Image.fromarray(raster.read(raster.extent())).convert("L"), np.float32)
 
 
-def _shift(left: NDArray[np.float32], right: NDArray[np.float32]) -> int:
-    """Return the column of `left` at which `right` starts, or 0 if they do not overlap."""
-    if left.shape[1] <= 2 * _LEAST_OVERLAP:
+def _overlap_column(left: NDArray[np.float32], right: NDArray[np.float32]) -> int:
+    """Return the column of `left` (H, W) at which `right` starts, or 0 if they do not overlap."""
+    if left.shape[1] <= 2 * _MIN_OVERLAP:
         return 0
-    strips = np.lib.stride_tricks.sliding_window_view(left[::2], _LEAST_OVERLAP, 1)
-    errors = abs(strips - right[::2, None, :_LEAST_OVERLAP]).mean((0, 2))
-    shift = int(errors.argmin())
-    error = abs(left[:, shift:] - right[:, : right.shape[1] - shift]).mean()
-    # Smooth ground fits nearly as well a few pixels on, and shared pixels do not.
-    elsewhere = errors[abs(np.arange(len(errors)) - shift) >= _LEAST_OVERLAP // 2].min()
-    return shift if error < 0.6 * elsewhere else 0
+    strips = np.lib.stride_tricks.sliding_window_view(left[::2], _MIN_OVERLAP, 1)
+    errors = abs(strips - right[::2, None, :_MIN_OVERLAP]).mean((0, 2))
+    column = int(errors.argmin())
+    error = abs(left[:, column:] - right[:, : right.shape[1] - column]).mean()
+    # A real overlap fits far better than any other column. A smooth image fits nearly everywhere.
+    runner_up = errors[abs(np.arange(len(errors)) - column) >= _MIN_OVERLAP // 2].min()
+    return column if error < 0.6 * runner_up else 0
