@@ -1,6 +1,7 @@
 from .datasets.class_folders import ClassFolders, classes_of, read_class_folders
+from .datasets.classes import class_key, merge_classes
 from .datasets.converting import write_dataset
-from .datasets.dataset import Dataset, are_upright, merge_classes
+from .datasets.dataset import Dataset, are_upright
 from .datasets.formats.coco.writing import CocoImage, coco_text
 from .datasets.reading import read_coco, read_dataset, read_dota
 from .datasets.scene import Scene, count_images
@@ -69,6 +70,7 @@ __all__ = [
     "are_upright",
     "area_in_pixels",
     "as_tensor",
+    "class_key",
     "classes_of",
     "coco_text",
     "count_images",

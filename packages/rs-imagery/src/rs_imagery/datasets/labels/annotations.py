@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from rs_boxes import Objects, from_corners
-from rs_imagery.datasets.dataset import Dataset, index_classes
+from rs_imagery.datasets.classes import index_classes
+from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.scene import Scene
 from rs_imagery.files.problems import Problems
 
