@@ -8,7 +8,10 @@ from rs_engine.detection.evaluation import tables
 
 
 def printed(capsys, monkeypatch, names, kind):
-    """Each class is right 1,000 times, and is taken for the next 7 times, or the last one 55."""
+    """Return the words of each line of a table in which every class is correct 1,000 times.
+
+    Each is confused with the next 7 times, but the last is confused with the first 55 times.
+    """
     counts = [[0] * len(names) for _ in names]
     for n, row in enumerate(counts):
         row[n], row[(n + 1) % len(names)] = 1000, 55 if n == len(names) - 1 else 7
@@ -16,10 +19,14 @@ def printed(capsys, monkeypatch, names, kind):
     if kind == "background":
         print_table(scoring.confusion_rows({"classes": names, "confusion": counts}))
     else:
-        called = {
+        predicted = {
             n: dict(zip(names, row, strict=True)) for n, row in zip(names, counts, strict=True)
         }
-        failures = {"confusion": called, "missed": {names[-1]: 3}, "false_alarms": {names[-1]: 4}}
+        failures = {
+            "confusion": predicted,
+            "missed": {names[-1]: 3},
+            "false_alarms": {names[-1]: 4},
+        }
         print_table(tables.confusion_rows({"classes": names, "failures": failures}), tight=True)
     return [line.split() for line in capsys.readouterr().out.splitlines() if line.strip(" ─")]
 
@@ -43,7 +50,7 @@ def test_many_classes_are_listed_with_the_most_confused_first(capsys, monkeypatc
 
 def test_few_classes_make_a_matrix(capsys, monkeypatch):
     assert printed(capsys, monkeypatch, ["ship", "car"], "detection") == [
-        ["true", "↓", "called", "→", "ship", "car", "missed"],
+        ["true", "↓", "predicted", "→", "ship", "car", "missed"],
         ["ship", "1000", "7", "·"],
         ["car", "55", "1000", "3"],
         ["false", "alarms", "·", "4", "·"],

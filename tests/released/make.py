@@ -20,11 +20,11 @@ import timm
 import torch
 from common import LAYERS, TINY, UNCHANGED, WINDOWS, sets
 from PIL import Image
+from rs_engine.history import History
 
 import bayes_rcnn.cli
 import fgaa.cli
 from rs_boxes import to_xyxy
-from rs_engine.history import History
 from rs_imagery import (
     read_dataset,
     read_place,

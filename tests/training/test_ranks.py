@@ -66,7 +66,7 @@ def finished(command, **options):
 
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
-    """Sums are rounded differently by different numbers of threads."""
+    """Use one thread, since different numbers of threads round sums differently."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -76,7 +76,7 @@ def one_thread(monkeypatch):
 
 @pytest.fixture(scope="module")
 def odd(tmp_path_factory):
-    """Three validation images, which two ranks cannot share evenly."""
+    """Return a dataset with three validation images, which two ranks cannot share evenly."""
     write_demo_dataset(root := tmp_path_factory.mktemp("odd"), train=6, val=3)
     return root
 
@@ -137,7 +137,7 @@ def test_predict_and_eval_share_out_the_images(fgaa, run, scenes, tmp_path):
     done = subprocess.run(both, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr.count("Error:")) == (2, 1), done.stderr
     assert done.stdout.replace("/two", "/one") == alone.out
-    one, two = (
+    by_one, by_two = (
         {
             file.name: file.read_bytes()
             for file in (tmp_path / name).glob("[!.]*")
@@ -145,7 +145,7 @@ def test_predict_and_eval_share_out_the_images(fgaa, run, scenes, tmp_path):
         }
         for name in ("one", "two")
     )
-    assert one == two
+    assert by_one == by_two
     shared = finished(torchrun("-m", "fgaa", "eval", run, scenes, "--json")).stdout
     assert json.loads(shared) == json.loads(fgaa("eval", run, scenes, "--json").out)
 

@@ -28,7 +28,7 @@ def few(tmp_path_factory):
 
 @pytest.fixture
 def ctrl_c(monkeypatch):
-    """Comes as a run's first step ends."""
+    """Press Ctrl-C as a run's first step ends."""
     record = History.record
 
     def interrupting(history, *arguments):
@@ -39,15 +39,15 @@ def ctrl_c(monkeypatch):
     monkeypatch.setattr(History, "record", interrupting)
 
 
-def same_weights(one, other):
-    weights = (load_file(folder / "model.safetensors") for folder in (one, other))
+def same_weights(first, second):
+    weights = (load_file(folder / "model.safetensors") for folder in (first, second))
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 def test_only_the_same_run_is_resumed(fgaa, tiny, few, ctrl_c, tmp_path):
     data, out = shutil.copytree(few, tmp_path / "data"), tmp_path / "run"
     command = "train", data, "--out", out
-    assert "--resume to go on" in fgaa(*command, "--steps=3", *tiny, status=130).err
+    assert "use --resume" in fgaa(*command, "--steps=3", *tiny, status=130).err
     assert "unfinished run" in fgaa(*command, "--steps=3", *tiny, status=2).err
     for change, named in [
         ("--steps=4", "train.steps was 3, and is now 4"),
@@ -97,7 +97,7 @@ def test_fine_tuning_is_resumed_without_its_start(
 def test_the_other_trainers_resume_too(bayes_rcnn, few, trainer, tmp_path, request):
     teacher = tmp_path / "teacher.safetensors"
     save_file(timm.create_model("test_resnet").state_dict(), teacher)
-    own = {
+    arguments = {
         "distil": [
             few / "train/images",
             "--teacher=test_resnet",
@@ -111,7 +111,13 @@ def test_the_other_trainers_resume_too(bayes_rcnn, few, trainer, tmp_path, reque
             "--set=model.pretrained=false",
         ],
     }[trainer]
-    command = trainer, *["train"] * (trainer != "distil"), *own, "--steps=4", "--set=train.batch=2"
+    command = (
+        trainer,
+        *["train"] * (trainer != "distil"),
+        *arguments,
+        "--steps=4",
+        "--set=train.batch=2",
+    )
     bayes_rcnn(*command, "--out", tmp_path / "alone")
     request.getfixturevalue("ctrl_c")
     bayes_rcnn(*command, "--out", tmp_path / "run", status=130)

@@ -1,12 +1,18 @@
 """The loop, on a task that has nothing to do with detection."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 from rs_engine.config.model_file import read_model, write_model
-from rs_engine.errors import UsageError
+from rs_engine.errors import Stopped, UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.lifecycle.folder import claimed_folder
 from rs_engine.loop import fit
@@ -14,6 +20,7 @@ from rs_engine.optimisation import TrainSettings
 from rs_engine.reports.page import ReportSection
 from rs_engine.run import run
 from rs_engine.task import Evaluation
+from rs_engine.training.checkpoint import Checkpoint, Recipe
 
 CPU = Hardware.choose("cpu", "float32")
 
@@ -26,7 +33,7 @@ class Indices:
 
 
 class Line:
-    """Learns y = 3x from noisy points."""
+    """A task that learns y = 3x from random points."""
 
     samples = Indices()
 
@@ -87,11 +94,59 @@ def test_accumulated_batches_make_one_large_one():
             return {"error": (self.model(x) - 3 * x).square().mean()}
 
     options = {"epochs": 5, "optimiser": "sgd", "learning_rate": 0.01}
-    whole = fit(one := Exact(), TrainSettings(batch=6, **options), CPU)
-    parts = fit(other := Exact(), TrainSettings(batch=2, accumulate=3, **options), CPU)
+    whole = fit(single := Exact(), TrainSettings(batch=6, **options), CPU)
+    parts = fit(accumulated := Exact(), TrainSettings(batch=2, accumulate=3, **options), CPU)
     assert whole.steps == parts.steps == 9
     assert parts.losses["error"] == pytest.approx(whole.losses["error"], rel=1e-5)
-    assert other.model.weight.item() == pytest.approx(one.model.weight.item(), rel=1e-5)
+    assert accumulated.model.weight.item() == pytest.approx(single.model.weight.item(), rel=1e-5)
+
+
+def global_state():
+    return (
+        [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+        torch.backends.cuda.flash_sdp_enabled(),
+        torch.get_rng_state().tolist(),
+        dict(os.environ),
+    )
+
+
+@pytest.mark.parametrize("ctrl_c", [False, True])
+def test_training_prints_nothing_and_changes_no_global_state(tmp_path, capfd, ctrl_c):
+    def on_step(history):
+        assert torch.are_deterministic_algorithms_enabled()
+        if ctrl_c and history.steps == 1:
+            signal.raise_signal(signal.SIGINT)
+
+    checkpoint = Checkpoint(tmp_path / "checkpoint.safetensors", Recipe({}, {}, {}), written=False)
+    task, settings = Line(), TrainSettings(steps=3, deterministic=True)
+    torch.optim.SGD(task.model.parameters())  # torch's first optimiser sets a variable of torch's.
+    before = global_state()
+    with pytest.raises(Stopped, match="resume=True") if ctrl_c else nullcontext():
+        fit(task, settings, CPU, checkpoint, on_step)
+    assert global_state() == before
+    assert checkpoint.steps == (2 if ctrl_c else 3)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_thread_trains_as_the_main_one_does(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "checkpoint.safetensors", Recipe({}, {}, {}), written=False)
+    arguments = TrainSettings(steps=3), CPU, checkpoint
+    with ThreadPoolExecutor() as pool:
+        threaded = pool.submit(fit, Line(), *arguments).result()
+    assert threaded.losses == fit(Line(), *arguments).losses
+
+
+@pytest.mark.slow
+def test_importing_the_loop_and_reports_loads_no_library_before_it_is_needed():
+    modules = "loop", "training.logs", "loading.image_groups", "reports.plots", "reports.confusion"
+    program = "; ".join(f"import rs_engine.{name}" for name in modules)
+    command = [sys.executable, "-c", f"{program}; import sys; print(*sys.modules)"]
+    loaded = set(subprocess.check_output(command, text=True).split())
+    assert "torch" in loaded
+    slow = "jinja2", "lightning", "lightning_utilities", "matplotlib", "tensorboardX"
+    assert not loaded & {*slow, "torch._dynamo"}
 
 
 def test_minutes_hold_the_whole_schedule():

@@ -1,6 +1,6 @@
-"""Sparing tensors that come and go the page faults that otherwise slow a CPU by a fifth or more.
+"""Memory allocator settings that avoid page faults, which slow a CPU by a fifth or more.
 
-These change the whole process, so commands call them and library functions do not.
+They change the whole process, so commands apply them and library calls do not.
 """
 
 import ctypes
@@ -8,23 +8,26 @@ import os
 import platform
 from pathlib import Path
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for two options of `mallopt`
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for two options of `mallopt`
 
 
 def reduce_page_faults() -> None:
     """Keep freed memory for reuse, and ask for huge pages. Call it before torch is imported."""
-    _keep(blocks=2**25, total=2**30)
+    _keep_freed_memory(block_bytes=2**25, total_bytes=2**30)
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def keep_large_blocks() -> None:
-    """For prediction only: in training this fragments the heap, by gigabytes at 1,024 px."""
-    _keep(blocks=2**27, total=2**31 - 1)
+    """Keep freed blocks of up to 128 MiB for reuse, in a process that only predicts.
+
+    In training this fragments the heap, which wastes gigabytes with windows of 1,024 px.
+    """
+    _keep_freed_memory(block_bytes=2**27, total_bytes=2**31 - 1)
 
 
-def _keep(blocks: int, total: int) -> None:
+def _keep_freed_memory(block_bytes: int, total_bytes: int) -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_TRIM_THRESHOLD, total)
-        libc.mallopt(_MMAP_THRESHOLD, blocks)
+        libc.mallopt(_TRIM_THRESHOLD, total_bytes)
+        libc.mallopt(_MMAP_THRESHOLD, block_bytes)

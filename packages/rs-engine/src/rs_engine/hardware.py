@@ -1,4 +1,4 @@
-"""Choosing the device, precision and memory layout for the user."""
+"""The device, precision and memory layout that a network runs with."""
 
 import math
 import os
@@ -16,33 +16,38 @@ from torch import Tensor, nn
 from rs_engine import ranks
 from rs_engine.choices import Precision
 from rs_engine.devices import device_named, fastest_precision
+from rs_engine.errors import UsageError
 
 Module = TypeVar("Module", bound=nn.Module)
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-_ASSUMED_MEMORY = 4 * 2**30  # of a device that does not say
+_ASSUMED_MEMORY = 4 * 2**30  # bytes, for a device that does not report its memory
 _BYTES_PER_PIXEL = 2048  # A generous guess. A batch that does not fit is halved.
 _MOST_PIXELS = 2**24  # This bounds the host's memory for the batches that wait.
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """A device, and the number type that networks compute in there."""
+    """A device, and the precision in which networks compute on it."""
 
     device: torch.device
     precision: Precision
 
     @classmethod
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> "Hardware":
-        """`device` is any name that torch knows. By default: CUDA, then Apple's MPS, then the CPU.
+        """Return the hardware of these names, or raise a `UsageError` if it cannot be used.
 
-        `precision` is float32, bfloat16 or float16, and by default the fastest that is native.
+        `device` is any name that torch knows. `auto` is CUDA, or else Apple's MPS, or else the CPU.
+        `precision` is float32, bfloat16 or float16. `auto` is the fastest that the device has.
         """
+        if (name := str(precision).strip().lower()) not in list(Precision):
+            choices = ", ".join(Precision)
+            raise UsageError(f"There is no precision {precision!r}. Choose one of {choices}.")
         chosen = device_named(device)
-        if chosen.type == "cuda" and chosen.index is None:  # Other threads have other defaults.
+        # Each thread has a different current GPU, so the index is fixed here.
+        if chosen.type == "cuda" and chosen.index is None:
             chosen = torch.device("cuda", torch.cuda.current_device())
-        wanted = Precision(precision)
-        return cls(chosen, fastest_precision(chosen) if wanted == Precision.AUTO else wanted)
+        return cls(chosen, fastest_precision(chosen) if name == "auto" else Precision(name))
 
     def __str__(self) -> str:
         name = str(self.device)
@@ -55,15 +60,17 @@ class Hardware:
 
     @property
     def is_cpu(self) -> bool:
+        """Whether the device is the CPU."""
         return self.device.type == "cpu"
 
     @property
     def dtype(self) -> torch.dtype:
+        """The precision as a torch dtype."""
         return getattr(torch, self.precision)
 
     @property
     def memory(self) -> int:
-        """An accelerator's whole memory in bytes. What is free varies, and results must not."""
+        """An accelerator's total memory in bytes. Free memory varies, so nothing depends on it."""
         if self.device.type == "mps":
             return torch.mps.recommended_max_memory()
         if self.device.type in ("cuda", "xpu"):
@@ -73,19 +80,19 @@ class Hardware:
 
     @property
     def cores(self) -> int:
-        """This process's share of the machine's CPU cores."""
+        """The number of CPU cores that this process may use, after sharing with other ranks."""
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
         sharing = min(ranks.count(), torch.cuda.device_count()) or 1
         return max(min(allowed or os.cpu_count() or 1, _container_cores()) // sharing, 1)
 
     @property
     def batch_pixels(self) -> int:
-        """How many pixels to predict on at once. It is 0 for a CPU, which takes single windows."""
+        """The number of pixels in a batch for prediction. It is 0 on a CPU: one window a batch."""
         return 0 if self.is_cpu else min(self.memory // _BYTES_PER_PIXEL, _MOST_PIXELS)
 
     @contextmanager
     def autocast(self, one_off: bool = False) -> Iterator[None]:
-        """Around a forward pass. It is `one_off` if inputs of its shape may never come again."""
+        """Run a forward pass inside the block in this precision. See `kernels` for `one_off`."""
         mixed = self.precision != Precision.FLOAT32
         cast = torch.autocast(self.device.type, self.dtype) if mixed else nullcontext()
         with self.kernels(one_off), cast:
@@ -93,10 +100,11 @@ class Hardware:
 
     @contextmanager
     def kernels(self, one_off: bool = False) -> Iterator[None]:
-        """Around any computing. It changes some of CUDA's defaults, and restores them afterwards.
+        """Choose CUDA's kernels inside the block, and restore torch's settings afterwards.
 
-        cuDNN prepares its kernels for each new shape, which takes far longer than running them
-        once. And float32 convolutions would be rounded to TF32's 10 bits.
+        Set `one_off` if inputs of this shape may never come again. That turns cuDNN off, since it
+        takes far longer to prepare for a new shape than to run once. cuDNN's attention is always
+        off. In float32, TF32 is off too, since it would round the inputs to 10 bits.
         """
         cuda: Any = torch.backends.cuda
         cudnn: Any = torch.backends.cudnn
@@ -106,28 +114,29 @@ class Hardware:
                 cuda.enable_cudnn_sdp(False)
                 restoring.callback(setattr, cudnn, "enabled", cudnn.enabled)
                 cudnn.enabled = cudnn.enabled and not one_off
-                for kind in (cudnn.conv, cuda.matmul) if self.dtype == torch.float32 else ():
-                    restoring.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
-                    kind.fp32_precision = "ieee"
+                for backend in (cudnn.conv, cuda.matmul) if self.dtype == torch.float32 else ():
+                    restoring.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+                    backend.fp32_precision = "ieee"
             yield
 
     def place_model(self, model: Module) -> Module:
+        """Move a model to the device in its fastest memory layout, and return the model."""
         return model.to(self.device, memory_format=self._layout)  # type: ignore[call-overload]
 
     def place_images(self, images: Tensor) -> Tensor:
+        """Return images (B, C, H, W) on the device, in the same memory layout as the model."""
         return images.to(self.device).contiguous(memory_format=self._layout)
 
-    def staging(self, *shape: int) -> Tensor:
-        """Return bytes to fill and give to `send_ahead`. For CUDA they are pinned."""
-        if self.device.type != "cuda":
-            return torch.empty(shape, dtype=torch.uint8)
-        with torch.cuda.device(self.device):
-            return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
+    def staging(self, *shape: int, dtype: torch.dtype = torch.uint8) -> Tensor:
+        """Return an empty CPU tensor to fill and give to `send_ahead`. For CUDA it is pinned."""
+        pinned = self.device.type == "cuda"
+        with torch.cuda.device(self.device) if pinned else nullcontext():
+            return torch.empty(shape, dtype=dtype, pin_memory=pinned)
 
     def send_ahead(self, staged: Tensor) -> Tensor:
-        """For a background thread: copy to a CUDA device, beside the work that it is doing.
+        """Return the tensor on a CUDA device, copied while that computes. Call it from a thread.
 
-        Other devices have no such copy, so there the bytes stay where they are until they are used.
+        Other devices cannot copy while they compute, so for them the tensor is returned as it is.
         """
         if self.device.type != "cuda":
             return staged
@@ -138,13 +147,13 @@ class Hardware:
 
     @property
     def _layout(self) -> torch.memory_format:
-        """Channels-last helps every CPU convolution, but a GPU's only on its tensor cores."""
-        gains = self.is_cpu or self.precision != Precision.FLOAT32
-        return torch.channels_last if gains else torch.contiguous_format
+        """The fastest memory layout. Channels-last helps a CPU always, and a GPU in 16 bits."""
+        is_faster = self.is_cpu or self.precision != Precision.FLOAT32
+        return torch.channels_last if is_faster else torch.contiguous_format
 
 
 def _container_cores() -> int:
-    """A container that is limited to the time of a few cores still sees all of its host's."""
+    """Return a container's CPU quota in cores. It sees all of its host's cores regardless."""
     quota, period = _CPU_QUOTA.read_bytes().split() if _CPU_QUOTA.exists() else (b"max", b"")
     return sys.maxsize if quota == b"max" else math.ceil(int(quota) / int(period))
 

@@ -1,14 +1,14 @@
-"""The one training loop: a stream of steps, which can be left and taken up again."""
+"""The training loop that every task shares. It can be stopped and resumed at any step."""
 
 import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from itertools import chain
 
 import torch
-from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rs_engine import ranks
@@ -24,12 +24,12 @@ from rs_engine.training.checkpoint import Checkpoint
 from rs_engine.training.history import History
 from rs_engine.training.step import NotFinite, Step
 
-_MOST_SKIPS = 10
-_SAVING_SHARE = 0.02  # Epochs so short that saving would take more of the time are passed over.
-_GO_ON = "Add --resume to go on, without any --overwrite."
+_MOST_SKIPS = 10  # in a row
+_SAVING_SHARE = 0.02  # An epoch's checkpoint is left out if saving would take more of the time.
+_HOW_TO_RESUME = "To continue, use --resume (in Python, resume=True) and leave out overwrite."
 _DIVERGED = (
-    "No model was saved. Check those images, or lower train.learning_rate, in a new run. "
-    "A detector's --init takes this run's checkpoint."
+    "No model was saved. Check the images of the skipped steps, or lower train.learning_rate, "
+    "and start a new run. For a detector, the init option can start it from this run's checkpoint."
 )
 
 
@@ -40,54 +40,65 @@ def fit(
     checkpoint: Checkpoint | None = None,
     on_step: Callable[[History], None] = lambda history: None,
 ) -> History:
-    """Train `task.model` in place until the budget is spent, going on from any `checkpoint`."""
+    """Train `task.model` in place, and return the losses of every step.
+
+    With a `checkpoint`, training continues from that file if it has been written, and saves to it
+    regularly. Ctrl-C or SIGTERM then finishes the step, saves, and raises `Stopped`. Python gives
+    signals only to the main thread, so this does not hold in another thread.
+
+    `on_step` is called with the history before the first step and after each one. Afterwards the
+    model is in evaluation mode, and the random generator and signal handlers are as they were.
+    """
     step = Step(task, settings, hardware)
     history = checkpoint.restore(step.model, step.optimiser) if checkpoint else History()
     if history.scaler:
         step.scaler.load_state_dict(history.scaler)
     epoch_steps = task.samples.epoch_size / (settings.batch * settings.accumulate * ranks.count())
-    keeper = _Keeper(checkpoint, step, history, epoch_steps)
+    saver = _Saver(checkpoint, step, history, epoch_steps)
     progress = settings.progress(history.steps, history.seconds, epoch_steps)
     with (
+        torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []),
         _catching(STOP_SIGNALS if checkpoint else ()) as caught,
-        needing_memory("A training step", _smaller_steps(settings)),
-        _reproducible() if settings.deterministic else nullcontext(),
+        needing_memory("A training step", _memory_advice(settings)),
+        _deterministic_kernels() if settings.deterministic else nullcontext(),
         closing(stream(task.samples, settings, history.steps, hardware)) as batches,
         progress_bar("Training", progress) as show,
     ):
         if not history.steps:
-            keeper.save()
+            saver.save()
         on_step(history)
         started = time.monotonic() - history.seconds
-        # Ending on a skipped step could save weights that give nothing finite.
+        # Training never ends on a skipped step, since those weights may have diverged.
         while progress < 1 or history.skipped_in_a_row:
             rate = settings.learning_rate * settings.rate_factor(history.steps, progress)
             try:
                 losses = step(history.steps, progress, batches)
-            except NotFinite as fault:
+            except NotFinite as error:
                 losses = None
-                log.info(f"Step {history.steps + 1:,} is skipped: {fault}.")
+                log.info(f"Step {history.steps + 1:,} is skipped: {error}.")
+            # All ranks go by the first one's clock, and stop if any of them got a signal.
             clocks, signals = zip(*ranks.gather((time.monotonic() - started, caught)), strict=True)
             history.record(clocks[0], rate, losses)
             if history.skipped_in_a_row >= _MOST_SKIPS:
-                raise UsageError(f"{_MOST_SKIPS} steps in a row were not finite. {_DIVERGED}")
+                raise UsageError(f"{_MOST_SKIPS} steps in a row had to be skipped. {_DIVERGED}")
             progress = settings.progress(history.steps, history.seconds, epoch_steps)
-            stop = max(map(max, filter(None, signals)), default=0)
-            # Weights that may have diverged must not replace a checkpoint unasked.
-            if stop or (losses and (progress >= 1 or keeper.is_due())):
-                keeper.save()
+            stop = max(chain(*signals), default=0)
+            # After a skipped step, only a signal may replace the last good checkpoint.
+            if stop or (losses and (progress >= 1 or saver.is_due())):
+                saver.save()
             on_step(history)
             if stop:
-                message = f"Stopped after step {history.steps:,}. {_GO_ON}"
-                raise Stopped(message, 128 + stop)
+                raise Stopped(f"Stopped after step {history.steps:,}. {_HOW_TO_RESUME}", 128 + stop)
             show(progress, f"step {history.steps}  loss {history.recent_loss():.3f}")
-    _share_running_statistics(step.model)
+    # DDP shares running statistics before each step, so the last step's still differ by rank.
+    for buffer in step.model.buffers() if ranks.fabric else ():
+        torch.distributed.broadcast(buffer, 0)
     step.model.eval()
     return history
 
 
-class _Keeper:
-    """Takes checkpoints. It reads only the shared clock, so every rank decides alike."""
+class _Saver:
+    """Writes checkpoints when they are due. It reads the shared clock, so all ranks agree."""
 
     def __init__(
         self, checkpoint: Checkpoint | None, step: Step, history: History, epoch_steps: float
@@ -97,6 +108,7 @@ class _Keeper:
         self.last_step, self.last_seconds = history.steps, history.seconds
 
     def is_due(self) -> bool:
+        """Return whether an epoch has ended, or `checkpoint_minutes` passed, since the last."""
         waited = self.history.seconds - self.last_seconds
         new_epoch = self.history.steps // self.epoch_steps > self.last_step // self.epoch_steps
         if new_epoch and waited * _SAVING_SHARE >= self.saving_seconds:
@@ -104,49 +116,56 @@ class _Keeper:
         return waited >= 60 * self.step.settings.checkpoint_minutes
 
     def save(self) -> None:
+        """Have the first rank write a checkpoint. Every rank must call it."""
         self.saving_seconds = ranks.on_first(self._write)
         self.last_step, self.last_seconds = self.history.steps, self.history.seconds
 
     def _write(self) -> float:
+        """Check that the weights are finite, save them, and return the seconds that it took."""
         started = time.monotonic()
         weights = self.step.model.state_dict()
         finite = torch.stack([value.isfinite().all() for value in weights.values()]).tolist()
         for name, is_finite in zip(weights, finite, strict=True):
             if not is_finite:
-                raise UsageError(f"{name} is not finite at step {self.history.steps}. {_DIVERGED}")
+                raise UsageError(f"Training diverged: the weight {name} is not finite. {_DIVERGED}")
         if self.checkpoint:
             self.history.scaler = self.step.scaler.state_dict()
             self.checkpoint.save(self.step.model, self.step.optimiser, self.history)
         return time.monotonic() - started
 
 
-def _smaller_steps(settings: TrainSettings) -> str:
+def _memory_advice(settings: TrainSettings) -> str:
+    """Return which settings to change when a step does not fit in memory."""
     if settings.batch == 1:
         return "Lower data.window, or whichever setting gives the size of a sample."
     return (
-        f"Lower train.batch, in a new run: --set train.batch={settings.batch // 2}. To learn as "
-        f"this one would, also set train.accumulate={2 * settings.accumulate} and "
+        f"Start a new run with the setting train.batch={settings.batch // 2}. To make it learn "
+        f"as this one would have, also set train.accumulate={2 * settings.accumulate} and "
         f"train.learning_rate={settings.learning_rate:g}."
     )
 
 
 @contextmanager
-def _reproducible() -> Iterator[None]:
-    """A GPU's fused attention adds up its gradient in any order, so it gives way to the plain."""
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    before = torch.are_deterministic_algorithms_enabled()
-    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        with sdpa_kernel(SDPBackend.MATH):
-            yield
-    finally:
-        torch.use_deterministic_algorithms(before, warn_only=only_warned)
+def _deterministic_kernels() -> Iterator[None]:
+    """Have torch prefer kernels that give the same result every time, inside the block."""
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    # A GPU's fused attention sums its gradient in any order, so the plain one is used.
+    with sdpa_kernel(SDPBackend.MATH), ExitStack() as restoring:
+        restoring.callback(torch.use_deterministic_algorithms, enabled, warn_only=warn_only)
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        if (variable := "CUBLAS_WORKSPACE_CONFIG") not in os.environ:
+            restoring.callback(os.environ.pop, variable, None)
+            os.environ[variable] = ":4096:8"
+        yield
 
 
 @contextmanager
 def _catching(signals: Sequence[int]) -> Iterator[list[int]]:
-    """Yields those that have come. Launchers pass a signal on, so only a third Ctrl-C acts now."""
+    """Catch the signals inside the block, and yield a list that grows as they arrive.
+
+    A third Ctrl-C interrupts at once. A second does not, since launchers repeat each signal.
+    """
     caught: list[int] = []
 
     def catch(number: int, _: object) -> None:
@@ -154,16 +173,7 @@ def _catching(signals: Sequence[int]) -> Iterator[list[int]]:
         if caught.count(signal.SIGINT) > 2:
             raise KeyboardInterrupt
 
-    may_catch = threading.current_thread() is threading.main_thread()
-    before = {stop: signal.signal(stop, catch) for stop in signals if may_catch}
-    try:
+    with ExitStack() as restoring:
+        for number in signals if threading.current_thread() is threading.main_thread() else ():
+            restoring.callback(signal.signal, number, signal.signal(number, catch))
         yield caught
-    finally:
-        for stop, handler in before.items():
-            signal.signal(stop, handler)
-
-
-def _share_running_statistics(model: nn.Module) -> None:
-    """DDP does so before each step, which leaves the last step's apart."""
-    for buffer in model.buffers() if ranks.fabric else ():
-        torch.distributed.broadcast(buffer, 0)

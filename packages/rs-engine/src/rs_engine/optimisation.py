@@ -1,20 +1,25 @@
-"""How long to train, with which optimiser, at what rate."""
+"""The settings of training, its learning rate schedule, and the optimiser that they choose."""
 
 import math
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
-from torch import nn
+from torch import Tensor, nn
 
 from rs_engine.config.settings import BUDGETS, Section
-from rs_engine.optimisers.muon import Muon, suits_muon
-from rs_engine.optimisers.sgd import SGD
+from rs_engine.optimisers.muon import make_muon, suits_muon
+from rs_engine.optimisers.sgd import make_sgd
 
-_JUST_UNDER = 1 - 1e-12  # Rounding must not add a step.
+_JUST_UNDER = 1 - 1e-12  # This keeps a rounding error in epochs × steps from adding a step.
 
 
 class TrainSettings(Section):
+    """The `train` section of the settings, which docs/reference/settings.md describes.
+
+    Exactly one of `minutes`, `steps` and `epochs` gives the length of training.
+    """
+
     minutes: float | None = Field(default=None, gt=0)
     steps: int | None = Field(default=None, gt=0)
     epochs: float | None = Field(default=None, gt=0)
@@ -46,15 +51,14 @@ class TrainSettings(Section):
         return self
 
     def progress(self, step: int, seconds: float, epoch_steps: float) -> float:
-        """The fraction of training that is done after `step` steps, which took `seconds`."""
+        """Return the fraction of training that is done after `step` steps that took `seconds`."""
         if self.minutes:
             return min(seconds / (60 * self.minutes), 1)
-        return min(
-            step / (self.steps or math.ceil((self.epochs or 0) * epoch_steps * _JUST_UNDER)), 1
-        )
+        total = self.steps or math.ceil((self.epochs or 0) * epoch_steps * _JUST_UNDER)
+        return min(step / total, 1)
 
     def rate_factor(self, step: int, progress: float) -> float:
-        """The share of the full learning rate to use for this step."""
+        """Return the fraction of the full learning rate for this step, with warm-up and decay."""
         warmed = min(step / self.warmup_steps, 1) if self.warmup_steps else 1
         warmup = self.warmup_from + (1 - self.warmup_from) * warmed
         if self.schedule == "step":
@@ -62,44 +66,38 @@ class TrainSettings(Section):
         return warmup * (1 + math.cos(math.pi * progress)) / 2
 
 
-def short_recipe(**own: Any) -> TrainSettings:
-    """What the trainers that take minutes on a CPU have in common."""
+def short_recipe(**settings: Any) -> TrainSettings:
+    """Return `settings` with the optimiser and warm-up that suit a training of some minutes."""
     warmup: dict[str, Any] = {"warmup_steps": 60, "warmup_from": 0.02}
-    return TrainSettings(optimiser="muon", weight_decay=0.05, clip_norm=10, **warmup, **own)
+    return TrainSettings(optimiser="muon", weight_decay=0.05, clip_norm=10, **warmup, **settings)
 
 
 def make_optimiser(
-    model: nn.Module, settings: TrainSettings, number_type: torch.dtype = torch.float32
+    model: nn.Module, settings: TrainSettings, dtype: torch.dtype = torch.float32
 ) -> torch.optim.Optimizer:
-    """Each parameter group holds its `full_rate`. Muon's products are in `number_type`."""
-    groups: dict[_Treatment, list[nn.Parameter]] = {}
+    """Return the optimiser for a model. Muon multiplies its matrices in `dtype`.
+
+    Each parameter group has a `full_rate`, which is its learning rate before the schedule.
+    """
+    groups: dict[tuple[Any, ...], dict[str, Any]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            groups.setdefault(_treatment(name, parameter, settings), []).append(parameter)
-    options = [
-        {"params": parameters, "lr": rate, "full_rate": rate, "weight_decay": decay}
-        | ({"orthogonalise_in": number_type} if muon else {})
-        | ({"normalised": True, "eps": 1e-12} if rho else {})
-        for (rate, decay, muon, rho), parameters in groups.items()
-    ]
+            options = _group_options(name, parameter, settings)
+            new_group = options | {"params": [], "full_rate": options["lr"]}
+            groups.setdefault(tuple(options.items()), new_group)["params"].append(parameter)
     if settings.optimiser == "sgd":
-        return SGD(options, momentum=settings.momentum, fused=True)
-    return Muon(options, betas=(settings.momentum, 0.99), fused=True)
+        return make_sgd(list(groups.values()), settings.momentum)
+    return make_muon(list(groups.values()), settings.momentum, dtype)
 
 
-class _Treatment(NamedTuple):
-    rate: float
-    decay: float
-    muon: bool = False
-    rho: bool = False
-
-
-def _treatment(name: str, parameter: nn.Parameter, settings: TrainSettings) -> _Treatment:
-    """Only SGD decays biases and norm scales. A Bayesian layer has its prior, so is not decayed."""
-    own_name = name.rpartition(".")[2]
-    if own_name.startswith("rho_"):
-        return _Treatment(settings.sigma_rate, 0, rho=True)
+def _group_options(name: str, parameter: Tensor, settings: TrainSettings) -> dict[str, Any]:
+    """Return the options of the optimiser's group that this parameter belongs in."""
+    last_name = name.rpartition(".")[2]
+    if last_name.startswith("rho_"):
+        return {"lr": settings.sigma_rate, "weight_decay": 0, "normalised": True, "eps": 1e-12}
     share = settings.backbone_rate if name.startswith("backbone.") else 1
-    decays = not own_name.startswith("mu_") and (settings.optimiser == "sgd" or parameter.ndim > 1)
+    # A Bayesian layer has a prior in place of decay. Only SGD decays biases and norm scales.
+    decays = not last_name.startswith("mu_") and (settings.optimiser == "sgd" or parameter.ndim > 1)
     muon = settings.optimiser == "muon" and suits_muon(parameter)
-    return _Treatment(settings.learning_rate * share, settings.weight_decay * decays, muon)
+    rate = settings.learning_rate * share
+    return {"lr": rate, "weight_decay": settings.weight_decay * decays, "muon": muon}

@@ -66,7 +66,7 @@ def test_workers_give_the_main_processs_samples(method, monkeypatch):
 def test_ctrl_c_does_not_end_a_worker_that_is_still_starting(monkeypatch):
     starting_by("spawn", monkeypatch)
     others = set(multiprocessing.active_children())
-    with Workers(range(9), range(9), 1, 1) as workers:
+    with closing(Workers(range(9), range(9), 1, 1)) as workers:
         (worker,) = set(multiprocessing.active_children()) - others
         os.kill(worker.pid, signal.SIGINT)
         assert workers.parcel(0).exists()
@@ -83,6 +83,15 @@ def test_a_parcels_arrays_are_stored_once_and_opened_without_a_copy(tmp_path):
     for array in opened["twice"]:
         assert np.array_equal(array, pixels)
         assert np.shares_memory(array, mapped)
+
+
+@needs_fork
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.int16, torch.float32])
+def test_workers_keep_any_band_count_and_depth(dtype, monkeypatch):
+    starting_by("fork", monkeypatch)
+    windows = [(torch.arange(45).view(5, 3, 3) * 700 + n).to(dtype) for n in range(30)]
+    (batch,) = first_batches(windows, workers=1, count=1)
+    assert_close(batch.samples, windows[8:10], rtol=0, atol=0)
 
 
 class Failing:
@@ -135,9 +144,9 @@ def test_workers_end_when_the_run_is_killed(tmp_path):
 import multiprocessing, os, signal
 from rs_engine.loading.workers import Workers
 multiprocessing.set_start_method("fork")
-with Workers(range(99), range(9), 1, 3) as workers:
-    workers.parcel(0)
-    os.kill(os.getpid(), signal.SIGKILL)
+workers = Workers(range(99), range(9), 1, 3)
+workers.parcel(0)
+os.kill(os.getpid(), signal.SIGKILL)
 """
     # The output's pipe closes only once every worker has gone too.
     environment = os.environ | {"TMPDIR": str(tmp_path)}

@@ -1,3 +1,5 @@
+"""Muon, against the singular value decomposition and against torch's."""
+
 import copy
 
 import torch
@@ -44,9 +46,9 @@ def test_matrices_that_share_a_stack_move_as_each_would_alone():
     alone, settings = copy.deepcopy(layers), TrainSettings(steps=1, optimiser="muon")
     optimisers = [make_optimiser(model, settings) for model in (layers, *alone)]
     for _ in range(2):
-        for one, other in zip(layers.parameters(), alone.parameters(), strict=True):
-            one.grad = torch.randn_like(one)
-            other.grad = one.grad.clone()
+        for stacked, single in zip(layers.parameters(), alone.parameters(), strict=True):
+            stacked.grad = torch.randn_like(stacked)
+            single.grad = stacked.grad.clone()
         for optimiser in optimisers:
             optimiser.step()
     torch.testing.assert_close(layers.state_dict(), alone.state_dict())

@@ -1,3 +1,5 @@
+"""How each optimiser treats the μ and ρ of a Bayesian layer."""
+
 import pytest
 import torch
 

@@ -24,7 +24,7 @@ from rs_engine.lifecycle.folder import claimed_folder
 from rs_engine.optimisation import TrainSettings
 from rs_engine.run import run
 from rs_engine.task import Evaluation
-from rs_engine.training.checkpoint import Checkpoint
+from rs_engine.training.checkpoint import Checkpoint, Recipe
 from rs_imagery import DataError, Record
 
 
@@ -43,7 +43,10 @@ class Samples:
 
 
 class Toy:
-    """It has running statistics, dropout, a σ, and a branch that the first steps skip."""
+    """A task with running statistics, dropout, a σ, and a branch that the first steps skip.
+
+    `at` maps a sample's index to a function that is called on that sample's input.
+    """
 
     samples = Samples()
 
@@ -106,7 +109,8 @@ def table(folder):
 
 
 @pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
+def notes_and_no_plots(monkeypatch, caplog):
+    caplog.set_level("INFO", "rs_engine")
     monkeypatch.setattr("rs_engine.run.loss_curves", lambda losses: None)
 
 
@@ -162,12 +166,18 @@ def test_changes_are_refused_by_name(tmp_path):
     with pytest.raises(UsageError, match="unfinished run"), claimed_folder(tmp_path, "", False):
         pass
     with pytest.raises(
-        UsageError, match=r"a has changed; b is gone; c is new; train.seed was 0, and is now 1\."
+        UsageError, match=r"a has changed; b is missing; c is new; train.seed was 0, and is now 1\."
     ):
         train(Toy(), tmp_path, {"a": "0", "c": "3"}, seed=1)
     with pytest.raises(UsageError, match="another order"):
         train(Toy(), tmp_path, {"b": "2", "a": "1"})
     assert train(Toy(), tmp_path, {"a": "1", "b": "2"}, checkpoint_minutes=1)["steps"] == 12
+
+
+def test_only_the_first_five_changes_are_listed():
+    then, now = (Recipe({}, dict.fromkeys("abcdef", checksum), {}) for checksum in "01")
+    with pytest.raises(UsageError, match=r"e has changed; and 1 more difference\."):
+        then.refuse_changes(now)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
@@ -178,7 +188,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
 
     try:
-        with pytest.raises(OSError, match="earlier checkpoint is whole"):
+        with pytest.raises(OSError, match="earlier checkpoint is intact"):
             train(Toy({6: fill}), tmp_path, checkpoint_minutes=0)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -218,11 +228,11 @@ def test_a_checkpoint_of_format_1_is_resumed(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
-def test_a_log_without_room_does_not_stop_the_run(tmp_path, capsys):
+def test_a_log_without_room_does_not_stop_the_run(tmp_path, caplog):
     (tmp_path / "metrics.csv").symlink_to("/dev/full")
     Record(tmp_path, "train").adopt("metrics.csv")
     assert train(Toy(), tmp_path)["steps"] == 12
-    assert capsys.readouterr().err.count("metrics.csv: No space left") == 1
+    assert caplog.text.count("metrics.csv: No space left") == 1
 
 
 def test_a_damaged_checkpoint_is_refused(tmp_path):
@@ -234,24 +244,21 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
         train(Toy(), tmp_path)
 
 
-def test_a_bad_batch_is_named_and_leaves_no_trace(tmp_path, capsys):
+def test_a_bad_batch_is_named_and_leaves_no_trace(tmp_path, caplog):
     effort = train(Toy({4: spoil, 22: spoil}), tmp_path, batch=2)
-    assert (
-        "Step 3 is skipped: the error loss is nan on image-4.png, image-5.png."
-        in capsys.readouterr().err
-    )
+    assert "Step 3 is skipped: the error loss is nan on image-4.png, image-5.png." in caplog.text
     assert (effort["steps"], effort["skipped"]) == (13, 2)  # It does not end on a skipped one.
     assert [int(row["step"]) for row in table(tmp_path)] == [1, 2, *range(4, 12), 13]
     weights = load_file(tmp_path / "model.safetensors")
-    assert all(own.isfinite().all() for own in weights.values())
+    assert all(weight.isfinite().all() for weight in weights.values())
     assert weights["body.1.num_batches_tracked"] == 11
 
 
-def test_a_bad_gradient_under_a_finite_loss_is_skipped(tmp_path, capsys):
+def test_a_bad_gradient_under_a_finite_loss_is_skipped(tmp_path, caplog):
     task, calls = Toy(), itertools.count()
     task.model.rho_weight.register_hook(lambda grad: grad + math.inf if next(calls) == 2 else grad)
     assert train(task, tmp_path)["skipped"] == 1
-    assert "the gradient is not finite on image-2.png" in capsys.readouterr().err
+    assert "the gradient is not finite on image-2.png" in caplog.text
 
 
 def test_it_stops_if_that_goes_on(tmp_path):

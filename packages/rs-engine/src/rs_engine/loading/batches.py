@@ -1,13 +1,13 @@
-"""This rank's batches from the one stream of samples, on the device, starting at any step."""
+"""A task's samples as an endless stream of batches on the device, starting at any step."""
 
 import sys
-import time
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from itertools import count
+from timeit import timeit
 from typing import Any
 
-from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 from rs_engine import ranks
@@ -19,11 +19,11 @@ from rs_engine.optimisation import TrainSettings
 from rs_engine.task import Samples
 
 _MOST_WORKERS = 32
-_WORTH_A_WORKER = 1e-4  # seconds a sample
+_WORTH_A_WORKER = 1e-4  # Samples that take fewer seconds than this are made in the main process.
 
 
 class Batch:
-    """No tuple or dataclass, which DDP would take apart to move its tensors."""
+    """Samples with their indices. It is no tuple or dataclass, since DDP would copy those."""
 
     def __init__(self, indices: range, samples: list[Any]) -> None:
         self.indices, self.samples = indices, samples
@@ -32,10 +32,13 @@ class Batch:
 def stream(
     samples: Samples, settings: TrainSettings, step: int, hardware: Hardware
 ) -> Generator[Batch, None, None]:
-    """Batches are dealt to the ranks in turn. Closing the stream ends its workers."""
+    """Yield this rank's batches from training step `step` on. The ranks take batches in turn.
+
+    Closing the generator ends its worker processes.
+    """
     size, first = settings.batch, step * settings.accumulate * ranks.count() + ranks.rank()
     starts = range(first * size, sys.maxsize, ranks.count() * size)
-    workers = loading_workers(samples, hardware) if settings.workers is None else settings.workers
+    workers = _worker_count(samples, hardware) if settings.workers is None else settings.workers
     if not workers:
         for start in starts:
             indices = range(start, start + size)
@@ -43,6 +46,7 @@ def stream(
         return
 
     def fetch(number: int) -> tuple[Tensor, Tensor]:
+        """Return the bytes of a batch's parcel on the CPU, and as sent ahead to the device."""
         path = pool.parcel(number)
         staged = hardware.staging(path.stat().st_size)
         with path.open("rb") as file:
@@ -51,7 +55,7 @@ def stream(
         return staged, hardware.send_ahead(staged)
 
     with (
-        Workers(samples, starts, size, workers) as pool,
+        closing(Workers(samples, starts, size, workers)) as pool,
         closing(map_ahead(fetch, count(), ahead=2, unblock=pool.kill)) as parcels,
     ):
         for start, (staged, sent) in zip(starts, parcels, strict=False):
@@ -59,20 +63,17 @@ def stream(
 
 
 def on_device(samples: list[Any], hardware: Hardware) -> list[Any]:
-    """Return the samples with their tensors moved, one at a time."""
+    """Return the samples with every tensor in them moved to the device."""
     if hardware.is_cpu:
         return samples
+    from lightning_utilities.core.apply_func import apply_to_collection
+
     return apply_to_collection(samples, Tensor, lambda t: t.to(hardware.device), allow_frozen=True)
 
 
-def loading_workers(samples: Samples, hardware: Hardware) -> int:
-    """Return one for each spare core. A CPU has none to spare, and trivial samples need none."""
-    if hardware.is_cpu or min(_seconds_for(samples, n) for n in range(3)) < _WORTH_A_WORKER:
+def _worker_count(samples: Samples, hardware: Hardware) -> int:
+    """Return the default number of workers: one for each core that training leaves idle."""
+    seconds = (timeit(partial(samples.__getitem__, index), number=1) for index in range(3))
+    if hardware.is_cpu or min(seconds) < _WORTH_A_WORKER:
         return 0
     return min(max(hardware.cores - 1, 1), _MOST_WORKERS)
-
-
-def _seconds_for(samples: Samples, index: int) -> float:
-    started = time.perf_counter()
-    samples[index]
-    return time.perf_counter() - started

@@ -1,4 +1,4 @@
-"""Working through a user's images, a few at a time, so that one bad file costs no others."""
+"""Processing many images a few at a time, so that a bad file does not stop the others."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
@@ -12,6 +12,7 @@ from rs_imagery import DataError, Raster, RasterStore
 
 T = TypeVar("T")
 OpenImages = Sequence[tuple[Path, Raster]]
+"""A group of images, each as its path and its open raster."""
 
 _BATCHES_IN_A_GROUP = 4  # so that images of several sizes still fill their batches
 _MOST_IMAGES = 256
@@ -23,9 +24,10 @@ def opened_in_groups(
     new_store: Callable[[], RasterStore],
     batch_pixels: int,
 ) -> Generator[list[tuple[T, list[Raster]]], None, None]:
-    """Yield items with their rasters, as many as fill a few batches. With 0, one at a time.
+    """Yield groups of items with their open rasters, each group enough to fill a few batches.
 
-    A group's rasters stay open until the next group is asked for, or the generator is closed.
+    With `batch_pixels` of 0, a group has one item. Its rasters stay open until the next group is
+    asked for, or the generator is closed.
     """
     waiting = iter(items)
     while True:
@@ -48,44 +50,46 @@ def for_each_image(
     new_store: Callable[[], RasterStore] = RasterStore,
     batch_pixels: int = 0,
 ) -> tuple[list[T], list[str]]:
-    """What `work` yields for each readable image, and a message for each of the others.
+    """Return the result of `work` for each readable image, and a message for each other image.
 
-    `work` is given a group of images. Each rank works on its share, and gets all the results.
+    `work` takes a group of images and a progress function, and yields one result for each image.
+    Each rank processes its share of the images, and all ranks return all the results.
     """
-    own, outcomes = ranks.share(images), dict[int, T | DataError]()
+    paths, outcomes = ranks.share(images), dict[int, T | DataError]()
 
     def open_image(number: int, store: RasterStore) -> list[Raster]:
         try:
-            raster = store.given(own[number])
+            raster = store.given(paths[number])
         except DataError as error:
-            outcomes[number] = DataError(str(error))  # The traceback would hold its pixels.
+            outcomes[number] = DataError(str(error))  # A traceback would keep pixels in memory.
             return []
         if raster.rendering.note:
-            log.info(f"{own[number]}: {raster.rendering.note}", extra=EVERY_RANK)
+            log.info(f"{paths[number]}: {raster.rendering.note}", extra=EVERY_RANK)
         return [raster]
 
-    def attempt(group: dict[int, Raster]) -> None:
+    def process(group: dict[int, Raster]) -> None:
         first = min(group)
 
-        def within(done: float) -> None:
-            show((first + done * len(group)) / len(own), own[first].name)
+        def on_progress(done: float) -> None:
+            show((first + done * len(group)) / len(paths), paths[first].name)
 
         try:
-            results = work([(own[number], raster) for number, raster in group.items()], within)
+            results = work([(paths[n], raster) for n, raster in group.items()], on_progress)
             for number, result in zip(group, results, strict=True):
                 outcomes[number] = result
         except DataError as error:
             if len(group) == 1:
                 outcomes[first] = DataError(str(error))
-        for number, raster in group.items():  # Any of those that are left may be the bad one.
+        # After an error, each image without a result is tried alone, to find the bad one.
+        for number, raster in group.items():
             if number not in outcomes:
-                attempt({number: raster})
+                process({number: raster})
 
-    groups = opened_in_groups(range(len(own)), open_image, new_store, batch_pixels)
+    groups = opened_in_groups(range(len(paths)), open_image, new_store, batch_pixels)
     with progress_bar(title) as show, closing(groups):
         for opened in groups:
             if readable := {number: rasters[0] for number, rasters in opened if rasters}:
-                attempt(readable)
-    joined = ranks.rejoin([outcomes[number] for number in range(len(own))])
-    results = [one for one in joined if not isinstance(one, DataError)]
-    return results, [str(one) for one in joined if isinstance(one, DataError)]
+                process(readable)
+    joined = ranks.rejoin([outcomes[number] for number in range(len(paths))])
+    results = [outcome for outcome in joined if not isinstance(outcome, DataError)]
+    return results, [str(outcome) for outcome in joined if isinstance(outcome, DataError)]

@@ -16,9 +16,9 @@ def map_ahead(
     threads: int = 1,
     unblock: Callable[[], None] = lambda: None,
 ) -> Generator[R, None, None]:
-    """Like `map`, but up to `ahead` later results are already being made.
+    """Yield `prepare(item)` for each item in order, while threads prepare up to `ahead` more.
 
-    The threads are waited for at the end, after `unblock` has ended whatever they may wait for.
+    At the end it calls `unblock`, which must free any thread that is stuck, and waits for them all.
     """
     pool, waiting = ThreadPoolExecutor(threads), deque[Future[R]]()
     try:

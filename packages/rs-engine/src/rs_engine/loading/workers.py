@@ -1,6 +1,6 @@
-"""Processes that make batches of samples, and hand each over as a parcel in a temporary folder.
+"""Worker processes that make batches of samples, and hand them over as temporary files.
 
-torch's DataLoader would need `/dev/shm`, and would give each spawned process its own dataset.
+torch's `DataLoader` would need `/dev/shm`, and would copy the dataset into each spawned process.
 """
 
 import multiprocessing
@@ -9,13 +9,13 @@ import shutil
 import signal
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,74 +28,70 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Workers:
-    """`count` processes that take the batches in turn. A batch is `size` samples from a start."""
+    """`count` running processes that make batches in turn. `close` ends them.
+
+    Batch `n` holds the `size` samples from index `starts[n]` on.
+    """
 
     def __init__(self, samples: Samples, starts: range, size: int, count: int) -> None:
-        self._samples, self._starts, self._size, self._count = samples, starts, size, count
-        self._processes: list[Any] = []
-        self._pipes: list[Any] = []
-
-    def __enter__(self) -> Self:
+        self._workers: list[tuple[Any, Any]] = []  # each process, with our end of its pipe
         self._folder = TemporaryDirectory(prefix="rs-batches-", ignore_cleanup_errors=True)
+        folder = Path(self._folder.name)
+        context: Any = multiprocessing.get_context()
+        source: Samples | Path = samples
         try:
-            self._start(Path(self._folder.name))
+            if context.get_start_method() != "fork":
+                write_parcel(source := folder / "samples", samples)
+            for n in range(count):
+                our_end, their_end = context.Pipe()
+                job = source, starts[n::count], size, folder, their_end
+                process = context.Process(target=_work, args=job, daemon=True)
+                with _stop_signals_blocked():
+                    process.start()
+                their_end.close()
+                self._workers.append((process, our_end))
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
+        """End the processes, wait for them, and remove their files."""
         self.kill()
-        for process, pipe in zip(self._processes, self._pipes, strict=True):
+        for process, pipe in self._workers:
             process.join()
             pipe.close()
         self._folder.cleanup()
 
     def kill(self) -> None:
-        """This also frees any thread that waits for a parcel."""
-        for process in self._processes:
+        """End the processes at once, which also frees any thread that waits in `parcel`."""
+        for process, _ in self._workers:
             process.kill()
 
     def parcel(self, number: int) -> Path:
-        """Wait for the file of that batch, or raise what making it raised. Ask in order."""
-        process, pipe = self._processes[number % self._count], self._pipes[number % self._count]
+        """Wait for a batch and return its file, or raise the worker's error. Ask in order."""
+        process, pipe = self._workers[number % len(self._workers)]
         try:
             answer = pipe.recv()
         except (EOFError, OSError):
             process.join()
             raise UsageError(
                 f"A process that loads samples ended with status {process.exitcode}. If memory "
-                "ran out, lower train.workers; 0 loads them in the main process."
+                "ran out, lower the setting train.workers. With 0, the main process loads them."
             ) from None
-        with suppress(OSError):  # If it has ended since, its next turn will say so.
-            pipe.send(None)
+        with suppress(OSError):  # If the worker has died since, the next call reports it.
+            pipe.send(None)  # This lets it start on its next batch.
         if isinstance(answer, Exception):
             raise answer
         return answer
 
-    def _start(self, folder: Path) -> None:
-        context: Any = multiprocessing.get_context()
-        source: Samples | Path = self._samples
-        if context.get_start_method() != "fork":
-            write_parcel(source := folder / "samples", self._samples)
-        for n in range(self._count):
-            ours, theirs = context.Pipe()
-            job = source, self._starts[n :: self._count], self._size, folder, theirs
-            process = context.Process(target=_work, args=job, daemon=True)
-            with _signals_held():
-                process.start()
-            theirs.close()
-            self._processes.append(process)
-            self._pipes.append(ours)
-
 
 @contextmanager
-def _signals_held() -> Iterator[None]:
-    """A new process inherits this, so Ctrl-C cannot end it while it is still importing torch."""
+def _stop_signals_blocked() -> Iterator[None]:
+    """Block Ctrl-C and SIGTERM, so that a process started inside survives them as it imports."""
     if sys.platform == "win32":
         yield
         return
-    resource_tracker.ensure_running()  # Starting that helper would let the signals through again.
+    resource_tracker.ensure_running()  # If it started later, it would unblock the signals.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
@@ -104,7 +100,8 @@ def _signals_held() -> Iterator[None]:
 
 
 def _work(source: Samples | Path, starts: range, size: int, folder: Path, pipe: Any) -> None:
-    """A signal that reaches every process is left to the loop, which needs one more batch."""
+    """Run a worker: send the path of each batch, and wait until the next one is asked for."""
+    # Ctrl-C reaches every process, but the training loop needs the workers to finish its step.
     for stop in STOP_SIGNALS:
         signal.signal(stop, signal.SIG_IGN)
     torch.set_num_threads(1)
@@ -117,15 +114,16 @@ def _work(source: Samples | Path, starts: range, size: int, folder: Path, pipe: 
             pipe.recv()
         else:
             return
-    # The run was killed, and so cannot clear up.
+    # The main process was killed, and so cannot remove the folder itself.
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _parcels(
-    source: Samples | Path, starts: Sequence[int], size: int, folder: Path
-) -> Iterator[Path | Exception]:
+def _parcels(source: Any, starts: range, size: int, folder: Path) -> Iterator[Path | Exception]:
+    """Yield the file of each batch, or an error. `source` is the samples, or a parcel of them."""
     try:
-        samples: Samples = _mapped(source) if isinstance(source, Path) else source
+        samples = source
+        if isinstance(source, Path):  # All workers map one file, so its pixels are in memory once.
+            samples = open_parcel(torch.from_numpy(np.memmap(source, np.uint8, "c")))
         for start in starts:
             batch = [samples[index] for index in range(start, start + size)]
             write_parcel(path := folder / str(start), batch)
@@ -134,16 +132,12 @@ def _parcels(
         yield _sendable(error)
 
 
-def _mapped(path: Path) -> Any:
-    """Every worker maps the same file, so the machine holds the dataset's pixels once for all."""
-    return open_parcel(torch.from_numpy(np.memmap(path, np.uint8, "c")))
-
-
 def _sendable(error: Exception) -> Exception:
-    where = "".join(traceback.format_exception(error))
+    """Return the error in a form that survives pickling, with its traceback as a note."""
+    trace = "".join(traceback.format_exception(error))
     try:
         error = pickle.loads(pickle.dumps(error))
     except Exception:
         error = RuntimeError(repr(error))
-    error.add_note(f"In a process that loads samples:\n{where}")
+    error.add_note(f"In a process that loads samples:\n{trace}")
     return error

@@ -1,1 +1,1 @@
-"""The two optimisers that torch does not offer in the form that we need."""
+"""What we add to torch's AdamW and SGD: batched Muon, and steps that let a Bayesian σ learn."""

@@ -1,4 +1,4 @@
-"""Many parameters' values as one vector, so that an optimiser's operation on them is one call."""
+"""Many tensors as one vector, so that an operation on all of them is one operator call."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 
-def joined(tensors: Sequence[Tensor]) -> Tensor:
-    """Return their values in the order that they have in memory, which is their parameters' too."""
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """Return the values of dense tensors as one vector, each in the order it has in memory."""
     return torch.cat([tensor.as_strided((tensor.numel(),), (1,)) for tensor in tensors])
 
 
-def parted(values: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
-    """Return views of joined `values`, each laid out as its parameter is, as fused steps need."""
+def unflatten(values: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """Return views of a `flatten`ed vector with the parameters' shapes and memory layouts."""
     parts = values.split([parameter.numel() for parameter in parameters])
     return [
         part.as_strided(parameter.shape, parameter.stride())

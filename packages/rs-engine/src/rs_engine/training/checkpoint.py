@@ -1,4 +1,4 @@
-"""An unfinished run in one file: the weights, the optimiser, the history, and what it was for."""
+"""The checkpoint of an unfinished run: its weights, optimiser state, history and recipe."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -12,69 +12,70 @@ from rs_engine.config.model_file import checked_field, read_fields, read_model, 
 from rs_engine.config.settings import dotted
 from rs_engine.errors import UsageError
 from rs_engine.training.history import History
+from rs_imagery.words import counted
 
 CHECKPOINT_FILE, CHECKPOINT_KIND = "checkpoint.safetensors", "checkpoint"
-FREE_SETTINGS = ("train.checkpoint_minutes", "train.workers", "train.tensorboard", "data.areas")
-"""They may change on resuming. The areas themselves are part of the data."""
-_NAMED = 5
-_FATES = {(True, True): "has changed", (True, False): "is gone", (False, True): "is new"}
+# These may change on resuming. The areas that `data.areas` names are compared as part of the data.
+_FREE_SETTINGS = ("train.checkpoint_minutes", "train.workers", "train.tensorboard", "data.areas")
+_MOST_LISTED = 5  # changes in one message
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that must stay the same for a run to go on."""
+    """The settings, data and options of a run, which must be the same when it is resumed."""
 
     settings: dict[str, Any]
-    data: dict[str, str]  # a fingerprint for each named input, such as an image with its labels
-    options: dict[str, Any]  # those of the command that are no settings
-    model: dict[str, Any] = field(default_factory=dict)  # its file's fields, which are not compared
+    data: dict[str, str]  # a checksum for each named input, such as an image with its labels
+    options: dict[str, Any]  # the options that are not settings, such as the preset
+    model: dict[str, Any] = field(default_factory=dict)  # the model file's fields, never compared
 
     def refuse_changes(self, now: "Recipe") -> None:
-        then, values = dotted(self.settings), dotted(now.settings)
-        changes = [
-            f"{name} was {then[name]}, and is now {values[name]}"
-            for name in values
-            if name in then and name not in FREE_SETTINGS and then[name] != values[name]
-        ]
-        changes += [
-            f"{name} was {self.options.get(name)}, and is now {value}"
-            for name, value in now.options.items()
-            if self.options.get(name) != value
-        ]
-        # Changed data changes the settings that are fitted to it, so it is named first.
-        changes[:0] = [
-            f"{name} {_FATES[name in self.data, name in now.data]}"
-            for name in {**self.data, **now.data}
-            if self.data.get(name) != now.data.get(name)
-        ]
+        """Raise a `UsageError` that lists the differences, if the recipe `now` has any."""
+        # Changed data also changes the settings that are fitted to it, so it is listed first.
+        changes = []
+        for name in self.data | now.data:
+            if name not in now.data or name not in self.data:
+                changes.append(f"{name} is {'new' if name in now.data else 'missing'}")
+            elif self.data[name] != now.data[name]:
+                changes.append(f"{name} has changed")
+        # A setting that is newer than the checkpoint has no earlier value to compare.
+        before = dotted(self.settings) | {name: self.options.get(name) for name in now.options}
+        for name, value in (dotted(now.settings) | now.options).items():
+            if name not in _FREE_SETTINGS and before.get(name, value) != value:
+                changes.append(f"{name} was {before[name]}, and is now {value}")
         if not changes and list(self.data) != list(now.data):
-            changes = ["the images are in another order"]
+            changes.append("the images are in another order")
+        if unlisted := changes[_MOST_LISTED:]:
+            changes[_MOST_LISTED:] = [f"and {counted(len(unlisted), 'more difference')}"]
         if changes:
-            more = f"; and {len(changes) - _NAMED:,} more" * (len(changes) > _NAMED)
             raise UsageError(
-                f"Cannot resume: {'; '.join(changes[:_NAMED])}{more}. Undo that, or start anew. "
-                "A detector's --init takes this run's checkpoint."
+                f"Cannot resume the run: {'; '.join(changes)}. Undo that, or start a new run. "
+                "For a detector, the init option can start it from this run's checkpoint."
             )
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint file, and the recipe of the run that it belongs to."""
+
     path: Path
     recipe: Recipe
-    written: bool = True  # False at a run's start, whatever file an older run has left
+    written: bool = True  # False for a new run, which ignores any file that is already there
 
     @classmethod
     def find(cls, folder: Path) -> "Checkpoint | None":
+        """Return the checkpoint in a run's folder, or None if it has none."""
         if not (path := folder / CHECKPOINT_FILE).exists():
             return None
         return cls(path, checked_field(path, _fields(path).get("recipe"), Recipe))
 
     @property
     def steps(self) -> int:
+        """The number of steps that the run had taken when the file was written."""
         return checked_field(self.path, _fields(self.path).get("history"), History).steps
 
     def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> None:
-        """The last one stays whole until this one is."""
+        """Write the checkpoint. The previous file is replaced only once the new one is complete."""
         tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
         for name, parameter in model.named_parameters():
             state = optimiser.state.get(parameter, {})
@@ -89,48 +90,50 @@ class Checkpoint:
             )
         except OSError as error:
             raise OSError(
-                f"Cannot write {self.path}: {error.strerror}. Any earlier checkpoint is whole. "
-                "Make room, and add --resume."
+                f"Cannot write {self.path}: {error.strerror}. Any earlier checkpoint is intact. "
+                "Free some disk space, and use --resume (in Python, resume=True)."
             ) from None
 
     def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> History:
+        """Load the saved state into the model and the optimiser, and return the history."""
         if not self.written:
             return History()
         tensors, fields = read_model(self.path, CHECKPOINT_KIND)
         history = checked_field(self.path, fields.get("history"), History)
-        model.load_state_dict(_under("model", tensors))
+        model.load_state_dict(_with_prefix("model", tensors))
         for name, parameter in model.named_parameters():
-            for key, value in _under(f"optimiser/{name}", tensors).items():
-                # Fused optimisers take the state to lie in memory as its parameter does.
-                alike = torch.empty_like(parameter) if value.shape == parameter.shape else value
-                optimiser.state[parameter][key] = alike.to(parameter.device).copy_(value)
+            for key, value in _with_prefix(f"optimiser/{name}", tensors).items():
+                # Fused optimisers need the state in the same memory layout as its parameter.
+                state = torch.empty_like(parameter) if value.shape == parameter.shape else value
+                optimiser.state[parameter][key] = state.to(parameter.device).copy_(value)
         for part in ("clock", "losses"):
-            for name, values in sorted(_under(part, tensors).items()):
+            for name, values in sorted(_with_prefix(part, tensors).items()):
                 getattr(history, part)[name.partition("/")[2]] = values.tolist()
         return history
 
 
 def read_unfinished(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The weights and fields of the model in a checkpoint, as `read_model` gives them."""
+    """Return the weights and fields of the model in a checkpoint, as `read_model` would."""
     tensors, fields = read_model(path, CHECKPOINT_KIND)
     model = checked_field(path, fields.get("recipe"), Recipe).model
     if model.get("kind") not in kinds:
-        raise UsageError(f"{path} is from no run of {' or '.join(kinds)}. Give another.")
-    return _under("model", tensors), model
+        raise UsageError(
+            f"{path} is not a checkpoint of a {' or '.join(kinds)} run. Give one that is."
+        )
+    return _with_prefix("model", tensors), model
 
 
 def _fields(path: Path) -> dict[str, Any]:
+    """Return the fields of a checkpoint. If it is unreadable, the error says how to start over."""
     try:
         return read_fields(path, CHECKPOINT_KIND)
     except UsageError as error:
-        cause = str(error).rpartition(". ")[0]
-        raise UsageError(
-            f"{cause}, so the run cannot go on. Add --overwrite to start anew."
-        ) from None
+        cause = str(error).rpartition(". ")[0]  # Its last sentence is advice for model files.
+        remedy = "To start again, use --overwrite (in Python, overwrite=True)."
+        raise UsageError(f"{cause}, so the run cannot be resumed. {remedy}") from None
 
 
-def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors that are named `prefix/NAME`, by `NAME`."""
     prefix += "/"
-    return {
-        name.removeprefix(prefix): own for name, own in tensors.items() if name.startswith(prefix)
-    }
+    return {name.removeprefix(prefix): tensors[name] for name in tensors if name.startswith(prefix)}

@@ -1,4 +1,7 @@
-"""Each step's figures as they come: a CSV file, and TensorBoard's on request."""
+"""The log of a run's losses: `metrics.csv`, and TensorBoard's files on request.
+
+Fabric's loggers add over 2 s of imports, and its CSV takes 4 times as long a row and sorts columns.
+"""
 
 import csv
 from collections.abc import Callable, Iterator
@@ -13,16 +16,17 @@ from rs_imagery import Record
 
 @contextmanager
 def metric_files(record: Record | None, tensorboard: bool) -> Iterator[Callable[[History], None]]:
-    """Yields a function that writes what is new in a history.
+    """Open the logs, and yield a function that writes the new steps of a history to them.
 
-    The files start afresh, so after resuming they hold no step twice. Without a `record`, as on
-    every rank but the first, nothing is written.
+    The logs start empty, so a resumed run writes its earlier steps again and none appears twice.
+    Without a `record` nothing is written. A full disk ends the logging, but not the training.
     """
     if record is None:
         yield lambda history: None
         return
     with ExitStack() as stack:
-        file = stack.enter_context(record.growing(CSV_FILE)).open("w", 1, "utf-8", newline="")
+        path = stack.enter_context(record.growing(CSV_FILE))
+        file = path.open("w", buffering=1, encoding="utf-8", newline="")
         stack.callback(_close, file)
         table, board, written = csv.writer(file), None, 0
         if tensorboard:
@@ -33,27 +37,22 @@ def metric_files(record: Record | None, tensorboard: bool) -> Iterator[Callable[
                 earlier.unlink()
             board = stack.enter_context(SummaryWriter(str(events.absolute()), flush_secs=30))
 
-        def write(history: History) -> None:
+        def write_new_steps(history: History) -> None:
             nonlocal written
-            for row in history.rows(written):
-                if not written:
-                    table.writerow(row)
-                step, written = int(row.pop("step")), written + 1
-                table.writerow([step, *(f"{value:.7g}" for value in row.values())])
-                for name, value in row.items() if board else ():
-                    board.add_scalar(name, value, step)  # type: ignore[union-attr]
-
-        def write_while_there_is_room(history: History) -> None:
             try:
-                if not file.closed:
-                    write(history)
+                for row in () if file.closed else history.rows(written):
+                    if not written:
+                        table.writerow(row.keys())
+                    step, written = int(row.pop("step")), written + 1
+                    table.writerow([step, *(f"{value:.7g}" for value in row.values())])
+                    if board:
+                        for name, value in row.items():
+                            board.add_scalar(name, value, step)
             except OSError as error:
-                log.info(
-                    f"Cannot write {file.name}: {error.strerror}. Training goes on without it."
-                )
+                log.info(f"Cannot write {path}: {error.strerror}. Training continues without it.")
                 _close(file)
 
-        yield write_while_there_is_room
+        yield write_new_steps
 
 
 def _close(file: TextIO) -> None:

@@ -15,7 +15,7 @@ from rs_engine.errors import UsageError
 
 @pytest.fixture
 def srun(monkeypatch):
-    """Launches one task of a step, and returns the mocks."""
+    """Yield a function that launches one task of srun and returns the mocks."""
 
     def launch(gpus, accelerator="cuda", **slurm):
         job = {"NNODES": 1, "NODEID": 0, "STEP_ID": 0, "JOB_NAME": "fgaa"} | slurm
@@ -33,10 +33,10 @@ def srun(monkeypatch):
     monkeypatch.setattr("lightning.fabric.utilities.rank_zero.rank_zero_only.rank", 0)
     for name in ("fabric", "_messages", "_failures"):
         monkeypatch.setattr(ranks, name, None)
-    own = {name: v for name, v in os.environ.items() if not name.startswith(("SLURM_", "NCCL_"))}
-    own |= {"OMP_NUM_THREADS": "1", "MASTER_ADDR": "127.0.0.1"}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM_", "NCCL_"))}
+    environment |= {"OMP_NUM_THREADS": "1", "MASTER_ADDR": "127.0.0.1"}
     stdout = sys.stdout
-    with patch.dict(os.environ, own, clear=True):
+    with patch.dict(os.environ, environment, clear=True):
         yield launch
     if sys.stdout.name == os.devnull:
         sys.stdout.close()
@@ -65,13 +65,13 @@ def test_a_task_takes_its_only_gpu_or_that_of_its_local_rank(srun, layout, gpus,
 
 
 def test_too_few_gpus_are_refused(srun):
-    with pytest.raises(UsageError, match="4 processes needs a GPU, and 2 are seen"):
+    with pytest.raises(UsageError, match="4 processes need a GPU each, but PyTorch finds 2"):
         srun(2, NTASKS=4, PROCID=0, LOCALID=0)
 
 
 def test_only_srun_gives_each_process_a_gpu_of_its_own(srun, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    with pytest.raises(UsageError, match="2 processes needs a GPU, and 1 are seen"):
+    with pytest.raises(UsageError, match="2 processes need a GPU each, but PyTorch finds 1"):
         ranks.launch("cuda", 2)
 
 
@@ -84,3 +84,19 @@ def test_other_accelerators_run_in_one_process(srun):
 def test_a_silent_rank_can_print_anything(srun):
     srun(0, "cpu", NTASKS=2, NTASKS_PER_NODE=2, PROCID=1, LOCALID=1)
     print("船 \udcff")
+    assert sys.stdout.name == os.devnull
+
+
+def test_a_second_launch_does_nothing(srun):
+    mocks = srun(0, "cpu", NTASKS=2, PROCID=0, LOCALID=0)
+    joined = ranks.fabric
+    ranks.launch("cpu", 3)
+    assert ranks.fabric is joined
+    mocks.join.assert_called_once()
+
+
+def test_a_notebook_cannot_start_processes(srun, monkeypatch):
+    monkeypatch.setattr(sys, "ps1", "In : ", raising=False)
+    ranks.launch("cpu", 1)
+    with pytest.raises(UsageError, match="Use a script"):
+        ranks.launch("cpu", 2)
