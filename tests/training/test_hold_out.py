@@ -224,11 +224,12 @@ def test_resuming_notices_a_changed_tile_under_nested_vrts(fgaa, tmp_path, monke
     assert "tile.png under 0.vrt has changed" in fgaa(*command, "--resume", status=2).err
 
 
+# The released commit runs this, so it imports from the modules that that commit had.
 IN_THE_RELEASE = """
 import json, signal, sys
 from contextlib import suppress
 from bayes_rcnn.cli import main
-from rs_engine.training.history import History
+from rs_engine.history import History
 
 def interrupting(history, *arguments, record=History.record):
     record(history, *arguments)
