@@ -148,7 +148,10 @@ def test_train_starts_from_what_distil_made(bayes_rcnn, scenes, tmp_path):
         file.unlink()
     model = package.load(tmp_path / "t")
     assert_close(dict(model.network.backbone.body.state_dict()), distilled, atol=0, rtol=0)
-    assert (model.settings.model.backbone.name, model.settings.boxes) == ("mrenet_tiny", "oriented")
+    assert (model.settings.model.backbone.name, model.settings.model.boxes) == (
+        "mrenet_tiny",
+        "oriented",
+    )
 
 
 def test_mistakes_get_one_message(bayes_rcnn, fgaa, run, scenes, image, tmp_path):

@@ -50,7 +50,7 @@ def test_calibrate_changes_only_the_calibration_and_skips_what_was_learned(
 ):
     model = shutil.copy(run / "model.safetensors", tmp_path)
     printed = fgaa("calibrate", model, region, "--json")
-    assert "trained on them: 8 images" in printed.err
+    assert "trained on 8 images" in printed.err
     assert json.loads(printed.out)["cross_fitted_images"] == 18
     torch.testing.assert_close(load_file(model), load_file(run / "model.safetensors"))
     before, after = package.load(run), package.load(model)
@@ -165,7 +165,7 @@ def test_a_model_without_a_calibration_says_so(fgaa, uncalibrated, scenes, tmp_p
 def test_bayesian_heads_calibrate_on_their_uncertainty(bayes_rcnn, run, scenes, region, tmp_path):
     sizes = "--set=data.window=128", "--set=data.scale=0.6", "--set=model.rpn.proposals=300"
     bayes_rcnn("train", scenes, "--init", run, "--steps=1", "--out", tmp_path, *sizes)
-    assert "trained on them: 8" in bayes_rcnn("calibrate", tmp_path, region).err
+    assert "trained on 8 images" in bayes_rcnn("calibrate", tmp_path, region).err
     image = next((scenes / "val/images").iterdir())
     usual, none, few = (load(tmp_path, draws=n).predict(image) for n in (None, 0, 5))
     assert len(usual) == len(none) > 0
@@ -176,7 +176,7 @@ def test_bayesian_heads_calibrate_on_their_uncertainty(bayes_rcnn, run, scenes, 
 def test_an_option_that_training_never_had_ends_the_promise(calibrated):
     confidence = package.load(calibrated).confidence
     assert not replace(
-        confidence, conditions=confidence.conditions | {"--superres": None}
+        confidence, conditions=replace(confidence.conditions, stages={"--superres": None})
     ).caution()
     with pytest.raises(ValueError, match="with no --superres"):
         replace(
@@ -198,8 +198,10 @@ def test_one_image_calibrates_but_cannot_test_itself(calibrated, region):
 def test_the_radius_in_metres_holds_along_a_pixels_longer_side(calibrated, scenes):
     model = package.load(calibrated)
     found = model.predict(next((scenes / "val/images").iterdir()), threshold=0)
-    place = Georeference((1e-5, 0, 10, 0, -1e-5, 60), "EPSG:4326")
-    raster = Raster(np.zeros((9, 9, 3), np.uint8), 9, 9, place=place, gsd=place.gsd(4, 4))
+    georeference = Georeference((1e-5, 0, 10, 0, -1e-5, 60), "EPSG:4326")
+    raster = Raster(
+        np.zeros((9, 9, 3), np.uint8), 9, 9, georeference=georeference, gsd=georeference.gsd(4, 4)
+    )
     columns = model.confidence.annotate(replace(found, columns={}), raster).columns
     north = Geod(ellps="WGS84").inv(10, 60, 10, 60 - 1e-5)[2]
     np.testing.assert_allclose(columns["radius_m"], columns["radius_px"] * north, rtol=1e-3)

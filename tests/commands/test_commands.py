@@ -94,7 +94,7 @@ def test_bad_data_stops_before_training(tiny, fgaa, scenes, tmp_path):
     def error(folder):
         return fgaa("train", folder, "--out", tmp_path / "run", "--steps", 1, *tiny, status=2).err
 
-    assert "no such folder" in error(tmp_path / "absent")
+    assert "no such file or folder" in error(tmp_path / "absent")
     assert "no labels" in error(tmp_path)
     broken = max(shutil.copytree(scenes, tmp_path / "copy").glob("val/images/*"))
     broken.write_bytes(broken.read_bytes()[:5000])
@@ -105,9 +105,9 @@ def test_bad_data_stops_before_training(tiny, fgaa, scenes, tmp_path):
 @pytest.mark.parametrize(
     ("key", "old", "new", "message"),
     [
-        ("format_version", "1", "2", "newer format"),
+        ("format_version", "2", "3", "newer format"),
         ("settings", "test_resnet", "local-dir:elsewhere", "no model called"),
-        ("settings", '"width": 64', '"width": 32', "does not fit"),
+        ("settings", '"width": 64', '"width": 32', "do not fit"),
         ("settings", '"width": 64', '"width": 64, "depth": 2', "depth"),
         ("classes", "[", "{", "damaged"),
     ],

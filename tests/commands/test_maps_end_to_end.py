@@ -181,7 +181,7 @@ def test_mistakes_get_one_message(fgaa, run, survey, tmp_path):
         ((*predict, coast, "--gsd=500"), "too far from"),
         (
             ("train", survey, "--out", tmp_path, "--set=data.ignore=[shed]"),
-            "'shed', which is no class",
+            "there is no class 'shed'",
         ),
     ):
         assert message in fgaa(*arguments, status=2).err

@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -43,3 +44,26 @@ def test_the_settings_page_lists_what_large_changes(app):
     rows = re.findall(r"^\| `([\w.]+)` \| (\S+) \|$", page, re.MULTILINE)
     small, large = (dotted(preset.model_dump(mode="json")) for preset in (app.SMALL, app.LARGE))
     assert small | {name: yaml.safe_load(value) for name, value in rows if name in small} == large
+
+
+@pytest.mark.parametrize("package", ["rs_imagery", "rs_engine"])
+def test_the_architecture_page_explains_every_folder(package):
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    tree = page.split(f"```text\n{package}/\n")[1].split("```")[0]
+    listed, path = set(), []
+    for indent, name in re.findall(r"^( +)(\w+)/ +[A-Z]", tree, re.MULTILINE):
+        path[len(indent) // 2 - 1 :] = [name]
+        listed.add(Path(*path))
+    (source,) = ROOT.glob(f"packages/*/src/{package}")
+    assert listed == {file.parent.relative_to(source) for file in source.glob("*/**/__init__.py")}
+
+
+def test_no_folder_has_more_than_twelve_modules():
+    files = (
+        file
+        for top in ("packages", "apps", "benchmarks", "tests")
+        for file in (ROOT / top).rglob("[!_]*.py")
+    )
+    assert {
+        folder: n for folder, n in Counter(file.parent for file in files).items() if n > 12
+    } == {}

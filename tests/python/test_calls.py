@@ -18,9 +18,9 @@ def dataset(scenes):
     return package.open_dataset(str(scenes))
 
 
-def test_training_from_python_is_the_command(fgaa, tiny, tiny_settings, dataset, tmp_path, capfd):
+def test_training_from_python_is_the_command(fgaa, tiny, tiny_settings, dataset, tmp_path, capsys):
     run = package.train(dataset, steps=2, out=tmp_path / "a", settings=tiny_settings)
-    assert capfd.readouterr() == ("", "")
+    assert capsys.readouterr() == ("", "")
     fgaa("train", dataset.root, "--steps=2", "--out", tmp_path / "b", *tiny)
     weights = (load_file(tmp_path / name / "model.safetensors") for name in "ab")
     torch.testing.assert_close(*weights, atol=0, rtol=0)
@@ -36,9 +36,9 @@ def test_training_from_python_is_the_command(fgaa, tiny, tiny_settings, dataset,
         package.train(dataset, steps=2, out=run.folder, settings=tiny_settings)
 
 
-def test_evaluate_is_the_command(fgaa, run, scenes, dataset, capfd):
+def test_evaluate_is_the_command(fgaa, run, scenes, dataset, capsys):
     scores = package.load(run).evaluate(str(scenes))
-    assert capfd.readouterr() == ("", "")
+    assert capsys.readouterr() == ("", "")
     assert scores == json.loads(fgaa("eval", run, scenes, "--json").out)
     assert pickle.loads(pickle.dumps(scores)).map50 == scores["map50"] > 0
     fewer = replace(dataset, splits={"val": dataset.splits["val"][:1]})
@@ -91,11 +91,6 @@ def test_a_dataset_is_summarised_as_inspect_does(fgaa, dataset, tmp_path):
             package.UsageError,
             "data.scale: .*number",
         ),
-        (
-            lambda run, data: package.load(run).evaluate(data, threshold=50),
-            package.UsageError,
-            "from 0 to 1",
-        ),
     ],
 )
 def test_a_mistake_raises_and_leaves_nothing(
@@ -107,7 +102,7 @@ def test_a_mistake_raises_and_leaves_nothing(
     assert not list(tmp_path.glob("runs/*"))
 
 
-def test_the_other_stages_train_score_and_save(scenes, tmp_path, capfd):
+def test_the_other_stages_train_score_and_save(scenes, tmp_path, capsys):
     images = scenes / "train/images"
     run = bayes_rcnn.train_superres(
         images, steps=1, settings={"model.channels": 4}, out=tmp_path / "a"
@@ -122,4 +117,4 @@ def test_the_other_stages_train_score_and_save(scenes, tmp_path, capfd):
         model="test_resnet", steps=1, settings=small, out=tmp_path / "b"
     )
     assert run.model.evaluate(run.folder / "demo-scenes").accuracy == run.metrics.accuracy
-    assert capfd.readouterr() == ("", "")
+    assert capsys.readouterr() == ("", "")

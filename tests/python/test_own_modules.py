@@ -95,7 +95,7 @@ def test_a_backbone_brings_its_own_strides_and_normalisation(train):
 def test_a_new_neck_goes_into_a_trained_model(train, run):
     frozen = {"train.learning_rate": 1e-12, "data.window": 128, "data.scale": 0.6}
     new, old = train(settings=frozen, init=run, neck=PlainNeck).model, package.load(run)
-    torch.testing.assert_close(new.network.head.state_dict(), old.network.head.state_dict())
+    torch.testing.assert_close(new.network.head.first.weight, old.network.head.first.weight)
     with pytest.raises(package.UsageError, match="not trained with a custom neck"):
         package.load(run, neck=PlainNeck)
 

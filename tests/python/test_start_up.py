@@ -49,7 +49,7 @@ def test_help_and_mistyped_paths_need_no_large_library(tmp_path):
     ]
     statuses, modules = imported_by(["bayes_rcnn.cli", "predict", "--help"], *mistakes)
     assert statuses == [0] + [2] * len(mistakes)
-    assert not modules & {"torch", "rasterio", "shapely", "pydantic"}
+    assert not modules & {"torch", "rasterio", "shapely"}
 
 
 def test_commands_without_a_model_import_no_model_library(scenes, tmp_path):

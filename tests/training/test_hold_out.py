@@ -106,7 +106,7 @@ def test_eval_scores_what_training_held_out_and_what_is_new(fgaa, tmp_path, monk
     printed = fgaa("eval", run, data, "--json")
     assert parsed(printed.out) == figures(run)
     assert figures(run)["images"] == 2
-    assert "trained on them: 8 images" in printed.err
+    assert "trained on 8 images" in printed.err
     assert "trained on 8 of these" in fgaa("eval", run, data, "--split=all").err
     assert parsed(fgaa("eval", run, dota(data, [20]), "--json").out)["images"] == 3
 

@@ -62,7 +62,10 @@ def test_a_run_leaves_its_five_files(tmp_path):
         3, abs=0.02
     )
     weights, fields = read_model(tmp_path / "model.safetensors", "line")
-    assert (weights["weight"].item(), fields) == (pytest.approx(3, abs=0.02), {"note": ["é"]})
+    assert (weights["weight"].item(), fields) == (
+        pytest.approx(3, abs=0.02),
+        {"note": ["é"], "kind": "line"},
+    )
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script>" not in page

@@ -17,6 +17,7 @@ from rs_engine.training.run_files import METRICS_FILE
 from rs_imagery import UNSPLIT, DataError, RasterStore, Scene, count_images, tiles
 from rs_imagery.datasets.hold_out.learned import Learned
 from rs_imagery.datasets.hold_out.origins import Origins
+from rs_imagery.datasets.hold_out.overlaps import is_uncut
 from rs_imagery.datasets.hold_out.rule import Cut, Split, hold_out
 from rs_imagery.datasets.scene import pooled
 from rs_imagery.datasets.splits import split_to_score
@@ -81,7 +82,7 @@ def leave_out_learned(
     scored = {part.image for part in chain(*left)}
     reasons: dict[str, set[Path | None]] = {}
     for scene, parts in zip(scenes, left, strict=True):
-        if len(parts) == 1 and parts[0] is scene:
+        if is_uncut(scene, parts):
             continue
         if scene.image in scored:
             reason = "The model learned parts of {}, so only their other parts are scored."

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rs_imagery.datasets import formats
+from rs_imagery.datasets.classes import class_key
 from rs_imagery.datasets.dataset import DONT_CARE, Dataset
 from rs_imagery.datasets.image_copies import NewDataset, copy_images, needs_rendering
 from rs_imagery.datasets.splits import UNSPLIT
@@ -72,7 +73,7 @@ def _shared_notes(dataset: NewDataset) -> Iterator[str]:
         )
     if missing := sum(image.scene.image is None for image in dataset.images):
         yield f"Wrote the labels of {counted(missing, 'missing image')}. Add each image yourself."
-    if any(name.casefold() in DONT_CARE for name in dataset.classes):
+    if any(class_key(name) in DONT_CARE for name in dataset.classes):
         yield "DontCare is written as an ordinary class, so other tools may try to learn it."
     if any(needs_rendering(image.scene) for image in dataset.images):
         yield (

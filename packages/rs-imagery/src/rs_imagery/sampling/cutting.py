@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from rs_boxes import Objects, paired_intersection, regularize
+from rs_imagery.datasets.areas import MIN_VISIBLE_FRACTION
 from rs_imagery.raster.raster import Pixels, Raster
 from rs_imagery.raster.resampling import warped
 from rs_imagery.windows import Window
-
-WHOLE_ENOUGH = 0.7
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Cut:
 
         square = boxes.new_tensor([half, half, self.size, self.size, 0]).expand_as(boxes)
         share_inside = paired_intersection(boxes, square) / (boxes[:, 2] * boxes[:, 3])
-        ignore = objects.ignore | (share_inside < WHOLE_ENOUGH)
+        ignore = objects.ignore | (share_inside < MIN_VISIBLE_FRACTION)
         moved = replace(objects, boxes=boxes, polygons=self._moved(objects.polygons), ignore=ignore)
         return moved[share_inside > 1e-4]
 

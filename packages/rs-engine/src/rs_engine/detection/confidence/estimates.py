@@ -10,6 +10,7 @@ import torch
 from rs_boxes import Detections
 from rs_engine.detection.confidence.calibration import Calibration, Conditions
 from rs_engine.errors import UsageError
+from rs_engine.messages import log
 from rs_eval import NoPromiseError
 from rs_imagery import Raster
 
@@ -60,7 +61,7 @@ class Confidence:
     ) -> float:
         """Return the lowest score to keep. A `recall` is promised over the classes in `labels`."""
         if given is not None and not 0 <= given <= 1:
-            raise UsageError(f"A threshold is a score from 0 to 1, and {given} is not.")
+            log.warning(f"Scores run from 0 to 1, so the threshold {given} is out of range.")
         if recall is None:
             best = self.calibration.plain.whole.threshold if self.calibration else USUAL_THRESHOLD
             return best if given is None else given

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from rs_imagery.datasets.classes import class_key
 from rs_imagery.datasets.labels.annotations import Label, fitted_corners
 from rs_imagery.datasets.labels.values import Points
 
@@ -18,7 +19,7 @@ class Groups:
     def add(self, labels: list[Label], label: Label, group: str | None, outline: Points) -> None:
         """Append `label` to an image's `labels`, unless it is a further piece of one of them."""
         if group is not None and outline:
-            key = id(labels), label.name.casefold(), group
+            key = id(labels), class_key(label.name), group
             _, _, pieces = self._pieces.setdefault(key, (labels, len(labels), []))
             pieces.append(outline)
             if len(pieces) > 1:

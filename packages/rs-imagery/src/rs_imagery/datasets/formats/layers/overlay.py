@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rs_imagery.datasets.classes import class_key
 from rs_imagery.datasets.formats.layers.features import LayerLabels, read_labels
 from rs_imagery.datasets.formats.layers.images import (
     MapImage,
@@ -84,7 +85,7 @@ def _refuse_rivals(found: dict[Layer, list[Label]], image: Path) -> None:
     """Raise if two layers label the same class on an image, as two versions of the labels do."""
     holders: dict[str, Layer] = {}
     for layer, labels in found.items():
-        for name in {label.name.casefold() for label in labels}:
+        for name in {class_key(label.name) for label in labels}:
             if (first := holders.setdefault(name, layer)) is not layer:
                 raise DataError(f"{first} and {layer} both label {name!r} on {image}. {_CHOOSE}")
 
