@@ -67,3 +67,29 @@ def test_no_folder_has_more_than_twelve_modules():
     assert {
         folder: n for folder, n in Counter(file.parent for file in files).items() if n > 12
     } == {}
+
+
+def test_links_outside_the_manual_lead_somewhere():
+    """MkDocs checks the links inside it."""
+    patterns = "*.md", "packages/*/*.md", "apps/*/*.md", "benchmarks/*.md"
+    for page in (page for pattern in patterns for page in ROOT.glob(pattern)):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            assert (target := page.parent / file if file else page).exists(), (page, file)
+            headings = (
+                re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else []
+            )
+            anchors = [
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings
+            ]
+            assert not anchor or anchor in anchors, (page, file, anchor)
+
+
+def test_the_pages_that_the_code_names_exist():
+    sources = [*ROOT.glob("[pa]*/*/src/**/*.py"), *ROOT.glob("benchmarks/src/**/*.py")]
+    named = {
+        page
+        for file in sources
+        for page in re.findall(r"docs/[\w/-]+\.md", file.read_text("utf-8"))
+    }
+    assert named
+    assert {page for page in named if not (ROOT / page).exists()} == set()
