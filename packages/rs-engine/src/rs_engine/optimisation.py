@@ -83,7 +83,7 @@ def make_optimiser(
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             options = _group_options(name, parameter, settings)
-            new_group = options | {"params": [], "full_rate": options["lr"]}
+            new_group: dict[str, Any] = options | {"params": [], "full_rate": options["lr"]}
             groups.setdefault(tuple(options.items()), new_group)["params"].append(parameter)
     if settings.optimiser == "sgd":
         return make_sgd(list(groups.values()), settings.momentum)

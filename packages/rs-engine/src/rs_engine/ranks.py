@@ -39,10 +39,7 @@ def launch(accelerator: str, devices: int | None) -> None:
     total = started or devices or 1
     local = _srun_tasks_here(total // nodes) if launcher == "srun" else total // nodes
     if launcher and devices not in (None, local):
-        raise UsageError(
-            f"You asked for {devices} as the number of devices, but {launcher} has already set it "
-            f"to {local} on this machine. Leave out the devices option."
-        )
+        raise UsageError(f"{launcher} already sets the number of processes. Leave out --devices.")
     if total == 1:
         return
     if accelerator not in ("cpu", "cuda"):
@@ -146,9 +143,7 @@ def gather(value: T) -> list[T]:
     try:
         distributed.all_gather_object(values, value, _messages)
     except RuntimeError as error:
-        raise Stopped(
-            f"Process {rank()} has lost the other processes. See their messages.", 2
-        ) from error
+        raise Stopped(f"Process {rank()} lost the others. See their messages.", 2) from error
     return values
 
 

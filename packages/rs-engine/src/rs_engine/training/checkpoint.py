@@ -117,9 +117,7 @@ def read_unfinished(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[st
     tensors, fields = read_model(path, CHECKPOINT_KIND)
     model = checked_field(path, fields.get("recipe"), Recipe).model
     if model.get("kind") not in kinds:
-        raise UsageError(
-            f"{path} is not a checkpoint of a {' or '.join(kinds)} run. Give one that is."
-        )
+        raise UsageError(f"{path} is not a checkpoint of {' or '.join(kinds)}. Give one that is.")
     return _with_prefix("model", tensors), model
 
 
