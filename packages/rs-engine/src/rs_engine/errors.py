@@ -14,8 +14,11 @@ class UsageError(ValueError):
     """A mistake in an option, a setting or a model file. The message says how to correct it."""
 
 
-class Stopped(Exception):
-    """Work was interrupted from outside, as by Ctrl-C. A command would exit with `status`."""
+class Stopped(BaseException):
+    """Work was interrupted from outside, as by Ctrl-C. A command would exit with `status`.
+
+    Like `KeyboardInterrupt`, it passes through `except Exception`, so a loop over runs ends too.
+    """
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 OnProgress = Callable[[float], None]
 """A function that is told which share of a job is done, from 0 to 1."""
 
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_LINES = 30.0
 _wanted = ContextVar("progress is wanted", default=True)
 
 # Markup is off because messages hold users' paths and class names.
@@ -36,22 +36,19 @@ def showing_progress(wanted: bool) -> Iterator[None]:
 
 @contextmanager
 def progress_bar(title: str, start: float = 0) -> Iterator[Callable[[float, str], None]]:
-    """Show a bar, and yield a function that updates it with the share done and a status."""
-    status_column = TextColumn("{task.description}", markup=False)
-    columns = title, BarColumn(), TaskProgressColumn(), status_column
-    drawn = _wanted.get() and not ranks.rank() and (console.is_terminal or console.is_jupyter)
-    started = last_line = time.monotonic()
-    with Progress(*columns, console=console, transient=True, disable=not drawn) as bar:
-        task = bar.add_task("", total=1)
+    """Show progress, and yield a function that updates it with the share done and a status."""
+    show, pause = _logged_lines, _SECONDS_BETWEEN_LINES
+    if _wanted.get() and not ranks.rank() and (console.is_jupyter or console.is_terminal):
+        show, pause = (_notebook_line, 0.5) if console.is_jupyter else (_terminal_bar, 0)
+    started = last_shown = time.monotonic()
+    with show(title) as shown:
 
         def update(done: float, status: str) -> None:
-            nonlocal last_line
-            now = time.monotonic()
-            left = timedelta(seconds=round((now - started) * (1 - done) / max(done - start, 1e-6)))
-            bar.update(task, completed=done, description=f"{left} left  {harmless(status)}")
-            if not drawn and now - last_line >= _SECONDS_BETWEEN_LINES:
-                last_line = now
-                log.info(f"{title} {done:4.0%}  {left} left  {status}")
+            nonlocal last_shown
+            if (now := time.monotonic()) - last_shown >= pause:
+                left = round((now - started) * (1 - done) / max(done - start, 1e-6))
+                shown(done, f"{timedelta(seconds=left)} left  {harmless(status)}")
+                last_shown = now
 
         yield update
 
@@ -62,3 +59,30 @@ def track(items: Sequence[T], title: str) -> Iterator[T]:
         for done, item in enumerate(items, 1):
             yield item
             update(done / len(items), f"{done} of {len(items)}")
+
+
+@contextmanager
+def _logged_lines(title: str) -> Iterator[Callable[[float, str], None]]:
+    yield lambda done, status: log.info(f"{title} {done:4.0%}  {status}")
+
+
+@contextmanager
+def _terminal_bar(title: str) -> Iterator[Callable[[float, str], None]]:
+    status = TextColumn("{task.description}", markup=False)
+    with Progress(
+        title, BarColumn(), TaskProgressColumn(), status, console=console, transient=True
+    ) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda done, status: bar.update(task, completed=done, description=status)
+
+
+@contextmanager
+def _notebook_line(title: str) -> Iterator[Callable[[float, str], None]]:
+    """A line of text serves here, since rich's bar would need ipywidgets."""
+    from IPython.display import Pretty, display
+
+    line = display(Pretty(""), display_id=True)
+    try:
+        yield lambda done, status: line.update(Pretty(f"{title} {done:4.0%}  {status}"))
+    finally:
+        line.update(Pretty(""))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -11,16 +11,21 @@ from rs_engine.reports.page import ReportSection
 
 
 class Samples(Protocol):
-    """An endless stream, in which a sample depends only on its index.
-
-    If it has a method `source(index)`, messages use that to name a sample's image.
-    """
+    """An endless stream, in which a sample depends only on its index."""
 
     @property
     def epoch_size(self) -> int:
         """How many samples count as one pass over the data."""
 
     def __getitem__(self, index: int) -> Any: ...
+
+
+@runtime_checkable
+class SamplesWithSources(Protocol):
+    """Samples that know their images, so that the message about a skipped step can name them."""
+
+    def source(self, index: int) -> str:
+        """Return the name of the image that a sample comes from."""
 
 
 @dataclass(frozen=True)

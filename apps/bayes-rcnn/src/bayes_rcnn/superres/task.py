@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from matplotlib import colormaps
 from torch import Tensor
 
 from bayes_rcnn.sigma_section import sigma_report
@@ -22,6 +21,7 @@ from bayes_rcnn.superres.scoring import (
 from rs_bayes import kl_divergence, kl_weight
 from rs_engine.lifecycle.hold_out import no_score
 from rs_engine.reports.page import Picture, ReportSection
+from rs_engine.reports.plots import heat_map
 from rs_engine.task import Evaluation
 from rs_imagery import PatchPairs, Pixels, Raster, RasterStore, Scene, resized, shrunk
 
@@ -101,8 +101,8 @@ class SuperresTask:
         }
         if self.superres.settings.model.bayesian:
             spread = self.superres.spread(coarse)
-            heat = colormaps["inferno"](spread / np.maximum(spread.max(), 1e-6), bytes=True)
-            shown[f"spread, up to {spread.max():.2g} of 255"] = heat[..., :3]
+            heat = heat_map(spread / np.maximum(spread.max(), 1e-6))
+            shown[f"spread, up to {spread.max():.2g} of 255"] = heat
         return [
             Picture.photo(caption, resized(pixels, side * _ZOOM, side * _ZOOM, "nearest"))
             for caption, pixels in shown.items()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rs_engine.reports.page import Picture
+from rs_imagery import Pixels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,6 +43,13 @@ def picture(figure: "Figure") -> Picture:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(content := io.BytesIO(), format="svg")
     return Picture.encoded("", content.getvalue(), "svg+xml")
+
+
+def heat_map(values: Pixels) -> Pixels:
+    """Return values (H, W) from 0 to 1 as RGB pixels, from black through red to yellow."""
+    from matplotlib import colormaps
+
+    return colormaps["inferno"](values, bytes=True)[..., :3]
 
 
 def loss_curves(losses: Mapping[str, Sequence[float]]) -> Picture:

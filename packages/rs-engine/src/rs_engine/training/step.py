@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import islice
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,15 +15,7 @@ from rs_engine import ranks
 from rs_engine.hardware import Hardware
 from rs_engine.loading.batches import Batch
 from rs_engine.optimisation import TrainSettings, make_optimiser
-from rs_engine.task import Task
-
-
-@runtime_checkable
-class SamplesWithSources(Protocol):
-    """Samples that know their images, so that the message about a skipped step can name them."""
-
-    def source(self, index: int) -> str:
-        """Return the name of the image that a sample comes from."""
+from rs_engine.task import SamplesWithSources, Task
 
 
 class NotFinite(ArithmeticError):

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from rs_engine.detection.evaluation.tables import calibration_notes, calibration_rows
 from rs_engine.reports.page import ReportSection
@@ -14,6 +12,8 @@ from rs_engine.reports.plots import picture
 
 def reliability_section(summary: Mapping[str, Any]) -> ReportSection:
     """Return the section with the reliability diagrams of a calibration's summary."""
+    from matplotlib.figure import Figure
+
     shown = {"Raw score": summary.get("uncalibrated", {}), "Calibrated probability": summary}
     shown = {title: part["bins"] for title, part in shown.items() if "bins" in part}
     notes = list(calibration_notes(summary))
@@ -30,7 +30,7 @@ def reliability_section(summary: Mapping[str, Any]) -> ReportSection:
     return ReportSection("Calibration", "\n".join(notes), rows, [[picture(figure)]])
 
 
-def _diagram(panel: Axes, bins: Mapping[str, list[float]]) -> None:
+def _diagram(panel: Any, bins: Mapping[str, list[float]]) -> None:
     sizes, claimed, observed = (np.array(bins[n]) for n in ("detections", "claimed", "observed"))
     simulated = np.random.default_rng(0).binomial(sizes, claimed, (1000, len(sizes))) / sizes
     low, high = np.quantile(simulated, [0.025, 0.975], axis=0)

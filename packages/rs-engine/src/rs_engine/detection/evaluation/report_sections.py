@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from matplotlib import colormaps
 from PIL import Image
 
 from rs_boxes import Detections, to_corners
@@ -17,7 +16,7 @@ from rs_engine.detection.data.scene_pictures import (
 from rs_engine.detection.evaluation.tables import confusion_rows, score_rows, size_rows
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.reports.page import Picture, ReportSection
-from rs_engine.reports.plots import panels, picture
+from rs_engine.reports.plots import heat_map, panels, picture
 from rs_eval import DetectionScores
 from rs_imagery import Raster, Scene, draw_boxes, resampled
 from rs_imagery.raster.derived import stretched
@@ -93,7 +92,7 @@ def _example(
     )
     row = [Picture.photo(f"{scene.name}: labels", labelled), Picture.photo("detections", detected)]
     if (foreground := model.detector.foreground(raster, window)) is not None:
-        heat = Image.fromarray(colormaps["inferno"](foreground.numpy(), bytes=True)).convert("RGB")
+        heat = Image.fromarray(heat_map(foreground.numpy()))
         row.append(Picture.photo("foreground map", Image.blend(image, heat, 0.75)))
     return row
 

@@ -71,9 +71,8 @@ class WindowBatches:
 
     def _send(self, batch: list[_Read]) -> tuple[Sequence[int], Tensor]:
         numbers, windows = zip(*batch, strict=True)
-        first = torch.from_numpy(windows[0][:0].copy())
-        staged = self.hardware.staging(len(windows) * windows[0].nbytes).view(first.dtype)
-        staged = staged.view(len(windows), *windows[0].shape)
+        dtype = getattr(torch, windows[0].dtype.name)
+        staged = self.hardware.staging(len(windows), *windows[0].shape, dtype=dtype)
         np.stack(windows, out=staged.numpy())
         return numbers, self.hardware.send_ahead(staged)
 
