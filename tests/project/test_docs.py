@@ -74,7 +74,8 @@ def test_links_outside_the_manual_lead_somewhere():
     patterns = "*.md", "packages/*/*.md", "apps/*/*.md", "benchmarks/*.md"
     for page in (page for pattern in patterns for page in ROOT.glob(pattern)):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            assert (target := page.parent / file if file else page).exists(), (page, file)
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
             headings = (
                 re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else []
             )
