@@ -3,8 +3,7 @@
 import pytest
 from PIL import Image
 
-from rs_engine.detection.data.opening import LabelOptions
-from rs_engine.detection.evaluation.result_files import score_files
+import fgaa
 from rs_imagery import DataError, distinct_stems, find_images
 
 
@@ -14,7 +13,7 @@ def corners(x):
 
 @pytest.fixture
 def lefts(tmp_path):
-    """Each image, with the left edge of its one ship."""
+    """Return the left edge of each image's one ship, by image."""
     lefts = {}
     for x, (split, flight) in enumerate([("train", "f0"), ("val", "f1"), ("val", "f2")]):
         image = tmp_path / "data" / split / "images" / flight / "DJI 1.png"
@@ -29,7 +28,7 @@ def lefts(tmp_path):
 
 def score(root, split, rows):
     (root / "Task1_ship.txt").write_text("".join(f'"{n}" 0.9 {corners(x)}\n' for n, x in rows))
-    return score_files(root / "Task1_ship.txt", root / "data", split, LabelOptions(), None)["map50"]
+    return fgaa.score(root / "Task1_ship.txt", root / "data", split).map50
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,20 +24,21 @@ from pyproj import Geod
 
 import fgaa as package
 from rs_boxes import Detections, from_corners
-from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.inference.detector import SceneDetector
 from rs_engine.detection.outputs.folder import taking_turns
-from rs_engine.detection.outputs.picture import draw_results
+from rs_engine.detection.outputs.picture import Canvas
 from rs_engine.errors import UsageError
 from rs_engine.lifecycle.demo import demo_data
-from rs_imagery import Raster, read_task1, write_demo_dataset
+from rs_imagery import DataError, Raster, read_task1, write_demo_dataset
 from rs_imagery.raster import store
+from rs_imagery.results.interface import ImageResult
 
 ALL = "--format=json", "--format=dota", "--format=coco", "--threshold=0.03"
 
 
 @pytest.fixture
 def images(scenes, tmp_path, monkeypatch):
-    """Three small images in the working folder."""
+    """Return three small images in the working folder."""
     monkeypatch.chdir(tmp_path)
     Path("in").mkdir()
     for name, source in zip("abc", sorted(scenes.glob("val/images/*")), strict=False):
@@ -46,19 +48,19 @@ def images(scenes, tmp_path, monkeypatch):
 
 @pytest.fixture
 def searched(monkeypatch):
-    """The names of the images that reach the model."""
-    names, detect = [], DetectionModel.detect_each
+    """Return a list that collects the names of the images that reach the model."""
+    names, detect = [], SceneDetector.detect_each
 
     def noting(model, rasters, *more):
         names.extend(raster.origin.stem for raster in rasters)
         return detect(model, rasters, *more)
 
-    monkeypatch.setattr(DetectionModel, "detect_each", noting)
+    monkeypatch.setattr(SceneDetector, "detect_each", noting)
     return names
 
 
 def contents(folder):
-    """Without the zip, which holds the time."""
+    """Return each file's bytes by name, except the zip's, which hold the time."""
     return {p.name: p.read_bytes() for p in Path(folder).glob("[!.]*") if p.suffix != ".zip"}
 
 
@@ -73,7 +75,7 @@ def test_commands_add_up_to_one_and_do_nothing_twice(fgaa, run, images, searched
     for some in (images[2:], images[:1], images, images):
         printed = fgaa("predict", run, *some, "--out=parts", *ALL)
     assert searched == ["c", "a", "b"]
-    assert "Images: 3." in printed.out
+    assert "in 3 images," in printed.out
     assert contents("parts") == contents("once")
     assert {r.image for rows in read_task1(Path("parts")).values() for r in rows} == {*"abc"}
 
@@ -107,10 +109,10 @@ def test_a_namesake_gets_its_own_results_and_a_moved_image_keeps_its(fgaa, run, 
 
 
 def test_two_models_results_never_mix(fgaa, run, images):
-    other = package.load(run)
+    changed = package.load(run)
     with torch.no_grad():
-        next(other.network.parameters()).mul_(1.01)
-    other.save("other")
+        next(changed.network.parameters()).mul_(1.01)
+    changed.save("other")
     fgaa("predict", run, images[0], "--out=found")
     command = "predict", "other", images[1], "--out=found"
     assert "another model's results" in fgaa(*command, status=2).err
@@ -135,7 +137,7 @@ def test_sigterm_leaves_no_copy_and_the_next_command_goes_on(fgaa, run, images, 
     Path("temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(Path("temporary").absolute()))
     monkeypatch.setattr(store, "_SMALL_IMAGE_PIXELS", 0)
-    detect, seen = DetectionModel.detect_each, []
+    detect, seen = SceneDetector.detect_each, []
 
     def ending(model, rasters, *more):
         seen.append(rasters[0].origin.stem)
@@ -145,7 +147,7 @@ def test_sigterm_leaves_no_copy_and_the_next_command_goes_on(fgaa, run, images, 
             signal.raise_signal(signal.SIGTERM)
         return detect(model, rasters, *more)
 
-    monkeypatch.setattr(DetectionModel, "detect_each", ending)
+    monkeypatch.setattr(SceneDetector, "detect_each", ending)
     fgaa("predict", run, "in", "--out=found", status=143)
     assert not any(Path("temporary").rglob("*.tif"))
     fgaa("predict", run, "in", "--out=found")
@@ -209,8 +211,9 @@ def test_the_picture_of_two_far_areas_reads_only_those():
 
     area = shapely.box(100, 100, 300, 300).union(shapely.box(90_000, 90_000, 90_200, 90_200))
     box = torch.tensor([[90_100.0, 90_100, 32, 24, 0]])
-    kept = Detections(box, torch.ones(1), torch.zeros(1).long())
-    picture = np.asarray(draw_results(Raster(pixels, 100_000, 100_000), kept, ["ship"], {}, area))
+    size = 100_000, 100_000
+    kept = ImageResult(box, torch.ones(1), torch.zeros(1).long(), classes=["ship"], size=size)
+    picture = np.asarray(Canvas.of(Raster(pixels, *size), area, kept).draw(kept))
     assert sum(read) == 2 * 240**2  # Each has a margin of half the box's diagonal.
     assert (picture[20:220, 20:220] == 50).all()
     assert (picture[120, 368].tolist(), picture[132, 368].std() > 0) == ([200] * 3, True)
@@ -231,7 +234,7 @@ def test_pixels_in_degrees_at_60_north_reach_the_model_square(fgaa, run, images,
         boxes = from_corners(torch.tensor(shapely.get_coordinates(outline)[None, :4]).float())
         return [Detections(boxes, torch.ones(1), torch.zeros(1).long())]
 
-    monkeypatch.setattr(DetectionModel, "search", search)
+    monkeypatch.setattr(SceneDetector, "search", search)
     fgaa("predict", run, "north.tif", "--out=found")
     (feature,) = json.loads(Path("found/north.geojson").read_text())["features"]
     figures = [feature["properties"][name] for name in ("length_m", "width_m", "bearing")]
@@ -303,3 +306,46 @@ def test_redoing_one_image_keeps_the_files_that_hold_the_others(fgaa, run, image
     fgaa("predict", run, images[1], "--out=found", "--threshold=0.03")
     assert "are removed" in fgaa("predict", run, images[0], "--out=found", "--threshold=1").err
     assert {row.image for rows in read_task1(Path("found")).values() for row in rows} == {"b"}
+
+
+def test_the_call_writes_what_the_command_does_and_prints_nothing(fgaa, run, images, capsys):
+    printed = fgaa("predict", run, "in", "--out=command", "--classes=ship", *ALL).out
+    summary = package.load(run).predict_to_folder(
+        "in", "call", formats="JSON, dota,Coco", classes="ship", threshold=0.03
+    )
+    assert capsys.readouterr().out == ""
+    assert contents("call") == contents("command")
+    kept = sum(len(json.loads(Path(f"call/{n}.json").read_text())["detections"]) for n in "abc")
+    assert repr(summary) == f"<Results in call: {kept} objects in 3 images, at a threshold of 0.03>"
+    assert f"Found {kept} objects in 3 images" in printed
+    assert list(summary.counts) == [str(image) for image in images]
+
+
+def test_an_unreadable_image_is_reported_after_the_rest_is_done(fgaa, run, images):
+    images[0].write_text("damaged")
+    with pytest.raises(DataError, match=r"a\.png") as raised:
+        package.load(run).predict_to_folder(images, "found", pictures=False)
+    assert (raised.value.summary.images, listed("found")) == (2, ["in/b.png", "in/c.png"])
+    printed = fgaa("predict", run, "in", "--out=found", "--no-pictures", status=2)
+    assert ("in 2 images" in printed.out, "a.png" in printed.err) == (True, True)
+
+
+def test_the_calls_mistakes_are_refused_before_a_folder_is_made(run, images):
+    model = package.load(run)
+    for given, options, message in (
+        (images, {"formats": ["shp"]}, "no result format 'shp'. Choose from: json, geojson"),
+        (images, {"formats": "gpkg"}, "not georeferenced.* leave out --format gpkg"),
+        (images, {"coco_labels": "labels.json"}, "needs --format coco"),
+        ([], {}, "No images were given"),
+    ):
+        with pytest.raises((UsageError, DataError), match=message):
+            model.predict_to_folder(given, "found", **options)
+    assert not Path("found").exists()
+
+
+def test_another_models_class_files_are_removed(run, images):
+    model = package.load(run)
+    model.predict_to_folder(images[0], "found", formats="dota", pictures=False)
+    renamed = replace(model, classes=tuple(f"kind{n}" for n in range(len(model.classes))))
+    renamed.predict_to_folder(images[0], "found", formats="dota", pictures=False)
+    assert read_task1(Path("found")).keys() == set(renamed.classes)

@@ -2,6 +2,8 @@
 
 from enum import StrEnum, auto
 
+from rs_imagery.results import FORMATS
+
 
 class Precision(StrEnum):
     """The number type in which a network computes."""
@@ -12,12 +14,5 @@ class Precision(StrEnum):
     FLOAT16 = auto()
 
 
-class Format(StrEnum):
-    JSON = auto()
-    DOTA = auto()
-    COCO = auto()
-    GEOJSON = auto()
-    GPKG = auto()
-
-
-MAP_FORMATS = (Format.GEOJSON, Format.GPKG)
+Format = StrEnum("Format", [name.upper() for name in FORMATS])  # type: ignore[misc]
+"""A result format that `--format` takes. `rs_imagery.results.FORMATS` lists them."""

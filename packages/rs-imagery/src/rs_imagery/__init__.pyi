@@ -31,8 +31,8 @@ from .raster.raster import Pixels, Raster, as_tensor, is_blank
 from .raster.store import AnyImage, RasterStore, Reading
 from .raster.writing import write_enlarged
 from .results.dota import read_task1, write_task1
-from .results.json_file import result_fields, write_json
-from .results.layers import write_geojson, write_layer
+from .results.geojson import write_geojson
+from .results.layers import write_layer
 from .sampling.class_samples import ClassSamples
 from .sampling.patch_pairs import PatchPairs
 from .sampling.resolution_pairs import find_sharp_images, shrunk
@@ -93,7 +93,6 @@ __all__ = [
     "read_task1",
     "require_writable",
     "resampled",
-    "result_fields",
     "shrunk",
     "tiles",
     "whole",
@@ -104,7 +103,6 @@ __all__ = [
     "write_demo_dataset",
     "write_enlarged",
     "write_geojson",
-    "write_json",
     "write_layer",
     "write_task1",
     "write_text",

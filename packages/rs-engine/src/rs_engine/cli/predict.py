@@ -1,21 +1,20 @@
 """The command `predict`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from rs_engine.choices import Format
 from rs_engine.cli import options
 from rs_engine.cli.printing import print_lines
+from rs_imagery.words import counted
+
+if TYPE_CHECKING:
+    from rs_engine.detection.outputs.to_folder import FolderSummary
 
 
-def predict(
-    loading: options.Loading,
-    load: options.Load,
-    model: options.Model,
-    images: options.Images,
-    out: Annotated[Path, Option(help="The folder to write to.")],
+def _folder_options(
     formats: Annotated[
         list[Format] | None,
         Option(
@@ -50,16 +49,42 @@ def predict(
             callback=options.existing,
         ),
     ] = None,
+) -> dict[str, Any]:
+    return locals() | {"formats": formats or ()}
+
+
+@options.adding(_folder_options)
+def predict(
+    chosen: dict[str, Any],
+    loading: options.Loading,
+    load: options.Load,
+    model: options.Model,
+    images: options.Images,
+    out: Annotated[Path, Option(help="The folder to write to.")],
 ) -> None:
     """Find objects in images of any size, and add them to a folder of results."""
-    from dataclasses import replace
-
-    from rs_engine.detection.outputs.predict import Request, predict
+    from rs_engine.detection.outputs.to_folder import UnreadableImages
 
     loaded = loading.open(load, model)
-    loaded = replace(loaded, detector=loaded.detector.reading(**loading.reading))
-    names = options.listed(classes)
-    request = Request(
-        formats or (), threshold, names, aoi, pictures, recall, overwrite, coco_labels
-    )
-    predict(loaded, images, out, request, print_lines)
+    try:
+        summary = loaded.predict_to_folder(images, out, **chosen, **loading.reading)
+    except UnreadableImages as error:
+        _print_summary(error.summary)
+        raise
+    _print_summary(summary)
+
+
+def _print_summary(summary: "FolderSummary") -> None:
+    """Print what was written, if anything, and for a single image each class's expected count."""
+    if summary.images == 1:
+        (counts,) = summary.counts.values()
+        for name, count in counts.items():
+            if count["expected"] >= 0.5:
+                interval = ", 90 % interval {low} to {high}" * (count["low"] is not None)
+                print_lines(f"{name}: {count['expected']:.1f} expected{interval.format(**count)}")
+    if summary.images:
+        print_lines(
+            f"Found {counted(summary.kept, 'object')} in {counted(summary.images, 'image')}, "
+            f"keeping those that score {summary.threshold:.4g} or more.",
+            f"The results are in {summary.folder}",
+        )

@@ -1,12 +1,10 @@
 """The model that `load` returns, with a method for everything that can be done with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack, overload
 
-from rs_boxes import Detections
 from rs_engine.detection.confidence.estimates import Count
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions
 from rs_engine.detection.evaluation.calibrating import (
@@ -15,11 +13,27 @@ from rs_engine.detection.evaluation.calibrating import (
     store_calibration,
 )
 from rs_engine.detection.evaluation.scoring import choose_labelled, evaluate
+from rs_engine.detection.outputs.options import FolderOptions
+from rs_engine.detection.outputs.prediction import Prediction, predict
+from rs_engine.detection.outputs.search import Search
+from rs_engine.detection.outputs.to_folder import FolderSummary, predict_to_folder
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.lifecycle.results import Metrics
-from rs_engine.messages import log
 from rs_engine.progress import showing_progress
 from rs_imagery import AnyImage
+from rs_imagery.files.paths import AnyPath, as_paths
+
+ImageList = list[Any] | tuple[AnyImage, ...] | Iterator[AnyImage]
+
+
+class _PredictOptions(TypedDict, total=False):
+    """The keyword arguments of `predict`, for its overloads."""
+
+    recall: float | None
+    bands: Sequence[int] | None
+    classes: str | Sequence[str]
+    aoi: AnyPath | None
+    progress: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,39 +49,107 @@ class DetectionModel(TrainedDetector):
 
     calibration_metrics: Metrics | None = None
 
+    @overload
     def predict(
         self,
         image: AnyImage,
+        threshold: float | None = ...,
+        gsd: float | None = ...,
+        **options: Unpack[_PredictOptions],
+    ) -> Prediction: ...
+
+    @overload
+    def predict(
+        self,
+        image: ImageList,
+        threshold: float | None = ...,
+        gsd: float | None = ...,
+        **options: Unpack[_PredictOptions],
+    ) -> list[Prediction]: ...
+
+    def predict(
+        self,
+        image: AnyImage | ImageList,
         threshold: float | None = None,
         gsd: float | None = None,
         *,
         recall: float | None = None,
         bands: Sequence[int] | None = None,
-    ) -> Detections:
-        """Return the objects that score at least `threshold`, best first."""
-        least, detector = (
-            self.confidence.threshold(threshold, recall),
-            self.detector.reading(gsd, bands),
-        )
-        with detector.store() as store:
-            raster = store.given(image)
-            if raster.rendering.note:
-                log.info(f"{raster.name}: {raster.rendering.note}")
-            if caution := self.confidence.caution():
-                log.warning(caution)
-            found = self.confidence.annotate(detector.detect(raster), raster)
-            return detector.describe(raster, found[found.scores >= least])
+        classes: str | Sequence[str] = (),
+        aoi: AnyPath | None = None,
+        progress: bool = True,
+    ) -> Prediction | list[Prediction]:
+        """Return the objects in an image, best first, or a list of such results for several images.
+
+        Args:
+            image: A path, a Pillow image, an array, a tensor or an open rasterio dataset. Several
+                images are a list or tuple of these, a folder, or a batch (B, bands, H, W) with
+                B over 1. They share the network's batches, which is faster on a GPU.
+            threshold: The lowest score to keep. The default is the calibration's best, or 0.5.
+            recall: The share of the objects to find, which chooses the threshold.
+            classes: The names of the classes to keep. The default is all of them.
+            aoi: A map layer of the area to search. The images must be georeferenced.
+            progress: Show a progress bar, if there is a terminal or a notebook to show it in.
+        """
+        search = Search(self._reading(gsd, bands), threshold, recall, classes, aoi)
+        with showing_progress(progress):
+            return predict(search, image)
+
+    def predict_to_folder(
+        self,
+        images: AnyPath | Iterable[AnyPath],
+        out: AnyPath,
+        *,
+        formats: str | Iterable[str] = (),
+        threshold: float | None = None,
+        recall: float | None = None,
+        classes: str | Sequence[str] = (),
+        aoi: AnyPath | None = None,
+        pictures: bool = True,
+        overwrite: bool = False,
+        coco_labels: AnyPath | None = None,
+        gsd: float | None = None,
+        bands: Sequence[int] | None = None,
+        progress: bool = True,
+    ) -> FolderSummary:
+        """Add images' results to a folder, as the command `predict` does, and return a summary.
+
+        Images that the folder already has results for are skipped. If some images cannot be read,
+        the others are written, and then a `DataError` names those. Its `summary` says what was
+        done. The arguments that are not listed here are those of `predict`.
+
+        Args:
+            images: Image files, or folders of them.
+            out: The folder of results.
+            formats: The names of the formats in docs/reference/results.md. The default is JSON,
+                with GeoJSON too for a georeferenced image.
+            pictures: Draw each image's detections, and write the review page.
+            overwrite: Remove all of the folder's earlier results.
+            coco_labels: The label file whose ids the COCO results use.
+        """
+        search = Search(self._reading(gsd, bands), threshold, recall, classes, aoi)
+        options = FolderOptions(formats, pictures, overwrite, coco_labels)
+        with showing_progress(progress):
+            return predict_to_folder(search, as_paths(images), Path(out), options)
 
     def count(
-        self, image: AnyImage, gsd: float | None = None, *, bands: Sequence[int] | None = None
+        self,
+        image: AnyImage,
+        gsd: float | None = None,
+        *,
+        bands: Sequence[int] | None = None,
+        aoi: AnyPath | None = None,
+        progress: bool = True,
     ) -> dict[str, Count]:
-        """Return each class's `expected` count, with a 90 % interval from `low` to `high`."""
+        """Return each class's `expected` count, with a 90 % interval from `low` to `high`.
+
+        The model must be calibrated. For several images, read `counts` in what `predict` returns.
+        """
         self.confidence.require("Counting")
-        detector = self.detector.reading(gsd, bands)
-        with detector.store() as store:
-            if caution := self.confidence.caution():
-                log.warning(caution)
-            return self.confidence.counts(detector.detect(store.given(image)))
+        # Counts come from all detections, so the highest threshold only saves describing them.
+        search = Search(self._reading(gsd, bands), threshold=1, aoi=aoi)
+        with showing_progress(progress):
+            return dict(search.each([image], lambda _, findings: findings.kept.counts)[0])
 
     def evaluate(
         self,
@@ -75,7 +157,7 @@ class DetectionModel(TrainedDetector):
         split: str | None = None,
         *,
         threshold: float | None = None,
-        out: str | PathLike[str] | None = None,
+        out: AnyPath | None = None,
         gsd: float | None = None,
         bands: Sequence[int] | None = None,
         progress: bool = True,
@@ -107,7 +189,7 @@ class DetectionModel(TrainedDetector):
         data: AnyDataset,
         split: str | None = None,
         *,
-        out: str | PathLike[str] | None = None,
+        out: AnyPath | None = None,
         gsd: float | None = None,
         bands: Sequence[int] | None = None,
         progress: bool = True,

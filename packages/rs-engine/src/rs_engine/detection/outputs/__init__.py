@@ -1,1 +1,1 @@
-"""A folder of results: each image's files, the files that hold all images, and the review."""
+"""What `predict` gives: a `Prediction` in memory, or a folder of results with its review page."""

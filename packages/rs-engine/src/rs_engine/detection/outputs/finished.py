@@ -7,74 +7,97 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from rs_boxes import Detections
-from rs_engine.choices import Format
 from rs_engine.detection.outputs.review import Doubts
-from rs_imagery import DataError, whole
+from rs_imagery import DataError, Georeference, whole
 from rs_imagery.files.record import RECORD_FOLDER
 from rs_imagery.raster.decoding.checksums import content_checksum
+from rs_imagery.results.interface import FolderImage, ImageResult
+
+# The stored tensors, each with the field of `Detections` that takes it back.
+_FIELDS = {"boxes": "boxes", "scores": "scores", "labels": "labels", "corners": "polygons"}
 
 
 @dataclass(frozen=True)
 class Finished:
-    """One image whose results are all written."""
+    """The description of one image whose results are all written. Its field names are stored."""
 
-    name: str  # that its results go by
-    given: str  # its path as the command had it
-    source: str  # its full path
-    out: str  # the full path that the folder of results had
-    fingerprint: str
-    state: str  # a digest of when the file was changed, and of its georeference
-    model: str  # a digest
-    options: str  # a digest
-    formats: list[Format]
-    files: list[str]
-    size: tuple[int, int]
+    name: str  # the name that its results go by
+    given: str  # its path as the user gave it
+    source: str  # its absolute path
+    out: str  # the absolute path that the folder of results had
+    fingerprint: str  # a checksum of its content
+    state: str  # a checksum of its time of change, its georeference and its resolution
+    model: str  # a checksum of the model
+    options: str  # a checksum of the search's options
+    files: list[str]  # the names of its result files
+    size: tuple[int, int]  # its width and height
     counts: dict[str, Any]  # each class's `Count`
     column_classes: dict[str, list[str]]
     doubts: Doubts
     coco_labels: str | None  # the label file whose ids were asked for
+    georeference: tuple[tuple[float, ...], str] | None = None  # its transform and CRS
+
+
+_DESCRIPTION = TypeAdapter(Finished)
 
 
 class FinishedImages:
-    """Hidden files in a folder of results, one for each image, with its detections."""
+    """The hidden files in a folder of results that hold each image's description and detections."""
 
     def __init__(self, out: Path) -> None:
         self._folder = out / RECORD_FOLDER / "images"
 
     def __iter__(self) -> Iterator[Finished]:
-        """A file that a power cut has damaged counts as an image that is still to do."""
+        """Yield the descriptions. One that is damaged is left out, so its image is done again."""
         for path in self._folder.glob("*.safetensors"):
             with suppress(SafetensorError, ValueError, OSError), safe_open(path, "pt") as file:
                 yield _DESCRIPTION.validate_python(json.loads(file.metadata()["image"]))
 
     def add(self, image: Finished, kept: Detections, scored: Detections) -> None:
-        """Store the image, with the detections that are `kept` and those that are `scored`."""
+        """Store an image with its detections, which are as in `FolderImage`."""
         tensors = {f"kept/columns/{name}": column for name, column in kept.columns.items()}
         for part, found in (("kept", kept), ("scored", scored)):
-            tensors |= {f"{part}/{name}": getattr(found, name) for name in _PARTS}
+            tensors |= {f"{part}/{name}": getattr(found, name) for name in _FIELDS}
         tensors = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
         about = {"image": json.dumps(asdict(image)), "columns": json.dumps(list(kept.columns))}
         with whole(self._path(image.name)) as path:
             path.write_bytes(save(tensors, about))
 
-    def detections(self, image: Finished, part: Literal["kept", "scored"]) -> Detections:
-        """Return one of the two sets of detections that were stored with the image."""
+    def detections(self, image: Finished) -> tuple[Detections, Detections]:
+        """Return the kept and the scored detections that were stored with the image."""
         with safe_open(self._path(image.name), "pt") as file:
-            boxes, scores, labels, corners = (
-                file.get_tensor(f"{part}/{n}").clone() for n in _PARTS
-            )
-            names = json.loads(file.metadata()["columns"]) if part == "kept" else []
+            names = json.loads(file.metadata()["columns"])
             columns = {name: file.get_tensor(f"kept/columns/{name}").clone() for name in names}
-        return Detections(boxes, scores, labels, columns, corners)
+            kept, scored = (
+                {field: file.get_tensor(f"{part}/{key}").clone() for key, field in _FIELDS.items()}
+                for part in ("kept", "scored")
+            )
+        return Detections(**kept, columns=columns), Detections(**scored)
+
+    def result(self, image: Finished, classes: Sequence[str]) -> FolderImage:
+        """Return all that is stored about an image, as a format for all images takes it."""
+        detections, scored = self.detections(image)
+        kept = ImageResult(
+            **vars(detections),
+            classes=classes,
+            size=image.size,
+            path=Path(image.given),
+            georeference=image.georeference and Georeference(*image.georeference),
+            counts=image.counts,
+            column_classes=image.column_classes,
+        )
+        label_file = Path(image.coco_labels) if image.coco_labels else None
+        return FolderImage(image.name, Path(image.source), kept, scored, label_file)
 
     def remove(self, name: str) -> None:
+        """Forget the image whose results go by this name."""
         self._path(name).unlink(missing_ok=True)
 
     def _path(self, name: str) -> Path:
@@ -85,16 +108,16 @@ class FinishedImages:
 def earlier_results(
     paths: Sequence[Path], stored: Collection[Finished], out: Path
 ) -> dict[Path, Finished]:
-    """Pair images with their earlier results.
+    """Return the earlier results of those images that have some.
 
-    That goes by the path, or by the path from `out` if the two were copied together, or by the name
-    and the content if the image has moved.
+    An image is known by its path. Failing that, it is known by its path from `out`, if the two were
+    copied together, or by its name and content, if it was moved.
     """
     unpaired, paired = {image.name: image for image in stored}, dict[Path, Finished]()
     given = {path.resolve(): path for path in paths} if stored else {}
     for copied in (False, True):
         for image in list(unpaired.values()):
-            with suppress(ValueError):  # Across Windows' drives there is no such path.
+            with suppress(ValueError):  # On Windows, no relative path leads to another drive.
                 source = out / os.path.relpath(image.source, image.out) if copied else image.source
                 if path := given.pop(Path(source).resolve(), None):
                     paired[path] = unpaired.pop(image.name)
@@ -109,12 +132,8 @@ def earlier_results(
 
 
 def checksum_if_readable(path: Path) -> str:
-    """Return "" for an unreadable image, which is reported when its turn comes."""
+    """Return a checksum of an image's content, or no text if the file cannot be read."""
     try:
         return content_checksum(path)
     except (OSError, DataError):
         return ""
-
-
-_DESCRIPTION = TypeAdapter(Finished)
-_PARTS = ("boxes", "scores", "labels", "corners")

@@ -2,221 +2,199 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import Timeout
-from PIL import Image
 
-from rs_boxes import Detections
-from rs_engine.choices import MAP_FORMATS, Format
-from rs_engine.detection.confidence.estimates import Count
 from rs_engine.detection.outputs.finished import (
     Finished,
     FinishedImages,
     checksum_if_readable,
     earlier_results,
 )
-from rs_engine.detection.outputs.joint_files import JointFiles
-from rs_engine.detection.outputs.review import Doubts
+from rs_engine.detection.outputs.joint_files import JointFiles, reserved_stems
+from rs_engine.detection.outputs.options import FolderOptions
+from rs_engine.detection.outputs.picture import Canvas, save_picture
+from rs_engine.detection.outputs.review import Review
+from rs_engine.detection.outputs.search import Findings, Search
 from rs_engine.errors import UsageError
 from rs_engine.messages import log
-from rs_imagery import (
-    COCO_RESULTS,
-    OUTCOMES_FILE,
-    PICTURE_SUFFIX,
-    Georeference,
-    Raster,
-    Record,
-    distinct_stems,
-    require_writable,
-    result_fields,
-    write_json,
-    write_layer,
-)
+from rs_imagery import PICTURE_SUFFIX, Georeference, Record, distinct_stems, require_writable
 from rs_imagery.files.atomic import remove_fragments
-from rs_imagery.files.names import COCO_RESULT_LIST, result_name
+from rs_imagery.files.names import result_name
 from rs_imagery.raster.decoding.checksums import content_checksum
 from rs_imagery.raster.decoding.dota_gsd import dota_gsd
-from rs_imagery.results.coco import CocoIds
+from rs_imagery.results import formats_of
+from rs_imagery.results.interface import ImageFormat
+from rs_imagery.words import counted
 
-_SUFFIXES = {kind: f".{kind}" for kind in (Format.JSON, *MAP_FORMATS)}
-_RESERVED = [Path(name).stem for name in (COCO_RESULTS, COCO_RESULT_LIST, OUTCOMES_FILE)]
 
+class Wanted(NamedTuple):
+    """The formats in which one image gets a file, and the georeference that it has now."""
 
-@dataclass(frozen=True)
-class Wanted:
-    """What is asked for one image."""
-
-    formats: Collection[Format]
-    picture: bool
+    formats: Sequence[ImageFormat]
     georeference: Georeference | None
 
 
-@dataclass(frozen=True)
-class ImageResults:
-    """What was found in one image. `scored` is for the files that are scored."""
-
-    raster: Raster
-    kept: Detections
-    scored: Detections
-    counts: dict[str, Count]
-    doubts: Doubts
-    picture: Image.Image | None
-
-
 class ResultFolder:
-    """Works out which images are still to do, and refuses at once to replace a user's file.
+    """A folder of results, which knows which of the `wanted` images are still to do.
 
-    `model` and `options` are digests. An image is done if it has not changed since its files were
-    written with both. The results of two models never share a folder.
+    An image is done if its files were written by the same model with the same options, and it has
+    not changed since. Making this object writes nothing. It raises if a user's file would be
+    replaced, or if two models' results would share the folder.
+
+    Attributes:
+        names: The name that each wanted image's results go by.
+        to_do: The images that must be searched.
     """
 
     def __init__(
-        self,
-        out: Path,
-        wanted: Mapping[Path, Wanted],
-        joint: JointFiles,
-        model: str,
-        options: str,
-        overwrite: bool = False,
+        self, out: Path, wanted: Mapping[Path, Wanted], search: Search, options: FolderOptions
     ) -> None:
-        self.record, self.finished = Record(out, "predict"), FinishedImages(out)
-        self.wanted, self.joint, self.model, self.options = wanted, joint, model, options
-        stored = {image.name: image for image in self.finished}
-        earlier = earlier_results(list(wanted), stored.values(), out)
-        others = [stored[name] for name in stored.keys() - {e.name for e in earlier.values()}]
-        if not overwrite and (foreign := [image for image in others if image.model != model]):
+        self._wanted, self._search, self._options = wanted, search, options
+        self._record, self._finished = Record(out, "predict"), FinishedImages(out)
+        self._model_checksum, self._search_checksum = search.model.checksum(), _checksum_of(search)
+        self._review = Review(options.pictures)
+        self._suffixes = [PICTURE_SUFFIX, *(f.suffix for f in formats_of(ImageFormat).values())]
+
+        stored = list(self._finished)
+        earlier = earlier_results(list(wanted), stored, out)
+        self.names = {path: image.name for path, image in earlier.items()}
+        taken = set(self.names.values())
+        others = [image for image in stored if image.name not in taken]
+        # The images that stay: those that were not asked for now, and those that are up to date.
+        self._others = [] if options.overwrite else others
+        self._current = dict(pair for pair in earlier.items() if self._is_current(*pair))
+        if foreign := [image for image in self._others if image.model != self._model_checksum]:
             raise UsageError(
                 f"{out} holds another model's results for other images, such as "
                 f"{foreign[0].given}. Choose another --out, or add --overwrite to remove them."
             )
-        self.others = [] if overwrite else others
-        used = [*_RESERVED, *(image.name for image in (*earlier.values(), *self.others))]
-        self.names = distinct_stems([path for path in wanted if path not in earlier], used)
-        self.names |= {path: image.name for path, image in earlier.items()}
+        taken.update(image.name for image in self._others)
+        taken.update(reserved_stems(search.model.classes, self._suffixes))
+        self.names |= distinct_stems([path for path in wanted if path not in earlier], taken)
         # An image that takes over a name removes that name's files itself.
-        self._dropped = {image.name for image in others if overwrite} - {*self.names.values()}
-        self._current = {
-            path: image
-            for path, image in earlier.items()
-            if not overwrite and self._is_current(path, image)
-        }
+        self._dropped = {image.name for image in others} - taken - set(self.names.values())
+        staying = [*self._others, *self._current.values()]
+        self._replaced = len(stored) - len(staying)
+
         self._missing = {path: self._missing_files(path) for path in wanted}
         self.to_do = [path for path in wanted if self._missing[path] or path not in self._current]
-        self.replaced = len(earlier) - len(self._current) + len(others) - len(self.others)
+        self._joint = JointFiles(self._record, search.model, options, bool(staying))
+        self._files = set(self._joint.names()).union(*self._missing.values())
+        self._record.check(sorted(self._files))
+        self._joint.check_labels([*wanted, *(Path(image.source) for image in self._others)])
 
-        # While other images stay, so do the files that hold them all.
-        staying = stored.values() if self.others else self._current.values()
-        self._joint_formats = {kind for image in staying for kind in image.formats} - {*_SUFFIXES}
-        formats = set(self._joint_formats)
-        formats.update(kind for image in wanted.values() for kind in image.formats)
-        self._files = {name for names in self._missing.values() for name in names}
-        self._files.update(joint.names(formats))
-        self.record.check(sorted(self._files))
-        self._coco_labels = joint.coco_labels and str(joint.coco_labels.absolute())
-        if joint.coco_labels:
-            sources = [*wanted, *(Path(image.source) for image in self.others)]
-            CocoIds.read(joint.coco_labels, [path.absolute() for path in sources], joint.classes)
+    def notes(self) -> Iterator[str]:
+        """Yield notes on what happens to the folder's earlier results."""
+        skipped, others = len(self._wanted) - len(self.to_do), len(self._others)
+        if skipped:
+            yield f"The results of {counted(skipped, 'image')} are already up to date."
+        if self._replaced:
+            changed = "the model, the options or the images have changed"
+            cause = "--overwrite is given" if self._options.overwrite else changed
+            images = counted(self._replaced, "image")
+            yield f"The earlier results of {images} are removed, because {cause}."
+        if others:
+            yield f"The results of {counted(others, 'other image')} stay in {self._record.folder}."
+        if unlike := sum(image.options != self._search_checksum for image in self._others):
+            yield f"Other options were used for {unlike:,} of the images that stay."
 
-    def prepare(self) -> None:
+    def remove_fragments(self) -> None:
         """Remove what a killed command left half written."""
-        remove_fragments(self.record.folder, self._files)
+        remove_fragments(self._record.folder, self._files)
 
-    def write(self, path: Path, results: ImageResults) -> None:
-        """Write one image's files. It counts as done only once they are all there."""
+    def write(self, path: Path, findings: Findings) -> None:
+        """Write one image's missing files. It counts as done only once they are all there."""
+        (raster, area, kept, found), missing = findings, self._missing[path]
         name, current = self.names[path], self._current.get(path)
-        while self._dropped:  # Only now, so that a command that fails has removed nothing.
+        # All reading comes first, so that a command that fails on its image has removed nothing.
+        picture = Canvas.of(raster, area, kept).draw(kept) if self._options.pictures else None
+        doubts = self._review.doubts(findings, self._search.threshold)
+        while self._dropped:
             self._remove(self._dropped.pop())
         if current is None:
             self._remove(name)
-        for file in self._missing[path]:
-            with self.record.writing(file) as target:
-                self._write_file(target, path, results)
-        raster = results.raster
+        for file, format in missing.items():
+            with self._record.writing(file) as target:
+                if format:
+                    format.write(target, kept)
+                elif picture:
+                    save_picture(target, picture)
         image = Finished(
             name=name,
-            **self._whereabouts(path),
+            **self._location(path),
             fingerprint=content_checksum(path),
             state=self._state(path),
-            model=self.model,
-            options=self.options,
-            formats=sorted({*self.wanted[path].formats, *self._joint_formats}),
-            files=self._missing[path],
-            size=(raster.width, raster.height),
-            counts=results.counts,
-            column_classes={n: [*names] for n, names in self.joint.column_classes.items()},
-            doubts=results.doubts,
-            coco_labels=self._coco_labels or (current.coco_labels if current else None),
+            model=self._model_checksum,
+            options=self._search_checksum,
+            files=sorted({*missing, *(current.files if current else ())}),
+            size=kept.size,
+            counts=dict(kept.counts),
+            column_classes={column: [*names] for column, names in kept.column_classes.items()},
+            doubts=current.doubts if current and not picture else doubts,
+            coco_labels=self._label_file(current),
+            georeference=(grid.transform[:6], grid.crs) if (grid := kept.georeference) else None,
         )
-        if current:
-            doubts = image.doubts if results.picture else current.doubts
-            image = replace(image, files=sorted({*current.files, *image.files}), doubts=doubts)
-            image = replace(image, formats=sorted({*current.formats, *image.formats}))
-        self.finished.add(image, results.kept, results.scored)
+        self._finished.add(image, kept, found if self._search.default_threshold else kept)
 
-    def finish(self) -> list[Finished]:
-        """Write the files that hold all of the folder's images. Return this command's images."""
-        images = [image for image in self.finished if image.model == self.model]
-        images.sort(key=lambda image: image.name.casefold())
-        asked = {name: path for path, name in self.names.items()}
-        for number, image in enumerate(images):
-            now = replace(image, coco_labels=self._coco_labels or image.coco_labels)
-            if path := asked.get(image.name):
-                joint = {*self.wanted[path].formats, *self._joint_formats} - {*_SUFFIXES}
-                now = replace(
-                    now, formats=sorted({*image.formats, *joint}), **self._whereabouts(path)
-                )
-            if now != image:
-                parts = (self.finished.detections(image, part) for part in ("kept", "scored"))
-                self.finished.add(now, *parts)
-                images[number] = now
-        # Read again, since other ranks have added to it.
-        self.joint.write(Record(self.record.folder, "predict"), images, self.finished)
-        return [image for image in images if image.name in asked]
+    def finish(self, notes: Sequence[str]) -> list[Finished]:
+        """Write the files that hold all images, and return the wanted images that are done."""
+        paths, images = {name: path for path, name in self.names.items()}, []
+        for stored in sorted(self._finished, key=lambda image: image.name.casefold()):
+            if stored.model == self._model_checksum:
+                location = self._location(paths[stored.name]) if stored.name in paths else {}
+                images.append(replace(stored, coco_labels=self._label_file(stored), **location))
+                if images[-1] != stored:
+                    self._finished.add(images[-1], *self._finished.detections(stored))
+        # The record is read again, since other ranks have added to it.
+        self._joint.write(Record(self._record.folder, "predict"), images, notes)
+        return [image for image in images if image.name in paths]
 
-    def _whereabouts(self, path: Path) -> dict[str, Any]:
-        """Links stay links, since a label file lists an image by the link's name."""
-        source, out = map(os.path.abspath, (path, self.record.folder))
+    def _location(self, path: Path) -> dict[str, Any]:
+        """Return where an image and the folder are. Links stay, as label files use their names."""
+        source, out = map(os.path.abspath, (path, self._record.folder))
         return {"given": str(path), "source": source, "out": out}
 
-    def _write_file(self, target: Path, path: Path, results: ImageResults) -> None:
-        kept, names = results.kept, (self.joint.classes, self.joint.column_classes)
-        if target.name.endswith(PICTURE_SUFFIX) and results.picture:
-            results.picture.save(target, quality=90)
-        elif target.suffix == _SUFFIXES[Format.JSON]:
-            write_json(target, path.name, results.raster, kept, *names, results.counts)
-        elif georeference := results.raster.georeference:
-            shapes = kept.boxes if kept.polygons is None else kept.polygons
-            write_layer(target, shapes, georeference, result_fields(kept, *names))
+    def _label_file(self, earlier: Finished | None) -> str | None:
+        """Return the label file that is asked for now, or else the one that was before."""
+        given = self._options.label_file
+        return str(given) if given else earlier.coco_labels if earlier else None
 
     def _remove(self, name: str) -> None:
-        self.finished.remove(name)
-        for suffix in (*_SUFFIXES.values(), PICTURE_SUFFIX):
-            self.record.remove(result_name(name, suffix))
+        self._finished.remove(name)
+        for suffix in self._suffixes:
+            self._record.remove(result_name(name, suffix))
 
-    def _missing_files(self, path: Path) -> list[str]:
-        """A file that the user has edited since is not missing, and stays as it is."""
-        wanted, current = self.wanted[path], self._current.get(path)
-        suffixes = [suffix for kind, suffix in _SUFFIXES.items() if kind in wanted.formats]
-        files = (
-            result_name(self.names[path], s) for s in suffixes + [PICTURE_SUFFIX] * wanted.picture
-        )
-        there = [n for n in current.files if (self.record.folder / n).exists()] if current else []
-        return [file for file in files if file not in there]
+    def _missing_files(self, path: Path) -> dict[str, ImageFormat | None]:
+        """Return the format of each file that an image lacks, with None for its picture.
+
+        A file that the user has edited is not missing, and stays as it is.
+        """
+        name, current = self.names[path], self._current.get(path)
+        files: dict[str, ImageFormat | None]
+        files = {result_name(name, format.suffix): format for format in self._wanted[path].formats}
+        if self._options.pictures:
+            files[result_name(name, PICTURE_SUFFIX)] = None
+        there = [f for f in current.files if (self._record.folder / f).exists()] if current else []
+        return {file: format for file, format in files.items() if file not in there}
 
     def _is_current(self, path: Path, image: Finished) -> bool:
-        made = image.model, image.options, image.state
-        return made == (self.model, self.options, self._state(path)) and (
-            image.fingerprint == checksum_if_readable(path)
+        """Return whether an image's earlier results are those that a new search would give."""
+        return (
+            not self._options.overwrite
+            and (image.model, image.options) == (self._model_checksum, self._search_checksum)
+            and (image.state, image.fingerprint) == (self._state(path), checksum_if_readable(path))
         )
 
     def _state(self, path: Path) -> str:
-        """A fingerprint only samples a large file, so the time of its last change counts too."""
-        return digest(path.stat().st_mtime_ns, self.wanted[path].georeference, dota_gsd(path))
+        """Return a checksum of the file's time and resolution, which its content may not show."""
+        return _checksum(path.stat().st_mtime_ns, self._wanted[path].georeference, dota_gsd(path))
 
 
 @contextmanager
@@ -225,16 +203,21 @@ def taking_turns(out: Path) -> Iterator[None]:
     require_writable(out)
     lock = Record(out).lock("results")
     try:
-        lock.acquire(timeout=0)
+        holding = lock.acquire(timeout=0)
     except Timeout:
         log.info(f"Another command is writing to {out}, so this one waits for it.")
-        lock.acquire()
-    try:
+        holding = lock.acquire()
+    with holding:
         yield
-    finally:
-        lock.release()
 
 
-def digest(*values: object) -> str:
+def _checksum_of(search: Search) -> str:
+    """Return a checksum of all that decides an image's results, besides the image and the model."""
+    areas = [(layer.crs, [part.geometry.wkb for part in layer.features]) for layer in search.aoi]
+    choices = search.labels, search.threshold, search.default_threshold, areas
+    return _checksum(version("rs-engine"), search.detector.identity, *choices)
+
+
+def _checksum(*values: object) -> str:
     """Return a short checksum of values whose `repr` is the same in every process."""
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]

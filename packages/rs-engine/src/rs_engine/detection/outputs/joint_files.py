@@ -1,109 +1,95 @@
-"""The result files that hold all of a folder's images: counts, Task1, COCO and the review."""
+"""The files that hold all of a folder's images: the counts, the review and some result formats."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from rs_engine.choices import Format
 from rs_engine.detection.confidence.estimates import Count
 from rs_engine.detection.outputs.finished import Finished, FinishedImages
+from rs_engine.detection.outputs.options import FolderOptions
 from rs_engine.detection.outputs.review import PAGE_FILE, RANKING_FILE, write_page, write_ranking
+from rs_engine.detection.trained import TrainedDetector
 from rs_engine.messages import log
-from rs_imagery import (
-    COCO_RESULTS,
-    PICTURE_SUFFIX,
-    CocoImage,
-    Record,
-    coco_text,
-    result_fields,
-    write_csv,
-    write_task1,
-)
-from rs_imagery.files.names import COCO_RESULT_LIST
-from rs_imagery.results.coco import CocoIds, coco_results_text
-from rs_imagery.results.dota import task1_names
+from rs_imagery import OUTCOMES_FILE, PICTURE_SUFFIX, Record, write_csv
+from rs_imagery.results import formats_of
+from rs_imagery.results.interface import FolderFormat
 
 COUNTS_FILE = "counts.csv"
 
 
-@dataclass(frozen=True)
 class JointFiles:
-    """How to write them. `coco_labels` is the label file whose ids the list of results uses."""
+    """The files for all images that one `predict` writes.
 
-    classes: Sequence[str]
-    column_classes: Mapping[str, Sequence[str]]
-    counted: bool
-    with_page: bool
-    notes: Sequence[str] = ()
-    coco_labels: Path | None = None
+    Their `formats` are those that are asked for. If any earlier images are `staying` in the folder,
+    so are the formats that it already has.
+    """
 
-    def names(self, formats: Collection[Format]) -> list[str]:
-        """Return the names of the files that are written for these formats."""
-        names = [RANKING_FILE, *[PAGE_FILE] * self.with_page, *[COUNTS_FILE] * self.counted]
-        names += task1_names(self.classes) if Format.DOTA in formats else []
-        return names + [COCO_RESULTS, COCO_RESULT_LIST] * (Format.COCO in formats)
+    def __init__(
+        self, record: Record, model: TrainedDetector, options: FolderOptions, staying: bool
+    ) -> None:
+        self.model, self.options = model, options
+        present = {name for name in record.names if staying and (record.folder / name).exists()}
+        self.formats = [
+            format
+            for name, format in formats_of(FolderFormat).items()
+            if name in options.formats or present.intersection(format.files(model.classes))
+        ]
 
-    def write(self, record: Record, images: Sequence[Finished], stored: FinishedImages) -> None:
-        """Write each format that any image asked for, and remove the files that are left over."""
-        formats = {kind for image in images for kind in image.formats}
-        written = self.names(formats) if images else []
+    def names(self) -> list[str]:
+        """Return the names of the files."""
+        names = [name for format in self.formats for name in format.files(self.model.classes)]
+        names += [COUNTS_FILE] if self.model.calibration else []
+        return [*names, RANKING_FILE, *[PAGE_FILE] * self.options.pictures]
+
+    def check_labels(self, images: Sequence[Path]) -> None:
+        """Raise unless the label file, if one is given, has the ids of all these images."""
+        for format in self.formats:
+            if format.check_labels and (file := self.options.label_file):
+                format.check_labels(file, [path.absolute() for path in images], self.model.classes)
+
+    def write(self, record: Record, images: Sequence[Finished], notes: Sequence[str]) -> None:
+        """Write the files for these images, and remove those that are left from earlier."""
+        classes, names = self.model.classes, self.names() if images else []
         drawn = any(file.endswith(PICTURE_SUFFIX) for image in images for file in image.files)
         if drawn and record.is_ours(PAGE_FILE):
-            written.append(PAGE_FILE)
-        task1 = (name for name in record.names if name.startswith("Task1_") and name[-4:] == ".txt")
-        for name in {COUNTS_FILE, PAGE_FILE, *self.names(list(Format)), *task1} - set(written):
+            names.append(PAGE_FILE)
+        patterns = [format.pattern for format in formats_of(FolderFormat).values()]
+        by_class = (n for n in record.names if any(fnmatchcase(n, pattern) for pattern in patterns))
+        for name in {*_possible_files(classes), *by_class} - set(names):
             record.remove(name)
         if not images:
             return
 
-        repeats = Counter(image.given for image in images)  # as from two working folders
+        # Images that were given by the same path, from two working folders, go by their full paths.
+        repeats = Counter(image.given for image in images)
         images = [replace(i, given=i.source) if repeats[i.given] > 1 else i for i in images]
         doubts = {image.given: image.doubts for image in images}
         with record.writing(RANKING_FILE) as path:
             write_ranking(path, doubts)
-        if PAGE_FILE in written:
+        if PAGE_FILE in names:
             with record.writing(PAGE_FILE) as path:
-                write_page(path, doubts, self.notes)
-        if self.counted:
-            rows = (
-                [image.given, name, *count.values()]
-                for image in images
-                for name, count in image.counts.items()
-            )
+                write_page(path, doubts, [*filter(None, [self.model.confidence.caution()]), *notes])
+        if COUNTS_FILE in names:
+            rows = ([i.given, name, *n.values()] for i in images for name, n in i.counts.items())
             with record.writing(COUNTS_FILE) as path:
                 write_csv(path, [["image", "class", *Count.__annotations__], *rows])
-        if Format.DOTA in formats:
-            scored = {image.name: stored.detections(image, "scored") for image in images}
-            with record.writing(task1_names(self.classes)[-1]) as path:
-                write_task1(path.parent, scored, self.classes)
-        if Format.COCO in formats:
-            kept = (self._kept(image, stored) for image in images)
-            record.write_text(COCO_RESULTS, coco_text(kept, self.classes))
-            listed = [self._scored(image, stored) for image in images]
-            record.write_text(COCO_RESULT_LIST, coco_results_text(listed, self._ids(images)))
+        stored = FinishedImages(record.folder)
+        results = [stored.result(image, classes) for image in images] if self.formats else []
+        for format in self.formats:
+            with record.writing(format.files(classes)[-1]) as path:
+                if note := format.write(path.parent, results):
+                    log.info(note)
 
-    def _kept(self, image: Finished, stored: FinishedImages) -> CocoImage:
-        found, path = stored.detections(image, "kept"), Path(image.given)
-        fields = result_fields(found, self.classes, image.column_classes)
-        del fields["class"]
-        file_name = path.name if image.name == path.stem else path.as_posix()
-        return CocoImage(file_name, image.size, found.corners, found.labels, fields)
 
-    def _scored(self, image: Finished, stored: FinishedImages) -> CocoImage:
-        found = stored.detections(image, "scored")
-        scores = {"score": found.scores.tolist()}
-        return CocoImage(image.name, image.size, found.corners, found.labels, scores)
+def reserved_stems(classes: Sequence[str], suffixes: Iterable[str]) -> list[str]:
+    """Return the stems that, with one of the suffixes, would name a file that is for all images."""
+    files = [*_possible_files(classes), OUTCOMES_FILE]
+    return [file.removesuffix(end) for end in suffixes for file in files if file.endswith(end)]
 
-    def _ids(self, images: Sequence[Finished]) -> CocoIds:
-        paths = [Path(image.source) for image in images]
-        chosen = {Path(image.coco_labels) for image in images if image.coco_labels}
-        if ids := CocoIds.near(paths, self.classes, chosen):
-            log.info(f"{COCO_RESULT_LIST} uses the ids of {ids.file}.")
-            return ids
-        log.info(
-            f"No COCO label file was found that lists all the folder's images, so "
-            f" {COCO_RESULT_LIST} uses the ids of "
-            f"{COCO_RESULTS}. To score it against labels, name their file with --coco-labels."
-        )
-        return CocoIds.counted(len(images), len(self.classes))
+
+def _possible_files(classes: Sequence[str]) -> list[str]:
+    """Return the name of every file for all images that a model with these classes can write."""
+    files = (name for format in formats_of(FolderFormat).values() for name in format.files(classes))
+    return [COUNTS_FILE, RANKING_FILE, PAGE_FILE, *files]

@@ -1,0 +1,45 @@
+"""What a user asks to have written to a folder of results."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from rs_engine.errors import UsageError
+from rs_imagery import results
+from rs_imagery.files.paths import AnyPath
+from rs_imagery.results.interface import FolderFormat, ImageFormat, not_georeferenced
+
+_DEFAULT_FORMATS = ("json", "geojson")  # An image gets those of them that it can have.
+
+
+class FolderOptions:
+    """The checked arguments of `model.predict_to_folder` that choose its files.
+
+    Attributes:
+        formats: The lower-case names of the formats, or none for the default.
+        label_file: The absolute path of the label file whose ids the results should use.
+    """
+
+    def __init__(
+        self, formats: str | Iterable[str], pictures: bool, overwrite: bool, labels: AnyPath | None
+    ) -> None:
+        given = formats.replace(",", " ").split() if isinstance(formats, str) else formats
+        self.formats = [name.lower() for name in given]
+        self.pictures, self.overwrite = pictures, overwrite
+        self.label_file = Path(labels).absolute() if labels else None
+        if unknown := [name for name in self.formats if name not in results.FORMATS]:
+            choices = ", ".join(results.FORMATS)
+            raise UsageError(f"There is no result format {unknown[0]!r}. Choose from: {choices}.")
+        with_ids = [n for n, kind in results.formats_of(FolderFormat).items() if kind.check_labels]
+        if labels and set(with_ids).isdisjoint(self.formats):
+            raise UsageError(f"--coco-labels needs --format {' or '.join(with_ids)}. Add that too.")
+
+    def image_formats(self, image: Path, georeferenced: bool) -> list[ImageFormat]:
+        """Return the formats in which an image gets a file. One that it cannot have is refused."""
+        formats = []
+        for name, format in results.formats_of(ImageFormat).items():
+            possible = georeferenced or not format.needs_georeference
+            if name in self.formats and not possible:
+                raise not_georeferenced(image, f"leave out --format {name}")
+            if name in (self.formats or _DEFAULT_FORMATS) and possible:
+                formats.append(format)
+        return formats

@@ -1,0 +1,167 @@
+"""What `model.predict` returns: detections that can be printed, drawn, tabulated and saved."""
+
+import io
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from rs_boxes import Detections
+from rs_engine.detection.outputs.finished import checksum_if_readable
+from rs_engine.detection.outputs.picture import Canvas, save_picture
+from rs_engine.detection.outputs.search import Findings, Search
+from rs_engine.errors import UsageError
+from rs_imagery import LON_LAT, AnyImage, DataError, RasterStore, Record, find_images
+from rs_imagery.files.paths import AnyPath
+from rs_imagery.raster.bands.layout import Reading
+from rs_imagery.results import formats_of
+from rs_imagery.results.features import rings
+from rs_imagery.results.geojson import features
+from rs_imagery.results.interface import ImageFormat, ImageResult
+from rs_imagery.results.json import pixel_fields
+
+_PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
+_NOTEBOOK_SIDE = 1024  # pixels
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Prediction(ImageResult):
+    """The objects that a model found in one image, best first.
+
+    It is a `Detections`, so it has `boxes`, `scores`, `labels`, `columns` and `corners`, all in the
+    image's pixels. `ImageResult` adds `classes`, `names`, `counts`, `path` and `georeference`.
+    A selection such as `found[found.scores > 0.9]` is a `Prediction` too. Jupyter shows it as a
+    picture.
+    """
+
+    _canvas: Canvas | Callable[[], Canvas]
+
+    def plot(self) -> Image.Image:
+        """Return the image with the detections drawn on it, at most 4,096 pixels a side.
+
+        An image that was given as a path is read again, so its file must still be there.
+        """
+        return (self._canvas() if callable(self._canvas) else self._canvas).draw(self)
+
+    def to_frame(self) -> Any:
+        """Return a table with a row for each object. It needs pandas, and geopandas for a map.
+
+        For a georeferenced image it is a GeoDataFrame in the image's CRS, with the fields of a map
+        layer. Otherwise it is a DataFrame with the keys of a JSON result, in pixels.
+        """
+        library = "geopandas" if self.georeference else "pandas"
+        try:
+            tables = import_module(library)
+        except ImportError:
+            raise UsageError(
+                f"to_frame needs {library}, which is not installed. Run `pip install {library}`."
+            ) from None
+        if self.georeference:
+            import shapely
+
+            corners, fields = self.on_map()
+            polygons = shapely.polygons(rings(corners))
+            frame = tables.GeoDataFrame(fields, geometry=polygons, crs=self.georeference.crs)
+        else:
+            frame = tables.DataFrame(pixel_fields(self))
+        # An empty column would be taken for numbers.
+        return frame.astype(dict.fromkeys(("class", *self.column_classes), str))
+
+    def save(self, path: AnyPath) -> Path:
+        """Write the file that the command `predict` would, and return its path.
+
+        The suffix chooses the format: `.json`, `.geojson` or `.gpkg`, or `.jpg` or `.png` for the
+        picture. An existing file is replaced only if `save` wrote it and it has not changed since.
+        A hidden folder `.written` beside the file keeps track of that.
+        """
+        path = Path(path)
+        write, record = self._writer(path), Record(path.parent, "save")
+        if not record.may_replace(path.name):
+            raise DataError(
+                f"{path} is not replaced, because `save` did not write it, or it has been edited, "
+                "or it is open. Choose another name, or move that file."
+            )
+        with record.writing(path.name) as partial_file:
+            write(partial_file, self)
+        return path
+
+    @property
+    def __geo_interface__(self) -> dict[str, Any]:
+        """The GeoJSON FeatureCollection, in longitude and latitude.
+
+        Without a georeference this attribute is absent, so no library takes pixels for degrees.
+        """
+        if self.georeference is None:
+            raise AttributeError(
+                f"There is no __geo_interface__, because {self.path or 'the image'} is not "
+                "georeferenced. Use `corners` or `to_frame()` for positions in pixels."
+            )
+        return {"type": "FeatureCollection", "features": features(*self.on_map(LON_LAT))}
+
+    def __repr__(self) -> str:
+        image = self.path.name if self.path else "a {} × {} image".format(*self.size)
+        found = ", ".join(f"{n} {name}" for name, n in Counter(self.names).most_common())
+        return f"<Prediction for {image}: {found or 'no objects'}>"
+
+    def _repr_jpeg_(self) -> bytes | None:
+        """Return a small picture for Jupyter, which shows the text if the image's file has gone."""
+        with suppress(DataError):
+            (picture := self.plot()).thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
+            picture.save(content := io.BytesIO(), "jpeg", quality=90)
+            return content.getvalue()
+        return None
+
+    def _writer(self, path: Path) -> Callable[[Path, ImageResult], None]:
+        """Return the function that writes the format of the path's longest known suffix."""
+        writers = {format.suffix: format.write for format in formats_of(ImageFormat).values()}
+        writers |= dict.fromkeys(_PICTURE_SUFFIXES, lambda to, _: save_picture(to, self.plot()))
+        if not (fitting := [suffix for suffix in writers if path.name.lower().endswith(suffix)]):
+            raise UsageError(f"{path} names no format. End it with one of: {', '.join(writers)}.")
+        return writers[max(fitting, key=len)]
+
+
+def predict(search: Search, given: Any) -> Prediction | list[Prediction]:
+    """Return the prediction for one image, or a list for a collection, a folder or a batch."""
+    is_batch = getattr(given, "ndim", 0) == 4 and len(given) != 1
+    several = is_batch or isinstance(given, list | tuple | Iterator)
+    images: list[AnyImage] = []
+    for item in given if several else [given]:
+        is_folder = isinstance(item, str | PathLike) and Path(item).is_dir()
+        images += find_images([Path(item)], distinct_names=False) if is_folder else [item]
+        several |= is_folder
+    reading = search.detector.store().reading
+    predictions = search.each(images, partial(_prediction, reading))
+    return predictions if several else predictions[0]
+
+
+def _prediction(reading: Reading, image: AnyImage, findings: Findings) -> Prediction:
+    """Return the findings in a form that outlasts the open raster."""
+    raster, area, kept, _ = findings
+    if path := raster.path:
+        checksum = checksum_if_readable(path)
+        canvas = partial(_read_canvas, path.absolute(), checksum, reading, area, kept)
+        return Prediction(**vars(kept), _canvas=canvas)
+    # The caller may close or change any other kind of image, so its canvas is made now.
+    name = getattr(image, "filename", None) or getattr(image, "name", None)
+    named: dict[str, Any] = {"path": Path(name) if name and isinstance(name, str) else None}
+    return Prediction(**vars(kept) | named, _canvas=Canvas.of(raster, area, kept))
+
+
+def _read_canvas(
+    path: Path, checksum: str, reading: Reading, area: Any, kept: Detections
+) -> Canvas:
+    """Return the canvas of an image file, which must still be as it was when it was searched."""
+    if checksum_if_readable(path) != checksum:
+        raise DataError(
+            f"{path} has been moved or changed since it was searched, so its detections cannot be "
+            "drawn. Put it back, or predict again."
+        )
+    with RasterStore(reading=reading, verify=False) as store:
+        return Canvas.of(store.open(path), area, kept)

@@ -1,0 +1,136 @@
+"""The one path from an image to its kept detections, which every way of predicting takes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from rs_boxes import Detections
+from rs_engine.detection.trained import TrainedDetector
+from rs_engine.lifecycle.classes import labels_named
+from rs_engine.loading.image_groups import opened_in_groups
+from rs_engine.messages import EVERY_RANK, log
+from rs_engine.progress import OnProgress, progress_bar
+from rs_imagery import AnyImage, Raster, RasterStore, area_in_pixels, read_areas
+from rs_imagery.files.paths import AnyPath
+from rs_imagery.raster.derived import cropped, window_around
+from rs_imagery.results.interface import ImageResult, not_georeferenced
+
+T = TypeVar("T")
+
+
+class Findings(NamedTuple):
+    """What was found in one image, whose raster is still open."""
+
+    raster: Raster
+    area: Any  # the shapely polygon that was searched, in pixels, or None for the whole image
+    kept: ImageResult
+    found: Detections  # all detections of the wanted classes, however weak
+
+
+class Search:
+    """A model, with what to look for and where. It takes the arguments of `model.predict`.
+
+    Attributes:
+        labels: The classes to keep, as positions in the model's.
+        threshold: The lowest score to keep.
+        default_threshold: Whether the user gave neither a threshold nor a recall.
+        aoi: The layers of the area of interest, or none to search whole images.
+    """
+
+    def __init__(
+        self,
+        model: TrainedDetector,
+        threshold: float | None,
+        recall: float | None = None,
+        classes: str | Sequence[str] = (),
+        aoi: AnyPath | None = None,
+    ) -> None:
+        if isinstance(classes, str) and classes not in model.classes:
+            classes = [name.strip() for name in classes.split(",") if name.strip()]
+        self.model, self.detector, self.recall = model, model.detector, recall
+        names = classes if len(classes) else model.classes
+        self.labels = labels_named(names, model.classes, "--classes")
+        self.threshold = model.confidence.threshold(threshold, recall, self.labels)
+        self.default_threshold = threshold is None and recall is None
+        self.aoi = read_areas(Path(aoi)) if aoi else []
+        if caution := model.confidence.caution():
+            log.warning(caution)
+
+    def look_over(self, images: Sequence[Path]) -> None:
+        """Let the detector adapt to all the images before the first is searched."""
+        self.detector = self.detector.suited_to(images)
+
+    def each(self, images: Sequence[AnyImage], use: Callable[[AnyImage, Findings], T]) -> list[T]:
+        """Return `use(image, findings)` for each image, in order. An unreadable image raises."""
+
+        def open_image(image: AnyImage, store: RasterStore) -> list[Raster]:
+            raster = store.given(image)
+            if raster.rendering.note:
+                log.info(f"{raster.name}: {raster.rendering.note}")
+            return [raster]
+
+        def on_progress(done: float) -> None:
+            show((len(results) + done * len(group)) / len(images), "")
+
+        paths = [Path(image) for image in images if isinstance(image, str | PathLike)]
+        if len(paths) == len(images):
+            self.look_over(paths)
+        results, batch_pixels = list[T](), self.detector.hardware.batch_pixels
+        groups = opened_in_groups(images, open_image, self.detector.store, batch_pixels)
+        with progress_bar("Predicting") as show, closing(groups):
+            for group in groups:
+                searched = self.run([raster for _, (raster,) in group], on_progress)
+                results += map(use, [image for image, _ in group], searched)
+        return results
+
+    def run(self, rasters: Sequence[Raster], on_progress: OnProgress) -> Iterator[Findings]:
+        """Yield each raster's findings. The windows of all the rasters share the batches."""
+        areas = [self._area_in(raster) for raster in rasters]
+        parts, starts = zip(*map(self._part_to_search, rasters, areas), strict=True)
+        detections = self.detector.detect_each(parts, on_progress)
+        for raster, area, start, found in zip(rasters, areas, starts, detections, strict=True):
+            yield self._findings(raster, area, found.moved(*start))
+
+    def _findings(self, raster: Raster, area: Any, found: Detections) -> Findings:
+        """Return the findings in all of a raster's detections: filtered, calibrated and counted."""
+        model, confidence = self.model, self.model.confidence
+        wanted = found[torch.isin(found.labels, torch.tensor(self.labels))]
+        found, names = confidence.annotate(wanted, raster), {model.classes[n] for n in self.labels}
+        kept = ImageResult(
+            **vars(self.detector.describe(raster, found[found.scores >= self.threshold])),
+            classes=model.classes,
+            size=(raster.width, raster.height),
+            path=raster.path,
+            georeference=raster.georeference,
+            counts={name: n for name, n in confidence.counts(found).items() if name in names},
+            column_classes=self.detector.column_classes,
+        )
+        return Findings(raster, area, kept, found)
+
+    def _area_in(self, raster: Raster) -> Any:
+        """Return the part of the area of interest that lies on the raster, in its pixels."""
+        if not self.aoi:
+            return None
+        import shapely
+
+        if raster.georeference is None:
+            raise not_georeferenced(raster.name, "leave out --aoi")
+        area = area_in_pixels(self.aoi, raster.georeference) & shapely.box(*raster.extent())
+        if area.is_empty:
+            log.info(f"{raster.name} lies outside the area of interest.", extra=EVERY_RANK)
+        return area
+
+    def _part_to_search(self, raster: Raster, area: Any) -> tuple[Raster, tuple[int, int]]:
+        """Return the raster around the area, with room for objects on its edge, and its corner."""
+        if area is None:
+            return raster, (0, 0)
+        import shapely
+
+        room = round(self.model.settings.predict.overlap / self.detector.scaling.scale_for(raster))
+        around = shapely.Point(0, 0) if area.is_empty else area
+        window = window_around(around, room, raster.extent())
+        return cropped(raster, window, area), (window.x, window.y)

@@ -1,0 +1,122 @@
+"""Searching image files and adding their results to a folder, which the command `predict` does."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from rs_engine import ranks
+from rs_engine.detection.confidence.estimates import Count
+from rs_engine.detection.outputs.folder import ResultFolder, Wanted, taking_turns
+from rs_engine.detection.outputs.options import FolderOptions
+from rs_engine.detection.outputs.search import Search
+from rs_engine.errors import UsageError
+from rs_engine.loading.image_groups import OpenImages, for_each_image
+from rs_engine.messages import log
+from rs_engine.progress import OnProgress
+from rs_imagery import DataError, find_images, read_georeference
+from rs_imagery.results.interface import not_georeferenced
+from rs_imagery.words import counted
+
+
+@dataclass(frozen=True, repr=False)
+class FolderSummary:
+    """What `predict_to_folder` did.
+
+    Attributes:
+        folder: The folder of results.
+        images: How many of the given images now have results, counting those that already had.
+        kept: How many objects were kept in those images.
+        threshold: The lowest score that was kept.
+        counts: For each of those images, by its path, what `count` returns. A model that is not
+            calibrated gives empty dictionaries.
+    """
+
+    folder: Path
+    images: int
+    kept: int
+    threshold: float
+    counts: dict[str, dict[str, Count]]
+
+    def __repr__(self) -> str:
+        found = f"{counted(self.kept, 'object')} in {counted(self.images, 'image')}"
+        return f"<Results in {self.folder}: {found}, at a threshold of {self.threshold:.4g}>"
+
+
+class UnreadableImages(DataError):
+    """Some images could not be read. `summary` says what was done with the others."""
+
+    summary: FolderSummary
+
+
+def predict_to_folder(
+    search: Search, sources: Sequence[Path], out: Path, options: FolderOptions
+) -> FolderSummary:
+    """Add the results of images, or folders of them, to `out`, skipping those that are done."""
+    if not sources:
+        raise UsageError("No images were given. Name at least one image or folder.")
+    images = find_images(sources, distinct_names=False)
+    wanted = {path: _wanted(path, search, options) for path in images}
+
+    def search_and_write(group: OpenImages, on_progress: OnProgress) -> Iterator[Path]:
+        paths, rasters = zip(*group, strict=True)
+        for path, findings in zip(paths, search.run(rasters, on_progress), strict=True):
+            folder.write(path, findings)
+            yield path
+
+    with ExitStack() as held:
+        ranks.on_first(lambda: held.enter_context(taking_turns(out)))
+        folder = ResultFolder(out, wanted, search, options)
+        ranks.gather(None)  # No rank writes until all have seen the folder as it was.
+        ranks.on_first(folder.remove_fragments)
+        notes = list(_notes(search))
+        for note in (*notes, *folder.notes()):
+            log.info(note)
+        if folder.to_do:
+            search.look_over(images)
+        batching = search.detector.store, search.detector.hardware.batch_pixels
+        done, unreadable = for_each_image(folder.to_do, "Predicting", search_and_write, *batching)
+        any_readable = len(unreadable) < len(images)
+        written = ranks.on_first(lambda: folder.finish(notes)) if any_readable else []
+    failed = {folder.names[path] for path in set(folder.to_do) - set(done)}
+    finished = [image for image in written if image.name not in failed]
+    kept = sum(image.doubts.kept for image in finished)
+    counts = {image.given: image.counts for image in finished}
+    summary = FolderSummary(out, len(finished), kept, search.threshold, counts)
+    if unreadable:
+        error = UnreadableImages("\n".join(unreadable))
+        error.summary = summary
+        raise error
+    return summary
+
+
+def _wanted(image: Path, search: Search, options: FolderOptions) -> Wanted:
+    """Return what to write for an image, and refuse at once what needs a georeference it lacks."""
+    try:
+        georeference = read_georeference(image)
+    except DataError:  # An unreadable image is reported when its turn comes.
+        return Wanted(options.image_formats(image, bool(options.formats)), None)
+    if search.aoi and not georeference:
+        raise not_georeferenced(image, "leave out --aoi")
+    return Wanted(options.image_formats(image, bool(georeference)), georeference)
+
+
+def _notes(search: Search) -> Iterator[str]:
+    """Yield notes on where the threshold comes from, and on what it promises."""
+    model, threshold = search.model, search.threshold
+    if model.calibration is None:
+        yield "The model is not calibrated, so it gives no probabilities, radii or counts."
+        return
+    images = counted(len(model.calibration.folds), "calibration image")
+    if search.default_threshold:
+        yield f"The threshold is {threshold:.4g}, which did best on the {images}."
+    if search.recall:
+        yield (
+            f"On images like the {images}, a threshold of {threshold:.4g} finds at least "
+            f"{100 * search.recall:g} % of an image's objects, on average."
+        )
+        if threshold > (default := model.confidence.threshold()):
+            yield f"It keeps fewer objects than the default threshold of {default:.4g} would."
+        if unseen := sorted(set(search.labels) - set(model.calibration.recall.labels)):
+            names = ", ".join(model.classes[label] for label in unseen)
+            yield f"That promise does not cover {names}, because those images had none."

@@ -1,0 +1,131 @@
+"""The two kinds of result format, and the results that they are given to write."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from torch import Tensor
+
+from rs_boxes import Detections
+from rs_imagery.errors import DataError
+from rs_imagery.files.tables import Fields, rounded
+from rs_imagery.geo.georeference import Georeference, Points
+from rs_imagery.results.features import exact_corners, ground_fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageResult(Detections):
+    """The detections that are kept in one image, with what is known of the image and the classes.
+
+    A selection of rows, such as `result[result.scores > 0.9]`, is again a result for that image.
+    `moved`, `stretched`, `cat` and `to` return plain `Detections`, which belong to no image.
+
+    Attributes:
+        classes: The model's class names. Each of `labels` is a position in these.
+        size: The image's width and height in pixels.
+        path: The image's file, if it has one.
+        georeference: The image's CRS and transform, if it has them.
+        counts: Each class's `expected` number in the image, with a 90 % interval from `low` to
+            `high`. It is empty unless the model is calibrated. Selecting rows does not change it.
+        column_classes: The class names for each of the `columns` that holds labels.
+    """
+
+    classes: Sequence[str]
+    size: tuple[int, int]
+    path: Path | None = None
+    georeference: Georeference | None = None
+    counts: Mapping[str, Any] = field(default_factory=dict)
+    column_classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        """The class name of each detection."""
+        return [self.classes[label] for label in self.labels.tolist()]
+
+    def fields(self) -> Fields:
+        """Return each detection's class, score and `columns`, as lists of plain values by name."""
+        fields: Fields = {"class": self.names, "score": rounded(self.scores)}
+        # A sure detection's variances are tiny, and still worth ranking by.
+        fields |= {name: rounded(values, 10) for name, values in self.columns.items()}
+        for name, classes in self.column_classes.items():
+            fields[name] = [classes[label] for label in self.columns[name].tolist()]
+        return fields
+
+    def on_map(self, crs: str | None = None) -> tuple[Points, Fields]:
+        """Return the corners (N, 4, 2) in the image's CRS or in `crs`, and a map layer's fields."""
+        if self.georeference is None:
+            raise not_georeferenced(self.path or "The image", "use a format in pixels")
+        corners = exact_corners(self.boxes if self.polygons is None else self.polygons)
+        fields = ground_fields(corners, self.georeference, self.fields())
+        return self.georeference.to_map(corners, crs), fields
+
+    def __getitem__(self, index: Tensor | slice) -> Self:
+        rows: Any = super().__getitem__(index)
+        # A single number gives one bare row, which is no table of detections.
+        return replace(self, **vars(rows)) if rows.scores.ndim else rows
+
+    def moved(self, x: float, y: float, scale: float = 1) -> Detections:
+        """Return plain `Detections`, shifted by (x, y) pixels and then scaled about the origin."""
+        return super().__getitem__(slice(None)).moved(x, y, scale)
+
+    @classmethod
+    def cat(cls, parts: Sequence[Detections]) -> Detections:
+        """Return the rows of all the `parts` as plain `Detections`."""
+        return Detections.cat(parts)
+
+
+@dataclass(frozen=True)
+class FolderImage:
+    """One of the images in a folder of results.
+
+    Attributes:
+        name: The name that its results go by. It is the file's stem, unless two images share that.
+        source: The image's absolute path.
+        kept: The detections that reach the threshold.
+        scored: The detections to compute average precision from. They include the weak ones,
+            unless the user chose a threshold.
+        label_file: The label file whose ids the user asked for, if any.
+    """
+
+    name: str
+    source: Path
+    kept: ImageResult
+    scored: Detections
+    label_file: Path | None = None
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """A format that has one file for each image."""
+
+    suffix: str
+    """The end of each file's name, in lower case and with its dot."""
+
+    write: Callable[[Path, ImageResult], None]
+    """Writes one image's result to the path."""
+
+    needs_georeference: bool = False
+    """Whether images without a georeference are refused before the search starts."""
+
+
+@dataclass(frozen=True)
+class FolderFormat:
+    """A format whose files hold all the images of a folder. Each `predict` writes them anew."""
+
+    files: Callable[[Sequence[str]], list[str]]
+    """Returns the names of the files for a model with these classes."""
+
+    write: Callable[[Path, Sequence[FolderImage]], str | None]
+    """Writes the files for one or more images into the folder, and may return a note to show."""
+
+    pattern: str = ""
+    """A glob for files that are named after classes, so that an earlier model's are removed."""
+
+    check_labels: Callable[[Path, Sequence[Path], Sequence[str]], object] | None = None
+    """For a format with a label file's ids: raises unless the file suits the images and classes."""
+
+
+def not_georeferenced(image: object, remedy: str) -> DataError:
+    """Return the error for an image that needs a georeference, with what to do instead."""
+    return DataError(f"{image} is not georeferenced. Give it a CRS and a transform, or {remedy}.")

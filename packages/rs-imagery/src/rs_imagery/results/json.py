@@ -1,0 +1,25 @@
+"""JSON: a file for each image, with the detections in its pixels."""
+
+import json
+from pathlib import Path
+
+from rs_imagery.files.tables import Fields, rounded, rows_of
+from rs_imagery.results.interface import ImageFormat, ImageResult
+
+
+def pixel_fields(result: ImageResult) -> Fields:
+    """Return the result's fields, followed by each detection's `box` and `polygon` in pixels."""
+    return result.fields() | {"box": rounded(result.boxes), "polygon": rounded(result.corners)}
+
+
+def write(path: Path, result: ImageResult) -> None:
+    """Write the image's name and size, its detections and any counts."""
+    name, (width, height) = result.path and result.path.name, result.size
+    rows = rows_of(pixel_fields(result))
+    content = {"image": name, "width": width, "height": height, "detections": rows}
+    counts = {"counts": result.counts} if result.counts else {}
+    text = json.dumps(content | counts, ensure_ascii=False)
+    path.write_text(text + "\n", "utf-8", errors="replace")
+
+
+FORMAT = ImageFormat(".json", write)
