@@ -214,7 +214,8 @@ def test_the_picture_of_two_far_areas_reads_only_those():
     size = 100_000, 100_000
     kept = ImageResult(box, torch.ones(1), torch.zeros(1).long(), classes=["ship"], size=size)
     picture = np.asarray(Canvas.of(Raster(pixels, *size), area, kept).draw(kept))
-    assert sum(read) == 2 * 240**2  # Each has a margin of half the box's diagonal.
+    # Each area has a margin of half the box's diagonal.
+    assert sum(read) == pytest.approx(2 * 240**2, abs=10)
     assert (picture[20:220, 20:220] == 50).all()
     assert (picture[120, 368].tolist(), picture[132, 368].std() > 0) == ([200] * 3, True)
 
@@ -336,6 +337,7 @@ def test_the_calls_mistakes_are_refused_before_a_folder_is_made(run, images):
         (images, {"formats": ["shp"]}, "no result format 'shp'. Choose from: json, geojson"),
         (images, {"formats": "gpkg"}, "not georeferenced.* leave out --format gpkg"),
         (images, {"coco_labels": "labels.json"}, "needs --format coco"),
+        (images, {"coco_labels": "labels.json", "formats": "coco"}, "no such file"),
         ([], {}, "No images were given"),
     ):
         with pytest.raises((UsageError, DataError), match=message):

@@ -182,7 +182,7 @@ def test_classes_and_an_area_narrow_the_search_as_in_the_command(model, scene, f
     options = {"threshold": LOW, "classes": name.upper(), "aoi": str(aoi)}
     narrow = model.predict(scene, **options)
     assert set(narrow.names) == {name}
-    assert narrow.to_frame().centroid.within(left).all()
+    assert narrow.to_frame().centroid.x.max() <= 500_080 < found.to_frame().centroid.x.max()
     model.predict_to_folder(scene, tmp_path, **options)
     for suffix in (".json", ".detections.jpg"):
         saved = narrow.save(tmp_path / f"saved{suffix}")

@@ -32,6 +32,8 @@ class FolderOptions:
         with_ids = [n for n, kind in results.formats_of(FolderFormat).items() if kind.check_labels]
         if labels and set(with_ids).isdisjoint(self.formats):
             raise UsageError(f"--coco-labels needs --format {' or '.join(with_ids)}. Add that too.")
+        if labels and not Path(labels).is_file():
+            raise UsageError(f"{labels}: no such file. Check the path.")
 
     def image_formats(self, image: Path, georeferenced: bool) -> list[ImageFormat]:
         """Return the formats in which an image gets a file. One that it cannot have is refused."""
