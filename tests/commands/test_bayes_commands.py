@@ -38,14 +38,14 @@ def scenes(tmp_path_factory):
     write_demo_dataset(root, train=8, val=3)
     dataset = read_dataset(root)
     (root / "upright").mkdir()
-    for split, own in dataset.splits.items():
-        names = [f"../{split}/images/{scene.image.name}" for scene in own]
+    for split, members in dataset.splits.items():
+        names = [f"../{split}/images/{scene.image.name}" for scene in members]
         page = {
             "images": [{"id": n, "file_name": name} for n, name in enumerate(names)],
             "categories": [{"id": n, "name": name} for n, name in enumerate(dataset.classes)],
             "annotations": [
                 {"image_id": n, "category_id": label, "bbox": [x, y, right - x, bottom - y]}
-                for n, scene in enumerate(own)
+                for n, scene in enumerate(members)
                 for label, (x, y, right, bottom) in zip(
                     scene.labels, to_xyxy(scene.objects.boxes).tolist(), strict=True
                 )

@@ -89,7 +89,8 @@ def test_predict_gives_error_bars_counts_and_a_review(fgaa, calibrated, scenes, 
         doubts += np.minimum(p, 1 - p).tolist()
     assert written["counts"] == model.count(image)
     assert all(
-        own["low"] <= round(own["expected"]) <= own["high"] for own in written["counts"].values()
+        count["low"] <= round(count["expected"]) <= count["high"]
+        for count in written["counts"].values()
     )
     assert len(rows(tmp_path / "counts.csv")) == 4 * len(model.classes)
     ranked = [row["image"] for row in rows(tmp_path / "review.csv")]

@@ -176,7 +176,7 @@ def test_the_doctor_times_a_sound_device_and_fails_a_wrong_one(fgaa, monkeypatch
     monkeypatch.setattr(doctor, "examine", partial(doctor.examine, seconds=0.1))
     findings = json.loads(fgaa("doctor", "--json", "--device=cpu").out)
     assert (findings["passed"], findings["versions"]["torch"]) == (True, version("torch"))
-    assert all(own["windows_per_second"] > 0 for own in findings["speed"].values())
+    assert all(rate["windows_per_second"] > 0 for rate in findings["speed"].values())
 
     answers = iter([torch.ones(3), torch.zeros(3)])
     monkeypatch.setattr(doctor, "box_iou", lambda a, b: next(answers))

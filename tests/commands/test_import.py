@@ -166,7 +166,7 @@ def test_it_computes_what_the_weights_meant(checkpoint, resnet, weights, line, r
     x = resnet.maxpool(resnet.bn1(resnet.conv1(x)).relu())
     for n in range(4):
         maps.append(layer(f"neck.lateral_convs.{n}.conv", x := getattr(resnet, f"layer{n + 1}")(x)))
-    fused = reduce(lambda top, own: own + F.interpolate(top, scale_factor=2), maps[::-1])
+    fused = reduce(lambda top, level: level + F.interpolate(top, scale_factor=2), maps[::-1])
     x = roi_align([layer("neck.fpn_convs.0.conv", fused)], [boxes], [4]).flatten(1)
     for n in range(2):
         x = layer(f"roi_head.bbox_head.shared_fcs.{n}", x).relu()
@@ -262,14 +262,14 @@ def test_the_normalisation_is_the_one_that_was_trained_with(checkpoint):
 
 
 def test_a_published_config_may_inherit_its_data_but_not_its_model(checkpoint):
-    own = as_text({"model": config_of("0.3")["model"], "img_norm_cfg": NORMAL})
-    own = "angle = 'le90'\n" + own.replace("'le90'", "angle")
-    own += "train_pipeline = [dict(type='Normalize', **img_norm_cfg)]"
+    text = as_text({"model": config_of("0.3")["model"], "img_norm_cfg": NORMAL})
+    text = "angle = 'le90'\n" + text.replace("'le90'", "angle")
+    text += "train_pipeline = [dict(type='Normalize', **img_norm_cfg)]"
     bases = ["../_base_/datasets/dotav1.py", "../_base_/default_runtime.py"]
-    imported = import_checkpoint(checkpoint("0.3"), f"_base_ = {bases}\n{own}")
+    imported = import_checkpoint(checkpoint("0.3"), f"_base_ = {bases}\n{text}")
     assert imported.detector.std.flatten().tolist() == NORMAL["std"]
     with pytest.raises(CheckpointError, match="whole config"):
-        import_checkpoint(checkpoint("0.3"), f"_base_ = './other.py'\n{own}")
+        import_checkpoint(checkpoint("0.3"), f"_base_ = './other.py'\n{text}")
 
 
 @pytest.mark.parametrize("text", ["x = " + "[" * 10**5, "x = " + "-" * 10**5 + "1", "#" * 10**6])

@@ -59,10 +59,10 @@ def features(path):
 @pytest.fixture(scope="module")
 def survey(tmp_path_factory):
     root = tmp_path_factory.mktemp("levé")
-    place, huts = read_georeference(geotiff(root / "coast.tif")), HUTS[HUTS[:, 0] < LABELLED]
-    write_layer(root / "labels.gpkg", huts, place, {"class": ["../<script>"] * len(huts)})
+    georeference, huts = read_georeference(geotiff(root / "coast.tif")), HUTS[HUTS[:, 0] < LABELLED]
+    write_layer(root / "labels.gpkg", huts, georeference, {"class": ["../<script>"] * len(huts)})
     area = torch.tensor([[LABELLED / 2, 400, LABELLED, 800, 0]])
-    write_layer(root / "areas.geojson", area, place, {"score": [1]})
+    write_layer(root / "areas.geojson", area, georeference, {"score": [1]})
     return root
 
 
@@ -85,8 +85,8 @@ def test_the_model_keeps_the_bands_their_levels_and_the_resolution(run):
 def test_unlabelled_huts_are_found_on_the_map_at_any_resolution(fgaa, run, tmp_path, fine):
     image = geotiff(tmp_path / "new.tif", fine)
     fgaa("predict", run, image, "--out", tmp_path)
-    found, place = features(tmp_path / "new.geojson"), read_georeference(image)
-    centres = place.to_pixels(
+    found, georeference = features(tmp_path / "new.geojson"), read_georeference(image)
+    centres = georeference.to_pixels(
         [shape(one["geometry"]).centroid.coords[0] for one in found], "EPSG:4326"
     )
     distances = np.linalg.norm(centres[:, None] / fine - HUTS[:, :2].numpy(), axis=2)
@@ -118,10 +118,10 @@ def test_eval_scores_the_held_out_blocks_and_maps_its_mistakes(fgaa, run, survey
     del metrics["training"]
     assert json.loads(fgaa("eval", run, survey, "--json").out) == metrics
 
-    place = read_georeference(shutil.copy(survey / "coast.tif", tmp_path / "coast.tif"))
+    georeference = read_georeference(shutil.copy(survey / "coast.tif", tmp_path / "coast.tif"))
     huts = HUTS.clone()
     huts[0, :2] += 40  # so one hut has no label, and one label no hut
-    write_layer(tmp_path / "labels.geojson", huts, place, {"class": ["shed"] * 100})
+    write_layer(tmp_path / "labels.geojson", huts, georeference, {"class": ["shed"] * 100})
     options = "--set=data.rename=[shed=../<script>]", "--split=all"
     failures = json.loads(
         fgaa("eval", run, tmp_path, *options, "--out", tmp_path / "e", "--json").out

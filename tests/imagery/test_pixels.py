@@ -53,7 +53,7 @@ def dota(root, name, gsd):
 
 def scenes_of(*images):
     objects = Objects.from_polygons(torch.tensor(BOX).float().view(1, 4, 2), torch.tensor([0]))
-    return [Scene(image.stem, image, objects, file=image) for image in images]
+    return [Scene(image.stem, image, objects, label_file=image) for image in images]
 
 
 def fit(images, settings=SMALL, **options):
@@ -217,7 +217,7 @@ def test_the_background_classifier_sees_deep_ground_as_in_training(tmp_path):
 
     model = BackgroundModel(network, ("land", "sea"), settings, Hardware.choose("cpu", "float32"))
     model.classify(sea)
-    with RasterStore(reading=Reading(levels=((0, 3000),) * 3)) as detectors:
+    with RasterStore(reading=Reading(ranges=((0, 3000),) * 3)) as detectors:
         scene = detectors.open(tiff(tmp_path / "scene.tif", grounds))
         model.around(scene, torch.tensor([[96, 32, 4, 4, 0.0]]))
     assert [np.array_equal(pixels, learned) for pixels in seen] == [True, True]

@@ -49,7 +49,7 @@ def test_siblings_have_ranges_and_model_packages_need_only_torch(name):
         elif name in MODEL_PACKAGES:
             assert other in ("torch", "torchvision", "timm")
     if FOLDERS[name].parent.name == "packages":
-        paths = " ".join(f"packages/{own}" for own in sorted(with_siblings(name)))
+        paths = " ".join(f"packages/{package}" for package in sorted(with_siblings(name)))
         assert f"pip install {paths}\n" in blocks(name, "bash")
 
 
@@ -58,7 +58,11 @@ def shell(tmp_path_factory):
     """Runs a script with nothing of the checkout in reach, and with the workspace's torch."""
     home = tmp_path_factory.mktemp("home")
     (home / "constraints.txt").write_text("\n".join(WORKSPACE["constraint-dependencies"]))
-    path = [own for own in os.environ["PATH"].split(os.pathsep) if not own.startswith(sys.prefix)]
+    path = [
+        folder
+        for folder in os.environ["PATH"].split(os.pathsep)
+        if not folder.startswith(sys.prefix)
+    ]
     env = {
         name: value
         for name, value in os.environ.items()

@@ -14,7 +14,7 @@ from rs_boxes import Detections
 from rs_engine.detection.model import DetectionModel
 from rs_engine.progress import track
 from rs_eval import (
-    LEAST_SCORE,
+    MIN_SCORE,
     Calibrator,
     CrossFit,
     Evidence,
@@ -61,7 +61,7 @@ def wrong_from_right(evidence: Evidence, scenes: Sequence[Scene]) -> dict[str, A
     for name, columns in ((WITHOUT, ()), (WITH, _uncertainties(evidence))):
         if (probabilities := _cross_fitted(evidence, folds, columns)) is not None:
             signals[name] = 1 - probabilities
-    rows = evidence.scores > LEAST_SCORE
+    rows = evidence.scores > MIN_SCORE
     images, wrong = evidence.images[rows], ~evidence.right[rows]
     signals = {name: own[rows] for name, own in signals.items()}
 

@@ -6,7 +6,7 @@ from typing import Any
 from rs_bench.report import Plot, escaped, table
 from rs_bench.uncertainty.detections import RECALL, SPLITS
 from rs_bench.uncertainty.intervals import shown
-from rs_eval import COVERAGE, LEAST_SCORE
+from rs_eval import COVERAGE, MIN_SCORE
 
 _PROMISES = {
     "recall": (f"An image's mean recall at `--recall {RECALL}`", RECALL),
@@ -28,7 +28,7 @@ def blocks(results: Mapping[str, Any]) -> Iterator[str | Plot]:
     )
     yield "## Telling wrong detections from right ones"
     yield (
-        f"AUROC over the {head['detections']:,} detections that score above {LEAST_SCORE}, of "
+        f"AUROC over the {head['detections']:,} detections that score above {MIN_SCORE}, of "
         f"which {head['wrong']:,} are wrong. The calibrators are cross-fitted."
     )
     gains = {f"{name} drawn": own["auroc"] | {"gain": own["gain"]} for name, own in wrong.items()}

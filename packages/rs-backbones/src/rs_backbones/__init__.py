@@ -9,7 +9,7 @@ from rs_backbones.classifier import TimmClassifier
 from rs_backbones.csam import CSAM
 from rs_backbones.dhfl import DHFLStem
 from rs_backbones.distiller import Distiller
-from rs_backbones.mrenet import MRENETS, MRENet, starts_from_nothing
+from rs_backbones.mrenet import MRENETS, MRENet, starts_from_scratch
 from rs_backbones.pyramid import TimmPyramid
 from rs_backbones.shufflenet import shufflenet_v2_x2_0
 from rs_backbones.timm_models import WeightsUnavailableError
@@ -24,5 +24,5 @@ __all__ = [
     "TimmPyramid",
     "WeightsUnavailableError",
     "shufflenet_v2_x2_0",
-    "starts_from_nothing",
+    "starts_from_scratch",
 ]

@@ -26,7 +26,7 @@ MRENETS = ("mrenet", "mrenet_tiny")
 _KERNELS = (1, 3, 5, 7)
 
 
-def starts_from_nothing(name: str, pretrained: bool | str) -> bool:
+def starts_from_scratch(name: str, pretrained: bool | str) -> bool:
     """Return whether a backbone with this name and `pretrained` setting has random weights.
 
     MRENet has no published weights, so it is pretrained only if `pretrained` names a file.

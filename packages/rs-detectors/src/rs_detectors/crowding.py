@@ -64,7 +64,7 @@ class Tally(NamedTuple):
         count = min(max(ample, self.likely), pixels // _PIXELS_PER_PROPOSAL)
         return count if count > min(self.proposal_cap, self.level_cap) else None
 
-    def gives_way_to(self, later: "Tally", max_proposals: int) -> bool:
+    def is_replaced_by(self, later: "Tally", max_proposals: int) -> bool:
         """Return whether the detections of a `later` search replace those of this one.
 
         A search that went past a cap must find more objects. So an image that lost nothing at the

@@ -133,7 +133,9 @@ class Detector(nn.Module):
             searched = self._detect(full_levels, list(wanted.values()), level_count, height, width)
             images, wanted = list(wanted), {}
             for image, (found, tally) in zip(images, searched, strict=True):
-                if image in tallies and not tallies[image].gives_way_to(tally, self.max_proposals):
+                if image in tallies and not tallies[image].is_replaced_by(
+                    tally, self.max_proposals
+                ):
                     continue
                 results[image] = found[: tally.detections_kept(self.max_detections)]
                 tallies[image] = tally

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, Self
 
-from rs_backbones import starts_from_nothing
+from rs_backbones import starts_from_scratch
 from rs_necks.fgaa import AAMHA_STRIDES, FGFM_STRIDES
 
 BoxKind = Literal["oriented", "upright", "auto"]
@@ -208,7 +208,7 @@ class TwoStageSettings:
         """The backbone's name if it has no pretrained weights, and otherwise None."""
         if isinstance(backbone := self.backbone, CustomModule):
             return None
-        return backbone.name if starts_from_nothing(backbone.name, backbone.pretrained) else None
+        return backbone.name if starts_from_scratch(backbone.name, backbone.pretrained) else None
 
     def with_custom_modules(self, names: Mapping[str, str]) -> Self:
         """Return the settings with the user's named modules as the `backbone` or the `neck`."""

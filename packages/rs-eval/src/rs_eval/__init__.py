@@ -3,8 +3,8 @@
 from rs_eval.average_precision import ClassScores, DetectionScores, score_detections
 from rs_eval.bootstrap import Estimate, Ranking, Resampled, resample_map
 from rs_eval.calibration.calibrator import (
-    LEAST_HITS,
-    LEAST_SCORE,
+    MIN_HITS,
+    MIN_SCORE,
     Calibrator,
     CrossFit,
     assign_folds,
@@ -21,9 +21,9 @@ from rs_eval.matching import THRESHOLDS, Outcome, Outlines, outcomes
 
 __all__ = [
     "COVERAGE",
-    "LEAST_HITS",
-    "LEAST_SCORE",
     "MEASURES",
+    "MIN_HITS",
+    "MIN_SCORE",
     "SSIM_WINDOW",
     "THRESHOLDS",
     "Calibrator",

@@ -32,7 +32,7 @@ def test_renaming_and_ignoring_match_accents_in_either_unicode_form():
 def test_a_dataset_prints_in_one_line():
     train = [scene_with("a", [0, 1, 1], ignored=[0]), scene_with("b", [0])]
     splits = {"train": train, "val": [scene_with("c", [1])]}
-    assert repr(Dataset(Path("data/survey"), ("car", "ship"), splits, layout="dota")) == (
+    assert repr(Dataset(Path("data/survey"), ("car", "ship"), splits, format="dota")) == (
         "<Dataset 'survey': dota, 2 classes, train 2 images with 3 objects, "
         "val 1 image with 1 object>"
     )

@@ -101,7 +101,7 @@ def test_ogrinfo_opens_it(tmp_path, suffix, count):
 def test_a_layer_of_predictions_reads_back_as_labels(tmp_path, grid, suffix):
     write_layer(tmp_path / f"a.{suffix}", BOXES, image(tmp_path / "a.tif", *grid), FIELDS)
     dataset = read_dataset(tmp_path)
-    assert (dataset.layout, dataset.classes) == (suffix, ("<script>", "a ship"))
+    assert (dataset.format, dataset.classes) == (suffix, ("<script>", "a ship"))
     assert_close(dataset.splits["all"][0].objects.boxes, BOXES, atol=0.01, rtol=0)
 
 

@@ -68,7 +68,7 @@ def test_one_band_is_grey():
 @pytest.mark.parametrize("dtype", ["uint16", "int16", "float32"])
 @pytest.mark.parametrize(
     "reading",
-    [{}, {"bands": [5, 1, 2], "levels": ((0, 3000),) * 3}, {"full_depth": True}],
+    [{}, {"bands": [5, 1, 2], "ranges": ((0, 3000),) * 3}, {"full_depth": True}],
     ids=["percentiles", "a model's ranges", "full depth"],
 )
 def test_deep_arrays_and_datasets_are_read_as_their_file_is(tmp_path, dtype, reading):
@@ -81,7 +81,7 @@ def test_deep_arrays_and_datasets_are_read_as_their_file_is(tmp_path, dtype, rea
 
 
 def test_a_deep_pillow_image_gets_the_models_ranges():
-    pixels = pixels_of(Image.fromarray(DEEP[0]), levels=((0, 2550),) * 3)
+    pixels = pixels_of(Image.fromarray(DEEP[0]), ranges=((0, 2550),) * 3)
     assert np.abs(pixels - DEEP[0, ..., None] / 10).max() < 0.51
 
 
@@ -122,7 +122,7 @@ def test_what_is_no_image_is_refused(image, message):
 
 def test_there_must_be_a_value_range_for_each_band():
     with pytest.raises(DataError, match="5 bands, but with 3 value ranges"):
-        pixels_of(DEEP, levels=((0, 3000),) * 3, full_depth=True)
+        pixels_of(DEEP, ranges=((0, 3000),) * 3, full_depth=True)
 
 
 def test_a_dataset_brings_its_georeference_nodata_and_band_names(tmp_path):
@@ -138,7 +138,7 @@ def test_a_dataset_brings_its_georeference_nodata_and_band_names(tmp_path):
         WarpedVRT(file) as warped,
     ):
         for dataset in (file, memory, opened, warped):
-            with RasterStore(reading=Reading(levels=((0, 2550),) * 3)) as store:
+            with RasterStore(reading=Reading(ranges=((0, 2550),) * 3)) as store:
                 raster = store.given(dataset)
                 assert np.abs(raster.read(raster.extent()) - wanted).max() < 0.51
             assert raster.georeference.transform == ON_A_MAP["transform"]

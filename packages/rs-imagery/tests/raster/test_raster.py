@@ -70,7 +70,7 @@ def test_shrunk_and_enlarged_copies_keep_their_depth(tmp_path, store):
     Image.fromarray(PIXELS[..., 0].repeat(2, 0).repeat(2, 1) * np.uint16(4)).save(
         tmp_path / "a.png"
     )
-    store.reading = Reading(levels=((0, 2040),), full_depth=True)
+    store.reading = Reading(ranges=((0, 2040),), full_depth=True)
     shrunk, side = store.open_shrunk(tmp_path / "a.png", 90)
     pixels = shrunk.read(shrunk.extent())
     assert (side, pixels.shape, pixels.dtype) == (180, (90, 120, 1), np.float32)
@@ -160,7 +160,7 @@ def test_a_png_is_turned_by_imagemagicks_text(tmp_path, store, add, packed, late
 
 def test_a_turned_deep_image_gets_the_models_value_ranges(tmp_path, store):
     Image.fromarray(PIXELS[..., 0] * np.uint16(4)).save(tmp_path / "a.png", exif=tagged(6))
-    store.reading = Reading(levels=((0, 2040),) * 3)
+    store.reading = Reading(ranges=((0, 2040),) * 3)
     raster = store.open(tmp_path / "a.png")
     pixels = raster.read(raster.extent())[..., 0]
     assert np.abs(pixels - np.rot90(PIXELS[..., 0], -1) / 2).max() <= 0.5

@@ -124,7 +124,7 @@ def test_five_bands_reach_the_network_at_full_depth(tmp_path, kind):
         image = tmp_path / "a.tif"
     highs = np.array([50_000, 52_000, 54_000, 56_000, 58_000])
     objects = scene([[200, 200, 30, 16, 0.3]])[1]
-    reading = Reading(levels=tuple((500, high) for high in highs), full_depth=True)
+    reading = Reading(ranges=tuple((500, high) for high in highs), full_depth=True)
     with RasterStore(reading=reading) as store:
         windows = RandomWindows([(store.given(image), objects)], 64, 0, 1, EVERYTHING)
         windows.OBJECT_SHARE = 1

@@ -14,7 +14,7 @@ from rs_backbones import TimmClassifier
 from rs_engine.config.pixels import checked_bands
 from rs_engine.hardware import Hardware
 from rs_imagery import AnyImage, Pixels, Raster, RasterStore
-from rs_imagery.raster.bands.layout import has_colours, three, usual_bands
+from rs_imagery.raster.bands.layout import as_three_bands, has_colours, usual_bands
 
 _BATCH = 32
 
@@ -81,7 +81,7 @@ class Classifier:
         data, layout, theirs = self.settings.data, raster.rendering.layout, raster.rendering.bands
         usual = usual_bands(layout)
         if layout in data.band_layouts and (data.bands or len(layout.split()) > 3):
-            return three(data.bands or usual)
+            return as_three_bands(data.bands or usual)
         return usual if has_colours(layout) and set(theirs) != set(usual) else theirs
 
     def _square(self, raster: Raster, x: float, y: float, side: float) -> Pixels:

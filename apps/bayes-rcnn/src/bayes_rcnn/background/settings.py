@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rs_backbones import starts_from_nothing
+from rs_backbones import starts_from_scratch
 from rs_engine.config.pixels import PixelSettings
 from rs_engine.config.settings import Changes, Section, changed
 from rs_engine.optimisation import TrainSettings, short_recipe
@@ -92,6 +92,6 @@ def resolved(settings: RequestedBackground, side: int) -> BackgroundSettings:
 
 def implied(settings: RequestedBackground) -> Changes:
     """Return the defaults that follow: a network without weights learns at the full rate."""
-    if starts_from_nothing(settings.model.name, settings.model.pretrained):
+    if starts_from_scratch(settings.model.name, settings.model.pretrained):
         return {"model.pretrained": False, "train.backbone_rate": 1}
     return {}

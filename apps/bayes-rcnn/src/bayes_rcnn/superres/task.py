@@ -47,8 +47,8 @@ class SuperresTask:
 
     def losses(self, batch: list[tuple[Tensor, Tensor]], progress: float) -> dict[str, Tensor]:
         """Return the mean absolute error on pairs of coarse and sharp patches, and any KL term."""
-        place, network = self.superres.hardware.place_images, self.superres.settings.model
-        coarse, sharp = (place(torch.stack(side)) / 255 for side in zip(*batch, strict=True))
+        to_device, network = self.superres.hardware.place_images, self.superres.settings.model
+        coarse, sharp = (to_device(torch.stack(side)) / 255 for side in zip(*batch, strict=True))
         losses = {"error": (self.model(coarse) - sharp).abs().mean()}
         if network.bayesian:
             values = max(self.samples.epoch_size * sharp[0].numel(), _LEAST_VALUES)

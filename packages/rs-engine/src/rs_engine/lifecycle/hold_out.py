@@ -14,7 +14,7 @@ from rs_engine.reports.page import ReportSection
 from rs_engine.task import Evaluation
 from rs_engine.training.checkpoint import Checkpoint
 from rs_imagery import Scene
-from rs_imagery.datasets.hold_out.first_release import CURRENT, is_first_release, with_held_out
+from rs_imagery.datasets.hold_out.first_release import CURRENT_RULE, is_first_release, with_held_out
 from rs_imagery.datasets.hold_out.learned import Learned
 from rs_imagery.datasets.hold_out.origins import Origins
 from rs_imagery.datasets.hold_out.rule import NO_SCORE, Cut, Rule, Split, hold_out
@@ -66,7 +66,7 @@ class HoldOut:
         whole = set(map(id, chain(split.train, scored)))
         divided = [*split.divided, *(scene for scene in split.val if id(scene) not in whole)]
         entries = Learned.of(split.train, scored, divided).after(self.start).entries
-        return frozenset(entries if self.first_release else entries | {CURRENT})
+        return frozenset(entries if self.first_release else entries | {CURRENT_RULE})
 
     def checkpoint_fields(self, learned: frozenset[str]) -> dict[str, list[str]]:
         """Return what a checkpoint must keep, so that the resumed run splits its data alike."""

@@ -15,10 +15,10 @@ from rs_eval.calibration.regression import Linear, score_logits, sigmoid
 from rs_eval.calibration.reliability import Bins, brier, ece, ece_noise_floor
 from rs_eval.calibration.thresholds import best_threshold
 
-LEAST_HITS = 20
+MIN_HITS = 20
 """The number of right detections that a calibration needs."""
 
-LEAST_SCORE = 0.3
+MIN_SCORE = 0.3
 """Reliability is measured above this score. The many easy detections below would flatter it."""
 
 _FOLDS = 10
@@ -42,11 +42,11 @@ class Calibrator:
 
     @classmethod
     def fit(cls, evidence: Evidence, columns: tuple[str, ...] = ()) -> Self | None:
-        """Return a calibrator, or None if fewer than `LEAST_HITS` detections are right.
+        """Return a calibrator, or None if fewer than `MIN_HITS` detections are right.
 
         It reads each detection's score and box, and the uncertainties that `columns` names.
         """
-        if evidence.right.sum() < LEAST_HITS:
+        if evidence.right.sum() < MIN_HITS:
             return None
 
         def correction(subset: Evidence) -> Linear:
@@ -123,7 +123,7 @@ def summarise_calibration(
     subsets = [subset for _, subset in parts] or [evidence]
     scores = np.concatenate([subset.scores for subset in subsets])
     right = np.concatenate([subset.right for subset in subsets])
-    measured = scores > LEAST_SCORE
+    measured = scores > MIN_SCORE
     summary: dict[str, Any] = {"detections": int(measured.sum())}
     if measured.any():
         summary["uncalibrated"] = _reliability(scores[measured], right[measured])

@@ -34,8 +34,8 @@ def scenes_within(scene: Scene, area: Geometry, size: tuple[int, int]) -> list[S
         is_cut = torch.from_numpy(visible < MIN_VISIBLE_FRACTION)
         kept = as_ignored_regions(objects[torch.from_numpy(rows)], is_cut)
         name = scene.name if len(parts) == 1 else f"{scene.name}-{number}"
-        sources = [scene.places[row] for row in rows if scene.places]
-        clipped = replace(scene, name=name, objects=kept, places=sources)
+        sources = [scene.sources[row] for row in rows if scene.sources]
+        clipped = replace(scene, name=name, objects=kept, sources=sources)
         if part.area < extent.width * extent.height:
             window = window_around(part, 0, extent)
             kept = kept.moved(-window.x, -window.y)

@@ -20,7 +20,7 @@ from rs_imagery.words import counted
 DONT_CARE = ("dontcare", "dont-care", "dont_care", "dont care", "don't care")
 """The class names that mark a region to ignore, as `class_key` spells them."""
 
-BY_BLOCKS: Rule = partial(hold_out, cut="blocks")
+DETECTION_RULE: Rule = partial(hold_out, cut="blocks")
 """The hold-out rule for detection, which may cut square blocks out of a large image."""
 
 _UPRIGHT_TOLERANCE = 0.01  # pixels
@@ -38,7 +38,7 @@ class Dataset:
         splits: The scenes of each split, by its name: `train`, `val`, `test` or `trainval`. Data
             that is not divided has the one split `all`.
         notes: Sentences for the user about what was skipped, assumed or held out.
-        layout: The name of the label format, such as `dota` or `coco`.
+        format: The name of the label format, such as `dota` or `coco`.
         divided: The scenes that `for_training` cut into parts or left out, as they were before.
     """
 
@@ -46,11 +46,11 @@ class Dataset:
     classes: tuple[str, ...]
     splits: dict[str, list[Scene]]
     notes: tuple[str, ...] = ()
-    layout: str = ""
+    format: str = ""
     divided: Sequence[Scene] = ()
 
     def __repr__(self) -> str:
-        facts = [self.layout, counted(len(self.classes), "class")]
+        facts = [self.format, counted(len(self.classes), "class")]
         for name, scenes in self.splits.items():
             objects = counted(sum(len(scene.labels) for scene in scenes), "object")
             facts.append(f"{name} {counted(count_images(scenes), 'image')} with {objects}")
@@ -86,7 +86,7 @@ class Dataset:
         return replace(self, splits=splits)
 
     def for_training(
-        self, train_on: Sequence[str] = (), score_on: str | None = None, rule: Rule = BY_BLOCKS
+        self, train_on: Sequence[str] = (), score_on: str | None = None, rule: Rule = DETECTION_RULE
     ) -> Self:
         """Return the dataset as the two splits `train` and `val`, which do not overlap.
 

@@ -24,7 +24,7 @@ from rs_imagery.datasets.scene import Scene, as_ignored_regions
 from rs_imagery.errors import DataError
 from rs_imagery.raster.bands.nodata import HUGE
 from rs_imagery.raster.bands.rendering import open_validity
-from rs_imagery.raster.decoding.opening import exif_turn, open_image
+from rs_imagery.raster.decoding.opening import exif_orientation, open_image
 from rs_imagery.raster.decoding.orientation import shown_size, stored_window, turned
 from rs_imagery.windows import Window
 from rs_imagery.words import counted
@@ -72,7 +72,7 @@ def _objects_on_nodata(image: Path, scenes: list[Scene]) -> Iterator[tuple[Scene
     with open_image(image) as file:
         if not _may_have_nodata(file):
             return
-        turn = exif_turn(file)
+        turn = exif_orientation(file)
         points = np.concatenate([_sample_points(scene) for scene in scenes])
         inside = ((points >= 0) & (points < shown_size(file, turn))).all(2)
         if not inside.any():

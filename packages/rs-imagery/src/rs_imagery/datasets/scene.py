@@ -33,8 +33,8 @@ class Scene:
         size: The width and height of the image in pixels, if the label file states them.
         window: The rectangle around `area`, in the image's pixels. None for a whole image.
         area: The labelled area, as a shapely polygon in the image's pixels. None for a whole image.
-        file: The label file, if there is one.
-        places: The file and line that each object was read from, for messages.
+        label_file: The label file, if there is one.
+        sources: The file and line that each object was read from, for messages.
         size_slack: The fraction by which `size` may differ from the image's real size.
     """
 
@@ -44,8 +44,8 @@ class Scene:
     size: tuple[int, int] | None = None
     window: Window | None = None
     area: Geometry = None
-    file: Path | None = None
-    places: Sequence[str] = ()
+    label_file: Path | None = None
+    sources: Sequence[str] = ()
     size_slack: float = 0
 
     def __repr__(self) -> str:
@@ -90,7 +90,9 @@ class Scene:
     def require_image(self) -> Path:
         """Return the image's file, or raise `DataError` if the scene has only labels."""
         if self.image is None:
-            raise DataError(f"{self.file or self.name} has labels but no image. Add the image.")
+            raise DataError(
+                f"{self.label_file or self.name} has labels but no image. Add the image."
+            )
         return self.image
 
     def check_size(self, size: tuple[int, int]) -> None:
@@ -109,7 +111,7 @@ class Scene:
         """
         raster = store.open(self.require_image())
         self.check_size((raster.width, raster.height))
-        if self.file and self.has_objects:
+        if self.label_file and self.has_objects:
             raster.require_data()
         if self.window:
             return cropped(raster, self.window, self.area, blank_outside=True)
@@ -142,7 +144,7 @@ def pooled(first: Sequence[Scene], second: Sequence[Scene]) -> list[Scene]:
     """Return the scenes of `first`, followed by those of `second` that do not repeat one."""
 
     def key(scene: Scene) -> tuple[object, Geometry]:
-        image = content_checksum(scene.image) if scene.image else (scene.file, scene.name)
+        image = content_checksum(scene.image) if scene.image else (scene.label_file, scene.name)
         return image, scene.area
 
     known = set(map(key, first if second else ()))

@@ -38,7 +38,7 @@ class ArrayFile:
         trained = {len(layout.split()): layout.split() for layout in reading.layouts or ()}
         pixels, short = _as_array(image)
         pixels = _bands_first(pixels, {*_USUAL_COUNTS, *trained}, isinstance(image, torch.Tensor))
-        if not reading.levels:
+        if not reading.ranges:
             pixels = _as_8_bits(pixels, short)
         self._values, self._mask = np.asarray(pixels), np.ma.getmask(pixels)
         self.count, self.height, self.width = pixels.shape

@@ -19,7 +19,7 @@ from rs_imagery.raster.decoding.opening import (
     OpenDataset,
     SharedDataset,
     check_jpeg,
-    exif_turn,
+    exif_orientation,
     open_image,
     read_through,
 )
@@ -80,7 +80,7 @@ class RasterStore:
                 check_jpeg(file, path)
             self._opened[path] = raster
         raster = self._opened[path]
-        raster = replace(raster, rendering=raster.rendering.with_ranges(self.reading.levels))
+        raster = replace(raster, rendering=raster.rendering.with_ranges(self.reading.ranges))
         self._on_open(raster := self._with_resolution(raster))
         return raster
 
@@ -113,7 +113,7 @@ class RasterStore:
             raster = self.open(Path(image))
         elif isinstance(image, OpenDataset):
             with (dataset := SharedDataset(image)).borrowed() as file:
-                rendering = Rendering.of(file, dataset.name, self.reading, exif_turn(file))
+                rendering = Rendering.of(file, dataset.name, self.reading, exif_orientation(file))
                 raster = Raster(dataset, *shown_size(file, rendering.turn), rendering=rendering)
                 raster = self._with_resolution(_georeferenced(raster, file))
             self._on_open(raster)
@@ -140,7 +140,7 @@ class RasterStore:
 
     def _prepared(self, file: Any, path: Path) -> Raster:
         """Return a raster that reads from memory, from the file itself or from a tiled copy."""
-        turn = exif_turn(file)
+        turn = exif_orientation(file)
         width, height = shown_size(file, turn)
         origin, size = None if turn else path, path.stat().st_size
         raster = Raster(path, width, height, origin, path=path, source_bytes=size)

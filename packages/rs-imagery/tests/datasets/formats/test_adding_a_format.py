@@ -32,7 +32,7 @@ def survey(tmp_path, monkeypatch):
 
 def test_the_example_is_read_and_converted(tmp_path, survey):
     dataset = read_dataset(survey)
-    assert (dataset.layout, list(dataset.splits)) == ("boxes", ["train", "val"])
+    assert (dataset.format, list(dataset.splits)) == ("boxes", ["train", "val"])
     write_dataset(dataset, tmp_path / "dota", "dota")
     assert (tmp_path / "dota/val/labelTxt/bay.txt").read_text().splitlines() == [
         "20.00 30.00 80.00 30.00 80.00 50.00 20.00 50.00 ship 0",

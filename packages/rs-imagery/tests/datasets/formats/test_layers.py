@@ -122,7 +122,7 @@ def test_a_tile_index_is_no_second_set_of_labels(survey, name, row):
     (survey / "coast.txt").write_text("0 .5 .5 .1 .1")
     layer(survey / "tile_index.geojson", [{"location": "coast.tif"}], [square(0, 0, 400)])
     dataset = read_dataset(survey)
-    assert (dataset.layout, "--labels layers" in dataset.notes[-1]) == ("yolo", True)
+    assert (dataset.format, "--labels layers" in dataset.notes[-1]) == ("yolo", True)
     layer(survey / f"{name}.geojson", [row])
     with pytest.raises(DataError, match="several formats"):
         read_dataset(survey)
@@ -201,7 +201,7 @@ def test_geojson_named_json_is_told_from_other_json(survey):
     assert recognise(Folder(survey, ReadOptions(areas=labels))) == []
     for root in (survey, labels):
         dataset = read_dataset(root)
-        assert (dataset.layout, classes_by_scene(dataset)) == ("geojson", {"coast": ["hut"]})
+        assert (dataset.format, classes_by_scene(dataset)) == ("geojson", {"coast": ["hut"]})
 
 
 def test_points_are_refused_as_points(survey):

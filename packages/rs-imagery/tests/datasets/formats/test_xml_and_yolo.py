@@ -78,7 +78,7 @@ def test_hrsc_ships_turn_clockwise_and_its_repeats_are_passed_over(tmp_path):
         files |= {f"{folder}/Annotations/1.xml": text, f"{folder}/AllImages/1.bmp": None}
     dataset = read_dataset(write(tmp_path, files))
     (scene,) = dataset.splits["trainval"]
-    assert (dataset.layout, dataset.classes) == ("hrsc2016", ("ship",))
+    assert (dataset.format, dataset.classes) == ("hrsc2016", ("ship",))
     assert scene.image == tmp_path / "FullDataSet/AllImages/1.bmp"
     assert scene.objects.ignore.tolist() == [True]
     assert_close(scene.objects.boxes, torch.tensor([[30, 30, 40, 20, 0.5]]))
@@ -91,9 +91,9 @@ def test_dior_has_its_own_splits_and_both_kinds_of_box(tmp_path):
         files[f"Annotations/Oriented Bounding Boxes/{n}.xml"] = voc(("dam", CORNERS))
         files[f"Annotations/Horizontal Bounding Boxes/{n}.xml"] = voc(("dam", UPRIGHT))
     dataset = read_dataset(write(tmp_path, files))
-    assert (dataset.layout, names(dataset)) == ("dior-r", {"train": ["1"], "val": ["2"]})
+    assert (dataset.format, names(dataset)) == ("dior-r", {"train": ["1"], "val": ["2"]})
     assert any("1 XML file that ImageSets omits" in note for note in dataset.notes)
-    assert read_dataset(tmp_path, "horizontal").layout == "dior"
+    assert read_dataset(tmp_path, "horizontal").format == "dior"
 
 
 def test_a_part_is_no_object_and_cvats_rotation_turns_the_box(tmp_path):

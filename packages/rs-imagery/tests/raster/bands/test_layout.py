@@ -48,7 +48,7 @@ def test_four_unmarked_bands_are_refused_by_a_model_of_other_images(four, model)
         assert bands_read(image, bands=[3, 2, 1]) == [3, 2, 1]
 
 
-@pytest.mark.parametrize("model", [{"layouts": [UNMARKED]}, {"layouts": [], "levels": RANGES}])
+@pytest.mark.parametrize("model", [{"layouts": [UNMARKED]}, {"layouts": [], "ranges": RANGES}])
 def test_a_model_that_learned_from_unmarked_bands_reads_them_as_then(four, model):
     assert bands_read(four(), **model) == [1, 2, 3]
     assert bands_read(four(), bands=[4, 3, 2], **model) == [4, 3, 2]
@@ -68,7 +68,7 @@ def test_marked_or_described_colours_are_not_ambiguous(four, marks):
 
 
 @pytest.mark.parametrize(
-    "model", [{"layouts": [UNMARKED]}, {"layouts": [RGBN]}, {"layouts": [], "levels": RANGES}]
+    "model", [{"layouts": [UNMARKED]}, {"layouts": [RGBN]}, {"layouts": [], "ranges": RANGES}]
 )
 def test_a_stored_choice_is_not_applied_to_another_kind_of_image(png, model):
     for image in (png, Image.open(png), np.dstack(BANDS[:3])):

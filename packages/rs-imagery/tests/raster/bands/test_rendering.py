@@ -51,11 +51,11 @@ def test_deep_pixels_get_one_stretch_for_the_whole_image(tmp_path, values):
 
 def test_a_models_ranges_hold_unless_the_image_is_in_other_units(tmp_path):
     ranges = ((0, 4000),) * 3
-    pixels, note = shown(saved(tmp_path / "a.tif", RAMP), levels=ranges)
+    pixels, note = shown(saved(tmp_path / "a.tif", RAMP), ranges=ranges)
     assert (pixels[0, 0, -1], note) == (128, "")
-    pixels, note = shown(saved(tmp_path / "b.tif", RAMP / 2047), levels=ranges)
+    pixels, note = shown(saved(tmp_path / "b.tif", RAMP / 2047), ranges=ranges)
     assert (pixels[0, 0, -1], "unlike those of" in note) == (255, True)
-    assert np.array_equal(shown(saved(tmp_path / "c.tif", PICTURE), levels=ranges)[0], PICTURE)
+    assert np.array_equal(shown(saved(tmp_path / "c.tif", PICTURE), ranges=ranges)[0], PICTURE)
 
 
 @pytest.mark.parametrize(("hole", "nodata"), [(-9999, -9999), (np.nan, None), (np.inf, None)])
@@ -69,7 +69,7 @@ def test_nodata_is_neutral_and_does_not_bend_the_stretch(tmp_path, hole, nodata)
 
 def test_a_picture_in_a_wider_type_is_not_blackened_by_a_models_ranges(tmp_path):
     path = saved(tmp_path / "a.tif", PICTURE.astype(np.uint16))
-    assert np.array_equal(shown(path, levels=((300, 1600),) * 3)[0], PICTURE)
+    assert np.array_equal(shown(path, ranges=((300, 1600),) * 3)[0], PICTURE)
 
 
 @pytest.mark.parametrize("internal", [True, False])
@@ -213,7 +213,7 @@ def test_a_little_data_between_the_sampled_patches_is_found(
 @pytest.mark.parametrize("ends", [(20, 60), (30, 240), (270, 300)])
 def test_a_dark_tile_is_as_dark_as_in_its_scene(tmp_path, ends):
     values = np.linspace(*ends, 400).round()[None, None].astype(np.uint16)
-    pixels, note = shown(saved(tmp_path / "a.tif", values), levels=((50, 2600),) * 3)
+    pixels, note = shown(saved(tmp_path / "a.tif", values), ranges=((50, 2600),) * 3)
     assert pixels[0, 0] == pytest.approx(((values[0, 0] - 50.0) / 10).clip(0), abs=0.51)
     assert "picture" not in note
 
@@ -369,12 +369,12 @@ def test_a_warped_collar_of_any_value_does_not_bend_the_stretch(
 @pytest.mark.parametrize("top", [250, 300, 400, 440, 600])
 def test_water_stays_dark_however_dark_it_is(tmp_path, dtype, unit, top):
     values = (np.linspace(top / 2, top, 400)[None, None] * unit).astype(dtype)
-    pixels, _ = shown(saved(tmp_path / "a.tif", values), levels=((300 * unit, 9000 * unit),) * 3)
+    pixels, _ = shown(saved(tmp_path / "a.tif", values), ranges=((300 * unit, 9000 * unit),) * 3)
     assert pixels.max() == pytest.approx(max(top - 300, 0) / 8700 * 255, abs=1)
 
 
 def test_a_scene_of_11_bits_is_in_other_units_than_a_model_of_16(tmp_path):
-    assert shown(saved(tmp_path / "a.tif", RAMP), levels=((3000, 60000),) * 3)[0].max() == 255
+    assert shown(saved(tmp_path / "a.tif", RAMP), ranges=((3000, 60000),) * 3)[0].max() == 255
 
 
 @pytest.mark.parametrize(

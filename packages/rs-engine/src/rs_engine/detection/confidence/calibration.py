@@ -6,7 +6,7 @@ from itertools import compress
 from typing import Any, Self
 
 from rs_eval import (
-    LEAST_HITS,
+    MIN_HITS,
     Calibrator,
     CrossFit,
     Evidence,
@@ -16,7 +16,7 @@ from rs_eval import (
 )
 
 TOO_LITTLE = (
-    f"Calibrating needs at least {LEAST_HITS} correct detections on images that the model was not "
+    f"Calibrating needs at least {MIN_HITS} correct detections on images that the model was not "
     "trained on."
 )
 

@@ -13,7 +13,7 @@ from rs_engine.detection.settings import MOST_ENLARGEMENT, DataSettings, Request
 from rs_engine.errors import UsageError
 from rs_engine.progress import track
 from rs_imagery import Raster, RasterStore, Scene, describe_ranges, resampled
-from rs_imagery.raster.bands.layout import three
+from rs_imagery.raster.bands.layout import as_three_bands
 from rs_imagery.raster.derived import squaring, stretched
 from rs_imagery.words import counted
 
@@ -44,7 +44,7 @@ def fit_to_images(
         data = changed(data, pixels | _resolution(data, rasters))
     # Validation images must have the training images' bands, unless the user has chosen some.
     layouts = None if data.bands else data.band_layouts or None
-    reading = replace(reading, bands=data.bands, levels=data.levels, layouts=layouts)
+    reading = replace(reading, bands=data.bands, ranges=data.levels, layouts=layouts)
     store.reading = replace(reading, gsd=gsd, dota_enlargement=_most_enlargement(data))
     return data
 
@@ -105,7 +105,7 @@ def _resolution(data: RequestedData, rasters: Sequence[Raster]) -> dict[str, Any
 
 def _kept_bands(stored: RequestedData, rasters: Sequence[Raster]) -> Sequence[int] | None:
     """Return a stored model's bands, or None if these images have the same colours in others."""
-    wanted = three(stored.bands or ())
+    wanted = as_three_bands(stored.bands or ())
     alike = {raster.rendering.bands == wanted: raster.name for raster in rasters}
     if len(alike) > 1:
         raise UsageError(

@@ -23,7 +23,7 @@ from rs_imagery import (
     Record,
     Scene,
 )
-from rs_imagery.datasets.dataset import BY_BLOCKS
+from rs_imagery.datasets.dataset import DETECTION_RULE
 from rs_imagery.datasets.hold_out.rule import Split
 from rs_imagery.words import counted
 
@@ -100,7 +100,7 @@ def _check_training(
     """
     notes: Sequence[str] = ()
     with problems.noting():
-        held = dataset.renamed({}).for_training(rule=BY_BLOCKS if store else Split)
+        held = dataset.renamed({}).for_training(rule=DETECTION_RULE if store else Split)
         splits, notes = held.splits, held.notes
         if store:
             bands = tuple(store.reading.bands or ()) or None
@@ -135,7 +135,7 @@ def _past_the_edge(scene: Scene, size: tuple[int, int]) -> Iterator[str]:
     corners = scene.objects.polygons.numpy()
     beyond = np.maximum(-corners, corners - size).max((1, 2))
     for n in np.flatnonzero(beyond > _PAST_THE_EDGE).tolist():
-        yield f"{scene.places[n]}: a corner lies {beyond[n]:.1f} px past the edge, and is kept."
+        yield f"{scene.sources[n]}: a corner lies {beyond[n]:.1f} px past the edge, and is kept."
 
 
 def count_rows(summary: Mapping[str, Any]) -> list[list[str]]:

@@ -79,7 +79,7 @@ class OpenDataset(Dataset):
     def summary(self) -> dict[str, Any]:
         """Return the `format`, the counts in `splits` and the objects' `sizes`, as in `inspect`."""
         splits = {name: _counts(scenes, self.classes) for name, scenes in self.splits.items()}
-        return {"format": self.layout, "splits": splits, "sizes": _sizes(self)}
+        return {"format": self.format, "splits": splits, "sizes": _sizes(self)}
 
 
 def options_of(data: AnyDataset | None) -> LabelOptions:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rs_engine.detection.confidence.calibration import TOO_LITTLE
 from rs_engine.reports.confusion import confusion_table
-from rs_eval import LEAST_SCORE
+from rs_eval import MIN_SCORE
 from rs_imagery.words import counted
 
 _UNTESTED = "cannot be tested on so few images"
@@ -62,7 +62,7 @@ def calibration_rows(summary: Mapping[str, Any]) -> list[list[str]]:
 def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
     """Yield sentences on what a calibration was checked on, and how well its promises held."""
     checked = counted(summary["detections"], "detection")
-    yield f"Calibration is checked on {checked} with a score above {LEAST_SCORE}."
+    yield f"Calibration is checked on {checked} with a score above {MIN_SCORE}."
     if "threshold" not in summary:
         yield f"The model is not calibrated. {TOO_LITTLE}"
         return

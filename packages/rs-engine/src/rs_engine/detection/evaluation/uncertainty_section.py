@@ -4,19 +4,19 @@ import numpy as np
 
 from rs_engine.reports.page import ReportSection
 from rs_engine.reports.plots import panels, picture
-from rs_eval import LEAST_SCORE, Evidence
+from rs_eval import MIN_SCORE, Evidence
 
 _BINS = 25
 
 
 def uncertainty_section(evidence: Evidence) -> ReportSection:
     """Return the section that compares each uncertainty between right and wrong detections."""
-    evidence = evidence.where(evidence.scores > LEAST_SCORE)
+    evidence = evidence.where(evidence.scores > MIN_SCORE)
     groups = {"right": evidence.right, "wrong": ~evidence.right}
     groups = {name: rows for name, rows in groups.items() if rows.any()}
     columns = {name: evidence.found.columns[name].numpy() for name in evidence.informative_columns}
     if not (groups and columns):
-        return ReportSection("Uncertainty", f"No detection scores above {LEAST_SCORE}.")
+        return ReportSection("Uncertainty", f"No detection scores above {MIN_SCORE}.")
 
     figure, axes = panels(list(columns), "log₁₀")
     for panel, values in zip(axes, columns.values(), strict=True):
@@ -33,7 +33,7 @@ def uncertainty_section(evidence: Evidence) -> ReportSection:
     ]
     return ReportSection(
         "Uncertainty",
-        f"Medians and distributions over validation detections that score above {LEAST_SCORE}. "
+        f"Medians and distributions over validation detections that score above {MIN_SCORE}. "
         "Epistemic is the variance of the class's probability between draws of the weights; "
         "aleatoric is the variance that is left within a draw. The others are the box's spread.",
         table=[["at IoU 0.5", "detections", *columns], *medians],

@@ -28,7 +28,7 @@ from rs_engine.lifecycle.start import Launch, RunOptions, start_run
 from rs_engine.progress import track
 from rs_engine.training.checkpoint import Checkpoint
 from rs_imagery import Dataset, RasterStore, Reading, are_upright, count_images, write_demo_dataset
-from rs_imagery.datasets.dataset import BY_BLOCKS
+from rs_imagery.datasets.dataset import DETECTION_RULE
 from rs_imagery.datasets.hold_out.first_release import split_boxes
 from rs_imagery.datasets.hold_out.rule import Rule, Split
 from rs_imagery.words import counted
@@ -60,7 +60,9 @@ def train(
         return launch.folder, train_on(request, dataset, launch, hold_out, f"{app}: {name}", notes)
 
 
-def split_for_training(dataset: Dataset, data: RequestedData, rule: Rule = BY_BLOCKS) -> Dataset:
+def split_for_training(
+    dataset: Dataset, data: RequestedData, rule: Rule = DETECTION_RULE
+) -> Dataset:
     """Return the dataset with its classes renamed, as the two splits `train` and `val`."""
     known = [*dataset.classes, *data.new_names.values()]
     labels_named([*data.new_names, *data.ignore], known, "data.rename or data.ignore")

@@ -22,13 +22,13 @@ from rs_imagery.datasets.scene import Scene, count_images, image_key
 from rs_imagery.raster.decoding.opening import image_size
 from rs_imagery.raster.derived import moved_area
 
-CURRENT = f"{RULE} 2"
+CURRENT_RULE = f"{RULE} 2"
 """The entry of `learned` that marks a run as later than the first release."""
 
 
 def is_first_release(learned: Learned) -> bool:
     """Return whether a record comes from a run that the first release began."""
-    return CURRENT not in learned.entries
+    return CURRENT_RULE not in learned.entries
 
 
 def with_held_out(learned: Learned, scenes: Sequence[Scene]) -> Learned:

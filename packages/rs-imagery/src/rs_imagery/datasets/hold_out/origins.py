@@ -99,7 +99,7 @@ class Origins:
 
     def content_key(self, scene: Scene) -> str:
         """Return a key that identical image files share. A scene without one is keyed by name."""
-        return self._checksum(scene.image) if scene.image else f"{scene.file} {scene.name}"
+        return self._checksum(scene.image) if scene.image else f"{scene.label_file} {scene.name}"
 
     def copy_key(self, scene: Scene) -> str:
         """Return a key that all copies of an image share, even resized or augmented ones."""

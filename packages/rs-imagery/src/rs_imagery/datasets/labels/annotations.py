@@ -127,7 +127,7 @@ def assemble(
             if (flat := is_flat[rows]).any():
                 skipped += compress(lines, flat)
                 kept, lines = kept[torch.from_numpy(~flat)], list(compress(lines, ~flat))
-            scenes[split].append(Scene(name, path, kept, size, file=file, places=lines))
+            scenes[split].append(Scene(name, path, kept, size, label_file=file, sources=lines))
     if skipped:
         problems.doubts += [f"{line}: a box with no area is skipped." for line in skipped]
         boxes = counted(len(skipped), "box")

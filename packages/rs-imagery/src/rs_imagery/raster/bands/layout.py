@@ -22,7 +22,7 @@ class Reading:
 
     Attributes:
         bands: The bands to read, counted from 1: one or three, or any number with `full_depth`.
-        levels: The value range (low, high) of each band that is read, for images deeper than
+        ranges: The value range (low, high) of each band that is read, for images deeper than
             8 bits. Without it, each image is stretched between its percentiles.
         gsd: The resolution in metres a pixel, in place of what the image says.
         layouts: The layouts of a model's training images, to which alone its `bands` apply. It is
@@ -35,7 +35,7 @@ class Reading:
     """
 
     bands: Sequence[int] | None = None
-    levels: ValueRanges | None = None
+    ranges: ValueRanges | None = None
     gsd: float | None = None
     layouts: Sequence[str] | None = None
     by_description: bool = True
@@ -72,7 +72,7 @@ def usual_bands(layout: str) -> tuple[int, ...]:
     return (1, 2, 3) if len(names) >= 3 else (1, 1, 1)
 
 
-def three(bands: Sequence[int]) -> tuple[int, ...]:
+def as_three_bands(bands: Sequence[int]) -> tuple[int, ...]:
     """Return a choice of bands as three, by repeating a single band."""
     return tuple(bands) * (3 // len(bands))
 
@@ -86,7 +86,7 @@ def chosen_bands(
         wanted = tuple(reading.bands or usual)
     else:
         usual = usual_bands(layout)
-        wanted = three(reading.bands) if reading.bands else usual
+        wanted = as_three_bands(reading.bands) if reading.bands else usual
     fits = reading.layouts is None or _was_trained_on(layout, deep, reading)
     if not fits and is_ambiguous(layout):
         raise DataError(
@@ -122,8 +122,8 @@ def _was_trained_on(layout: str, deep: bool, reading: Reading) -> bool:
         return layout in reading.layouts
     # A model without a record of layouts was trained on deep images if it has value ranges.
     if reading.bands:
-        return deep or not reading.levels or layout != " ".join(COLOURS)
-    return deep and bool(reading.levels)
+        return deep or not reading.ranges or layout != " ".join(COLOURS)
+    return deep and bool(reading.ranges)
 
 
 def _described(description: str) -> str:

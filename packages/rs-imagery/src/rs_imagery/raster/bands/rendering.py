@@ -18,7 +18,7 @@ from rs_imagery.errors import DataError
 from rs_imagery.raster.bands.layout import COLOURS, Reading, band_names, chosen_bands, is_ambiguous
 from rs_imagery.raster.bands.nodata import NodataRule, Valid, holds_data, outside_nodata_colour
 from rs_imagery.raster.bands.stretch import Statistics, ValueRanges, pooled
-from rs_imagery.raster.decoding.opening import exif_turn, open_image, tile_bounds
+from rs_imagery.raster.decoding.opening import exif_orientation, open_image, tile_bounds
 from rs_imagery.raster.decoding.orientation import shown_size, stored_window, turned
 from rs_imagery.windows import Window
 from rs_imagery.words import counted
@@ -87,14 +87,14 @@ class Rendering:
             bands, layout, guessed, nodata, False, turn, palette, full_depth=reading.full_depth
         )
         if deep:
-            if reading.levels and len(reading.levels) != len(bands):
+            if reading.ranges and len(reading.ranges) != len(bands):
                 raise DataError(
                     f"{name} is read with {counted(len(bands), 'band')}, but with "
-                    f"{counted(len(reading.levels), 'value range')}. Give a range for each band."
+                    f"{counted(len(reading.ranges), 'value range')}. Give a range for each band."
                 )
             nodata, sample = nodata.with_fills(file, bands)
             rendering = replace(rendering, nodata=nodata, statistics=Statistics.of(sample))
-            rendering = rendering.with_ranges(reading.levels)
+            rendering = rendering.with_ranges(reading.ranges)
             if sample.size:
                 return rendering
         valid_in = partial(rendering._stored_validity, file)
@@ -188,7 +188,7 @@ def neutral(pixels: NDArray[Any]) -> NDArray[Any]:
 def rendering_of(path: Path, reading: Reading) -> Rendering:
     """Return how an image file would be read. Of a plain 8-bit one, only the header is read."""
     with open_image(path) as file:
-        return Rendering.of(file, path, reading, exif_turn(file))
+        return Rendering.of(file, path, reading, exif_orientation(file))
 
 
 @contextmanager
@@ -199,7 +199,7 @@ def open_validity(path: Path) -> Iterator[Callable[[Window], Valid] | None]:
     VRT, has no data.
     """
     with open_image(path) as file:
-        rendering = Rendering.of(file, path, Reading(), exif_turn(file))
+        rendering = Rendering.of(file, path, Reading(), exif_orientation(file))
         bounds = tile_bounds(path) if file.driver == "VRT" else None
         whole = Window(0, 0, *shown_size(file, rendering.turn))
 

@@ -174,7 +174,7 @@ def _warnings_about(jpeg: bytes) -> list[str] | None:
     return None
 
 
-def exif_turn(file: Any) -> int | None:
+def exif_orientation(file: Any) -> int | None:
     """Return the EXIF orientation by which labelling tools turn an open file, if they do.
 
     A georeferenced image is never turned, since its georeferencing is for the pixels as stored.
@@ -187,7 +187,7 @@ def exif_turn(file: Any) -> int | None:
 def image_size(path: Path) -> tuple[int, int]:
     """Return an image's width and height as it is shown. Only its header is read."""
     with open_image(path) as file:
-        return shown_size(file, exif_turn(file))
+        return shown_size(file, exif_orientation(file))
 
 
 def read_through(file: Any) -> None:
