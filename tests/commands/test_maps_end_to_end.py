@@ -72,7 +72,7 @@ def run(trained, survey, tmp_path_factory):
     return trained("fgaa", tmp_path_factory.mktemp("run"), "train", survey, *options)
 
 
-def test_the_model_keeps_the_bands_their_levels_and_the_resolution(run):
+def test_the_model_keeps_the_bands_their_ranges_and_the_resolution(run):
     data = package.load(run).settings.data
     assert (data.bands, data.gsd) == ((4, 3, 2), pytest.approx(0.5, 0.001))
     assert np.allclose(data.levels, [(323, 1640)] * 3, atol=30)

@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 
 from rs_engine.detection.data.as_trained import read_as_trained
 from rs_engine.detection.data.opening import LabelOptions
-from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.inference.detector import SceneDetector
 from rs_engine.training.history import History
 from rs_imagery import DataError, read_georeference, write_layer
 from rs_imagery.datasets.hold_out.learned import Learned
@@ -112,7 +112,7 @@ def test_eval_scores_what_training_held_out_and_what_is_new(fgaa, tmp_path, monk
 
     new = dota(tmp_path / "new", range(30, 33))
     assert parsed(fgaa("eval", run, new, "--json").out)["images"] == 3
-    monkeypatch.setattr(DetectionModel, "detect_each", None)  # Nothing may be searched now.
+    monkeypatch.setattr(SceneDetector, "detect_each", None)  # Nothing may be searched now.
     (new / "images/32.png").write_bytes((new / "images/32.png").read_bytes()[:5000])
     assert "32.png is not a readable image" in fgaa("eval", run, new, status=2).err
     (new / "images/32.png").unlink()
