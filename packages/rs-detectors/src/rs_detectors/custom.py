@@ -47,31 +47,105 @@ def custom_neck(
 
     The neck may return a `Pyramid`, or a plain list of levels (B, C, H, W), finest first.
     """
-    # The second argument of `FPN`, and so of a subclass that keeps its constructor, is its width.
-    if callable(make) and "in_strides" in inspect.signature(make).parameters:
-        neck = _made("neck", make, in_channels, in_strides=in_strides)
-    else:
-        neck = _made("neck", make, in_channels, in_strides)
+    arguments, named = _neck_arguments(make, in_channels, in_strides)
+    neck = _made("neck", make, *arguments, **named)
     neck.register_forward_hook(_as_pyramid)
     sides = [_PROBE_SIDE // stride for stride in in_strides]
     maps = [torch.zeros(1, width, n, n) for width, n in zip(in_channels, sides, strict=True)]
-    channels, strides = _shapes("neck", _probe(neck, maps).levels)
+    channels, strides = _shapes("neck", (pyramid := _probe(neck, maps)).levels)
     if len(set(channels)) > 1:
         raise ValueError(f"all levels of a neck need the same channels, and these have {channels}")
+    if losses := getattr(neck, "losses", None):
+        with torch.no_grad():
+            terms = losses(
+                pyramid, [torch.tensor([[99, 99, 40, 20, 0.0]])], [torch.tensor([False])]
+            )
+        if not (isinstance(terms, dict) and all(map(_is_one_number, terms.values()))):
+            raise ValueError("a neck's `losses` must return a dict of tensors, each one number")
     return neck, channels[0], strides
 
 
+def _neck_arguments(
+    make: MakeModule, channels: Sequence[int], strides: Sequence[int]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Return the arguments for a neck, with the strides wherever its constructor takes them.
+
+    An optional second argument of another name is a width, as in `FPN`, so it keeps its default.
+    """
+    parameters = inspect.signature(make).parameters if callable(make) else {}
+    takes_any_name = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if name := next((name for name in ("in_strides", "strides") if name in parameters), None):
+        return (channels,), {name: strides}
+    positional = [p for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    needs_two = len(positional) > 1 and positional[1].default is positional[1].empty
+    if not needs_two and takes_any_name:
+        return (channels,), {"in_strides": strides}
+    return ((channels, strides) if needs_two or not positional else (channels,)), {}
+
+
 def _made(role: str, make: MakeModule, *arguments: Any, **named: Any) -> nn.Module:
+    """Return the user's module, once it is clear that it can be trained and saved."""
     if isinstance(make, nn.Module) or not callable(make):
+        by_name = '. A timm model is settings={"model.backbone.name": NAME}' * isinstance(make, str)
         raise ValueError(
             f"{role}= takes a class or a function that makes the module, as in "
-            f"{role}=My{role.title()}, and not a {type(make).__name__}"
+            f"{role}=My{role.title()}, and not a {type(make).__name__}{by_name}"
         )
-    return make(*arguments, **named)
+    try:
+        inspect.signature(make).bind(*arguments, **named)
+    except TypeError as error:
+        given = "the backbone's channels and strides" if arguments else "no arguments"
+        raise ValueError(
+            f"the {role} is made with {given}, which do not fit it ({error})"
+        ) from None
+    module = make(*arguments, **named)
+    _check_storable(role, module)
+    # Code such as `x.view(batch, -1)` fails on the channels-last layout that our modules use.
+    if not getattr(module, "channels_last", False):
+        vars(module)["channels_last"] = False
+        module.register_forward_pre_hook(_contiguous)
+    return module
+
+
+def _check_storable(role: str, module: nn.Module) -> None:
+    """Refuse layers that torch would neither train nor save, and values that a file refuses."""
+    registered = set(module.modules())
+    for layer in module.modules():
+        for name, held in vars(layer).items():
+            items = (
+                held.values()
+                if isinstance(held, dict)
+                else held
+                if isinstance(held, list | tuple)
+                else ()
+            )
+            if any(
+                isinstance(item, nn.Module) and item not in registered and item.state_dict()
+                for item in items
+            ):
+                raise ValueError(
+                    f"the {role} keeps layers in the plain {type(held).__name__} `{name}`, where "
+                    "they are neither trained nor saved. Use nn.ModuleList or nn.ModuleDict"
+                )
+    for name, values in module.state_dict().items():
+        if not values.isfinite().all():
+            raise ValueError(
+                f"the {role}'s {name} is not finite, which would look like a damaged model. If it "
+                "is a constant mask, register it with persistent=False"
+            )
+
+
+def _contiguous(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    (given,) = inputs
+    return (given.contiguous() if isinstance(given, Tensor) else [m.contiguous() for m in given],)
 
 
 def _as_pyramid(neck: nn.Module, inputs: Any, output: Any) -> Pyramid:
     return output if isinstance(output, Pyramid) else Pyramid(output, {})
+
+
+def _is_one_number(term: Any) -> bool:
+    return isinstance(term, Tensor) and term.numel() == 1
 
 
 @torch.no_grad()

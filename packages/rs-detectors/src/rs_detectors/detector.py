@@ -98,7 +98,8 @@ class Detector(nn.Module):
             losses = self.rpn.losses(pyramid.levels, truth, (images.shape[2], images.shape[3]))
             losses |= self.head.losses(pyramid.levels, proposals, truth)
             neck_losses = getattr(self.neck, "losses", None)  # A custom neck need have none.
-            return losses | (neck_losses(pyramid, boxes, ignore) if neck_losses else {})
+            terms = neck_losses(pyramid, boxes, ignore) if neck_losses else {}
+            return losses | {name: t.squeeze() if t.ndim else t for name, t in terms.items()}
 
     def features(self, images: Tensor) -> list[Tensor]:
         """Return the backbone's maps. Images are normalised, then padded to its largest stride."""

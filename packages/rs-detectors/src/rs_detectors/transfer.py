@@ -70,6 +70,11 @@ def transfer_weights(
             target[list(rows)] = value[list(rows.values())].to(target)
         elif value is not None and value.shape == target.shape:
             target.copy_(value)
+        elif "neck." in custom and value is not None and _plain(name) == "rpn.hidden.weight":
+            channels, needed = target.shape[1], value.shape[1]
+            raise ValueError(
+                f"your neck's levels have {channels} channels, and its heads need {needed}"
+            )
         elif not (_MAY_BE_NEW.match(name) or name.startswith(tuple(custom))):
             raise ValueError(f"it has no {name} of shape {tuple(target.shape)}")
         elif ".rho_" not in name:
