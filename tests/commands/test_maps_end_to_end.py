@@ -14,7 +14,8 @@ from rasterio import Affine
 from shapely.geometry import shape
 
 import fgaa as package
-from rs_imagery import read_georeference, write_layer
+from map_layers import write_layer
+from rs_imagery import read_georeference
 
 TINY = [
     f"--set={assignment}"

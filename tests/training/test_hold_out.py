@@ -14,11 +14,12 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from map_layers import write_layer
 from rs_engine.detection.data.as_trained import read_as_trained
 from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.detection.inference.detector import SceneDetector
 from rs_engine.training.history import History
-from rs_imagery import DataError, read_georeference, write_layer
+from rs_imagery import DataError, read_georeference
 from rs_imagery.datasets.hold_out.learned import Learned
 
 RELEASED = Path(__file__).parents[2] / ".ci/released"

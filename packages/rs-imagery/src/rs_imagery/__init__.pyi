@@ -1,115 +1,61 @@
-from .datasets.class_folders import ClassFolders, classes_of, read_class_folders
-from .datasets.classes import class_key, merge_classes
-from .datasets.converting import write_dataset
-from .datasets.dataset import Dataset, are_upright
-from .datasets.formats.coco.writing import CocoImage, coco_text
-from .datasets.reading import read_dataset
-from .datasets.scene import Scene, count_images
-from .datasets.splits import UNSPLIT
-from .demo.scenes import write_demo_backgrounds, write_demo_dataset
-from .drawing.boxes import draw_boxes
-from .drawing.close_up import draw_close_up
-from .errors import DataError
-from .files.atomic import require_writable, whole, write_text
-from .files.names import (
-    COCO_RESULTS,
-    OUTCOMES_FILE,
-    PICTURE_SUFFIX,
-    SPREAD_SUFFIX,
-    distinct_stems,
-)
-from .files.problems import Problems
-from .files.record import Record
-from .files.tables import write_csv
-from .geo.georeference import LON_LAT, Georeference
-from .geo.layers import Layer, area_in_pixels, read_areas
-from .raster.bands.layout import Reading
-from .raster.bands.rendering import pooled_ranges
-from .raster.bands.stretch import describe_ranges
-from .raster.decoding.checksums import fingerprint, fingerprints
-from .raster.decoding.finding import find_images
-from .raster.decoding.georeferencing import lacks_georeference, read_georeference
-from .raster.derived import cropped, resampled, window_around
-from .raster.raster import Pixels, Raster, as_tensor, is_blank
-from .raster.resampling import resized
-from .raster.store import AnyImage, RasterStore
-from .raster.writing import write_enlarged
-from .results.dota import read_task1, write_task1
-from .results.geojson import write_geojson
-from .results.layers import write_layer
-from .sampling.class_samples import ClassSamples
-from .sampling.patch_pairs import PatchPairs
-from .sampling.resolution_pairs import find_sharp_images, shrunk
-from .sampling.training_windows import Augmentation, GridWindows, RandomWindows
-from .windows import Window, grid, tiles
-
-__all__ = [
-    "COCO_RESULTS",
-    "LON_LAT",
-    "OUTCOMES_FILE",
-    "PICTURE_SUFFIX",
-    "SPREAD_SUFFIX",
-    "UNSPLIT",
-    "AnyImage",
-    "Augmentation",
-    "ClassFolders",
-    "ClassSamples",
-    "CocoImage",
-    "DataError",
-    "Dataset",
-    "Georeference",
-    "GridWindows",
-    "Layer",
-    "PatchPairs",
-    "Pixels",
-    "Problems",
-    "RandomWindows",
-    "Raster",
-    "RasterStore",
-    "Reading",
-    "Record",
-    "Scene",
-    "Window",
-    "are_upright",
-    "area_in_pixels",
-    "as_tensor",
-    "class_key",
-    "classes_of",
-    "coco_text",
-    "count_images",
-    "cropped",
-    "describe_ranges",
-    "distinct_stems",
-    "draw_boxes",
-    "draw_close_up",
-    "find_images",
-    "find_sharp_images",
-    "fingerprint",
-    "fingerprints",
-    "grid",
-    "is_blank",
-    "lacks_georeference",
-    "merge_classes",
-    "pooled_ranges",
-    "read_areas",
-    "read_class_folders",
-    "read_dataset",
-    "read_georeference",
-    "read_task1",
-    "require_writable",
-    "resampled",
-    "resized",
-    "shrunk",
-    "tiles",
-    "whole",
-    "window_around",
-    "write_csv",
-    "write_dataset",
-    "write_demo_backgrounds",
-    "write_demo_dataset",
-    "write_enlarged",
-    "write_geojson",
-    "write_layer",
-    "write_task1",
-    "write_text",
-]
+from .datasets.class_folders import classes_of as classes_of
+from .datasets.class_folders import read_class_folders as read_class_folders
+from .datasets.classes import merge_classes as merge_classes
+from .datasets.converting import write_dataset as write_dataset
+from .datasets.dataset import Dataset as Dataset
+from .datasets.dataset import are_upright as are_upright
+from .datasets.reading import read_dataset as read_dataset
+from .datasets.scene import Scene as Scene
+from .datasets.scene import count_images as count_images
+from .datasets.splits import UNSPLIT as UNSPLIT
+from .demo.scenes import write_demo_backgrounds as write_demo_backgrounds
+from .demo.scenes import write_demo_dataset as write_demo_dataset
+from .drawing.boxes import draw_boxes as draw_boxes
+from .drawing.close_up import draw_close_up as draw_close_up
+from .errors import DataError as DataError
+from .errors import Problems as Problems
+from .files.atomic import require_writable as require_writable
+from .files.atomic import whole as whole
+from .files.atomic import write_text as write_text
+from .files.names import OUTCOMES_FILE as OUTCOMES_FILE
+from .files.names import PICTURE_SUFFIX as PICTURE_SUFFIX
+from .files.names import SPREAD_SUFFIX as SPREAD_SUFFIX
+from .files.names import distinct_stems as distinct_stems
+from .files.record import Record as Record
+from .files.tables import write_csv as write_csv
+from .geo.georeference import LON_LAT as LON_LAT
+from .geo.georeference import Georeference as Georeference
+from .geo.layers import area_in_pixels as area_in_pixels
+from .geo.layers import read_areas as read_areas
+from .raster.bands.layout import Reading as Reading
+from .raster.bands.rendering import pooled_ranges as pooled_ranges
+from .raster.bands.stretch import describe_ranges as describe_ranges
+from .raster.decoding.checksums import fingerprint as fingerprint
+from .raster.decoding.checksums import fingerprints as fingerprints
+from .raster.decoding.finding import find_images as find_images
+from .raster.decoding.georeferencing import lacks_georeference as lacks_georeference
+from .raster.decoding.georeferencing import read_georeference as read_georeference
+from .raster.derived import cropped as cropped
+from .raster.derived import resampled as resampled
+from .raster.derived import window_around as window_around
+from .raster.raster import Pixels as Pixels
+from .raster.raster import Raster as Raster
+from .raster.raster import as_tensor as as_tensor
+from .raster.raster import is_blank as is_blank
+from .raster.resampling import resized as resized
+from .raster.store import AnyImage as AnyImage
+from .raster.store import RasterStore as RasterStore
+from .raster.writing import write_enlarged as write_enlarged
+from .results.dota import read_task1 as read_task1
+from .results.dota import write_task1 as write_task1
+from .results.geojson import write_geojson as write_geojson
+from .sampling.class_samples import ClassSamples as ClassSamples
+from .sampling.patch_pairs import PatchPairs as PatchPairs
+from .sampling.patch_pairs import find_sharp_images as find_sharp_images
+from .sampling.patch_pairs import shrunk as shrunk
+from .sampling.training_windows import Augmentation as Augmentation
+from .sampling.training_windows import GridWindows as GridWindows
+from .sampling.training_windows import RandomWindows as RandomWindows
+from .windows import Window as Window
+from .windows import grid as grid
+from .windows import tiles as tiles

@@ -12,7 +12,7 @@ from PIL import Image
 from rs_imagery import Raster, fingerprint, fingerprints, read_dataset, whole
 from rs_imagery.files import finding as files
 from rs_imagery.raster.writing import write_enlarged
-from rs_imagery.sampling.resolution_pairs import find_sharp_images
+from rs_imagery.sampling.patch_pairs import find_sharp_images
 from rs_imagery.windows import Window
 
 two_roots = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's roots / and //")

@@ -10,6 +10,7 @@ import rasterio
 import torch
 from rasterio.crs import CRS
 
+from map_layers import write_layer
 from rs_boxes import Detections
 from rs_imagery import (
     DataError,
@@ -20,7 +21,6 @@ from rs_imagery import (
     read_task1,
     require_writable,
     write_demo_dataset,
-    write_layer,
     write_task1,
 )
 from rs_imagery.files.atomic import remove_fragments

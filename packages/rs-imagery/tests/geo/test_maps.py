@@ -14,15 +14,9 @@ from pyproj import Geod, Transformer
 from rasterio import Affine
 from torch.testing import assert_close
 
+from map_layers import write_layer
 from rs_boxes import to_corners
-from rs_imagery import (
-    DataError,
-    Georeference,
-    RasterStore,
-    read_dataset,
-    read_georeference,
-    write_layer,
-)
+from rs_imagery import DataError, Georeference, RasterStore, read_dataset, read_georeference
 from rs_imagery.raster.bands.rendering import FILL
 
 GRIDS = {

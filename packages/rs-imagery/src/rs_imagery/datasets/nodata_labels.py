@@ -22,10 +22,11 @@ from rs_boxes import to_corners
 from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.scene import Scene, as_ignored_regions
 from rs_imagery.errors import DataError
+from rs_imagery.grouping import grouped
 from rs_imagery.raster.bands.nodata import HUGE
 from rs_imagery.raster.bands.rendering import open_validity
-from rs_imagery.raster.decoding.opening import exif_orientation, open_image
-from rs_imagery.raster.decoding.orientation import shown_size, stored_window, turned
+from rs_imagery.raster.decoding import orientation
+from rs_imagery.raster.decoding.opening import open_image
 from rs_imagery.windows import Window
 from rs_imagery.words import counted
 
@@ -42,10 +43,8 @@ def ignore_missing_data(dataset: Dataset) -> Dataset:
     To stay fast, this first reads only the pixels under the objects, and reads more only if those
     look like missing data. A plain JPEG, PNG, WebP or BMP file is not decoded at all.
     """
-    by_image: dict[Path, list[Scene]] = {}
-    for scene in chain(*dataset.splits.values()):
-        if scene.image and len(scene.objects):
-            by_image.setdefault(scene.image, []).append(scene)
+    with_objects = (scene for scene in chain(*dataset.splits.values()) if len(scene.objects))
+    by_image = grouped((scene.image, scene) for scene in with_objects if scene.image)
     changed: dict[int, Scene] = {}  # by the id of the scene that each replaces
     count = 0
     for image, scenes in by_image.items():
@@ -72,9 +71,9 @@ def _objects_on_nodata(image: Path, scenes: list[Scene]) -> Iterator[tuple[Scene
     with open_image(image) as file:
         if not _may_have_nodata(file):
             return
-        turn = exif_orientation(file)
+        turn = orientation.exif_orientation(file)
         points = np.concatenate([_sample_points(scene) for scene in scenes])
-        inside = ((points >= 0) & (points < shown_size(file, turn))).all(2)
+        inside = ((points >= 0) & (points < orientation.shown_size(file, turn))).all(2)
         if not inside.any():
             return
         values = _read_at(points[inside], partial(_read_bands, file, turn))
@@ -115,7 +114,7 @@ def _may_have_nodata(file: Any) -> bool:
 
 def _read_bands(file: Any, turn: int | None, window: Window) -> NDArray[np.float32]:
     """Return a window's first bands (H, W, bands), with infinity where the file marks nodata."""
-    slices = stored_window(file, window, turn).slices
+    slices = orientation.stored_window(file, window, turn).slices
     alphas = [n for n, mark in enumerate(file.colorinterp, 1) if n > 1 and mark.name == "alpha"]
     bands = [n for n in file.indexes[:_MAX_BANDS] if n not in alphas]
     values = file.read(bands, window=slices, out_dtype="float32")
@@ -127,7 +126,7 @@ def _read_bands(file: Any, turn: int | None, window: Window) -> NDArray[np.float
     if any(flag.name == "per_dataset" for flag in file.mask_flag_enums[0]):
         hidden |= file.read_masks(1, window=slices) == 0
     values[:, hidden] = np.inf
-    return turned(np.moveaxis(values, 0, -1), turn)
+    return orientation.turned(np.moveaxis(values, 0, -1), turn)
 
 
 def _count_suspect_points(samples: NDArray[np.float32]) -> NDArray[np.intp]:

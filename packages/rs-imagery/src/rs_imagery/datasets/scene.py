@@ -12,6 +12,7 @@ from shapely import Geometry
 from rs_boxes import Objects, to_xyxy
 from rs_imagery.errors import DataError
 from rs_imagery.raster.decoding.checksums import content_checksum, fingerprint
+from rs_imagery.raster.decoding.opening import image_size
 from rs_imagery.raster.derived import cropped
 from rs_imagery.raster.raster import Raster
 from rs_imagery.raster.store import RasterStore
@@ -94,6 +95,10 @@ class Scene:
                 f"{self.label_file or self.name} has labels but no image. Add the image."
             )
         return self.image
+
+    def read_size(self) -> tuple[int, int]:
+        """Return the width and height of the whole image in pixels, from its file's header."""
+        return image_size(self.require_image())
 
     def check_size(self, size: tuple[int, int]) -> None:
         """Raise `DataError` if the labels state a different width and height than `size`."""

@@ -1,6 +1,12 @@
-"""Where an image's pixels lie on Earth. Points are arrays (..., 2), with x or longitude first."""
+"""Where an image's pixels lie on Earth, and the CRS that a file names. Nothing is fetched.
 
+Points are arrays (..., 2), with x or longitude first.
+"""
+
+import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,11 +14,21 @@ from affine import Affine
 from numpy.typing import NDArray
 
 from rs_imagery.errors import DataError
-from rs_imagery.geo.crs import LON_LAT as LON_LAT
+
+LON_LAT = "OGC:CRS84"
 
 _EQUATOR_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137, 6.69437999014e-3  # WGS 84
 _NEARLY_SQUARE = 1.02
 _MOST_STRETCH = 16  # A grid in degrees needs this much at 86° of latitude.
+
+
+_WKT = re.compile(r"\s*[A-Z_]+\s*[\[(]", re.IGNORECASE)
+# An authority and its code, with or without the version that URNs and URLs put between them.
+_CODE = re.compile(
+    r"\b(EPSG|ESRI|IGNF)(?:\.xml#|[:/]+(?:\d\d?(?:\.\d+)*[:/]+)?)([\w.]+)|\bCRS:?(84|83|27)",
+    re.IGNORECASE,
+)
+_LONGEST_CRS = 2**16  # characters
 
 Points = NDArray[np.float64]
 
@@ -100,6 +116,33 @@ def stretched_transform(transform: Affine, x: float, y: float) -> Affine:
     # Dividing rounds once, where `@ Affine.scale(1 / x, 1 / y)` would round twice.
     a, b, c, d, e, f = transform[:6]
     return Affine(a / x, b / y, c, d / x, e / y, f)
+
+
+@lru_cache(maxsize=64)
+def horizontal_crs(text: str) -> str | None:
+    """Return the CRS that `text` gives as WKT, a code, a URN or a URL, or None if it is unknown.
+
+    Of a compound name, the horizontal part is returned. Whatever axis order the authority defines,
+    points have their longitude or easting first, as in GDAL.
+    """
+    import rasterio
+    from rasterio.crs import CRS
+
+    if len(text) > _LONGEST_CRS:
+        return None
+    with rasterio.Env():  # Without it, GDAL prints its errors.
+        if _WKT.match(text):
+            with suppress(ValueError):
+                return CRS.from_wkt(text.strip()).to_wkt()
+            return None
+        for authority, code, datum in _CODE.findall(text):
+            # GDAL never sees the text itself, since it would fetch a URL or open a file name.
+            name = f"OGC:CRS{datum}" if datum else f"{authority}:{code}".upper()
+            with suppress(ValueError, OverflowError):
+                crs = CRS.from_user_input(name)
+                if crs.is_projected or crs.is_geographic:
+                    return name
+    return None
 
 
 def _reprojected(points: Any, source: str, target: str) -> Points:

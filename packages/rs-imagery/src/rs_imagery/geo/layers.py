@@ -1,22 +1,31 @@
-"""Reading map layers, GeoJSON or GeoPackage, as geometries with their fields."""
+"""Recognising and reading map layers, GeoJSON or GeoPackage, as geometries with their fields."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
+from shapely.geometry import shape
 
-from rs_imagery.errors import DataError
-from rs_imagery.files.problems import Problems
+from rs_imagery.errors import DataError, Problems
 from rs_imagery.files.text import read_json
-from rs_imagery.geo.geojson import named_crs
-from rs_imagery.geo.georeference import Georeference
+from rs_imagery.geo.georeference import LON_LAT, Georeference, horizontal_crs
 
 LAYER_SUFFIXES = (".geojson", ".gpkg")
 MAX_BYTES = 2**30
 _FARTHEST = 1e10  # No map of the Earth has a coordinate this large, in any CRS's units.
 _MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
+
+_HEAD = 2**14  # bytes
+_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_COLLECTION = re.compile(
+    rb'"type"\s*:\s*"FeatureCollection"'
+    rb'|"features"\s*:\s*\[\s*\{\s*"(?:type|geometry|properties|id|bbox)"'
+)
+_SINGLE = re.compile(rb'"type"\s*:\s*"(?:Feature|Polygon|MultiPolygon)"')
 
 
 class Feature(NamedTuple):
@@ -51,8 +60,6 @@ class Layer:
 
     def in_pixels(self, georeference: Georeference) -> Any:
         """Return an array of the layer's geometries, in the pixels of a georeferenced image."""
-        import shapely
-
         geometries = np.array([feature.geometry for feature in self.features], object)
         try:
             return shapely.transform(
@@ -79,15 +86,44 @@ def read_areas(file: Path) -> list[Layer]:
 
 def area_in_pixels(layers: Sequence[Layer], georeference: Georeference) -> Any:
     """Return the union of the layers' polygons, in the pixels of a georeferenced image."""
-    import shapely
-
     parts = [shapely.make_valid(part) for layer in layers for part in layer.in_pixels(georeference)]
     return shapely.union_all(parts)
 
 
-def _is_polygon(feature: Feature, file: Path, problems: Problems) -> bool:
-    import shapely
+def starts_as_geojson(file: Path, single: bool = False) -> bool:
+    """Return whether the file is a GeoJSON collection or, with `single`, also a lone feature.
 
+    Lone features are not taken by default, because providers describe an image with one.
+    """
+    with file.open("rb") as stream:
+        head = stream.read(_HEAD)
+    patterns = [p for p in (_COLLECTION, _SINGLE)[: 1 + single] if p.search(head)]
+    if not patterns or b'"stac_version"' in head:  # A STAC catalogue lists images.
+        return False
+    depth = 0
+    for token in _TOKEN.finditer(head):
+        depth += (token[0] in (b"{", b"[")) - (token[0] in (b"}", b"]"))
+        if depth == 1 and any(pattern.match(head, token.start()) for pattern in patterns):
+            return True
+    return False
+
+
+def _named_crs(member: Any, file: Path) -> str:
+    """Return the CRS that a file's `crs` member gives as a name, a code or a link's address."""
+    if not member:
+        return LON_LAT
+    name = member
+    if isinstance(member, dict) and isinstance(about := member.get("properties"), dict):
+        coded = f"{member.get('type')}:{about.get('code')}"
+        name = about.get("name") or about.get("urn") or about.get("href") or coded
+    if not (crs := isinstance(name, str) and horizontal_crs(name)):
+        raise DataError(
+            f"{file} names the unknown CRS {str(name)[:80]!r}. Save it as a GeoPackage."
+        )
+    return crs
+
+
+def _is_polygon(feature: Feature, file: Path, problems: Problems) -> bool:
     geometry = feature.geometry
     if geometry is None or geometry.is_empty:
         problems.fault(f"{file}, {feature.where} has no geometry. Draw or delete it.")
@@ -102,9 +138,6 @@ def _is_polygon(feature: Feature, file: Path, problems: Problems) -> bool:
 
 def _geojson(file: Path) -> Layer:
     """Read a GeoJSON file without GDAL, which would fetch a CRS that the file gives as a link."""
-    from shapely.errors import ShapelyError
-    from shapely.geometry import shape
-
     page, features, where = read_json(file, MAX_BYTES), [], "its top level"
     try:
         single = page if "geometry" in page else {"geometry": page}
@@ -114,14 +147,13 @@ def _geojson(file: Path) -> Layer:
             with np.errstate(invalid="ignore"):  # A NaN is reported later, with its feature.
                 geometry = shape(feature["geometry"]) if feature["geometry"] else None
             features.append(Feature(geometry, fields, where))
-    except (*_MALFORMED, ShapelyError):
+    except (*_MALFORMED, shapely.errors.ShapelyError):
         raise DataError(f"{file}, {where} is not valid GeoJSON. Save the layer again.") from None
-    return Layer(file, file.stem, named_crs(page.get("crs"), file), features)
+    return Layer(file, file.stem, _named_crs(page.get("crs"), file), features)
 
 
 def _geopackage(file: Path) -> Iterator[Layer]:
     import pyogrio
-    import shapely
 
     with file.open("rb") as stream:
         if stream.read(15) != b"SQLite format 3":  # Another GDAL driver might open it.

@@ -1,6 +1,7 @@
 """Rasters that show a part of another raster, or all of it at another resolution."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -37,17 +38,7 @@ def cropped(raster: Raster, window: Window, area: Any, blank_outside: bool = Fal
 
 def resampled(raster: Raster, scale: float) -> Raster:
     """Return the raster with `scale` times as many pixels along each side."""
-    _, _, width, height = raster.extent(scale)
-    return replace(
-        raster,
-        source=partial(raster.read, scale=scale),
-        width=width,
-        height=height,
-        origin=None,
-        georeference=raster.georeference and raster.georeference.stretched(scale, scale),
-        gsd=raster.gsd and raster.gsd / scale,
-        area=moved_area(raster.area, 0, 0, scale),
-    )
+    return _scaled(raster, partial(raster.read, scale=scale), scale, scale)
 
 
 def squaring(raster: Raster) -> tuple[float, float]:
@@ -61,11 +52,16 @@ def stretched(raster: Raster, x: float, y: float) -> Raster:
     """Return the raster `x` times as wide and `y` times as high."""
     if (x, y) == (1, 1):
         return raster
+    return _scaled(raster, partial(_read_stretched, raster, x, y), x, y)
+
+
+def _scaled(raster: Raster, read: Callable[[Window], Pixels], x: float, y: float) -> Raster:
+    """Return the raster `x` times as wide and `y` times as high, whose windows `read` gives."""
     return replace(
         raster,
-        source=partial(_read_stretched, raster, x, y),
-        width=round(raster.width * x),
-        height=round(raster.height * y),
+        source=read,
+        width=raster.extent(x).width,
+        height=raster.extent(y).height,
         origin=None,
         georeference=raster.georeference and raster.georeference.stretched(x, y),
         gsd=raster.gsd and raster.gsd / (x * y) ** 0.5,

@@ -13,23 +13,16 @@ import numpy as np
 from rs_imagery.raster.arrays import InMemory
 from rs_imagery.raster.bands.layout import Reading
 from rs_imagery.raster.bands.rendering import Rendering
+from rs_imagery.raster.decoding import opening
 from rs_imagery.raster.decoding.dota_gsd import dota_gsd
 from rs_imagery.raster.decoding.georeferencing import georeference_of
-from rs_imagery.raster.decoding.opening import (
-    OpenDataset,
-    SharedDataset,
-    check_jpeg,
-    exif_orientation,
-    open_image,
-    read_through,
-)
 from rs_imagery.raster.decoding.orientation import shown_size
 from rs_imagery.raster.derived import moved_area
 from rs_imagery.raster.raster import Pixels, Raster
 from rs_imagery.raster.writing import Part, write_enlarged
 from rs_imagery.windows import Window
 
-AnyImage = str | PathLike[str] | InMemory | OpenDataset
+AnyImage = str | PathLike[str] | InMemory | opening.OpenDataset
 """A path, a Pillow image, a numpy array, a torch tensor or an open rasterio dataset."""
 
 _SMALL_IMAGE_PIXELS = 2048**2
@@ -75,9 +68,9 @@ class RasterStore:
     def open(self, path: Path) -> Raster:
         """Return the raster of a file, turned as its EXIF tag says, as labelling tools show it."""
         if path not in self._opened:
-            with open_image(path) as file:
+            with opening.open_image(path) as file:
                 raster = _georeferenced(self._prepared(file, path), file)
-                check_jpeg(file, path)
+                opening.check_jpeg(file, path)
             self._opened[path] = raster
         raster = self._opened[path]
         raster = replace(raster, rendering=raster.rendering.with_ranges(self.reading.ranges))
@@ -111,9 +104,9 @@ class RasterStore:
         """
         if isinstance(image, str | PathLike):
             raster = self.open(Path(image))
-        elif isinstance(image, OpenDataset):
-            with (dataset := SharedDataset(image)).borrowed() as file:
-                rendering = Rendering.of(file, dataset.name, self.reading, exif_orientation(file))
+        elif isinstance(image, opening.OpenDataset):
+            with (dataset := opening.SharedDataset(image)).borrowed() as file:
+                rendering = Rendering.of(file, dataset.name, self.reading)
                 raster = Raster(dataset, *shown_size(file, rendering.turn), rendering=rendering)
                 raster = self._with_resolution(_georeferenced(raster, file))
             self._on_open(raster)
@@ -126,7 +119,7 @@ class RasterStore:
         """Return one raster from the `parts` of an image `scale` times as fine as `source`."""
         copy, area = self._temporary_file(), moved_area(source.area, 0, 0, scale)
         write_enlarged(copy, replace(source, origin=None), scale, parts)
-        with open_image(copy, checked=True) as file:
+        with opening.open_image(copy, checked=True) as file:
             return Raster(copy, file.width, file.height, None, Rendering(file.indexes), area=area)
 
     def _with_resolution(self, raster: Raster) -> Raster:
@@ -140,12 +133,16 @@ class RasterStore:
 
     def _prepared(self, file: Any, path: Path) -> Raster:
         """Return a raster that reads from memory, from the file itself or from a tiled copy."""
-        turn = exif_orientation(file)
-        width, height = shown_size(file, turn)
-        origin, size = None if turn else path, path.stat().st_size
-        raster = Raster(path, width, height, origin, path=path, source_bytes=size)
-        if width * height <= _SMALL_IMAGE_PIXELS:
-            raster = replace(raster, rendering=Rendering.of(file, path, self.reading, turn))
+        size = path.stat().st_size
+
+        def raster_of(opened: Any) -> Raster:
+            rendering = Rendering.of(opened, path, self.reading, original=file)
+            width, height = shown_size(file, rendering.turn)
+            origin = None if rendering.turn else path
+            return Raster(path, width, height, origin, rendering, path=path, source_bytes=size)
+
+        if file.width * file.height <= _SMALL_IMAGE_PIXELS:
+            raster = raster_of(file)
             pixels = raster.rendering.read(file, raster.extent())
             # Deep pixels are not kept, because their value ranges may still change.
             if not raster.rendering.statistics and self._reserve(pixels):
@@ -154,11 +151,10 @@ class RasterStore:
                 return raster
         if file.driver == "VRT" or (file.driver == "GTiff" and max(file.block_shapes[0]) <= 1024):
             if self._verify:
-                read_through(file)
-            return replace(raster, rendering=Rendering.of(file, path, self.reading, turn))
-        with open_image(copy := self._tiled_copy(file), checked=True) as tiled:
-            rendering = Rendering.of(tiled, path, self.reading, turn, original=file)
-        return replace(raster, source=copy, rendering=rendering, source_bytes=None)
+                opening.read_through(file)
+            return raster_of(file)
+        with opening.open_image(copy := self._tiled_copy(file), checked=True) as tiled:
+            return replace(raster_of(tiled), source=copy, source_bytes=None)
 
     def _reserve(self, pixels: Pixels) -> bool:
         """Take the memory for these pixels if that much is left, and return whether it was."""
@@ -175,7 +171,7 @@ class RasterStore:
         try:
             rasterio.shutil.copy(file, copy, driver="GTiff", **options)
         except (CPLE_BaseError, OSError) as error:
-            read_through(file)  # This raises if the image is at fault, and not the disk.
+            opening.read_through(file)  # This raises if the image is at fault, and not the disk.
             raise OSError(
                 f"A tiled copy of {file.name} cannot be written to {copy.parent} ({error}). "
                 "Free some space there, or set TMPDIR to a folder on a larger disk."

@@ -1,16 +1,9 @@
 """What the map formats share: each box's outline, and its size and bearing on the ground."""
 
 import numpy as np
-from torch import Tensor
 
-from rs_boxes import to_corners
 from rs_imagery.files.tables import Fields
 from rs_imagery.geo.georeference import Georeference, Points
-
-
-def exact_corners(shapes: Tensor) -> Points:
-    """Return the corners (N, 4, 2), in double precision, of boxes (N, 5) or of corners."""
-    return (to_corners(shapes.double()) if shapes.ndim == 2 else shapes.double()).numpy()
 
 
 def ground_fields(corners: Points, georeference: Georeference, fields: Fields) -> Fields:

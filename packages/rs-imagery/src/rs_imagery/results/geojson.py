@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
+from shapely.geometry.polygon import orient
 
 from rs_imagery.files.tables import Fields, rows_of
 from rs_imagery.geo.georeference import LON_LAT, Points
@@ -39,9 +41,6 @@ def _geometry(ring: Points) -> dict[str, object]:
     """Return a ring's polygon, which is cut in two if it crosses the antimeridian."""
     if np.abs(ring[:, 0]).max() <= 180:
         return {"type": "Polygon", "coordinates": [ring.round(9).tolist()]}
-    import shapely
-    from shapely.geometry.polygon import orient
-
     shifted = (shapely.Polygon(ring + np.array([turn, 0])) for turn in (-360, 0, 360))
     parts = (part.intersection(shapely.box(-180, -90, 180, 90)) for part in shifted)
     polygons = [[np.round(orient(part).exterior.coords, 9).tolist()] for part in parts if part.area]

@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from rs_imagery.files.tables import Fields
 from rs_imagery.geo.georeference import Points
@@ -23,7 +24,6 @@ def write(path: Path, result: ImageResult) -> None:
 def write_geopackage(path: Path, corners: Points, fields: Fields, crs: str) -> None:
     """Write boxes with these corners (N, 4, 2), in `crs`, as the layer `detections`."""
     import pyogrio
-    import shapely
 
     shapes = shapely.to_wkb(shapely.polygons(rings(corners)))
     columns = [np.array(fields[name], object if name in _TEXT_FIELDS else float) for name in fields]

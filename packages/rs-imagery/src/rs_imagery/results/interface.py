@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from rs_boxes import Detections
+from rs_boxes import Detections, to_corners
 from rs_imagery.errors import DataError
 from rs_imagery.files.tables import Fields, rounded
 from rs_imagery.geo.georeference import Georeference, Points
-from rs_imagery.results.features import exact_corners, ground_fields
+from rs_imagery.results.features import ground_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,8 @@ class ImageResult(Detections):
         """Return the corners (N, 4, 2) in the image's CRS or in `crs`, and a map layer's fields."""
         if self.georeference is None:
             raise not_georeferenced(self.path or "The image", "use a format in pixels")
-        corners = exact_corners(self.boxes if self.polygons is None else self.polygons)
+        exact = to_corners(self.boxes.double()) if self.polygons is None else self.polygons.double()
+        corners = exact.numpy()
         fields = ground_fields(corners, self.georeference, self.fields())
         return self.georeference.to_map(corners, crs), fields
 

@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms import AutoAugment, InterpolationMode
 
+from rs_imagery.grouping import grouped
 from rs_imagery.raster.decoding.orientation import turned
 from rs_imagery.raster.raster import Raster, as_tensor
 
@@ -30,9 +31,7 @@ class ClassSamples:
         autoaugment: bool = False,
         seed: int = 0,
     ) -> None:
-        by_class: dict[int, list[Raster]] = {}
-        for raster, label in images:
-            by_class.setdefault(label, []).append(raster)
+        by_class = grouped((label, raster) for raster, label in images)
         self.by_class, self.epoch_size = list(by_class.items()), len(images)
         self.size, self.least_crop, self.seed = size, least_crop, seed
         self.policy = AutoAugment(interpolation=InterpolationMode.BILINEAR) if autoaugment else None

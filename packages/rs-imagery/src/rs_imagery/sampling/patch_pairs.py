@@ -1,18 +1,25 @@
-"""An endless stream of coarse and sharp patches. A sample depends on the seed and its index."""
+"""Sharp images and their coarse versions, as files or as an endless, seeded stream of patches."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
+from rs_imagery.files.finding import below_shared_folder
 from rs_imagery.raster.bands.rendering import white
+from rs_imagery.raster.decoding.finding import find_images
 from rs_imagery.raster.raster import Pixels, Raster, as_tensor
 from rs_imagery.raster.resampling import resized
-from rs_imagery.sampling.resolution_pairs import shrunk
 from rs_imagery.windows import Window
+from rs_imagery.words import counted
 
 _MARGIN = 2  # Bicubic shrinking looks this many coarse pixels beyond a patch.
+
+_COARSE = re.compile(r"(?<![a-z])lr(bicx?)?(?![a-z])")
+_SHARP = re.compile(r"(?<![a-z])(hr|gt|gtmod)(?![a-z])")
 
 
 class PatchPairs:
@@ -21,7 +28,7 @@ class PatchPairs:
     The original is `scale` times as large. Images are first resized by `image_scale`, since
     shrinking hides compression marks that a network would otherwise learn to draw. A flat patch
     teaches little, so each is the most detailed of `candidates`. `recolour` shuffles and inverts
-    the bands.
+    the bands. A sample depends only on the seed and its index.
     """
 
     def __init__(
@@ -69,6 +76,33 @@ class PatchPairs:
             pixels = resized(pixels, self.side, self.side, "bicubic")
         missing = 0, self.side - len(pixels)
         return np.pad(pixels, (missing, missing, (0, 0)), "symmetric"), raster
+
+
+def find_sharp_images(sources: Iterable[Path]) -> tuple[dict[Path, Path | None], list[str]]:
+    """Return each sharp image with its coarse version or None, and notes for the user.
+
+    A coarse version's path has the word LR where the sharp image's has HR or GT. If any image is
+    marked HR or GT, no image marked LR is taken as sharp.
+    """
+    images = find_images(sources, distinct_names=False)
+    names = {p: str(n.with_suffix("")).casefold() for p, n in below_shared_folder(images).items()}
+    marked = any(_SHARP.search(name) and not _COARSE.search(name) for name in names.values())
+    coarse = {path for path in images if marked and _COARSE.search(names[path])}
+    by_name = {names[path]: path for path in sorted(coarse)}
+    sharp = {p: by_name.get(_SHARP.sub("lr", names[p])) for p in images if p not in coarse}
+    note = (
+        f"The name LR marks {counted(len(coarse), 'image')} as low resolution, so only the other "
+        "images are used as sharp originals."
+    )
+    return sharp, [note] if coarse else []
+
+
+def shrunk(pixels: Pixels, scale: int) -> Pixels:
+    """Return pixels (H, W, bands) `scale` times smaller, as super-resolution papers make inputs.
+
+    The kernel is bicubic. Both sides should be multiples of `scale`.
+    """
+    return resized(pixels, pixels.shape[1] // scale, pixels.shape[0] // scale, "bicubic")
 
 
 def _detail(pixels: Pixels) -> float:

@@ -15,12 +15,12 @@ from rs_imagery.datasets.labels.annotations import (
 )
 from rs_imagery.datasets.labels.draft import Draft
 from rs_imagery.datasets.labels.folder import Folder
-from rs_imagery.datasets.labels.groups import Groups
 from rs_imagery.datasets.labels.interface import LabelFormat
 from rs_imagery.datasets.labels.listed_images import ImageFinder, ListedImage, splits_by_name
-from rs_imagery.datasets.labels.masks import mask_corners
+from rs_imagery.datasets.labels.outlines import Groups, mask_corners
 from rs_imagery.datasets.splits import split_named
 from rs_imagery.files.xml_tree import Node, read_xml
+from rs_imagery.grouping import grouped
 
 _FIELD = re.compile(r"[^\s,;]+")
 
@@ -34,9 +34,8 @@ def read(folder: Folder, files: list[Path]) -> Dataset | None:
     """Return the dataset, with a project's subsets as its splits, or None if it has no images."""
     draft, finder = Draft(folder), ImageFinder(folder)
     for file, file_split in splits_by_name(folder, files).items():
-        root, subsets = read_xml(file), dict[str, list[ListedImage]]()
-        for subset, entry in (*_images(draft, root), *_frames(draft, root)):
-            subsets.setdefault(subset, []).append(entry)
+        root = read_xml(file)
+        subsets = grouped([*_images(draft, root), *_frames(draft, root)])
         for subset, entries in subsets.items():
             split = split_named(subset) or file_split
             if split != "test" or any(entry.labels for entry in entries):

@@ -9,8 +9,8 @@ from rs_imagery.datasets.labels import values
 from rs_imagery.datasets.labels.annotations import Label, fitted_corners, upright_corners
 from rs_imagery.datasets.labels.draft import Draft
 from rs_imagery.datasets.labels.folder import Folder, glimpse
-from rs_imagery.datasets.labels.groups import Groups
 from rs_imagery.datasets.labels.interface import LabelFormat
+from rs_imagery.datasets.labels.outlines import Groups
 from rs_imagery.datasets.labels.pairing import LabelFile, read_per_image
 from rs_imagery.files.text import MAX_BYTES, read_json
 

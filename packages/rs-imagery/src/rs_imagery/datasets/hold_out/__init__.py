@@ -11,7 +11,7 @@ same split.
 | Step | Module |
 |---|---|
 | Recognise copies, from their names or their pixels | `copies` |
-| Recognise tiles of a larger image, from their names or their pixels | `tile_names`, `tile_grids` |
+| Recognise tiles of a larger image, from their names or their pixels | `tiles` |
 | Combine those with georeferences, to know where each image comes from | `origins` |
 | Group the images, and remove from one side what the other shows | `overlaps` |
 | Cut the groups that are too large | `cuts` |

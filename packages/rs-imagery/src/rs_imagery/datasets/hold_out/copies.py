@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -11,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+from rs_imagery.grouping import grouped
 
 _ROBOFLOW = re.compile(r"(_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]{16,}", re.IGNORECASE)
 _MAX_COPIES = 64  # More than this are different uploads with the same name, such as `image.jpg`.
@@ -30,10 +31,8 @@ def original_stem(image: Path) -> str:
 
 def copies_by_name(images: Iterable[Path]) -> Iterator[tuple[Path, Path]]:
     """Yield pairs of images whose Roboflow names show that they come from the same upload."""
-    uploads = defaultdict(list)
-    for image in images:
-        if len(original_stem(image)) < len(image.stem):
-            uploads[image.stem.casefold().partition(".rf.")[0]].append(image)
+    exported = (image for image in images if len(original_stem(image)) < len(image.stem))
+    uploads = grouped((image.stem.casefold().partition(".rf.")[0], image) for image in exported)
     for copies in uploads.values():
         if len(copies) <= _MAX_COPIES:
             yield from pairwise(copies)

@@ -23,7 +23,6 @@ from rs_imagery.datasets.hold_out.overlaps import (
 )
 from rs_imagery.datasets.hold_out.shares import SHARE, choose_share, count_objects, missing_classes
 from rs_imagery.datasets.scene import Scene
-from rs_imagery.raster.decoding.opening import image_size
 from rs_imagery.raster.derived import moved_area, window_around
 from rs_imagery.windows import Window
 
@@ -165,7 +164,7 @@ def _count_by_block(group: list[Scene], size: int, origins: Origins) -> dict[Blo
 
 
 def _labelled_area(scene: Scene) -> Geometry:
-    return scene.area or shapely.box(0, 0, *image_size(scene.require_image()))
+    return scene.area or shapely.box(0, 0, *scene.read_size())
 
 
 def cut_strips(groups: Sequence[list[Scene]], origins: Origins) -> Sides | None:
@@ -176,7 +175,7 @@ def cut_strips(groups: Sequence[list[Scene]], origins: Origins) -> Sides | None:
     """
     train, val = [], []
     for group in groups:
-        width, height = image_size(group[0].require_image())
+        width, height = group[0].read_size()
         start = round(max(width, height) * (1 - SHARE))
         x, y = (start, 0) if width >= height else (0, start)
         if min(width - x, height - y) < _MIN_STRIP_WIDTH:
@@ -184,7 +183,7 @@ def cut_strips(groups: Sequence[list[Scene]], origins: Origins) -> Sides | None:
             continue
         val.append(strip := group[0].rectangle(Window(x, y, width - x, height - y)))
         for scene in group:
-            extent = Window(0, 0, *image_size(scene.require_image()))
+            extent = Window(0, 0, *scene.read_size())
             shared = origins.transfer(strip.area, strip, scene).intersection(shapely.box(*extent))
             if shared.area < 1:
                 train.append(scene)

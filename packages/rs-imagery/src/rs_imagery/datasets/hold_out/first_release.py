@@ -19,7 +19,6 @@ from rs_imagery.datasets.hold_out.overlaps import buffer_width
 from rs_imagery.datasets.hold_out.rule import Split
 from rs_imagery.datasets.hold_out.shares import count_objects, name_order
 from rs_imagery.datasets.scene import Scene, count_images, image_key
-from rs_imagery.raster.decoding.opening import image_size
 from rs_imagery.raster.derived import moved_area
 
 CURRENT_RULE = f"{RULE} 2"
@@ -91,7 +90,7 @@ def split_unlabelled(scenes: list[Scene], val: list[Scene]) -> Split:
 
 def _split_blocks(scenes: list[Scene]) -> Split | None:
     """Return the split of one image into square blocks, or None if a side would have no object."""
-    size, buffer = image_size(scenes[0].require_image()), buffer_width(scenes)
+    size, buffer = scenes[0].read_size(), buffer_width(scenes)
     labelled = shapely.union_all([scene.area or shapely.box(0, 0, *size) for scene in scenes])
     side = max(math.ceil((labelled.area / 25) ** 0.5), 4 * buffer)
     by_block: dict[tuple[int, int], Counter[int]] = {}

@@ -19,14 +19,13 @@ import shapely
 from shapely import Geometry
 
 from rs_imagery.datasets.hold_out.copies import copies_by_name, copies_by_pixels
-from rs_imagery.datasets.hold_out.tile_grids import Tile
-from rs_imagery.datasets.hold_out.tile_names import find_tiles
+from rs_imagery.datasets.hold_out.tiles import Tile, find_tiles
 from rs_imagery.datasets.scene import Scene
 from rs_imagery.errors import DataError
 from rs_imagery.geo.georeference import LON_LAT, Georeference, Points
 from rs_imagery.raster.decoding.checksums import content_checksum
 from rs_imagery.raster.decoding.georeferencing import georeference_of
-from rs_imagery.raster.decoding.opening import image_size, open_image
+from rs_imagery.raster.decoding.opening import open_image
 
 Node = TypeVar("Node", bound=Hashable)
 
@@ -121,7 +120,7 @@ class Origins:
         assert position
         if position.frame == EARTH:
             return position
-        return replace(position, size=image_size(scene.require_image()))
+        return replace(position, size=scene.read_size())
 
     def outline(self, scene: Scene) -> Geometry:
         """Return the scene's polygon in its frame. The scene must have a position."""

@@ -14,7 +14,7 @@ from shapely import Geometry
 from rs_imagery.datasets.areas import scenes_within
 from rs_imagery.datasets.hold_out.origins import EARTH, Origins, connected_components
 from rs_imagery.datasets.scene import Scene
-from rs_imagery.raster.decoding.opening import image_size
+from rs_imagery.grouping import grouped
 
 
 def group_scenes(scenes: Sequence[Scene], origins: Origins) -> list[list[Scene]]:
@@ -35,10 +35,8 @@ def group_scenes(scenes: Sequence[Scene], origins: Origins) -> list[list[Scene]]
     if on_earth:
         outlines, keys = list(on_earth), list(on_earth.values())
         links += ((keys[i], keys[j]) for i, j in _overlapping_pairs(EARTH, outlines, outlines))
-    components, groups = connected_components(links), defaultdict(list)
-    for scene in scenes:
-        groups[components[origins.copy_key(scene)]].append(scene)
-    return list(groups.values())
+    components = connected_components(links)
+    return list(grouped((components[origins.copy_key(scene)], scene) for scene in scenes).values())
 
 
 def remove_shared(
@@ -89,14 +87,14 @@ def overlapping_areas(scene: Scene, areas: Sequence[Geometry]) -> list[Geometry]
 
 def parts_outside(scene: Scene, area: Geometry, buffer: float) -> list[Scene]:
     """Return the parts of a scene that lie `buffer` pixels or more from an `area` of its image."""
-    size = image_size(scene.require_image())
+    size = scene.read_size()
     rest = shapely.box(0, 0, *size).difference(area.buffer(buffer, join_style="mitre"))
     return scenes_within(scene, rest, size)
 
 
 def parts_inside(scene: Scene, areas: Sequence[Geometry]) -> list[Scene]:
     """Return the parts of a scene in each of the held-out `areas`, from left to right."""
-    size, parts = image_size(scene.require_image()), []
+    size, parts = scene.read_size(), []
     for number, area in enumerate(sorted(areas, key=lambda area: area.bounds), 1):
         for part in scenes_within(replace(scene, name=f"{scene.name}-val-{number}"), area, size):
             # Clipping can reorder a polygon's corners, which would change the scene's checksum.
@@ -115,10 +113,8 @@ def _overlapping_outlines(
     scenes: dict[int, Scene], others: Sequence[Scene], origins: Origins
 ) -> dict[int, list[Geometry]]:
     """Return the outlines of `others` that overlap each scene, by that scene's key in `scenes`."""
-    numbers_by_frame = defaultdict(list)
-    for number, scene in scenes.items():
-        if position := origins.position(scene):
-            numbers_by_frame[position.frame].append(number)
+    positions = ((number, origins.position(scene)) for number, scene in scenes.items())
+    numbers_by_frame = grouped((position.frame, n) for n, position in positions if position)
     others_by_frame = defaultdict(list)
     for scene in others if numbers_by_frame else ():
         if (position := origins.position(scene)) and position.frame in numbers_by_frame:

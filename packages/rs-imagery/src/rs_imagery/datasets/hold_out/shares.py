@@ -1,10 +1,11 @@
 """Choosing about a fifth of each class, from groups or blocks that must each stay whole."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rs_imagery.datasets.scene import Scene
+from rs_imagery.grouping import grouped
 
 SHARE = 0.2
 """The fraction of each class's objects that is held out."""
@@ -47,10 +48,8 @@ def choose_share(
     fixes its turn in a shuffled order. Rare classes choose first, because the common ones can make
     up their share from whatever is left. No more than half of a class's `totals` is ever chosen.
     """
-    by_class = defaultdict(list)
-    for number in sorted(range(len(counts)), key=lambda number: name_order(names[number])):
-        for label in counts[number]:
-            by_class[label].append(number)
+    order = sorted(range(len(counts)), key=lambda number: name_order(names[number]))
+    by_class = grouped((label, number) for number in order for label in counts[number])
     chosen, held_out = set[int](), Counter[int]()
 
     def can_spare(number: int) -> bool:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 import torch
 
 from rs_boxes import Objects, from_corners
 from rs_imagery.datasets.classes import index_classes
 from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.scene import Scene
-from rs_imagery.files.problems import Problems
+from rs_imagery.errors import Problems
 from rs_imagery.words import counted
 
 _MIN_SIDE = 1e-3  # pixels
@@ -99,8 +100,6 @@ def fitted_corners(points: Any) -> list[float]:
     if len(points) > 1 and (points[0] == points[-1]).all():
         points = points[:-1]
     if len(points) != 4:
-        import shapely
-
         # The points are moved to the origin, since the fit loses precision far from it.
         rectangle = shapely.oriented_envelope(shapely.multipoints(points - points[0]))
         points = np.resize(shapely.get_coordinates(rectangle)[:4], (4, 2)) + points[0]

@@ -12,6 +12,7 @@ from rs_imagery.datasets.labels.folder import Folder, Subject
 from rs_imagery.datasets.splits import UNSPLIT, splits_of_folders
 from rs_imagery.errors import DataError
 from rs_imagery.files.names import distinct_stems
+from rs_imagery.grouping import grouped
 from rs_imagery.words import counted
 
 
@@ -70,9 +71,7 @@ class Draft:
     def _by_split(
         self, images: Sequence[LabelledImage], all_in_splits: bool
     ) -> dict[str, list[LabelledImage]]:
-        splits: dict[str, list[LabelledImage]] = {}
-        for image in images:
-            splits.setdefault(image.split or UNSPLIT, []).append(image)
+        splits = grouped((image.split or UNSPLIT, image) for image in images)
         if len(splits) == 1 or UNSPLIT not in splits:
             return splits
         loose = splits.pop(UNSPLIT)

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from rs_imagery.datasets.splits import ROLE_WORDS, SPLIT_NAMES, words_of
+from rs_imagery.errors import Problems
 from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files, shared_folder, without_results
-from rs_imagery.files.problems import Problems
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names")
 _GLIMPSE = 2**13  # bytes

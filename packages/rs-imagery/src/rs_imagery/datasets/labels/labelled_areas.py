@@ -9,7 +9,6 @@ from rs_imagery.datasets.scene import Scene
 from rs_imagery.errors import DataError
 from rs_imagery.geo.layers import Layer, area_in_pixels
 from rs_imagery.raster.decoding.georeferencing import read_georeference
-from rs_imagery.raster.decoding.opening import image_size
 from rs_imagery.words import counted
 
 
@@ -22,7 +21,7 @@ def within_areas(dataset: Dataset, areas: Sequence[Layer]) -> Dataset:
                 f"{image} is not georeferenced, so the labelled areas cannot be found on it. "
                 "Georeference it, or leave out --areas."
             )
-        return scenes_within(scene, area_in_pixels(areas, georeference), image_size(image))
+        return scenes_within(scene, area_in_pixels(areas, georeference), scene.read_size())
 
     inside = dataset.with_scenes(parts)
     if not count_objects(inside):

@@ -18,8 +18,8 @@ from rs_imagery.errors import DataError
 from rs_imagery.raster.bands.layout import COLOURS, Reading, band_names, chosen_bands, is_ambiguous
 from rs_imagery.raster.bands.nodata import NodataRule, Valid, holds_data, outside_nodata_colour
 from rs_imagery.raster.bands.stretch import Statistics, ValueRanges, pooled
-from rs_imagery.raster.decoding.opening import exif_orientation, open_image, tile_bounds
-from rs_imagery.raster.decoding.orientation import shown_size, stored_window, turned
+from rs_imagery.raster.decoding import orientation
+from rs_imagery.raster.decoding.opening import open_image, tile_bounds
 from rs_imagery.windows import Window
 from rs_imagery.words import counted
 
@@ -59,20 +59,13 @@ class Rendering:
     full_depth: bool = False
 
     @classmethod
-    def of(
-        cls,
-        file: Any,
-        name: object,
-        reading: Reading,
-        turn: int | None = None,
-        original: Any = None,
-    ) -> "Rendering":
+    def of(cls, file: Any, name: object, reading: Reading, original: Any = None) -> "Rendering":
         """Return the rendering of an open image, which messages call `name`.
 
-        If `file` is a tiled copy, the format and the bands' names are those of the `original`.
+        If `file` is a tiled copy, the `original` gives the format, orientation and bands' names.
         """
         original = original or file
-        palette = _palette(file)
+        palette, turn = _palette(file), orientation.exif_orientation(original)
         deep = file.dtypes[0] != "uint8" and not palette
         nodata = NodataRule.of(file, deep, original.driver)
         names = list(COLOURS) if palette else band_names(original, reading.by_description)
@@ -120,7 +113,7 @@ class Rendering:
 
     def read(self, file: Any, window: Window) -> NDArray[Any]:
         """Return the pixels (H, W, bands) of a window that lies inside the open file."""
-        window = stored_window(file, window, self.turn)
+        window = orientation.stored_window(file, window, self.turn)
         values, valid = self.nodata.read(file, self._stored_bands, window)
         if ranges := self.ranges:
             bands = zip(values, ranges, strict=True)
@@ -129,7 +122,7 @@ class Rendering:
             pixels = self._unstretched(file, values)
         if valid is not None:
             pixels[~valid] = neutral(pixels)
-        return turned(pixels, self.turn)
+        return orientation.turned(pixels, self.turn)
 
     def may_lack_data(self, file: Any) -> bool:
         """Return whether the open file's header allows any of its pixels to be nodata."""
@@ -140,8 +133,8 @@ class Rendering:
 
         Pixels at an 8-bit image's nodata value have none, although `read` keeps their colour.
         """
-        stored = stored_window(file, window, self.turn)
-        return turned(self._stored_validity(file, stored), self.turn)
+        stored = orientation.stored_window(file, window, self.turn)
+        return orientation.turned(self._stored_validity(file, stored), self.turn)
 
     def _stretched(self, band: NDArray[Any], low: float, high: float) -> NDArray[Any]:
         above_low = np.nan_to_num(band.astype(float)).clip(low, high) - low
@@ -188,7 +181,7 @@ def neutral(pixels: NDArray[Any]) -> NDArray[Any]:
 def rendering_of(path: Path, reading: Reading) -> Rendering:
     """Return how an image file would be read. Of a plain 8-bit one, only the header is read."""
     with open_image(path) as file:
-        return Rendering.of(file, path, reading, exif_orientation(file))
+        return Rendering.of(file, path, reading)
 
 
 @contextmanager
@@ -199,9 +192,9 @@ def open_validity(path: Path) -> Iterator[Callable[[Window], Valid] | None]:
     VRT, has no data.
     """
     with open_image(path) as file:
-        rendering = Rendering.of(file, path, Reading(), exif_orientation(file))
+        rendering = Rendering.of(file, path, Reading())
         bounds = tile_bounds(path) if file.driver == "VRT" else None
-        whole = Window(0, 0, *shown_size(file, rendering.turn))
+        whole = Window(0, 0, *orientation.shown_size(file, rendering.turn))
 
         def valid_in(window: Window) -> Valid:
             valid = np.zeros((window.height, window.width), bool)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from rs_imagery.files.finding import find_files, subfolders
+from rs_imagery.grouping import grouped
 
 _FOLDER = re.compile(r"labeltxt.*|annfiles|meta.*")
 _LINE = re.compile(
@@ -48,10 +49,7 @@ def _text_folders(split: Path, _changed_at: int) -> list[Path]:
 
 @lru_cache(maxsize=64)
 def _by_stem(folder: Path, _changed_at: int) -> dict[str, list[Path]]:
-    files: dict[str, list[Path]] = {}
-    for file in find_files(folder, [".txt"]):
-        files.setdefault(file.stem.casefold(), []).append(file)
-    return files
+    return grouped((file.stem.casefold(), file) for file in find_files(folder, [".txt"]))
 
 
 def _stated_in(file: Path) -> float | None:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from rs_imagery.errors import DataError
-from rs_imagery.geo.crs import horizontal_crs
-from rs_imagery.geo.georeference import Georeference
+from rs_imagery.geo.georeference import Georeference, horizontal_crs
 from rs_imagery.raster.decoding.opening import open_image
 
 _PRJ_SUFFIXES = ["".join(letters) for letters in product(".", "pP", "rR", "jJ")]

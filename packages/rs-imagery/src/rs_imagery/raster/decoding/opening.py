@@ -15,7 +15,7 @@ from rs_imagery.errors import DataError
 from rs_imagery.files.atomic import require_utf8_name
 from rs_imagery.files.xml_tree import Node, read_xml
 from rs_imagery.raster.decoding.jpeg_damage import damage_in, decoder_warnings, unreported_damage
-from rs_imagery.raster.decoding.orientation import shown_size, tagged_orientation
+from rs_imagery.raster.decoding.orientation import exif_orientation, shown_size
 
 MAX_SIDE = 250_000
 MAX_BANDS = 1024
@@ -174,16 +174,6 @@ def _warnings_about(jpeg: bytes) -> list[str] | None:
     return None
 
 
-def exif_orientation(file: Any) -> int | None:
-    """Return the EXIF orientation by which labelling tools turn an open file, if they do.
-
-    A georeferenced image is never turned, since its georeferencing is for the pixels as stored.
-    """
-    if not file.transform.is_identity or file.gcps[0]:
-        return None
-    return tagged_orientation(file)
-
-
 def image_size(path: Path) -> tuple[int, int]:
     """Return an image's width and height as it is shown. Only its header is read."""
     with open_image(path) as file:
@@ -263,16 +253,15 @@ def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
     if depth > _MAX_NESTING:
         raise DataError(f"{mosaic} is nested more than {_MAX_NESTING} VRTs deep. {remedy}")
     for node in read_xml(mosaic).walk():
-        where = f"{mosaic}, line {node.line}"
         if node.tag in _REFUSED_IN_VRT or {"sourcefilename", *_REFUSED_IN_VRT} & {*node.attributes}:
-            raise DataError(f"{where}: this VRT does more than join image files. {remedy}")
+            raise node.error(f"this VRT does more than join image files. {remedy}")
         # GDAL's error would cut a multi-byte letter in two, and rasterio would print a traceback.
         if odd := next((name for name in (node.tag, *node.attributes) if not name.isascii()), None):
-            raise DataError(f"{where}: {odd!r} is not a name that a VRT can hold. Correct it.")
+            raise node.error(f"{odd!r} is not a name that a VRT can hold. Correct it.")
         if node.tag == "sourcefilename":
             source = _tile_path(mosaic, node)
             if ":" in node.text[2:] or "<" in node.text or not os.path.isfile(source):  # noqa: PTH113
-                raise DataError(f"{where}: {node.text} is not a local file. Correct the path.")
+                raise node.error(f"{node.text} is not a local file. Correct the path.")
             if source.resolve() not in seen:
                 if source.suffix.lower() == ".vrt":
                     _check_sources(source, seen, depth + 1)

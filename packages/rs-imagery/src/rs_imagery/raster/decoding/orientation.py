@@ -25,26 +25,20 @@ _PNG_TAIL = 2**17  # An EXIF block that follows the pixels lies within these las
 _PROFILE = "Raw profile type exif"  # ImageMagick keeps EXIF in this PNG text, as hex digits.
 _PNG_EXIF = re.compile(rb"eXIf|(?:tEX|zTX|iTX)t" + _PROFILE.encode() + rb"\0")
 _LONGEST_PROFILE = 2**20
-# Whether the stored columns are reversed, whether the rows are, and whether the two then swap.
-_STEPS = {
-    1: (False, False, False),
-    2: (True, False, False),
-    3: (True, True, False),
-    4: (False, True, False),
-    5: (False, False, True),
-    6: (False, True, True),
-    7: (True, True, True),
-    8: (True, False, True),
-}
 
 
-def tagged_orientation(file: Any) -> int | None:
-    """Return the orientation that an open JPEG, TIFF, PNG or WebP has, or None if it is upright."""
+def exif_orientation(file: Any) -> int | None:
+    """Return the orientation by which labelling tools turn an open file, or None if they do not.
+
+    A georeferenced image is never turned, since its georeferencing is for the pixels as stored.
+    """
+    readers = {"GTiff": _of_tiff, "PNG": _of_png, "WEBP": _of_webp}
+    if file.driver not in ("JPEG", *readers) or not file.transform.is_identity or file.gcps[0]:
+        return None
     if file.driver == "JPEG":
         tag = file.tags().get("EXIF_Orientation", "")
         return _turning(int(tag)) if tag.isdecimal() else None
-    readers = {"GTiff": _of_tiff, "PNG": _of_png, "WEBP": _of_webp}
-    if file.driver not in readers or not os.path.isfile(file.name):  # noqa: PTH113
+    if not os.path.isfile(file.name):  # noqa: PTH113
         return None
     with Path(file.name).open("rb") as stream:
         return readers[file.driver](stream)
@@ -57,22 +51,27 @@ def orientation_in(info: Mapping[Any, Any]) -> int | None:
 
 def turned(pixels: NDArray[Any], turn: int | None) -> NDArray[Any]:
     """Return stored pixels (H, W, ...) as they are shown."""
-    columns, rows, swap = _STEPS[turn or 1]
+    columns, rows, swap = _steps(turn)
     pixels = pixels[:: -1 if rows else 1, :: -1 if columns else 1]
     return np.ascontiguousarray(pixels.swapaxes(0, 1) if swap else pixels)
 
 
 def shown_size(file: Any, turn: int | None) -> tuple[int, int]:
     """Return the width and height of an open file once it is turned."""
-    return (file.height, file.width) if _STEPS[turn or 1][2] else (file.width, file.height)
+    return (file.height, file.width) if _steps(turn)[2] else (file.width, file.height)
 
 
 def stored_window(file: Any, window: Window, turn: int | None) -> Window:
     """Return where a window of the shown image lies in the file."""
-    columns, rows, swap = _STEPS[turn or 1]
+    columns, rows, swap = _steps(turn)
     x, y, width, height = (window.y, window.x, window.height, window.width) if swap else window
     x, y = file.width - x - width if columns else x, file.height - y - height if rows else y
     return Window(x, y, width, height)
+
+
+def _steps(turn: int | None) -> tuple[bool, bool, bool]:
+    """Return whether to reverse the columns, to reverse the rows, and then to swap the two."""
+    return turn in (2, 3, 7, 8), turn in (3, 4, 6, 7), turn in (5, 6, 7, 8)
 
 
 def _turning(orientation: int) -> int | None:

@@ -8,8 +8,8 @@ from typing import Any
 from rs_imagery.datasets.labels import values
 from rs_imagery.datasets.labels.annotations import fitted_corners, turned_about_centre
 from rs_imagery.datasets.labels.listed_images import ListedImage
-from rs_imagery.datasets.labels.masks import mask_corners, unpacked_runs
-from rs_imagery.files.problems import Problems
+from rs_imagery.datasets.labels.outlines import mask_corners, unpacked_runs
+from rs_imagery.errors import Problems
 from rs_imagery.files.text import is_number, read_json
 
 ORIENTED = "oriented_boxes"

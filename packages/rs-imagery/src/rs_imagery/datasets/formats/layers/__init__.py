@@ -15,7 +15,6 @@ from rs_imagery.datasets.labels.labelled_areas import count_objects, within_area
 from rs_imagery.errors import DataError
 from rs_imagery.files.names import OUTCOMES_FILE
 from rs_imagery.geo.layers import LAYER_SUFFIXES, Layer
-from rs_imagery.raster.decoding.opening import image_size
 from rs_imagery.words import counted
 
 
@@ -45,11 +44,8 @@ def read(folder: Folder, files: list[Path]) -> Dataset:
             "you labelled only parts of the images, outline those in a layer called areas."
         )
     name = "gpkg" if layers[0].file.suffix.lower() == ".gpkg" else "geojson"
-    dataset = assemble(
-        folder.root, name, splits, folder.problems, dict.fromkeys(notes)
-    ).with_scenes(
-        lambda scene: scenes_within(scene, parts[scene.image], image_size(scene.require_image()))
-    )
+    whole = assemble(folder.root, name, splits, folder.problems, dict.fromkeys(notes))
+    dataset = whole.with_scenes(lambda s: scenes_within(s, parts[s.image], s.read_size()))
     if options.areas or not areas:
         return dataset
     inside, doubtful = within_areas(dataset, areas), list(filter(roles.may_be_objects, areas))

@@ -7,12 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import shapely
+
+from rs_imagery.errors import Problems
 from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files
 from rs_imagery.files.names import distinct_stems
-from rs_imagery.files.problems import Problems
 from rs_imagery.files.record import written_by_us
 from rs_imagery.geo.georeference import Georeference
 from rs_imagery.geo.layers import Layer
+from rs_imagery.grouping import grouped
 from rs_imagery.raster.decoding.georeferencing import crs_of, georeference_of
 from rs_imagery.raster.decoding.opening import open_image, without_tiles
 
@@ -29,8 +32,6 @@ class MapImage:
     @property
     def outline(self) -> Any:
         """The image's edge, as a shapely polygon in its pixels."""
-        import shapely
-
         return shapely.box(0, 0, *self.size)
 
 
@@ -54,10 +55,8 @@ def named_images(layers: Sequence[Layer], images: Sequence[MapImage]) -> dict[La
 
     Among images of one name it is the nearest, or else the one in folders of the same names.
     """
-    by_key: dict[tuple[object, ...], list[MapImage]] = {}
-    for image in images:
-        for key in {*_match_keys(image.path), (image.name.casefold(),)}:
-            by_key.setdefault(key, []).append(image)
+    keys = {image: {*_match_keys(image.path), (image.name.casefold(),)} for image in images}
+    by_key = grouped((key, image) for image in images for key in keys[image])
     named = {}
     for layer in layers:
         matches = (by_key.get(key, []) for key in _match_keys(layer.file))
@@ -78,8 +77,6 @@ def unshared_parts(images: Sequence[MapImage]) -> Iterator[tuple[MapImage, Any]]
 
     An object in an overlap then belongs to one image only, so val cannot repeat train.
     """
-    import shapely
-
     if not images:
         return
     crs = images[0].georeference.crs

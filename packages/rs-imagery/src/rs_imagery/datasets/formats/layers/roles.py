@@ -8,8 +8,7 @@ from rs_imagery.datasets.formats.layers.class_fields import class_fields, field_
 from rs_imagery.datasets.labels.folder import Folder, ReadOptions
 from rs_imagery.errors import DataError
 from rs_imagery.files.finding import files_in
-from rs_imagery.geo.geojson import starts_as_geojson
-from rs_imagery.geo.layers import LAYER_SUFFIXES, Layer, read_layers
+from rs_imagery.geo.layers import LAYER_SUFFIXES, Layer, read_layers, starts_as_geojson
 
 _SUFFIXES = (*LAYER_SUFFIXES, ".json")
 _AREAS = re.compile(r"areas?|aois?", re.IGNORECASE)

@@ -1,12 +1,13 @@
 """Pascal VOC and its relatives: an XML file for each image, beside it or in a separate folder."""
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rs_imagery.datasets.dataset import Dataset
-from rs_imagery.datasets.formats.voc.angles import radians_per_unit
-from rs_imagery.datasets.formats.voc.label_file import ROOTS, read_file
+from rs_imagery.datasets.formats.voc.label_file import FULL_TURN, ROOTS, Angle, read_file
 from rs_imagery.datasets.formats.voc.split_lists import add_by_lists
 from rs_imagery.datasets.labels.draft import Draft
 from rs_imagery.datasets.labels.folder import Folder
@@ -16,6 +17,9 @@ from rs_imagery.datasets.labels.pairing import read_per_image
 # DIOR has both kinds of box, and HRSC2016 repeats its full set as Train and Test.
 _PREFERRED = ("oriented bounding boxes", "fulldataset")
 _SIZE_SLACK = 0.05  # DIOR's two sets of labels differ on some images' sizes.
+
+_MANY = 10  # This many different fractions under 2π show that angles are radians.
+_STRAY_SHARE = 0.05  # of the angles. Fewer that exceed 2π do not show that all are degrees.
 
 
 def recognise(folder: Folder) -> list[Path]:
@@ -36,7 +40,7 @@ def read(folder: Folder, files: list[Path]) -> Dataset:
     angles = [shape.angle for voc in contents.values() for shape in voc.shapes if shape.angle]
     unit = 0.0
     with folder.problems.noting():
-        unit = radians_per_unit(angles, draft.notes)
+        unit = _radians_per_unit(angles, draft.notes)
     add_by_lists(draft, read_per_image(folder, [*contents], lambda f: contents[f].turned(unit)))
 
     dialects = Counter(voc.dialect for voc in contents.values() if voc.dialect != "voc")
@@ -55,6 +59,40 @@ def _preferred(draft: Draft, files: list[Path]) -> list[Path]:
             draft.notes.append(f"Reading {chosen[0].parent}. Give --labels to read another folder.")
             return chosen
     return files
+
+
+def _radians_per_unit(angles: Sequence[Angle], notes: list[str]) -> float:
+    """Return the factor that turns all the angles into radians, and add a note on their unit.
+
+    They are degrees if they are whole numbers or exceed 2π. They are radians if they stay within 2π
+    and either are many or have three decimals or more. Anything else is a `DataError`.
+    """
+    turns = [angle for angle in angles if angle.value]
+    if not turns:
+        return 0
+    small = [angle for angle in turns if abs(angle.value) <= FULL_TURN]
+    fractions = {angle.value for angle in small if not angle.value.is_integer()}
+    like_radians = len(fractions) >= _MANY or any(round(value, 2) != value for value in fractions)
+    large = len(turns) - len(small)
+    stated = {angle.node.attributes.get("unit", "").lower()[:3] for angle in angles}
+    stated &= {"deg", "rad"}
+    if len(stated) == 1:
+        degrees = stated == {"deg"}
+    elif not stated and (
+        not fractions or large > (_STRAY_SHARE * len(turns) if like_radians else 0)
+    ):
+        degrees = True
+    elif not stated and like_radians and not large:
+        degrees = False
+    else:
+        largest = max(turns, key=lambda angle: abs(angle.value))
+        raise largest.node.error(
+            f"the angle {largest.value:g} and the others in this dataset could be degrees or "
+            'radians. Write this one as <angle unit="degrees"> or <angle unit="radians">, and '
+            "that unit will be used for all."
+        )
+    notes.append(f"The boxes' angles are read as {'degrees' if degrees else 'radians'}.")
+    return math.pi / 180 if degrees else 1
 
 
 FORMAT = LabelFormat("voc", "an XML file for each image (Pascal VOC)", recognise, read)

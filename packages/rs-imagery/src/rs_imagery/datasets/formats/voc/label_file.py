@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rs_imagery.datasets.formats.voc.angles import Angle
 from rs_imagery.datasets.labels import values
 from rs_imagery.datasets.labels.annotations import (
     Label,
@@ -15,11 +14,13 @@ from rs_imagery.datasets.labels.annotations import (
     turned_corners,
 )
 from rs_imagery.datasets.labels.pairing import LabelFile
-from rs_imagery.files.problems import Problems
+from rs_imagery.errors import Problems
 from rs_imagery.files.text import Row, is_number
 from rs_imagery.files.xml_tree import Node, read_xml
 
 ROOTS = ("annotation", "hrsc_image")
+FULL_TURN = 2 * math.pi + 0.01
+"""The largest angle that can be in radians, allowing for rounding."""
 
 _UPRIGHT = ("xmin", "ymin", "xmax", "ymax")
 _CENTRED = ("cx", "cy", "w", "h")
@@ -33,6 +34,13 @@ _ANGLES = ("angle", "rotation", "theta", "rot")
 _SLACK = 2  # pixels
 _COORDINATE = re.compile(r"([xy])_?(\d{0,6})")
 _FIELD = re.compile(r"[^\s,;()\[\]]+")
+
+
+class Angle(NamedTuple):
+    """An angle whose unit is not known yet, and the element that holds it."""
+
+    value: float  # clockwise on screen
+    node: Node  # It may state the unit, as in <angle unit="degrees">.
 
 
 class Shape(NamedTuple):
@@ -113,7 +121,7 @@ def _shape(node: Node) -> Shape:
         return shape(numbers, "dior-r")
     for dialect, tags in (("hrsc2016", _HRSC), ("rolabelimg", (*_CENTRED, "angle"))):
         if holder.tag != "bndbox" and (numbers := _numbers(box, tags)):
-            if abs(numbers[4]) > 2 * math.pi + 0.01:
+            if abs(numbers[4]) > FULL_TURN:
                 raise node.error(f"the angle is {numbers[4]:g}. Give it in radians.")
             return shape(turned_corners(*numbers), dialect)
     # Outside the box, such an element may hold a word such as `front`, which is no angle.

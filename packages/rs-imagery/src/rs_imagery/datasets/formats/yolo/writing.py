@@ -2,9 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
 
 import numpy as np
+import shapely
 import yaml
+from numpy.typing import NDArray
+from shapely.geometry.polygon import orient
 
 from rs_imagery.datasets.dataset import are_upright
 from rs_imagery.datasets.image_copies import ImageCopy, NewDataset
@@ -12,6 +17,8 @@ from rs_imagery.datasets.splits import UNSPLIT
 from rs_imagery.words import counted
 
 _ROUNDING = 0.01  # pixels
+
+_LEAST_AREA = 1  # in square pixels
 
 
 def write(dataset: NewDataset) -> Iterator[str]:
@@ -44,14 +51,13 @@ def _rows(image: ImageCopy, upright: bool, changes: Counter[str]) -> Iterator[st
 
     Ultralytics skips a whole image if one corner lies outside it.
     """
-    from rs_imagery.datasets.formats.yolo.clipping import clipped  # Only writing needs shapely.
 
     objects, size = image.scene.objects[~image.scene.objects.crowds], image.require_size()
     polygons = objects.polygons.double().numpy()
     nearest = polygons.clip(0, size)
     beyond = np.abs(polygons - nearest).max((1, 2)) > _ROUNDING
     for n, label in enumerate(objects.labels.tolist()):
-        if (corners := clipped(polygons[n], size) if beyond[n] else nearest[n]) is None:
+        if (corners := _clipped(polygons[n], size) if beyond[n] else nearest[n]) is None:
             changes["outside"] += 1
             continue
         changes["cut"] += int(beyond[n])
@@ -59,3 +65,39 @@ def _rows(image: ImageCopy, upright: bool, changes: Counter[str]) -> Iterator[st
         low, high = fractions.min(0), fractions.max(0)
         row = np.hstack([(low + high) / 2, high - low]) if upright else fractions.flatten()
         yield " ".join([str(label), *(f"{number:.9f}" for number in row)])
+
+
+def _clipped(corners: NDArray[np.float64], size: tuple[int, int]) -> NDArray[np.float64] | None:
+    """Return four corners (4, 2) for the part of a box inside the image, or None if none is.
+
+    Moving each corner to the edge would bend a slanted box, and turn the rectangle that a trainer
+    fits to it. So any four corners of the visible part are tried too, and those are chosen that
+    best match both that part and the rectangle around it at the box's angle.
+    """
+    box = shapely.multipoints(corners).convex_hull
+    visible = box.intersection(shapely.box(0, 0, *size))
+    if visible.area < min(_LEAST_AREA, box.area / 2):
+        return None
+    # The visible part's corners must run the same way round as the box's.
+    (ax, ay), (bx, by) = corners[2] - corners[0], corners[3] - corners[1]
+    ring = shapely.get_coordinates(orient(visible, 1 if ax * by >= ay * bx else -1))[:-1]
+    if len(ring) == 3:
+        ring = np.insert(ring, 1, ring[:2].mean(0), 0)
+    candidates = np.array([corners, *combinations(ring, 4)]).clip(0, size)
+    shapes = shapely.convex_hull(shapely.multipoints(candidates))
+    kept = _iou(shapes, visible) + _iou(shapely.oriented_envelope(shapes), _around(ring, box))
+    return candidates[kept.round(6).argmax()]
+
+
+def _around(points: NDArray[np.float64], box: Any) -> Any:
+    """Return the smallest rectangle around the points that has the angle of `box`."""
+    first, second = shapely.get_coordinates(shapely.oriented_envelope(box))[:2]
+    cos, sin = (second - first) / np.linalg.norm(second - first)
+    axes = np.array([[cos, sin], [-sin, cos]])
+    turned = points @ axes.T
+    return shapely.transform(shapely.box(*turned.min(0), *turned.max(0)), lambda p: p @ axes)
+
+
+def _iou(shapes: Any, target: Any) -> NDArray[np.float64]:
+    shared = shapely.area(shapely.intersection(shapes, target))
+    return shared / (shapely.area(shapes) + target.area - shared)

@@ -1,21 +1,24 @@
-"""DOTA: `images` beside `labelTxt`, with any splits above or inside those two folders."""
+"""DOTA: `images` beside `labelTxt`, with any splits above or inside those two folders.
+
+Each line of a label file has 8 coordinates, a class and perhaps a difficulty.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from rs_imagery.datasets.dataset import Dataset
-from rs_imagery.datasets.formats.dota.label_file import holds_objects, read_labels
 from rs_imagery.datasets.image_copies import NewDataset
-from rs_imagery.datasets.labels.annotations import by_name
+from rs_imagery.datasets.labels.annotations import Label, are_fractions, by_name
 from rs_imagery.datasets.labels.draft import Draft
 from rs_imagery.datasets.labels.folder import Folder, label_texts, sample
 from rs_imagery.datasets.labels.interface import LabelFormat
 from rs_imagery.datasets.labels.pairing import ImagesByName, LabelFile
 from rs_imagery.datasets.splits import SPLIT_NAMES, split_folders, splits_of_folders
-from rs_imagery.errors import DataError
+from rs_imagery.errors import DataError, Problems
 from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files, subfolders
-from rs_imagery.files.text import is_number
+from rs_imagery.files.text import Row, is_number, read_rows
+from rs_imagery.grouping import grouped
 from rs_imagery.words import counted
 
 _NOT_IN_A_CLASS = re.compile(r'[\s,;|"#]+')
@@ -31,7 +34,7 @@ def recognise(folder: Folder) -> list[Path]:
     files = []
     for label_folder, texts in _by_label_folder(folder, label_texts(folder.files(".txt"))).items():
         named = _LABEL_FOLDER.fullmatch(label_folder.absolute().name)
-        if named or any(map(holds_objects, sample(texts))):
+        if named or any(map(_holds_objects, sample(texts))):
             files += texts
     return files
 
@@ -48,7 +51,7 @@ def read(folder: Folder, files: list[Path]) -> Dataset:
         is_usual = image_folder.name.lower() == "images"
         if folder.options.images and not finder.images and not is_usual:
             raise DataError(f"{label_folder}: no images. Put them in a folder `images` beside it.")
-        images = [finder.pair(f, LabelFile(read_labels(f, folder.problems))) for f in texts]
+        images = [finder.pair(f, LabelFile(_read_labels(f, folder.problems))) for f in texts]
         for image in by_name(images + finder.unlabelled(images)):
             top = label_folder if image.label_file else image_folder
             subfolder = (image.label_file or image.path or top).parts[len(top.parts)]
@@ -91,11 +94,7 @@ def _by_label_folder(folder: Folder, files: Sequence[Path]) -> dict[Path, list[P
         return parent if not parts or "/".join(parts).lower() in SPLIT_NAMES else None
 
     of_parent = {parent: label_folder_of(parent) for parent in {file.parent for file in files}}
-    found: dict[Path, list[Path]] = {}
-    for file in files:
-        if label_folder := of_parent[file.parent]:
-            found.setdefault(label_folder, []).append(file)
-    return found
+    return grouped((found, file) for file in files if (found := of_parent[file.parent]))
 
 
 def _holder(folder: Folder, label_folder: Path) -> Path:
@@ -116,9 +115,8 @@ def _image_folder(folder: Folder, label_folder: Path) -> Path:
 
 def _folders_to_read(draft: Draft, label_folders: list[Path]) -> list[Path]:
     """Return the label folders at the dataset's top or in its splits, or else all of them."""
-    folder, by_holder = draft.folder, dict[Path, list[Path]]()
-    for label_folder in label_folders:
-        by_holder.setdefault(_holder(folder, label_folder), []).append(label_folder)
+    folder = draft.folder
+    by_holder = grouped((_holder(folder, path), path) for path in label_folders)
     splits = split_folders(folder.top)
     top = [holder for holder in by_holder if holder == folder.top or holder in splits.values()]
     for holder in top or by_holder:
@@ -140,6 +138,47 @@ def _refuse_missing_classes(draft: Draft) -> None:
         for file, label in rows:
             if label.name in ("0", "1", "2"):
                 draft.problems.fault(f"{file}, {label.where}: no class is named. Add its name.")
+
+
+def _read_labels(file: Path, problems: Problems) -> list[Label]:
+    """Return the objects in a file, and report each bad line to `problems`."""
+    labels = []
+    with problems.noting():
+        for row in read_rows(file, least_fields=9):
+            with problems.noting():
+                labels.append(_label(row))
+    if are_fractions(labels):
+        problems.fault(f"{file} holds fractions of the image's size. Give coordinates in pixels.")
+    return labels
+
+
+def _holds_objects(file: Path) -> bool:
+    """Return whether a text file has objects in DOTA's form, on at least half of its lines."""
+    labels = _read_labels(file, problems := Problems(gather=True))
+    return len(labels) >= max(len(problems.faults), 1) and not are_fractions(labels)
+
+
+def _label(row: Row) -> Label:
+    expected = "Expected x1 y1 x2 y2 x3 y3 x4 y4, a class, and perhaps a difficulty of 0, 1 or 2."
+    if len(row.fields) < 9:
+        raise row.error(f"this row has only {len(row.fields)} of 9 fields. {expected}")
+    corners, words = row.numbers(row.fields[:8]), row.fields[8:]
+    if len(words) > 2 and is_number(words[0]):
+        raise row.error(
+            f"this row has more than 8 numbers. {expected} Write decimals with a point."
+        )
+    if is_number(words[0]) and not words[0].isdecimal():
+        raise row.error(f"the class is the number {words[0]}. {expected}")
+    difficulty = 0.0
+    if len(words) > 1 and words[-1].lower() in ("true", "false"):
+        words[-1] = str(int(words[-1].lower() == "true"))
+    if len(words) > 1 and is_number(words[-1]):
+        difficulty = float(words.pop())
+        if difficulty not in (0, 1, 2):
+            raise row.error(f"the difficulty is {difficulty:g}. {expected}")
+    if any(map(is_number, words[1:])):
+        raise row.error(f"a number follows the class. {expected} Quote a name that holds one.")
+    return Label(corners, " ".join(words), f"line {row.line}", difficulty > 0)
 
 
 FORMAT = LabelFormat("dota", "a folder labelTxt beside images (DOTA)", recognise, read, write)
