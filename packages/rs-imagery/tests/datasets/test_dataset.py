@@ -8,7 +8,7 @@ import torch
 
 from rs_boxes import ANY_CLASS, Objects, to_corners
 from rs_imagery import Dataset, Scene
-from rs_imagery.datasets.areas import scenes_within
+from rs_imagery.datasets.scene import scenes_within
 
 
 def scene_with(name, labels, ignored=()):

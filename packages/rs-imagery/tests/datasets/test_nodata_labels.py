@@ -12,8 +12,8 @@ from rasterio import Affine
 from rs_boxes import Objects
 from rs_imagery import Dataset, Scene
 from rs_imagery.datasets import nodata_labels
-from rs_imagery.datasets.areas import scenes_within
 from rs_imagery.datasets.nodata_labels import ignore_missing_data
+from rs_imagery.datasets.scene import scenes_within
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 

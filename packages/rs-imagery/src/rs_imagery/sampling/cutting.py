@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rs_boxes import Objects, paired_intersection, regularize
-from rs_imagery.datasets.areas import MIN_VISIBLE_FRACTION
+from rs_imagery.datasets.scene import MIN_VISIBLE_FRACTION
 from rs_imagery.raster.raster import Pixels, Raster
 from rs_imagery.raster.resampling import warped
 from rs_imagery.windows import Window

@@ -8,8 +8,8 @@ from pathlib import Path
 from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.messages import log
 from rs_imagery import DataError, Dataset, Problems, Scene
-from rs_imagery.datasets.areas import scenes_within
 from rs_imagery.datasets.hold_out.learned import Learned
+from rs_imagery.datasets.scene import scenes_within
 from rs_imagery.raster.decoding.opening import image_size
 
 

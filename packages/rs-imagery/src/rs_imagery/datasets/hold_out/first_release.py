@@ -12,13 +12,12 @@ from itertools import chain
 
 import shapely
 
-from rs_imagery.datasets.areas import scenes_within
 from rs_imagery.datasets.hold_out.learned import RULE, Learned
 from rs_imagery.datasets.hold_out.origins import Origins
 from rs_imagery.datasets.hold_out.overlaps import buffer_width
 from rs_imagery.datasets.hold_out.rule import Split
 from rs_imagery.datasets.hold_out.shares import count_objects, name_order
-from rs_imagery.datasets.scene import Scene, count_images, image_key
+from rs_imagery.datasets.scene import Scene, count_images, image_key, scenes_within
 from rs_imagery.raster.derived import moved_area
 
 CURRENT_RULE = f"{RULE} 2"

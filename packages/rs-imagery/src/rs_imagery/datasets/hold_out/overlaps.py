@@ -11,9 +11,8 @@ import shapely
 import torch
 from shapely import Geometry
 
-from rs_imagery.datasets.areas import scenes_within
 from rs_imagery.datasets.hold_out.origins import EARTH, Origins, connected_components
-from rs_imagery.datasets.scene import Scene
+from rs_imagery.datasets.scene import Scene, scenes_within
 from rs_imagery.grouping import grouped
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rs_imagery.datasets.areas import scenes_within
 from rs_imagery.datasets.dataset import Dataset
-from rs_imagery.datasets.scene import Scene
+from rs_imagery.datasets.scene import Scene, scenes_within
 from rs_imagery.errors import DataError
 from rs_imagery.geo.layers import Layer, area_in_pixels
 from rs_imagery.raster.decoding.georeferencing import read_georeference

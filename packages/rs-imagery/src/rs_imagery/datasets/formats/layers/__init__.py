@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rs_imagery.datasets.areas import scenes_within
 from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.formats.layers import roles
 from rs_imagery.datasets.formats.layers.class_fields import class_fields
@@ -12,6 +11,7 @@ from rs_imagery.datasets.labels.annotations import assemble
 from rs_imagery.datasets.labels.folder import Folder
 from rs_imagery.datasets.labels.interface import Guessed, LabelFormat
 from rs_imagery.datasets.labels.labelled_areas import count_objects, within_areas
+from rs_imagery.datasets.scene import scenes_within
 from rs_imagery.errors import DataError
 from rs_imagery.files.names import OUTCOMES_FILE
 from rs_imagery.geo.layers import LAYER_SUFFIXES, Layer
