@@ -20,7 +20,7 @@ from rs_engine.config.overrides import parse_assignments
 from rs_engine.config.settings import changed
 from rs_engine.detection.data.images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.detection.settings import DataSettings
-from rs_engine.detection.training.fine_tuning import Start
+from rs_engine.detection.training.request import Start
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.loading.image_groups import for_each_image
@@ -139,7 +139,7 @@ def test_a_resolution_that_one_side_lacks_is_mentioned_once(
 ):
     model = package.load(stored(gsd=model_gsd))
     images = [tiff(tmp_path / f"{n}.tif", DEEP[:3], image_gsd) for n in range(3)]
-    for_each_image(images, "", lambda group, _: [0] * len(group), model.detector.store)
+    for_each_image(images, "", lambda group, *_: [0] * len(group), model.detector.store)
     model.predict(images[0])
     assert caplog.text.count(remedy) == 1
     caplog.clear()
@@ -242,8 +242,8 @@ def test_an_interrupted_command_leaves_no_temporary_copy(tmp_path, monkeypatch):
     Image.new("L", (64, 64)).save(tmp_path / "a.png")
     copies = []
 
-    def work(group, _):
-        copies.extend(raster.source for _, raster in group if raster.source.exists())
+    def work(group, rasters, _):
+        copies.extend(raster.source for raster in rasters if raster.source.exists())
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -56,7 +56,7 @@ def predict_options(
         int | None,
         Option(
             help="The least side of an object's surroundings, in pixels.",
-            show_default="that model's training images'",
+            show_default="from that model's training images",
         ),
     ] = None,
 ) -> Load:

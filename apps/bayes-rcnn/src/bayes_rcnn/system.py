@@ -19,7 +19,7 @@ from rs_engine.progress import OnProgress
 from rs_imagery import Raster, RasterStore, lacks_georeference
 from rs_imagery.files.paths import AnyPath
 
-_ENLARGING = 0.8  # its rough share of the time
+_ENLARGING = 0.8  # the rough share of the time that enlarging takes
 _LARGEST_ZOOM = 8
 
 
@@ -58,7 +58,7 @@ class StagedDetector(SceneDetector):
         return self.scaling.store(warn=self.superres is None)
 
     def suited_to(self, images: Sequence[Path]) -> Self:
-        """Return the detector with one zoom for all images, which together show it more surely."""
+        """Return the detector with one zoom for all images, since many are easier to judge."""
         if self.superres is None:
             return self
         known, given = bool(self.settings.data.gsd), self.scaling.gsd

@@ -39,17 +39,15 @@ class Unlabelled:
 def open_unlabelled(
     images: Sequence[Path], store: RasterStore, launch: Launch, scored_side: int | None = None
 ) -> Unlabelled:
-    """Return the images to learn from, and those to score on or their middles of `scored_side`."""
+    """Return the images, split for a run. With `scored_side`, only central squares are scored."""
     rasters = {path: store.open(path) for path in track(images, "Reading images")}
     hold_out = HoldOut.of(launch, "strips")
     rule = hold_out.rule(split_unlabelled, min(SHARE, _MOST_HELD_OUT / len(images)))
     split = rule([Scene.of_image(image) for image in images], [])
     split = replace(split, val=hold_out.scored(split))
     val = [_middle(scene, rasters[scene.require_image()], scored_side) for scene in split.val]
-    learned, inputs = (
-        hold_out.learned(split, val),
-        fingerprints(images) | hold_out.tile_inputs(split),
-    )
+    learned = hold_out.learned(split, val)
+    inputs = fingerprints(images) | hold_out.tile_inputs(split)
     return Unlabelled(
         [scene.open(store) for scene in split.train],
         val,

@@ -48,7 +48,7 @@ def parts_of(raster: Raster) -> Iterator[Raster]:
 def parts_of_files(
     images: Sequence[Path], new_store: Callable[[], RasterStore]
 ) -> Iterator[Raster]:
-    """Yield as many parts from each image. An unreadable one is reported later, in its turn."""
+    """Yield an equal number of parts from each image. Unreadable images are skipped here."""
     for path in random.Random(0).sample(images, len(images)):
         with suppress(DataError), new_store() as store:
             yield from islice(parts_of(store.open(path)), -(-_MOST_PARTS // len(images)))

@@ -16,13 +16,12 @@ from rs_engine.errors import Stopped, UsageError, needing_memory
 from rs_engine.hardware import Hardware
 from rs_engine.loading.batches import stream
 from rs_engine.loading.workers import STOP_SIGNALS
-from rs_engine.messages import log
 from rs_engine.optimisation import TrainSettings
 from rs_engine.progress import progress_bar
 from rs_engine.task import Task
 from rs_engine.training.checkpoint import Checkpoint
 from rs_engine.training.history import History
-from rs_engine.training.step import NotFinite, Step
+from rs_engine.training.step import Step
 
 _MOST_SKIPS = 10  # in a row
 _SAVING_SHARE = 0.02  # An epoch's checkpoint is left out if saving would take more of the time.
@@ -71,11 +70,7 @@ def fit(
         # Training never ends on a skipped step, since those weights may have diverged.
         while progress < 1 or history.skipped_in_a_row:
             rate = settings.learning_rate * settings.rate_factor(history.steps, progress)
-            try:
-                losses = step(history.steps, progress, batches)
-            except NotFinite as error:
-                losses = None
-                log.info(f"Step {history.steps + 1:,} is skipped: {error}.")
+            losses = step(history.steps, progress, batches)
             # All ranks go by the first one's clock, and stop if any of them got a signal.
             clocks, signals = zip(*ranks.gather((time.monotonic() - started, caught)), strict=True)
             history.record(clocks[0], rate, losses)
@@ -108,7 +103,7 @@ class _Saver:
         self.last_step, self.last_seconds = history.steps, history.seconds
 
     def is_due(self) -> bool:
-        """Return whether an epoch has ended, or `checkpoint_minutes` passed, since the last."""
+        """Return whether an epoch or `checkpoint_minutes` have passed since the last checkpoint."""
         waited = self.history.seconds - self.last_seconds
         new_epoch = self.history.steps // self.epoch_steps > self.last_step // self.epoch_steps
         if new_epoch and waited * _SAVING_SHARE >= self.saving_seconds:

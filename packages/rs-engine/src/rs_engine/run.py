@@ -19,8 +19,7 @@ from rs_engine.reports.plots import loss_curves
 from rs_engine.task import Task
 from rs_engine.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Recipe
 from rs_engine.training.history import History
-from rs_engine.training.logs import metric_files
-from rs_engine.training.run_files import METRICS_FILE, SETTINGS_FILE, checked_record
+from rs_engine.training.run_files import METRICS_FILE, SETTINGS_FILE, checked_record, metric_files
 from rs_imagery.files.atomic import remove_fragments
 from rs_imagery.words import counted
 
@@ -107,8 +106,9 @@ def _finished(folder: Path, digest: str) -> dict[str, Any]:
 
 
 def _effort(history: History, hardware: Hardware) -> str:
+    """Return a note on how long the training took, and on any skipped steps."""
     minutes, steps = history.seconds / 60, counted(history.steps, "step")
-    skipped = f" It skipped {counted(history.skipped, 'step')} whose values were not finite."
-    return (
-        f"Trained for {steps} in {minutes:.1f} min on {hardware}.{skipped * bool(history.skipped)}"
-    )
+    effort = f"Trained for {steps} in {minutes:.1f} min on {hardware}."
+    if history.skipped:
+        effort += f" It skipped {counted(history.skipped, 'step')} whose values were not finite."
+    return effort

@@ -10,11 +10,11 @@ def test_a_bad_image_does_not_cost_the_others_of_its_group(tmp_path):
     images[0].write_bytes(b"no picture")
     sizes = []
 
-    def work(group, _):
+    def work(group, rasters, _):
         sizes.append(len(group))
-        if images[2] in dict(group):
+        if images[2] in group:
             raise DataError("too coarse")
-        return [path for path, _ in group]
+        return [raster.path for raster in rasters]
 
     done, failed = for_each_image(images, "", work, batch_pixels=2**24)
     assert (done, sizes) == ([images[1], images[3]], [3, 1, 1, 1])

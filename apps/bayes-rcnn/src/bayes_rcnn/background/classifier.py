@@ -77,12 +77,12 @@ class Classifier:
                 yield store.open(raster.path)
 
     def _bands_for(self, raster: Raster) -> tuple[int, ...]:
-        """Return the bands of training, or else the colours, whose order the detector may know."""
-        data, layout, theirs = self.settings.data, raster.rendering.layout, raster.rendering.bands
+        """Return the bands of training if the image has them, or else its colour bands."""
+        data, layout, opened = self.settings.data, raster.rendering.layout, raster.rendering.bands
         usual = usual_bands(layout)
         if layout in data.band_layouts and (data.bands or len(layout.split()) > 3):
             return as_three_bands(data.bands or usual)
-        return usual if has_colours(layout) and set(theirs) != set(usual) else theirs
+        return usual if has_colours(layout) and set(opened) != set(usual) else opened
 
     def _square(self, raster: Raster, x: float, y: float, side: float) -> Pixels:
         return raster.square(x, y, min(side, LARGEST_SURROUNDINGS), self.settings.data.size)

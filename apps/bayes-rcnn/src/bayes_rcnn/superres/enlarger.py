@@ -70,7 +70,7 @@ class Enlarger:
     def _parts(
         self, raster: Raster, compute: Callable[[Tensor], Tensor], on_progress: OnProgress
     ) -> Parts:
-        """Each tile is computed with all the pixels that can reach it, so tiles have no seams."""
+        """Yield the tiles. Each is computed with a margin, so that they have no seams."""
         parts = tiles(raster.extent(), self.window // self.scale)
         for done, tile in enumerate(parts, 1):
             seen = tile.grown(self.network.reach, raster.extent())

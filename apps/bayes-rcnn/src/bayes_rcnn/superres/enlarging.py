@@ -5,11 +5,12 @@ from pathlib import Path
 
 from bayes_rcnn.superres.enlarger import Enlarger
 from rs_engine.errors import UsageError
-from rs_engine.loading.image_groups import OpenImages, for_each_image
+from rs_engine.loading.image_groups import for_each_image
 from rs_engine.progress import OnProgress
 from rs_imagery import (
     SPREAD_SUFFIX,
     DataError,
+    Raster,
     RasterStore,
     Reading,
     Record,
@@ -42,8 +43,8 @@ def enlarge_files(
     if not overwrite and (earlier := next((file for file in files if file.exists()), None)):
         raise UsageError(f"{earlier} exists. Choose another --out, or add --overwrite.")
 
-    def write(alone: OpenImages, show: OnProgress) -> list[Path]:
-        ((path, raster),) = alone
+    def write(paths: list[Path], rasters: list[Raster], show: OnProgress) -> list[Path]:
+        (path,), (raster,) = paths, rasters
         image, spread = _outputs(path, out, model.scale)
         parts = model.enlarged_parts(raster, lambda done: show(done / (1 + draws)))
         with record.writing(image.name) as target:

@@ -30,7 +30,7 @@ from rs_imagery.datasets.hold_out.first_release import split_unlabelled
 from rs_imagery.words import counted
 
 Pair = tuple[Pixels, Pixels]
-"""A coarse image and its truth."""
+"""A coarse image, and the sharp one that it should be enlarged to."""
 Twins = Mapping[Path, Path | None]
 """Each sharp image's coarse one, if it was published with one."""
 
@@ -40,7 +40,7 @@ _PART = 1024  # coarse pixels
 
 
 def pairs_in(sharp: Raster, coarse: Raster | None, scale: int) -> Iterator[Pair]:
-    """Yield the image's pair, or those of its equal parts. A twin of another scale is not used."""
+    """Yield a pair for each part of the image. `coarse` is used only if its size fits `scale`."""
     extent = Window(0, 0, sharp.width // scale, sharp.height // scale)
     if min(extent.width, extent.height) * scale < SSIM_WINDOW + 2 * scale:
         return

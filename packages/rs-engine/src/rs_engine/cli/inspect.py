@@ -35,10 +35,9 @@ def inspect(
         print_json(summary)
     else:
         print_table(count_rows(summary))
-        more = [f"... and {len(problems) - _PRINTED_PROBLEMS:,} more."] * (
-            len(problems) > _PRINTED_PROBLEMS
-        )
-        print_lines(inspection.verdict, *problems[:_PRINTED_PROBLEMS], *more, *summary["notes"])
+        if unlisted := problems[_PRINTED_PROBLEMS:]:
+            problems = [*problems[:_PRINTED_PROBLEMS], f"... and {len(unlisted):,} more."]
+        print_lines(inspection.verdict, *problems, *summary["notes"])
     if inspection.page:
         log.info(f"Pictures of the labels, and every problem: {inspection.page}")
     if faults := summary["faults"]:

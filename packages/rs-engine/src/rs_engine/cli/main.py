@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import typer
 
@@ -53,19 +53,15 @@ def detection_commands(
         return app.load
 
     to_score, to_predict = eval_options or no_options, predict_options or no_options
-    commands = {
-        "train": adding(lambda: app, run_options, label_options)(train),
-        "eval": adding(Loading, to_score, label_options)(evaluate),
-        "predict": adding(Loading, to_predict)(predict),
-        "calibrate": adding(Loading, to_score, label_options)(calibrate),
-        "doctor": adding(lambda: app)(doctor),
-        "score": adding(label_options)(score),
-        "inspect": adding(label_options)(inspect),
-        "convert": adding(label_options)(convert),
-    }
     cli = command_group(about)
-    for name, command in commands.items():
-        cli.command(name)(command)
+    cli.command("train")(adding(lambda: app, run_options, label_options)(train))
+    cli.command("eval")(adding(Loading, to_score, label_options)(evaluate))
+    cli.command("predict")(adding(Loading, to_predict)(predict))
+    cli.command("calibrate")(adding(Loading, to_score, label_options)(calibrate))
+    cli.command("doctor")(adding(lambda: app)(doctor))
+    cli.command("score")(adding(label_options)(score))
+    cli.command("inspect")(adding(label_options)(inspect))
+    cli.command("convert")(adding(label_options)(convert))
     return cli
 
 
@@ -99,17 +95,14 @@ def unwinding_on_signals() -> Iterator[None]:
             signal.signal(stop, signal.SIG_IGN)
         sys.exit(128 + number)
 
-    for stop in stops:
-        signal.signal(stop, unwind)
-    try:
-        yield
-    finally:
+    with ExitStack() as restoring:
         for stop in stops:
-            signal.signal(stop, signal.SIG_DFL)
+            restoring.callback(signal.signal, stop, signal.signal(stop, unwind))
+        yield
 
 
 def _end(message: str, status: int) -> None:
-    # A launcher kills the others when one rank fails, so only the one that reports does.
+    # A launcher kills the others when one rank fails, so only the reporting rank may fail.
     if ranks.reported_by_first():
         sys.exit(0)
     log.error(message, extra=EVERY_RANK)

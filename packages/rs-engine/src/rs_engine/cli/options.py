@@ -24,7 +24,7 @@ Load = Callable[..., "DetectionModel"]
 
 
 def existing(given: Any) -> Any:
-    """Return a path or a list of paths that exist. A mistyped one need not wait for torch."""
+    """Return the path or paths, or refuse one that is missing, before torch is imported."""
     for path in given if isinstance(given, list) else [given]:
         if path is not None and not Path(path).exists():
             raise UsageError(f"{path}: no such file or folder. Check the path.")

@@ -22,7 +22,7 @@ _PLAIN_SIGNS = str.maketrans({"↓": "v", "→": ">", "√": "sqrt "})
 
 
 class _MessagePrinter(logging.Handler):
-    """Prints above any progress bar. Of several processes, the first speaks for all."""
+    """Prints above any progress bar. Of several processes, only the first prints shared notes."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if not ranks.rank() or getattr(record, "every_rank", False):
@@ -47,12 +47,12 @@ def printing_messages() -> Iterator[None]:
 
 
 def print_lines(*lines: str) -> None:
-    """Print lines of results, which may hold users' names."""
+    """Print lines of results, with any control characters in them escaped."""
     print(harmless("\n".join(lines)))  # noqa: T201
 
 
 def escape_unprintable() -> None:
-    """Have output escape the characters that it lacks, as a redirected one does on Windows."""
+    """Escape the characters that the output's encoding lacks, such as a file's on Windows."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
@@ -88,3 +88,24 @@ def _printable(cell: str, encoding: str) -> str:
     cell = harmless(cell)
     plain = cell if encoding.startswith("utf") else cell.translate(_PLAIN_SIGNS)
     return plain.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def print_scores(summary: Mapping[str, Any]) -> None:
+    """Print each class's AP, the mistakes, the recall by size, and any calibration."""
+    from rs_engine.detection.evaluation.tables import confusion_rows, score_rows, size_rows
+
+    print_table(score_rows(summary), footer=True)
+    print_lines(f"Of the detections that score {summary['failures']['threshold']:.4g} or more:")
+    print_table(confusion_rows(summary), tight=True)
+    print_table(size_rows(summary))
+    if "calibration" in summary:
+        print_calibration(summary["calibration"])
+
+
+def print_calibration(summary: Mapping[str, Any]) -> None:
+    """Print how well a calibration holds."""
+    from rs_engine.detection.evaluation.tables import calibration_notes, calibration_rows
+
+    print_lines(*calibration_notes(summary))
+    if "uncalibrated" in summary:
+        print_table(calibration_rows(summary))

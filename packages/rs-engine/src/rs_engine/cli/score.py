@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from rs_engine.cli import options
-from rs_engine.cli.printing import print_json
-from rs_engine.cli.scores import print_scores
+from rs_engine.cli.printing import print_json, print_scores
 from rs_engine.detection import api
 
 

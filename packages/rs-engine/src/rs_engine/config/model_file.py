@@ -4,8 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -61,7 +60,7 @@ def _write(
 
 
 def checksum_of(model: nn.Module, *fields: Any) -> str:
-    """Return a digest of a network's weights and these JSON values, the same on every device."""
+    """Return a checksum of a network's weights and these JSON values, the same on every device."""
     weights = torch.cat([value.flatten().float() for value in model.state_dict().values()])
     checksum = hashlib.sha256(weights.cpu().numpy().data)
     checksum.update(json.dumps(fields, sort_keys=True).encode())
@@ -70,9 +69,7 @@ def checksum_of(model: nn.Module, *fields: Any) -> str:
 
 def read_model(path: Path, *kinds: str) -> tuple[dict[str, Tensor], Fields]:
     """Return the weights and the fields of a model of one of these `kinds`."""
-    with _opened(path, kinds) as (file, fields):
-        # Copies, as these keep the file mapped, and then Windows can neither replace nor delete it.
-        weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    weights, fields = _read(path, kinds, with_weights=True)
     _refuse_ruined(path, weights)
     return weights, fields
 
@@ -100,12 +97,10 @@ def _refuse_ruined(path: Path, tensors: dict[str, Tensor]) -> None:
 
 def read_fields(path: Path, *kinds: str) -> Fields:
     """Return the fields of a model of one of these `kinds`, or of any, without its weights."""
-    with _opened(path, kinds) as (_, fields):
-        return fields
+    return _read(path, kinds, with_weights=False)[1]
 
 
-@contextmanager
-def _opened(path: Path, kinds: tuple[str, ...]) -> Iterator[tuple[Any, Fields]]:
+def _read(path: Path, kinds: Sequence[str], with_weights: bool) -> tuple[dict[str, Tensor], Fields]:
     path = model_path(path)
     try:
         with safe_open(path, "pt") as file:
@@ -118,7 +113,9 @@ def _opened(path: Path, kinds: tuple[str, ...]) -> Iterator[tuple[Any, Fields]]:
                 raise UsageError(f"{path} holds a model of kind {found!r}. Give one of {wanted}.")
             fields = {name: json.loads(value) for name, value in metadata.items()}
             migrate(fields, version)
-            yield file, fields | {"kind": found}
+            names = file.keys() if with_weights else ()
+            # Copies, as views keep the file mapped, and then Windows cannot replace or delete it.
+            return {name: file.get_tensor(name).clone() for name in names}, fields | {"kind": found}
     except UsageError:
         raise
     except (SafetensorError, AttributeError, KeyError, TypeError, ValueError, RecursionError):

@@ -32,7 +32,7 @@ class PixelSettings(Section):
     levels: tuple[Range, Range, Range] | None = None
 
     def reading(self, chosen: Sequence[int] | None = None) -> Reading:
-        """Return how the model reads an image. Bands that a user has `chosen` hold for any."""
+        """Return how the model reads an image. Any bands that are `chosen` replace the model's."""
         if chosen:
             return Reading(chosen, self.levels)
         # A model with value ranges but no layouts chose its bands by their colour marks alone.
@@ -47,10 +47,8 @@ class PixelSettings(Section):
     def fitted_to(self, images: Sequence[tuple[str, Rendering]]) -> dict[str, Any]:
         """Return the band layouts and value ranges of a new run's named images, as settings."""
         names = {rendering.layout: name for name, rendering in reversed(images)}
-        unmarked, marked = (
-            [name for layout, name in names.items() if test(layout)]
-            for test in (is_ambiguous, has_colours)
-        )
+        unmarked = [name for layout, name in names.items() if is_ambiguous(layout)]
+        marked = [name for layout, name in names.items() if has_colours(layout)]
         if unmarked and marked and not self.bands:
             raise UsageError(
                 f"{marked[0]} has bands marked red, green and blue, but {unmarked[0]} has more "

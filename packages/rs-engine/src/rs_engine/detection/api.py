@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rs_engine.lifecycle.results import Metrics, Run
+from rs_engine.messages import log
 from rs_imagery.files.paths import AnyPath
 
 if TYPE_CHECKING:
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
     from rs_engine.detection.data.opening import AnyDataset, OpenDataset
     from rs_engine.detection.model import DetectionModel
     from rs_engine.detection.network import MakeModule
-    from rs_engine.lifecycle.results import Metrics, Run
     from rs_imagery import Dataset
 
 
@@ -71,15 +72,13 @@ class AppFunctions:
         from rs_engine.detection.inference.scaling import check_gsd
         from rs_engine.detection.training.request import make_request
         from rs_engine.detection.training.train import train
-        from rs_engine.lifecycle.results import Run
         from rs_engine.lifecycle.start import RunOptions
 
         check_gsd(gsd)
         run, modules = RunOptions(**run_options), _given(backbone=backbone, neck=neck)
         named = options_of(data).as_settings() | {"data.bands": checked_bands(bands)}
-        layers = run.layers(
-            named | LabelOptions(labels, areas, class_field, outlines).as_settings()
-        )
+        labelling = LabelOptions(labels, areas, class_field, outlines)
+        layers = run.layers(named | labelling.as_settings())
         request = make_request(self.app(), preset, layers, _path(init), modules, demo=not data)
         folder, metrics = train(replace(request, gsd=gsd), data, run)
         device, precision = run.device, run.precision
@@ -194,7 +193,6 @@ def convert(
     """
     from rs_engine.config.pixels import checked_bands
     from rs_engine.detection.data.opening import LabelOptions
-    from rs_engine.messages import log
     from rs_imagery import write_dataset
 
     dataset = LabelOptions(**label_options).open(data, images=False)

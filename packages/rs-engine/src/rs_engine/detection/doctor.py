@@ -16,8 +16,8 @@ from rs_engine.config.settings import Changes, changed
 from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.settings import RequestedSettings
-from rs_engine.detection.training.batch_size import FITTED_TO_DEVICE, fitted_to_device
 from rs_engine.detection.training.request import DEFAULT_PRESET
+from rs_engine.detection.training.sizing import FITTED_TO_DEVICE, fitted_to_device
 from rs_engine.devices import unusable_gpu
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
@@ -49,9 +49,8 @@ def examine(app: DetectionApp[Any], hardware: Hardware, seconds: float = 5) -> d
     try:
         speed = _speeds(app, hardware, seconds) if healthy else None
     except UsageError as error:  # Its remedy is a setting, and this command has none.
-        raise UsageError(
-            f"The checks passed, but not the timing. {str(error).split('. ')[0]}."
-        ) from None
+        cause = str(error).split(". ")[0]
+        raise UsageError(f"The checks passed, but the timing failed. {cause}.") from None
     return {
         "versions": {"python": platform.python_version(), **versions, "cuda": torch.version.cuda},
         "device": str(hardware.device),
@@ -80,11 +79,8 @@ def _checks(app: DetectionApp[Any], hardware: Hardware) -> Iterator[dict[str, An
         except (RuntimeError, TypeError) as fault:  # A device can lack an operator or a type.
             yield {"name": name, "passed": False, "error": str(fault).partition("\n")[0]}
         else:
-            yield {
-                "name": name,
-                "passed": error <= limit,
-                "difference": error if math.isfinite(error) else None,
-            }
+            difference = error if math.isfinite(error) else None
+            yield {"name": name, "passed": error <= limit, "difference": difference}
 
 
 def _operators() -> dict[str, Callable[[Hardware], Tensor]]:

@@ -7,11 +7,7 @@ from typing import Any, Self, TypedDict, Unpack, overload
 
 from rs_engine.detection.confidence.estimates import Count
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions
-from rs_engine.detection.evaluation.calibrating import (
-    calibrate,
-    calibration_files,
-    store_calibration,
-)
+from rs_engine.detection.evaluation.calibrating import calibrate
 from rs_engine.detection.evaluation.scoring import choose_labelled, evaluate
 from rs_engine.detection.outputs.options import FolderOptions
 from rs_engine.detection.outputs.prediction import Prediction, predict
@@ -202,13 +198,9 @@ class DetectionModel(TrainedDetector):
         that file itself, and the earlier one is then kept beside it. The other arguments are
         those of `evaluate`.
         """
-        model, files = self._reading(gsd, bands), calibration_files(self, out) if out else None
+        model, options = self._reading(gsd, bands), LabelOptions(**label_options)
         with showing_progress(progress):
-            options = LabelOptions(**label_options)
-            labelled = choose_labelled(model, data, split, options, training_too=False)
-            calibration, metrics = calibrate(model, labelled)
-        if files:
-            store_calibration(*files, calibration, self.calibration)
+            calibration, metrics = calibrate(model, data, split, options, out)
         return replace(self, calibration=calibration, calibration_metrics=metrics)
 
     def __repr__(self) -> str:

@@ -61,7 +61,7 @@ class RequestedData(_Windows, PixelSettings):
     def squares_pixels(self) -> bool:
         """Whether images are stretched until their pixels are square on the ground.
 
-        Unless `square_pixels` is set, that holds only for a model that never saw a map.
+        Unless `square_pixels` is set, that holds only for a model without a known resolution.
         """
         return not self.gsd if self.square_pixels is None else self.square_pixels
 

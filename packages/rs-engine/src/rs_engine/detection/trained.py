@@ -51,7 +51,7 @@ class TrainedDetector:
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the model to a `.safetensors` file, or into a folder, and return the file."""
-        return write_model(path, self.detector.module, self.kind, **self.stored_fields())
+        return write_model(path, self.network, self.kind, **self.stored_fields())
 
     def stored_fields(self) -> dict[str, Any]:
         """Return the JSON values that its file holds beside the weights."""
@@ -64,5 +64,4 @@ class TrainedDetector:
 
     def checksum(self) -> str:
         """Return a checksum of the weights, the classes and the calibration."""
-        calibration = self.calibration and asdict(self.calibration)
-        return checksum_of(self.detector.module, self.classes, calibration)
+        return checksum_of(self.network, self.classes, self.stored_fields()["calibration"])

@@ -26,7 +26,7 @@ def demo_data(run: Path, write: Callable[[Path], None]) -> Path:
 
 
 def _write_scenes(folder: Path, write: Callable[[Path], None]) -> None:
-    """The scenes are the same every time, so a file that differs from them is the user's."""
+    """Write the scenes. They are the same every time, so a file that differs is the user's."""
     with folder_beside(folder) as staging:
         write(staging)
         files = {file: folder / file.relative_to(staging) for file in staging.rglob("*.*")}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import Timeout
 
@@ -25,7 +26,7 @@ def claimed_folder(
 ) -> Iterator[Path]:
     """Yield the run's folder, in which no other process can train until the block ends.
 
-    That is `wanted` if it is free. By default it is a new one under `runs`, or the last to resume.
+    Unless one is `wanted`, it is a new folder under `runs`, or with `resume` the latest one there.
     """
     if overwrite and resume:
         raise UsageError("To keep the run's work and go on, give --resume without --overwrite.")
@@ -58,12 +59,10 @@ def _new_folder(name: str) -> Path:
     _RUNS.mkdir(exist_ok=True)
     folder, number = _RUNS / name, 1
     while True:
-        try:
+        with suppress(FileExistsError):
             folder.mkdir()
-        except FileExistsError:
-            folder = _RUNS / f"{name}-{(number := number + 1)}"
-        else:
             return folder
+        folder = _RUNS / f"{name}-{(number := number + 1)}"
 
 
 def _refuse_earlier_run(folder: Path) -> None:
@@ -85,23 +84,22 @@ def holds_run(folder: Path) -> bool:
 def _last_run(name: str) -> Path | None:
     """Return the latest unfinished run among the default folders, or else the latest run."""
     names = re.compile(rf"{re.escape(name)}(-\d+)?")
-    return max(
-        (
-            folder
-            for folder in _RUNS.glob("*")
-            if names.fullmatch(folder.name) and holds_run(folder)
-        ),
-        key=lambda folder: ((folder / CHECKPOINT_FILE).exists(), folder.stat().st_mtime),
-        default=None,
-    )
+    runs = [folder for folder in _RUNS.glob("*") if names.fullmatch(folder.name)]
+    runs = [run for run in runs if (run / CHECKPOINT_FILE).exists()] or [*filter(holds_run, runs)]
+    return max(runs, key=lambda run: run.stat().st_mtime, default=None)
+
+
+def stored_run(folder: Path) -> tuple[Path, dict[str, Any]]:
+    """Return a run's checkpoint, or its model if it has finished, and the model's fields in it."""
+    if checkpoint := Checkpoint.find(folder):
+        return checkpoint.path, checkpoint.recipe.model | {"settings": checkpoint.recipe.settings}
+    return folder / MODEL_FILE, read_fields(folder / MODEL_FILE)
 
 
 def resumed_settings(folder: Path, kind: type[S], layers: Sequence[Layer]) -> S:
     """Return a stored run's settings, which the user's `layers` may repeat but not change."""
-    checkpoint, model = Checkpoint.find(folder), folder / MODEL_FILE
-    path = checkpoint.path if checkpoint else model
-    tree = checkpoint.recipe.settings if checkpoint else read_fields(model).get("settings")
-    stored = checked_field(path, tree, kind)
+    path, fields = stored_run(folder)
+    stored = checked_field(path, fields.get("settings"), kind)
     settings, then = layered(stored, layers), stored.model_dump(mode="json")
     values = dotted(settings.model_dump(mode="json"))
     # Whatever the user leaves to be fitted keeps the value that the run fitted.

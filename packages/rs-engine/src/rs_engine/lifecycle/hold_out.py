@@ -1,4 +1,4 @@
-"""The hold-out in a run of any task: making it, recording it, and having no score without one."""
+"""Choosing the images that a run of any task holds out for scoring, and recording that choice."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,13 +6,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rs_engine.config.model_file import checked_field, read_fields
-from rs_engine.config.model_paths import MODEL_FILE
+from rs_engine.config.model_file import checked_field
+from rs_engine.lifecycle.folder import stored_run
 from rs_engine.lifecycle.results import NO_SCORE_KEY
 from rs_engine.lifecycle.start import Launch
 from rs_engine.reports.page import ReportSection
 from rs_engine.task import Evaluation
-from rs_engine.training.checkpoint import Checkpoint
 from rs_imagery import Scene
 from rs_imagery.datasets.hold_out.first_release import CURRENT_RULE, is_first_release, with_held_out
 from rs_imagery.datasets.hold_out.learned import Learned
@@ -38,9 +37,7 @@ class HoldOut:
         """Return the hold-out of a new or a resumed run."""
         if not launch.resume:
             return cls(cut, Learned(start))
-        checkpoint = Checkpoint.find(launch.folder)
-        path = checkpoint.path if checkpoint else launch.folder / MODEL_FILE
-        fields = checkpoint.recipe.model if checkpoint else read_fields(path)
+        path, fields = stored_run(launch.folder)
         if is_first_release(learned := Learned(stored_learned(path, fields))):
             return cls(cut, learned, first_release=True)
         return cls(cut, Learned(checked_field(path, fields.get("start", start), frozenset[str])))

@@ -9,7 +9,7 @@ from typing import Any
 
 from rs_engine import ranks
 from rs_engine.config.overrides import Layer, read_layers
-from rs_engine.config.settings import Changes, S
+from rs_engine.config.settings import BUDGETS, Changes, S
 from rs_engine.devices import device_named, unusable_gpu
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
@@ -63,13 +63,10 @@ class RunOptions:
 
     def layers(self, task_arguments: Changes) -> list[Layer]:
         """Return the user's changes to the settings, with those that a task's arguments make."""
-        named = {f"train.{name}": vars(self)[name] for name in _TRAIN_SETTINGS}
+        named = {f"train.{name}": vars(self)[name] for name in (*BUDGETS, "seed")}
         named["train.tensorboard"] = self.tensorboard or None
         config = Path(self.config) if self.config else None
         return read_layers(config, self.settings, {**named, **task_arguments})
-
-
-_TRAIN_SETTINGS = ("minutes", "steps", "epochs", "seed")
 
 
 @dataclass(frozen=True)

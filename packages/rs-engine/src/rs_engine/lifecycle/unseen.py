@@ -1,4 +1,4 @@
-"""What `eval` scores in any task: only what the model has not learned, once it is all readable."""
+"""Choosing the images that `eval` scores in any task, which leave out what the model learned."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -103,8 +103,8 @@ def recorded_learned(
 ) -> Learned:
     """Return what a model has learned, for the tasks that recorded nothing in the first release.
 
-    `first_release` gives that release's split of the data in hand, and its inputs. If the metrics
-    beside the model's `file` name those inputs, this is the data that it was trained on.
+    `first_release` gives that release's split of the given data, and the checksums of its images.
+    If they match the metrics beside the model's `file`, the model was trained on that split.
     """
     if learned or file is None:
         return Learned(learned)

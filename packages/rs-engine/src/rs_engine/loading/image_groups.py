@@ -1,7 +1,6 @@
-"""Processing many images a few at a time, so that a bad file does not stop the others."""
+"""Processing many images a few at a time, with their notes and a progress bar."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,86 +9,84 @@ from rs_engine.messages import EVERY_RANK, log
 from rs_engine.progress import OnProgress, progress_bar
 from rs_imagery import DataError, Raster, RasterStore
 
+S = TypeVar("S")
 T = TypeVar("T")
-OpenImages = Sequence[tuple[Path, Raster]]
-"""A group of images, each as its path and its open raster."""
+Work = Callable[[list[S], list[Raster], OnProgress], Iterable[T]]
+"""Takes a group of images, all their rasters and a progress function. Gives a result for each."""
 
 _BATCHES_IN_A_GROUP = 4  # so that images of several sizes still fill their batches
 _MOST_IMAGES = 256
 
 
-def opened_in_groups(
-    items: Iterable[T],
-    open_item: Callable[[T, RasterStore], list[Raster]],
+def map_in_groups(
+    images: Sequence[S],
+    title: str,
+    open_image: Callable[[S, RasterStore], list[Raster]],
+    work: Work[S, T],
     new_store: Callable[[], RasterStore],
     batch_pixels: int,
-) -> Generator[list[tuple[T, list[Raster]]], None, None]:
-    """Yield groups of items with their open rasters, each group enough to fill a few batches.
+) -> list[T]:
+    """Return the result of `work` for each image, opening only enough to fill a few batches.
 
-    With `batch_pixels` of 0, a group has one item. Its rasters stay open until the next group is
-    asked for, or the generator is closed.
+    `open_image` gives the image's raster, or one for each of its labelled areas. They stay open
+    while `work` runs on their group. With `batch_pixels` of 0, a group has one image.
     """
-    waiting = iter(items)
-    while True:
-        with new_store() as store:
-            group, room = [], batch_pixels * _BATCHES_IN_A_GROUP
-            for item in waiting:
-                group.append((item, rasters := open_item(item, store)))
-                room -= sum(raster.width * raster.height for raster in rasters)
-                if room <= 0 or len(group) == _MOST_IMAGES:
-                    break
-            if not group:
-                return
-            yield group
+
+    def on_progress(done: float) -> None:
+        show((first + done * len(group)) / len(images), Path(rasters[0].name).name)
+
+    results: list[T] = []
+    with progress_bar(title) as show:
+        while (first := len(results)) < len(images):
+            with new_store() as store:
+                group, rasters = list[S](), list[Raster]()
+                room = batch_pixels * _BATCHES_IN_A_GROUP
+                for image in images[first : first + _MOST_IMAGES]:
+                    group.append(image)
+                    rasters += (parts := open_image(image, store))
+                    if parts and (note := parts[0].rendering.note):
+                        log.info(f"{parts[0].name}: {note}", extra=EVERY_RANK)
+                    if (room := room - sum(part.width * part.height for part in parts)) <= 0:
+                        break
+                results += work(group, rasters, on_progress)
+    return results
 
 
 def for_each_image(
     images: Sequence[Path],
     title: str,
-    work: Callable[[OpenImages, OnProgress], Iterable[T]],
+    work: Work[Path, T],
     new_store: Callable[[], RasterStore] = RasterStore,
     batch_pixels: int = 0,
 ) -> tuple[list[T], list[str]]:
     """Return the result of `work` for each readable image, and a message for each other image.
 
-    `work` takes a group of images and a progress function, and yields one result for each image.
-    Each rank processes its share of the images, and all ranks return all the results.
+    Each rank processes its share of the images, which must be distinct. All return all results.
     """
-    paths, outcomes = ranks.share(images), dict[int, T | DataError]()
+    outcomes: dict[Path, T | DataError] = {}
 
-    def open_image(number: int, store: RasterStore) -> list[Raster]:
+    def open_image(path: Path, store: RasterStore) -> list[Raster]:
         try:
-            raster = store.given(paths[number])
+            return [store.given(path)]
         except DataError as error:
-            outcomes[number] = DataError(str(error))  # A traceback would keep pixels in memory.
+            outcomes[path] = DataError(str(error))  # A traceback would keep pixels in memory.
             return []
-        if raster.rendering.note:
-            log.info(f"{paths[number]}: {raster.rendering.note}", extra=EVERY_RANK)
-        return [raster]
 
-    def process(group: dict[int, Raster]) -> None:
-        first = min(group)
-
-        def on_progress(done: float) -> None:
-            show((first + done * len(group)) / len(paths), paths[first].name)
-
+    def attempt(group: list[Path], rasters: list[Raster], show: OnProgress) -> list[T | DataError]:
+        readable = [path for path in group if path not in outcomes]
         try:
-            results = work([(paths[n], raster) for n, raster in group.items()], on_progress)
-            for number, result in zip(group, results, strict=True):
-                outcomes[number] = result
+            if readable:
+                outcomes.update(zip(readable, work(readable, rasters, show), strict=True))
         except DataError as error:
-            if len(group) == 1:
-                outcomes[first] = DataError(str(error))
+            if len(readable) == 1:
+                outcomes[readable[0]] = DataError(str(error))
         # After an error, each image without a result is tried alone, to find the bad one.
-        for number, raster in group.items():
-            if number not in outcomes:
-                process({number: raster})
+        for path, raster in zip(readable, rasters, strict=True):
+            if path not in outcomes:
+                attempt([path], [raster], show)
+        return [outcomes[path] for path in group]
 
-    groups = opened_in_groups(range(len(paths)), open_image, new_store, batch_pixels)
-    with progress_bar(title) as show, closing(groups):
-        for opened in groups:
-            if readable := {number: rasters[0] for number, rasters in opened if rasters}:
-                process(readable)
-    joined = ranks.rejoin([outcomes[number] for number in range(len(paths))])
+    share = map_in_groups(ranks.share(images), title, open_image, attempt, new_store, batch_pixels)
+    joined = ranks.rejoin(share)
     results = [outcome for outcome in joined if not isinstance(outcome, DataError)]
     return results, [str(outcome) for outcome in joined if isinstance(outcome, DataError)]

@@ -20,10 +20,10 @@ class History:
     clock: dict[str, list[float]] = field(default_factory=dict)  # step, seconds, learning_rate
     losses: dict[str, list[float]] = field(default_factory=dict)
 
-    def record(self, seconds: float, rate: float, losses: Mapping[str, float] | None) -> None:
+    def record(self, seconds: float, rate: float, losses: Mapping[str, float]) -> None:
         """Add a step that ended `seconds` into training. A skipped step has no `losses`."""
         self.steps, self.seconds = self.steps + 1, seconds
-        self.skipped += losses is None
+        self.skipped += not losses
         self.skipped_in_a_row = 0 if losses else self.skipped_in_a_row + 1
         if losses:
             clock = {"step": self.steps, "seconds": seconds, "learning_rate": rate}

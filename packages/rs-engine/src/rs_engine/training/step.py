@@ -14,12 +14,9 @@ from torch import Tensor, nn
 from rs_engine import ranks
 from rs_engine.hardware import Hardware
 from rs_engine.loading.batches import Batch
+from rs_engine.messages import log
 from rs_engine.optimisation import TrainSettings, make_optimiser
 from rs_engine.task import SamplesWithSources, Task
-
-
-class NotFinite(ArithmeticError):
-    """A step was skipped, and left the model unchanged. The message names its images."""
 
 
 class _Report(NamedTuple):
@@ -51,7 +48,8 @@ class Step:
     def __call__(self, number: int, progress: float, batches: Iterator[Batch]) -> dict[str, float]:
         """Take step `number`, and return each loss's mean over the ranks and the batches.
 
-        It uses the next `accumulate` batches, and raises `NotFinite` if it has to be skipped.
+        It uses the next `accumulate` batches. If their values are not finite, the step is skipped:
+        the model stays as it was, and there are no losses to return.
         """
         accumulated = list(islice(batches, self.settings.accumulate))
         # Running statistics change in the forward pass, so a skipped step has to restore them.
@@ -72,7 +70,8 @@ class Step:
             was_lowered = 1 <= self.scaler.get_scale() < scale
             if any(report.bad_loss for report in reports) or not was_lowered:
                 self.scaler.load_state_dict(scaling)
-                raise _not_finite(reports)
+                log.info(f"Step {number + 1:,} is skipped: {_cause(reports)}.")
+                return {}
         with self.hardware.kernels():
             self.optimiser.step()
         self.optimiser.zero_grad()
@@ -123,9 +122,9 @@ class _Losses(nn.Module):
         return self.losses(batch.samples, progress)
 
 
-def _not_finite(reports: list[_Report]) -> NotFinite:
-    """Return the error that names the images of a skipped step."""
+def _cause(reports: list[_Report]) -> str:
+    """Return why a step is skipped, and on which images."""
     # A bad loss on one rank spoils the gradient on all, so only that rank's images are named.
     causes = [report for report in reports if report.bad_loss] or reports
     images = ", ".join(dict.fromkeys(image for report in causes for image in report.bad_images))
-    return NotFinite(f"{causes[0].bad_loss or 'the gradient is not finite'} on {images}")
+    return f"{causes[0].bad_loss or 'the gradient is not finite'} on {images}"

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from rs_eval import (
     MIN_HITS,
-    Calibrator,
     CrossFit,
     Evidence,
     RecallRecord,
@@ -71,10 +70,6 @@ class Calibration:
         values = {**conditions.search, **conditions.draws, **conditions.stages}
         return cls(values, folds, RecallRecord.of(evidence), plain, informed)
 
-    def calibrator(self, conditions: Conditions) -> Calibrator:
-        """Return the calibrator that suits these conditions."""
-        return self._suited(conditions).whole
-
     def summary(
         self, evidence: Evidence, images: Sequence[str], conditions: Conditions
     ) -> dict[str, Any]:
@@ -82,9 +77,9 @@ class Calibration:
 
         An image that it was fitted on is scored by the fit that left that image's fold out.
         """
-        fit, folds = self._suited(conditions), [self.folds.get(image) for image in images]
+        fit, folds = self.fit_for(conditions), [self.folds.get(image) for image in images]
         usable = [fold is None or fit.without[fold] is not None for fold in folds]
-        if 2 * sum(usable) < len(usable):  # What is left would speak for too few images.
+        if 2 * sum(usable) < len(usable):  # Under half of the images would be scored.
             usable = [False] * len(usable)
         parts = fit.parts(evidence, folds) if any(usable) else []
         return summarise_calibration(evidence, parts) | {
@@ -94,7 +89,7 @@ class Calibration:
         }
 
     def departures(self, conditions: Conditions) -> list[str]:
-        """Return the settings of the fit, wherever detections are now found with other ones."""
+        """Return each setting that has changed since the fit, with the value that it had then."""
         # A setting that is newer than the calibration has a default that changes nothing.
         now = {name: value for name, value in conditions.search.items() if name in self.conditions}
         return [
@@ -103,7 +98,7 @@ class Calibration:
             if (then := self.conditions.get(name)) != value
         ]
 
-    def _suited(self, conditions: Conditions) -> CrossFit:
-        """Return the fit to use. Uncertainty from other draws has another scale, so is not used."""
+    def fit_for(self, conditions: Conditions) -> CrossFit:
+        """Return the fit to use. It ignores uncertainty from other draws, whose scale differs."""
         alike = all(self.conditions.get(name, now) == now for name, now in conditions.draws.items())
         return self.with_uncertainty if self.with_uncertainty and alike else self.plain

@@ -80,7 +80,7 @@ class Confidence:
         """Return the detections with `probability`, `radius_px` and, if known, `radius_m`."""
         if self.calibration is None:
             return found
-        calibrator = self.calibration.calibrator(self.conditions)
+        calibrator = self.calibration.fit_for(self.conditions).whole
         radius = calibrator.radius(found)
         added = {"probability": calibrator.probabilities(found), "radius_px": radius}
         if raster and raster.gsd:
@@ -94,7 +94,7 @@ class Confidence:
         """Return each class's count from all detections in a scene, or nothing if uncalibrated."""
         if self.calibration is None:
             return {}
-        calibrator = self.calibration.calibrator(self.conditions)
+        calibrator = self.calibration.fit_for(self.conditions).whole
         expected, *ends = calibrator.counts(found.labels.numpy(), calibrator.probabilities(found))
         low, high = ([None if math.isnan(n) else int(n) for n in end] for end in ends)
         return {

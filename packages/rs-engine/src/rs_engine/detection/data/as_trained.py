@@ -5,6 +5,8 @@ from dataclasses import replace
 from itertools import chain, product
 from pathlib import Path
 
+import shapely
+
 from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.messages import log
 from rs_imagery import DataError, Dataset, Problems, Scene
@@ -44,9 +46,7 @@ def read_as_trained(
 def _choices(root: Path, given: LabelOptions, trained: LabelOptions) -> Iterator[LabelOptions]:
     """Yield the options to try, from all of training's down to none."""
     labels, fields, outlines = (
-        [getattr(given, name)]
-        if getattr(given, name)
-        else dict.fromkeys([getattr(trained, name), getattr(given, name)])
+        dict.fromkeys([getattr(given, name) or getattr(trained, name), getattr(given, name)])
         for name in ("labels", "class_field", "outlines")
     )
     areas = [given.areas_file] if given.areas else [*_files_like(trained.areas_file, root), None]
@@ -55,7 +55,7 @@ def _choices(root: Path, given: LabelOptions, trained: LabelOptions) -> Iterator
 
 
 def _files_like(stored: Path | None, root: Path) -> list[Path]:
-    """Return where a file may be now, whose path was given from another folder or machine."""
+    """Return the files that a path may mean, if it was stored from another folder or machine."""
     if stored is None:
         return []
     folders = root.resolve(), *root.resolve().parents
@@ -74,9 +74,7 @@ def _added(options: LabelOptions, given: LabelOptions) -> str:
 
 
 def _known_parts(scene: Scene, learned: Learned) -> list[Scene]:
-    """Return the scene's labelled areas as the model remembers them, for want of their file."""
-    import shapely
-
+    """Return the scene's labelled areas as the model recorded them, when their file is missing."""
     areas = learned.known_areas(scene)
     if not areas or None in areas:
         return [scene]

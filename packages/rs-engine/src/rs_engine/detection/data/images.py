@@ -104,7 +104,7 @@ def _resolution(data: RequestedData, rasters: Sequence[Raster]) -> dict[str, Any
 
 
 def _kept_bands(stored: RequestedData, rasters: Sequence[Raster]) -> Sequence[int] | None:
-    """Return a stored model's bands, or None if these images have the same colours in others."""
+    """Return a stored model's bands, or None if these images hold its colours in other bands."""
     wanted = as_three_bands(stored.bands or ())
     alike = {raster.rendering.bands == wanted: raster.name for raster in rasters}
     if len(alike) > 1:
@@ -116,7 +116,7 @@ def _kept_bands(stored: RequestedData, rasters: Sequence[Raster]) -> Sequence[in
 
 
 def _affordable_enlargement(rasters: Sequence[Raster], gsd: float | None) -> float:
-    """Return the most that `gsd:` lines may enlarge by, without multiplying the work.
+    """Return how far DOTA's `gsd:` lines may enlarge images before the work grows too much.
 
     DOTA mixes 0.1 to 4.5 m, and its coarsest images would gain hundreds of times their pixels.
     """

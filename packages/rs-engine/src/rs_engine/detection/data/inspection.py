@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rs_engine.config.settings import changed
-from rs_engine.detection.data.contact_sheet import contact_sheet
 from rs_engine.detection.data.images import at_one_resolution, fit_to_images
 from rs_engine.detection.data.opening import LabelOptions
+from rs_engine.detection.data.scene_pictures import contact_sheet
 from rs_engine.detection.settings import RequestedData
 from rs_engine.progress import track
 from rs_engine.reports.page import ReportSection, write_report
@@ -29,6 +29,7 @@ from rs_imagery.words import counted
 
 _LONGEST_NAME = 50  # characters, which take up to four bytes each
 _PAST_THE_EDGE = 0.5  # pixels, which allows for rounding
+_TOTALS = {"all objects": "objects", "difficult or crowd": "ignored", "images": "images"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +86,7 @@ def inspect_dataset(
 
 
 def default_page(root: Path) -> Path:
-    """Return a page under `runs` that is named after the dataset and is no file of the user's."""
+    """Return a path under `runs`, named after the dataset, that holds no file of the user's."""
     record, stem = Record(Path("runs"), "inspect"), root.resolve().stem[:_LONGEST_NAME]
     names = (f"inspect-{stem}{f'-{n}' * (n > 1)}.html" for n in count(1))
     return record.folder / next(filter(record.may_replace, names))
@@ -150,11 +151,6 @@ def count_rows(summary: Mapping[str, Any]) -> list[list[str]]:
         for name, sizes in summary["sizes"].items()
     ]
     totals = [
-        [title, *(f"{split[key]:,}" for split in splits), "", ""]
-        for title, key in (
-            ("all objects", "objects"),
-            ("difficult or crowd", "ignored"),
-            ("images", "images"),
-        )
+        [title, *(f"{split[key]:,}" for split in splits), "", ""] for title, key in _TOTALS.items()
     ]
     return [["class", *summary["splits"], "length, px", "width, px"], *rows, *totals]

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from os import PathLike, fspath
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,10 @@ import torch
 
 from rs_engine.detection.settings import RequestedData
 from rs_engine.errors import UsageError
-from rs_imagery import Dataset, Problems, Scene, count_images, read_dataset
+from rs_imagery import Dataset, Scene, count_images, read_dataset
+from rs_imagery.files.paths import AnyPath
 
-AnyDataset = str | PathLike[str] | Dataset
+AnyDataset = AnyPath | Dataset
 """A dataset's folder or label file, or what `open_dataset` returned."""
 _PERCENTILES = (5, 50, 95)
 
@@ -24,7 +24,7 @@ class LabelOptions:
     """Which labels to read, and how. `open_dataset` explains each field."""
 
     labels: str | None = None
-    areas: str | PathLike[str] | None = None
+    areas: AnyPath | None = None
     class_field: str | None = None
     outlines: bool = False
 
@@ -43,28 +43,18 @@ class LabelOptions:
         given = vars(self) | {"areas": self.areas and Path(self.areas).as_posix()}
         return {f"data.{name}": value for name, value in given.items() if value}
 
-    def read(
-        self,
-        root: str | PathLike[str],
-        images: bool = True,
-        problems: Problems | None = None,
-        first_release: bool = False,
-    ) -> "OpenDataset":
+    def read(self, root: AnyPath, **reading: Any) -> "OpenDataset":
         """Return the dataset at `root`. The other arguments are those of `read_dataset`."""
-        options: dict[str, Any] = vars(self) | {
-            "areas": self.areas_file,
-            "first_release": first_release,
-        }
-        dataset = read_dataset(Path(root), images=images, problems=problems, **options)
+        dataset = read_dataset(Path(root), **vars(replace(self, areas=self.areas_file)), **reading)
         return OpenDataset(**vars(dataset), options=self)
 
     def open(self, data: AnyDataset, images: bool = True) -> Dataset:
-        """Return the dataset at a path, or a dataset that is already open as it is."""
+        """Return the dataset at a path. One that is already open is returned as it is."""
         if not isinstance(data, Dataset):
-            return self.read(data, images)
+            return self.read(data, images=images)
         if not self.as_settings().items() <= options_of(data).as_settings().items():
             raise UsageError(
-                f"The dataset {fspath(data.root)} is already open, so its labels cannot be read "
+                f"The dataset {data.root} is already open, so its labels cannot be read "
                 f"with other options ({', '.join(self.as_settings())}). Give them to open_dataset."
             )
         return data
@@ -109,13 +99,8 @@ def _sizes(dataset: Dataset) -> dict[str, dict[str, list[float]]]:
         return {}
     sides = torch.cat([drawn.boxes[:, 2:4] for drawn in objects]).double().numpy()
     labels = torch.cat([drawn.labels for drawn in objects]).numpy()
-    return {
-        dataset.classes[label]: dict(
-            zip(
-                ("length_px", "width_px"),
-                np.percentile(sides[labels == label], _PERCENTILES, 0).T.round(1).tolist(),
-                strict=True,
-            )
-        )
-        for label in np.unique(labels)
-    }
+    sizes = {}
+    for label in np.unique(labels):
+        lengths, widths = np.percentile(sides[labels == label], _PERCENTILES, 0).T.round(1).tolist()
+        sizes[dataset.classes[label]] = {"length_px": lengths, "width_px": widths}
+    return sizes

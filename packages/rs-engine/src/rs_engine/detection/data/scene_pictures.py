@@ -1,4 +1,4 @@
-"""Choosing labelled scenes to show, and drawing a part of one."""
+"""Pictures of labelled scenes, which show at a glance whether the labels sit on their objects."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,31 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from rs_imagery import Raster, Scene, Window, draw_boxes
+from rs_engine.reports.page import Picture, ReportSection
+from rs_imagery import Raster, RasterStore, Reading, Scene, Window, draw_boxes
+
+_PICTURES, _IN_A_ROW, _SIDE = 12, 3, 512
+_OBJECT_LENGTH = 32  # pixels that a usual object keeps, however large its image is
+
+
+def contact_sheet(
+    scenes: Sequence[Scene], classes: Sequence[str], reading: Reading
+) -> ReportSection:
+    """Return a report's section that shows a dozen of the scenes with their labels."""
+    with RasterStore(reading=reading, verify=False) as store:
+        chosen = (scenes[n] for n in varied_scenes(scenes, _PICTURES))
+        pictures = [_picture(scene, scene.open(store), classes) for scene in chosen]
+    text = "These images show many classes. Grey labels count as neither hits nor misses."
+    text = text if pictures else "No image can be shown."
+    return ReportSection.gallery("Contact sheet", text, pictures, _IN_A_ROW)
+
+
+def _picture(scene: Scene, raster: Raster, classes: Sequence[str]) -> Picture:
+    boxes = scene.objects.boxes
+    closest = min(1, _OBJECT_LENGTH / float(boxes[:, 2].median()))
+    scale = max(_SIDE / max(raster.width, raster.height), closest)
+    _, _, labelled = draw_labelled_window(scene, raster, scale, _SIDE, classes)
+    return Picture.photo(scene.name, labelled)
 
 
 def varied_scenes(scenes: Sequence[Scene], most: int) -> Iterator[int]:
@@ -19,23 +43,23 @@ def varied_scenes(scenes: Sequence[Scene], most: int) -> Iterator[int]:
         yield best
 
 
-def middlemost_window(scene: Scene, raster: Raster, scale: float, side: int) -> Window:
-    """Return a window of the scaled scene, around the object in the midst of the others."""
+def draw_labelled_window(
+    scene: Scene, raster: Raster, scale: float, side: int, classes: Sequence[str]
+) -> tuple[Window, Image.Image, Image.Image]:
+    """Return a window of the scaled scene, and its picture without and with the labels.
+
+    The window lies around the most central of the scene's objects.
+    """
     extent, centres = raster.extent(scale), scene.objects.boxes[:, :2] * scale
     x, y = centres[(centres - centres.median(0).values).norm(dim=1).argmin()].tolist()
     width, height = min(side, extent.width), min(side, extent.height)
     left = int(np.clip(x - width / 2, 0, extent.width - width))
     top = int(np.clip(y - height / 2, 0, extent.height - height))
-    return Window(left, top, width, height)
-
-
-def draw_labels(
-    image: Image.Image, scene: Scene, window: Window, scale: float, classes: Sequence[str]
-) -> Image.Image:
-    """Return `image`, which is that window of the scaled scene, with the scene's labels on it."""
+    window = Window(left, top, width, height)
+    image = Image.fromarray(raster.read(window, scale))
     polygons, seen = in_window(scene.objects.polygons, window, scale)
     truth = scene.objects[seen]
-    return draw_boxes(image, polygons, truth.labels, classes, ignore=truth.ignore)
+    return window, image, draw_boxes(image, polygons, truth.labels, classes, ignore=truth.ignore)
 
 
 def in_window(polygons: Tensor, window: Window, scale: float) -> tuple[Tensor, Tensor]:

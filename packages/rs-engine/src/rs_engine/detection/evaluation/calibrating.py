@@ -3,38 +3,49 @@
 import shutil
 from dataclasses import asdict
 from itertools import count
-from os import PathLike
 from pathlib import Path
 
 from rs_engine import ranks
 from rs_engine.config.model_file import copy_model
 from rs_engine.config.model_paths import model_target
 from rs_engine.detection.confidence.calibration import TOO_LITTLE, Calibration
-from rs_engine.detection.evaluation.detected import Labelled
-from rs_engine.detection.evaluation.scoring import detect_labelled
+from rs_engine.detection.data.opening import AnyDataset, LabelOptions
+from rs_engine.detection.evaluation.scoring import choose_labelled, detect_labelled
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.errors import UsageError
 from rs_engine.lifecycle.results import Metrics
 from rs_engine.messages import log
 from rs_imagery import require_writable, whole
+from rs_imagery.files.paths import AnyPath
 
 
-def calibrate(model: TrainedDetector, labelled: Labelled) -> tuple[Calibration, Metrics]:
-    """Return a calibration on these scenes, and how well it holds on them."""
+def calibrate(
+    model: TrainedDetector,
+    data: AnyDataset,
+    split: str | None,
+    options: LabelOptions,
+    out: AnyPath | None,
+) -> tuple[Calibration, Metrics]:
+    """Return a calibration on a dataset, and how well it holds. `out` gets the calibrated model."""
+    files = _source_and_target(model, out) if out else None
+    labelled = choose_labelled(model, data, split, options, training_too=False)
     detected = detect_labelled(model, labelled)
     if (calibration := detected.fit_calibration()) is None:
         raise UsageError(
-            f"This data is too little, so nothing was changed. {TOO_LITTLE} Label more."
+            f"There is too little data, so nothing was changed. {TOO_LITTLE} Label more images."
         )
     if names := ", ".join(model.classes[label] for label in labelled.unlabelled):
         log.warning(
             f"These labels lack some of the model's classes: {names}. Those get only rough "
             "probabilities, and no recall promise or count interval."
         )
-    return calibration, Metrics(detected.calibration_summary(calibration))
+    metrics = Metrics(detected.calibration_summary(calibration))
+    if files:
+        _store(*files, calibration, model.calibration)
+    return calibration, metrics
 
 
-def calibration_files(model: TrainedDetector, out: str | PathLike[str]) -> tuple[Path, Path]:
+def _source_and_target(model: TrainedDetector, out: AnyPath) -> tuple[Path, Path]:
     """Return the model's file and the one to write, which is either that same file or a new one."""
     if model.file is None:
         raise UsageError("This model has no file to copy. Leave out `out`, and call `save`.")
@@ -44,14 +55,12 @@ def calibration_files(model: TrainedDetector, out: str | PathLike[str]) -> tuple
     return model.file, target
 
 
-def store_calibration(
-    source: Path, target: Path, calibration: Calibration, earlier: Calibration | None
-) -> None:
+def _store(source: Path, target: Path, new: Calibration, earlier: Calibration | None) -> None:
     """Copy a model file with a new calibration. If that replaces another, the old file is kept."""
-    if target.exists() and earlier not in (None, calibration):
+    if target.exists() and earlier not in (None, new):
         backup = ranks.on_first(lambda: _backup(source))
         log.info(f"The model with its earlier calibration is kept as {backup}.")
-    ranks.on_first(lambda: copy_model(source, target, calibration=asdict(calibration)))
+    ranks.on_first(lambda: copy_model(source, target, calibration=asdict(new)))
     log.info(f"The calibrated model is {target}.")
 
 

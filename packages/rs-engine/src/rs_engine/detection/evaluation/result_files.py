@@ -1,10 +1,12 @@
 """Scoring files of results against a labelled folder."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
+import shapely
 
 from rs_engine.detection.confidence.estimates import USUAL_THRESHOLD
 from rs_engine.detection.evaluation.detected import score_detected
@@ -56,9 +58,7 @@ def _by_result_name(
             by_image.setdefault(scene.image, []).append(number)
         if not scene.window:
             named.setdefault(_plain(scene.name), []).append(number)
-    every_image = {
-        scene.image for split in dataset.splits.values() for scene in split if scene.image
-    }
+    every_image = {scene.image for scene in chain(*dataset.splits.values()) if scene.image}
     for images in (every_image, by_image):
         names = distinct_stems(sorted(images))
         named |= {_plain(names[image]): numbers for image, numbers in by_image.items()}
@@ -66,7 +66,7 @@ def _by_result_name(
     for image in by_image:
         namesakes.setdefault(_plain(image.stem), []).append(image)
     for stem, group in namesakes.items():
-        # The image of the first run keeps its bare stem. It is known if the others' names are.
+        # The image that was predicted first has the bare stem, and the others have longer names.
         left = [image for image in group if _plain(names[image]) not in given]
         if len(left) == 1 and len({(i.parent.name, i.suffix) for i in group}) == len(group):
             named.setdefault(stem, by_image[left[0]])
@@ -98,8 +98,6 @@ def _in_scene(corners: list[float], scene: Scene) -> list[float] | None:
     """Return the corners in the scene's pixels, or None if they are centred outside its area."""
     if scene.area is None:
         return corners
-    import shapely
-
     points = np.reshape(corners, (4, 2))
     inside = shapely.intersects_xy(scene.area, *points.mean(0))
     return (points - scene.corner).flatten().tolist() if inside else None

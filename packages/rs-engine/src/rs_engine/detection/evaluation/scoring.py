@@ -1,24 +1,23 @@
 """Scoring a model on the labelled images that it has not learned."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, groupby
+from collections.abc import Sequence
+from itertools import chain, groupby, islice
 from pathlib import Path
+from typing import Any
 
-from rs_boxes import Detections
 from rs_engine import ranks
 from rs_engine.detection.data.as_trained import read_as_trained
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions
 from rs_engine.detection.evaluation.detected import Detected, Labelled, score_detected
 from rs_engine.detection.evaluation.outcome_layer import check_outcomes, write_outcomes
-from rs_engine.detection.inference.detector import SceneDetector
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.lifecycle.classes import match_classes
 from rs_engine.lifecycle.results import Metrics
 from rs_engine.lifecycle.unseen import check_readable, choose_scenes
-from rs_engine.loading.image_groups import opened_in_groups
-from rs_engine.messages import EVERY_RANK, log
-from rs_engine.progress import progress_bar
-from rs_imagery import DataError, Dataset, Georeference, Raster, RasterStore, Scene, merge_classes
+from rs_engine.loading.image_groups import map_in_groups
+from rs_engine.messages import log
+from rs_engine.progress import OnProgress
+from rs_imagery import DataError, Dataset, Raster, RasterStore, Scene, merge_classes
 from rs_imagery.datasets.hold_out.first_release import with_held_out
 from rs_imagery.datasets.hold_out.learned import Learned
 
@@ -66,10 +65,9 @@ def choose_labelled(
             f"{root}: the images that can be scored have no objects, or only difficult ones. "
             "Check their label files, or give images of other places."
         )
-    unlabelled = set(range(len(model.classes))) - {
-        *merge_classes(model.classes, dataset.classes)[1]
-    }
-    return Labelled(scenes, aligned.classes, tuple(sorted(unlabelled)))
+    _, labelled = merge_classes(model.classes, dataset.classes)
+    unlabelled = tuple(label for label in range(len(model.classes)) if label not in labelled)
+    return Labelled(scenes, aligned.classes, unlabelled)
 
 
 def align_classes(dataset: Dataset, predicted: Sequence[str]) -> Dataset:
@@ -86,27 +84,19 @@ def detect_labelled(model: TrainedDetector, labelled: Labelled) -> Detected:
     """Return the model's detections in the scenes. Every image is read through first."""
     check_readable(labelled.scenes, model.detector.store)
     images = list(dict.fromkeys(scene.require_image() for scene in labelled.scenes))
+    detector = model.detector.suited_to(images)
+
+    def open_scenes(scenes: list[Scene], store: RasterStore) -> list[Raster]:
+        return [scene.open(store) for scene in scenes]
+
+    def detect(group: list[list[Scene]], rasters: list[Raster], show: OnProgress) -> list[Any]:
+        """Return, for each image, the detections and the georeference of each of its scenes."""
+        georeferences = [raster.georeference for raster in rasters]
+        pairs = zip(detector.detect_each(rasters, show), georeferences, strict=True)
+        return [list(islice(pairs, len(scenes))) for scenes in group]
+
     by_image = [list(scenes) for _, scenes in groupby(labelled.scenes, lambda scene: scene.image)]
-    results = ranks.rejoin(list(_detect(model.detector.suited_to(images), ranks.share(by_image))))
-    found, georeferences = zip(*chain(*results), strict=True)
+    batching = detector.store, detector.hardware.batch_pixels
+    share = map_in_groups(ranks.share(by_image), "Scoring", open_scenes, detect, *batching)
+    found, georeferences = zip(*chain(*ranks.rejoin(share)), strict=True)
     return Detected(model, labelled, found, georeferences)
-
-
-def _detect(
-    detector: SceneDetector, by_image: Sequence[list[Scene]]
-) -> Iterator[list[tuple[Detections, Georeference | None]]]:
-    """Yield, for each image, the detections and the georeference of each of its scenes."""
-
-    def open_image(scenes: list[Scene], store: RasterStore) -> list[Raster]:
-        rasters = [scene.open(store) for scene in scenes]
-        if note := rasters[0].rendering.note:
-            log.info(f"{scenes[0].image}: {note}", extra=EVERY_RANK)
-        return rasters
-
-    done, pixels = 0, detector.hardware.batch_pixels
-    with progress_bar("Scoring") as show:
-        for group in opened_in_groups(by_image, open_image, detector.store, pixels):
-            found = iter(detector.detect_each([raster for _, parts in group for raster in parts]))
-            yield from ([(next(found), part.georeference) for part in parts] for _, parts in group)
-            done += len(group)
-            show(done / len(by_image), f"{done} of {len(by_image)}")

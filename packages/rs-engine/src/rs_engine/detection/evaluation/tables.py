@@ -31,10 +31,9 @@ def score_rows(summary: Mapping[str, Any]) -> list[list[str]]:
 
 
 def confusion_rows(summary: Mapping[str, Any]) -> list[list[str]]:
-    """Return the table of hits, misses, false alarms and classes taken for one another."""
-    confusion, missed, false = (
-        summary["failures"][k] for k in ("confusion", "missed", "false_alarms")
-    )
+    """Return the table of hits, misses, false alarms and confused classes."""
+    failures = summary["failures"]
+    confusion, missed, false = failures["confusion"], failures["missed"], failures["false_alarms"]
     names = list(dict.fromkeys(chain(summary["classes"], false, *confusion.values())))
     return confusion_table(names, confusion, missed, false, tight=True)
 

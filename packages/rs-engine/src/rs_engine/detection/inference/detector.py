@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rs_boxes import Detections, Objects
 from rs_engine.config.pixels import checked_bands
@@ -37,11 +37,6 @@ class SceneDetector:
     scaling: Scaling
 
     @property
-    def module(self) -> nn.Module:
-        """The network, for code that needs torch's side of it."""
-        return cast(nn.Module, self.network)
-
-    @property
     def column_classes(self) -> Mapping[str, Sequence[str]]:
         """The class names for each column of labels that `describe` adds."""
         return {}
@@ -68,10 +63,8 @@ class SceneDetector:
             )
         if gsd is None and bands is None:
             return self
-        bands = checked_bands(bands) or self.scaling.bands
-        return replace(
-            self, scaling=replace(self.scaling, gsd=gsd or self.scaling.gsd, bands=bands)
-        )
+        gsd, bands = gsd or self.scaling.gsd, checked_bands(bands) or self.scaling.bands
+        return replace(self, scaling=replace(self.scaling, gsd=gsd, bands=bands))
 
     def at_scale(self, scale: float) -> "SceneDetector":
         """Return the bare detector, resizing images by `scale` whatever their resolution."""
@@ -83,7 +76,7 @@ class SceneDetector:
         return self.scaling.store()
 
     def suited_to(self, images: Sequence[Path]) -> Self:
-        """Return the detector after a look at all the images that it is about to search."""
+        """Return the detector adapted to the images that it is about to search."""
         return self
 
     def detect(self, raster: Raster, on_progress: OnProgress = lambda done: None) -> Detections:
@@ -110,7 +103,7 @@ class SceneDetector:
         return search_scenes(searches, self._batches, on_progress)
 
     def describe(self, raster: Raster, kept: Detections) -> Detections:
-        """Return the detections with any columns that cost too much to give to weak ones."""
+        """Return the kept detections with any columns that are too slow to compute for all."""
         return kept
 
     def truth(self, objects: Objects) -> Objects:
@@ -131,5 +124,5 @@ class SceneDetector:
 
     @cached_property
     def _batches(self) -> WindowBatches:
-        """It is kept, since it learns how many windows fit on the device."""
+        """The batcher of windows. It is kept, since it learns how many fit on the device."""
         return WindowBatches(self.network, self.hardware, self.hardware.batch_pixels)

@@ -21,7 +21,7 @@ _MOST_SHRINKING = 1 / 64
 class Scaling:
     """How a model reads and resizes images.
 
-    `gsd` and `bands` are the user's word for every image, in place of what each file says.
+    `gsd` and `bands` are the user's choices for every image, in place of what each file says.
     `warned` holds the topics that the user has been warned of, since once is enough.
     """
 

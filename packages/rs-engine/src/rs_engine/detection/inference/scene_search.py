@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 
+import shapely
 import torch
 
 from rs_boxes import Detections
@@ -25,7 +26,7 @@ from rs_engine.progress import OnProgress
 from rs_imagery import Raster, Window, grid
 
 _WORTH_A_SECOND_LOOK = 0.3  # a fragment's score
-_ROOM = 1.2  # a second look's window, over what it is to show
+_ROOM = 1.2  # A second look's window is this many times as long as the object in it.
 
 _Seen = Iterator[tuple[Look, Detections]]
 """The looks that were not blank, each with what it showed in its own pixels."""
@@ -69,7 +70,8 @@ class SceneSearch:
 
     def first_looks(self) -> list[Look]:
         """Return the grid of windows that covers the scene, or its area of interest."""
-        return [Look(self.raster, window, self.scale) for window in self._in_area(self._windows)]
+        windows = filter(self._touches_area, self._windows)
+        return [Look(self.raster, window, self.scale) for window in windows]
 
     def whole_and_cut(
         self, seen: _Seen, nothing: Callable[[], Detections]
@@ -106,7 +108,7 @@ class SceneSearch:
             mending, mended = covers(again, cut, self.merge_iou)
             parts = whole, again[mending], as_objects(cut[~mended])
             whole = Detections.cat(parts).nms(self.merge_iou)
-        return self._centred_in_area(whole.moved(0, 0, 1 / self.scale))
+        return centred_in(whole.moved(0, 0, 1 / self.scale), self.raster.area)
 
     @cached_property
     def _windows(self) -> list[Window]:
@@ -131,23 +133,13 @@ class SceneSearch:
         found = found[~at_inner_edge(found.boxes, look.window, self.raster.extent(look.scale))]
         return found.moved(0, 0, self.scale / look.scale)
 
-    def _in_area(self, windows: list[Window]) -> list[Window]:
-        if self.raster.area is None:
-            return windows
-        import shapely
+    def _touches_area(self, window: Window) -> bool:
+        edges = (edge / self.scale for edge in (window.x, window.y, window.right, window.bottom))
+        return self.raster.area is None or self.raster.area.intersects(shapely.box(*edges))
 
-        squares = (
-            shapely.box(*(n / self.scale for n in (w.x, w.y, w.right, w.bottom))) for w in windows
-        )
-        return [
-            w for w, box in zip(windows, squares, strict=True) if self.raster.area.intersects(box)
-        ]
 
-    def _centred_in_area(self, found: Detections) -> Detections:
-        if self.raster.area is None:
-            return found
-        import shapely
-
-        return found[
-            torch.from_numpy(shapely.intersects_xy(self.raster.area, *found.boxes[:, :2].T.numpy()))
-        ]
+def centred_in(found: Detections, area: shapely.Geometry | None) -> Detections:
+    """Return the detections whose centres lie in the area, or all of them if there is none."""
+    if area is None:
+        return found
+    return found[torch.from_numpy(shapely.intersects_xy(area, *found.boxes[:, :2].T.numpy()))]

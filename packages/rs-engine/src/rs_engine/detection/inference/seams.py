@@ -12,9 +12,9 @@ from rs_boxes import Detections, sparse_iou, to_xyxy
 from rs_imagery import Window
 
 _EDGE = 8  # a box this many pixels from a window's edge may have been cut by it
-_MOSTLY = 0.5  # of a fragment's area
-_CREDIBLE = 0.25  # of its score, or a chance box around it would erase it
-_LINKED = 0.02  # the IoU of two fragments of one object
+_MOSTLY = 0.5  # A box must hold this share of a fragment's area to replace it.
+_CREDIBLE = 0.25  # A box needs this share of a fragment's score to replace it.
+_LINKED = 0.02  # Fragments that overlap above this IoU belong to one object.
 _EDGES = "window edges"
 CLEARANCE = 3 * _EDGE
 """An object that is this much shorter than the overlap lies whole in some window."""
@@ -71,9 +71,8 @@ def covers(whole: Detections, cut: Detections, merge_iou: float) -> tuple[Tensor
     held = (shared >= _MOSTLY * fragments) & (whole.labels[i] == cut.labels[j])
     held &= whole.scores[i] >= _CREDIBLE * cut.scores[j]
     held &= _reach(whole.boxes[i], cut.columns[_EDGES][j]) | (iou > merge_iou)
-    return torch.isin(torch.arange(len(whole)), i[held]), torch.isin(
-        torch.arange(len(cut)), j[held]
-    )
+    holding = torch.isin(torch.arange(len(whole)), i[held])
+    return holding, torch.isin(torch.arange(len(cut)), j[held])
 
 
 def joined_hulls(cut: Detections) -> Tensor:

@@ -58,7 +58,7 @@ class WindowBatches:
         return results
 
     def nothing(self) -> Detections:
-        """Return no detections. Only the network knows which columns they lack."""
+        """Return empty detections. The network runs once, since only it knows their columns."""
         return self._run(torch.zeros(1, 64, 64, 3, dtype=torch.uint8))[0][:0]
 
     def _count(self, size: Sequence[int]) -> int:
@@ -109,7 +109,7 @@ class WindowBatches:
 
 
 def _finite(found: Detections) -> Detections:
-    """Return `found`, or raise as a detector does whose own outputs are not finite."""
+    """Return `found`, or raise `FloatingPointError` if any of its values is not finite."""
     columns = found.boxes, found.scores, *found.columns.values()
     if not all(column.isfinite().all() for column in columns):
         raise FloatingPointError("the detections are not finite")

@@ -9,7 +9,7 @@ from pathlib import Path
 from rs_engine.detection.confidence.estimates import Count
 from rs_engine.detection.outputs.finished import Finished, FinishedImages
 from rs_engine.detection.outputs.options import FolderOptions
-from rs_engine.detection.outputs.review import PAGE_FILE, RANKING_FILE, write_page, write_ranking
+from rs_engine.detection.outputs.review import PAGE_FILE, RANKING_FILE, ranking, write_page
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.messages import log
 from rs_imagery import OUTCOMES_FILE, PICTURE_SUFFIX, Record, write_csv
@@ -22,8 +22,8 @@ COUNTS_FILE = "counts.csv"
 class JointFiles:
     """The files for all images that one `predict` writes.
 
-    Their `formats` are those that are asked for. If any earlier images are `staying` in the folder,
-    so are the formats that it already has.
+    Their `formats` are those that are asked for. If earlier images are `staying` in the folder,
+    the formats that it already has are written too.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class JointFiles:
         images = [replace(i, given=i.source) if repeats[i.given] > 1 else i for i in images]
         doubts = {image.given: image.doubts for image in images}
         with record.writing(RANKING_FILE) as path:
-            write_ranking(path, doubts)
+            write_csv(path, ranking(doubts))
         if PAGE_FILE in names:
             with record.writing(PAGE_FILE) as path:
                 write_page(path, doubts, [*filter(None, [self.model.confidence.caution()]), *notes])

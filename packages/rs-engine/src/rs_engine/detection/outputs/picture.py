@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import torch
+import shapely
 from PIL import Image
 
 from rs_boxes import Detections
+from rs_engine.detection.inference.scene_search import centred_in
 from rs_imagery import Raster, Window, cropped, draw_boxes, window_around
 from rs_imagery.results.interface import ImageResult
 
@@ -34,8 +35,6 @@ class Canvas:
         if area is None:
             pixels, scale = raster.overview(_LONGEST_SIDE)
             return cls(Image.fromarray(pixels), scale)
-        import shapely
-
         reach = float(kept.boxes[:, 2:4].norm(dim=1).max()) / 2 if len(kept) else 0
         parts = [part for part in shapely.get_parts(area.buffer(reach, 2)) if part.area]
         if not parts:
@@ -69,12 +68,10 @@ class Canvas:
         """Return the detections in the picture's pixels, each on the panel that has its centre."""
         if self.panels is None:
             return kept.moved(0, 0, self.scale)
-        import shapely
-
         moved = [kept[:0]]
         for part, window, corner in self.panels:
-            inside = torch.from_numpy(shapely.intersects_xy(part, *kept.boxes[:, :2].T.numpy()))
-            moved.append(kept[inside].moved(-window.x, -window.y, self.scale).moved(*corner))
+            inside = centred_in(kept, part)
+            moved.append(inside.moved(-window.x, -window.y, self.scale).moved(*corner))
         return Detections.cat(moved)
 
 

@@ -6,25 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from rs_boxes import Detections
 from rs_engine.detection.outputs.search import Findings
 from rs_engine.reports.page import Picture, ReportSection, write_report
-from rs_imagery import LON_LAT, draw_close_up, write_csv
+from rs_imagery import LON_LAT, draw_close_up
 from rs_imagery.words import counted
 
 PAGE_FILE, RANKING_FILE = "review.html", "review.csv"
 _CROPS, _IN_A_ROW, _IMAGES_SHOWN = 120, 6, 50
 _DOUBTFUL = 0.05  # A detection is doubtful if its probability is at least this far from 0 and 1.
-_HEADING = ["image", "bits", "doubtful", "kept"]
 
 
 @dataclass(frozen=True)
 class Doubts:
     """How unsure the model is of one image."""
 
-    bits: float  # the entropy of its detections
+    bits: float  # the entropy of being right or wrong, summed over its detections
     doubtful: int  # the number of doubtful detections
     kept: int  # the number of detections that reach the threshold
     crops: list[tuple[float, Picture]]  # close-ups, each with the chance of the less likely answer
@@ -51,7 +49,8 @@ class Review:
             ]
             self._highest += [doubt for doubt, _ in crops]
             self._highest = sorted(self._highest, reverse=True)[:_CROPS]
-        return Doubts(bits(chances), doubtful, len(findings.kept), crops)
+        nats = torch.special.entr(chances) + torch.special.entr(1 - chances)
+        return Doubts(float(nats.sum()) / math.log(2), doubtful, len(findings.kept), crops)
 
 
 def _close_up(findings: Findings, detection: Detections, kept: bool) -> Picture:
@@ -68,9 +67,11 @@ def _close_up(findings: Findings, detection: Detections, kept: bool) -> Picture:
     return Picture.photo("\n".join(lines), draw_close_up(raster, detection))
 
 
-def write_ranking(path: Path, images: Mapping[str, Doubts]) -> None:
-    """Write a table of the images, starting with those whose labels would teach the most."""
-    write_csv(path, [_HEADING, *_ranked(images)])
+def ranking(images: Mapping[str, Doubts]) -> list[Sequence[object]]:
+    """Return a table of the images, starting with those whose labels would teach the most."""
+    order = sorted(images.items(), key=lambda pair: (-pair[1].bits, pair[0]))
+    rows = ([name, round(doubts.bits, 2), doubts.doubtful, doubts.kept] for name, doubts in order)
+    return [["image", "bits", "doubtful", "kept"], *rows]
 
 
 def write_page(path: Path, images: Mapping[str, Doubts], notes: Sequence[str]) -> None:
@@ -89,21 +90,9 @@ def write_page(path: Path, images: Mapping[str, Doubts], notes: Sequence[str]) -
         "The column “bits” measures how much the model would learn from an image's labels. "
         f"{RANKING_FILE} lists every image."
     )
-    rows = ([str(cell) for cell in row] for row in _ranked(images)[:_IMAGES_SHOWN])
+    rows = [[str(cell) for cell in row] for row in ranking(images)[: 1 + _IMAGES_SHOWN]]
     sections = [
         ReportSection.gallery("Doubtful objects", about_objects, pictures, _IN_A_ROW),
-        ReportSection("Images to label next", about_images, table=[_HEADING, *rows]),
+        ReportSection("Images to label next", about_images, table=rows),
     ]
     write_report(path, "Review", notes, {}, sections)
-
-
-def _ranked(images: Mapping[str, Doubts]) -> list[list[object]]:
-    """Return a row for each image, with the most bits first."""
-    order = sorted(images.items(), key=lambda pair: (-pair[1].bits, pair[0]))
-    return [[name, round(doubts.bits, 2), doubts.doubtful, doubts.kept] for name, doubts in order]
-
-
-def bits(probabilities: Tensor) -> float:
-    """Return the entropy, in bits, of being right or wrong, summed over the detections."""
-    nats = torch.special.entr(probabilities) + torch.special.entr(1 - probabilities)
-    return float(nats.sum()) / math.log(2)

@@ -1,19 +1,19 @@
 """The one path from an image to its kept detections, which every way of predicting takes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import shapely
 import torch
 
 from rs_boxes import Detections
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.lifecycle.classes import labels_named
-from rs_engine.loading.image_groups import opened_in_groups
+from rs_engine.loading.image_groups import map_in_groups
 from rs_engine.messages import EVERY_RANK, log
-from rs_engine.progress import OnProgress, progress_bar
+from rs_engine.progress import OnProgress
 from rs_imagery import AnyImage, Raster, RasterStore, area_in_pixels, read_areas
 from rs_imagery.files.paths import AnyPath
 from rs_imagery.raster.derived import cropped, window_around
@@ -68,24 +68,16 @@ class Search:
         """Return `use(image, findings)` for each image, in order. An unreadable image raises."""
 
         def open_image(image: AnyImage, store: RasterStore) -> list[Raster]:
-            raster = store.given(image)
-            if raster.rendering.note:
-                log.info(f"{raster.name}: {raster.rendering.note}")
-            return [raster]
+            return [store.given(image)]
 
-        def on_progress(done: float) -> None:
-            show((len(results) + done * len(group)) / len(images), "")
+        def search(group: list[AnyImage], rasters: list[Raster], show: OnProgress) -> Iterator[T]:
+            return map(use, group, self.run(rasters, show))
 
         paths = [Path(image) for image in images if isinstance(image, str | PathLike)]
         if len(paths) == len(images):
             self.look_over(paths)
-        results, batch_pixels = list[T](), self.detector.hardware.batch_pixels
-        groups = opened_in_groups(images, open_image, self.detector.store, batch_pixels)
-        with progress_bar("Predicting") as show, closing(groups):
-            for group in groups:
-                searched = self.run([raster for _, (raster,) in group], on_progress)
-                results += map(use, [image for image, _ in group], searched)
-        return results
+        batching = self.detector.store, self.detector.hardware.batch_pixels
+        return map_in_groups(images, "Predicting", open_image, search, *batching)
 
     def run(self, rasters: Sequence[Raster], on_progress: OnProgress) -> Iterator[Findings]:
         """Yield each raster's findings. The windows of all the rasters share the batches."""
@@ -96,7 +88,7 @@ class Search:
             yield self._findings(raster, area, found.moved(*start))
 
     def _findings(self, raster: Raster, area: Any, found: Detections) -> Findings:
-        """Return the findings in all of a raster's detections: filtered, calibrated and counted."""
+        """Return a raster's findings, by filtering, calibrating and counting its detections."""
         model, confidence = self.model, self.model.confidence
         wanted = found[torch.isin(found.labels, torch.tensor(self.labels))]
         found, names = confidence.annotate(wanted, raster), {model.classes[n] for n in self.labels}
@@ -115,8 +107,6 @@ class Search:
         """Return the part of the area of interest that lies on the raster, in its pixels."""
         if not self.aoi:
             return None
-        import shapely
-
         if raster.georeference is None:
             raise not_georeferenced(raster.name, "leave out --aoi")
         area = area_in_pixels(self.aoi, raster.georeference) & shapely.box(*raster.extent())
@@ -128,8 +118,6 @@ class Search:
         """Return the raster around the area, with room for objects on its edge, and its corner."""
         if area is None:
             return raster, (0, 0)
-        import shapely
-
         room = round(self.model.settings.predict.overlap / self.detector.scaling.scale_for(raster))
         around = shapely.Point(0, 0) if area.is_empty else area
         window = window_around(around, room, raster.extent())

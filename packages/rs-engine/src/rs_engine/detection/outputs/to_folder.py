@@ -11,10 +11,10 @@ from rs_engine.detection.outputs.folder import ResultFolder, Wanted, taking_turn
 from rs_engine.detection.outputs.options import FolderOptions
 from rs_engine.detection.outputs.search import Search
 from rs_engine.errors import UsageError
-from rs_engine.loading.image_groups import OpenImages, for_each_image
+from rs_engine.loading.image_groups import for_each_image
 from rs_engine.messages import log
 from rs_engine.progress import OnProgress
-from rs_imagery import DataError, find_images, read_georeference
+from rs_imagery import DataError, Raster, find_images, read_georeference
 from rs_imagery.results.interface import not_georeferenced
 from rs_imagery.words import counted
 
@@ -58,9 +58,8 @@ def predict_to_folder(
     images = find_images(sources, distinct_names=False)
     wanted = {path: _wanted(path, search, options) for path in images}
 
-    def search_and_write(group: OpenImages, on_progress: OnProgress) -> Iterator[Path]:
-        paths, rasters = zip(*group, strict=True)
-        for path, findings in zip(paths, search.run(rasters, on_progress), strict=True):
+    def write(paths: list[Path], rasters: list[Raster], show: OnProgress) -> Iterator[Path]:
+        for path, findings in zip(paths, search.run(rasters, show), strict=True):
             folder.write(path, findings)
             yield path
 
@@ -75,7 +74,7 @@ def predict_to_folder(
         if folder.to_do:
             search.look_over(images)
         batching = search.detector.store, search.detector.hardware.batch_pixels
-        done, unreadable = for_each_image(folder.to_do, "Predicting", search_and_write, *batching)
+        done, unreadable = for_each_image(folder.to_do, "Predicting", write, *batching)
         any_readable = len(unreadable) < len(images)
         written = ranks.on_first(lambda: folder.finish(notes)) if any_readable else []
     failed = {folder.names[path] for path in set(folder.to_do) - set(done)}

@@ -10,10 +10,8 @@ from rs_boxes import Objects
 from rs_engine import ranks
 from rs_engine.detection.app import OpenScenes
 from rs_engine.detection.evaluation.detected import Detected, Labelled, score_detected
-from rs_engine.detection.evaluation.reliability_section import reliability_section
 from rs_engine.detection.evaluation.report_sections import detection_sections
 from rs_engine.detection.evaluation.tables import headline
-from rs_engine.detection.evaluation.uncertainty_section import uncertainty_section
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.lifecycle.hold_out import no_score
 from rs_engine.progress import progress_bar
@@ -31,7 +29,7 @@ class DetectionTask:
     """
 
     def __init__(self, trained: TrainedDetector, train: OpenScenes, val: OpenScenes) -> None:
-        self.trained, self.model, self.val = trained, trained.detector.module, val
+        self.trained, self.model, self.val = trained, trained.network, val
         data = trained.settings.data
         scenes = [(raster, scene.objects) for scene, raster in train]
         if data.learn_difficult:
@@ -63,14 +61,10 @@ class DetectionTask:
             rasters = [raster for _, raster in ranks.share(self.val)]
             found = self.trained.detector.detect_each(rasters, lambda done: show(done, ""))
         labelled = Labelled([scene for scene, _ in self.val], self.trained.classes)
-        detected = Detected(self.trained, labelled, found := ranks.rejoin(found))
+        detected = Detected(self.trained, labelled, ranks.rejoin(found))
         model = replace(self.trained, calibration=detected.fit_calibration())
-        calibration = detected.calibration_summary(model.calibration)
         least = model.confidence.threshold()
         scores, summary = score_detected(detected.outlines, detected.truth, model.classes, least)
-        sections = detection_sections(model, scores, summary, self.val, found)
-        sections.append(reliability_section(calibration))
-        if found[0].columns:
-            sections.append(uncertainty_section(detected.evidence))
-        metrics = summary | {"calibration": calibration}
+        metrics = summary | {"calibration": detected.calibration_summary(model.calibration)}
+        sections = detection_sections(model, scores, metrics, self.val, detected)
         return Evaluation(metrics, headline(summary), sections, model.save)

@@ -17,9 +17,12 @@ from rs_engine.detection.app import OpenScenes, check_modules
 from rs_engine.detection.data.images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions, root_of
 from rs_engine.detection.settings import DetectionSettings, M, RequestedData
-from rs_engine.detection.training.batch_size import FITTED_TO_DEVICE, fitted_to_device
 from rs_engine.detection.training.request import DEFAULT_PRESET, Request
-from rs_engine.detection.training.sizing import fitted_to_objects
+from rs_engine.detection.training.sizing import (
+    FITTED_TO_DEVICE,
+    fitted_to_device,
+    fitted_to_objects,
+)
 from rs_engine.lifecycle.classes import labels_named
 from rs_engine.lifecycle.demo import DEMO_NOTE, demo_data
 from rs_engine.lifecycle.hold_out import HoldOut
@@ -49,10 +52,8 @@ def train(
         request = replace(request, settings=settings, options=given, fitted_to_device=free)
         hold_out = HoldOut.of(launch, "blocks", request.start.learned if request.start else ())
 
-        source, labels = (
-            data or demo_data(launch.folder, write_demo_dataset),
-            LabelOptions.of(settings.data),
-        )
+        source = data or demo_data(launch.folder, write_demo_dataset)
+        labels = LabelOptions.of(settings.data)
         if hold_out.first_release:
             source = labels.read(root_of(source), first_release=True)
         dataset = split_for_training(labels.open(source), settings.data, hold_out.rule(split_boxes))
@@ -63,7 +64,7 @@ def train(
 def split_for_training(
     dataset: Dataset, data: RequestedData, rule: Rule = DETECTION_RULE
 ) -> Dataset:
-    """Return the dataset with its classes renamed, as the two splits `train` and `val`."""
+    """Return the dataset with its classes renamed, and split into `train` and `val`."""
     known = [*dataset.classes, *data.new_names.values()]
     labels_named([*data.new_names, *data.ignore], known, "data.rename or data.ignore")
     renamed = dataset.renamed(data.new_names, data.ignore)
@@ -112,12 +113,10 @@ def train_on(
             batch, rate = counted(settings.train.batch, "window"), settings.train.learning_rate
             notes.append(f"On this device a batch is {batch}, and the learning rate is {rate:g}.")
 
-        inputs = _inputs(dataset.classes, {"train": train, "val": val}) | hold_out.tile_inputs(
-            split
-        )
-        fields = {"kind": app.name, **model.stored_fields()} | hold_out.checkpoint_fields(
-            model.learned
-        )
+        inputs = _inputs(dataset.classes, {"train": train, "val": val})
+        inputs |= hold_out.tile_inputs(split)
+        fields = {"kind": app.name, **model.stored_fields()}
+        fields |= hold_out.checkpoint_fields(model.learned)
         return launch.run(
             task, settings, title, notes, data=inputs, options=request.options, model=fields
         )
