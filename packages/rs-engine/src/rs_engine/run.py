@@ -68,10 +68,9 @@ def run(
 
     ranks.on_first(save_model)
     evaluation = task.evaluate()
-    counts = {name: getattr(history, name) for name in ("steps", "seconds", "skipped")}
-    metrics = evaluation.metrics | {
-        "training": counts | {"hardware": str(hardware), "data": data_digest(data)}
-    }
+    trained = {"steps": history.steps, "seconds": history.seconds, "skipped": history.skipped}
+    trained_on = {"hardware": str(hardware), "data": data_digest(data)}
+    metrics = evaluation.metrics | {"training": trained | trained_on}
 
     def finish() -> None:
         if evaluation.save:

@@ -61,21 +61,18 @@ class Checkpoint:
     path: Path
     recipe: Recipe
     written: bool = True  # False for a new run, which ignores any file that is already there
-    steps: int = 0  # how many the run had taken, in a checkpoint that `find` returned
 
     @classmethod
     def find(cls, folder: Path) -> "Checkpoint | None":
         """Return the checkpoint in a run's folder, or None if it has none."""
         if not (path := folder / CHECKPOINT_FILE).exists():
             return None
-        try:
-            fields = read_fields(path, CHECKPOINT_KIND)
-        except UsageError as error:
-            cause = str(error).rpartition(". ")[0]  # Its last sentence is advice for model files.
-            remedy = "To start again, use --overwrite (in Python, overwrite=True)."
-            raise UsageError(f"{cause}, so the run cannot be resumed. {remedy}") from None
-        recipe = checked_field(path, fields.get("recipe"), Recipe)
-        return cls(path, recipe, steps=checked_field(path, fields.get("history"), History).steps)
+        return cls(path, checked_field(path, _fields(path).get("recipe"), Recipe))
+
+    @property
+    def steps(self) -> int:
+        """The number of steps that the run had taken when the file was written."""
+        return checked_field(self.path, _fields(self.path).get("history"), History).steps
 
     def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, history: History) -> None:
         """Write the checkpoint. The previous file is replaced only once the new one is complete."""
@@ -122,6 +119,16 @@ def read_unfinished(path: Path, *kinds: str) -> tuple[dict[str, Tensor], dict[st
     if model.get("kind") not in kinds:
         raise UsageError(f"{path} is not a checkpoint of {' or '.join(kinds)}. Give one that is.")
     return _with_prefix("model", tensors), model
+
+
+def _fields(path: Path) -> dict[str, Any]:
+    """Return the fields of a checkpoint. If it is unreadable, the error says how to start over."""
+    try:
+        return read_fields(path, CHECKPOINT_KIND)
+    except UsageError as error:
+        cause = str(error).rpartition(". ")[0]  # Its last sentence is advice for model files.
+        remedy = "To start again, use --overwrite (in Python, overwrite=True)."
+        raise UsageError(f"{cause}, so the run cannot be resumed. {remedy}") from None
 
 
 def _with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

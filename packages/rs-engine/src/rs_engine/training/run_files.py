@@ -25,9 +25,9 @@ CSV_FILE, TENSORBOARD_FOLDER = "metrics.csv", "tensorboard"
 
 
 def checked_record(folder: Path, tensorboard: bool) -> Record:
-    """Return the folder's record, once it is clear that a run may write all its files there."""
+    """Return the folder's record, or refuse if a run may not write all its files there."""
     record, results = Record(folder, "train"), [SETTINGS_FILE, METRICS_FILE, REPORT_FILE]
-    if CSV_FILE not in record.names:  # A stored run may have no record.
+    if CSV_FILE not in record.names:  # The first release kept no record.
         finished = _holds_its_settings(folder)
         if finished or (folder / CHECKPOINT_FILE).exists():
             for name in (*results * finished, CSV_FILE, TENSORBOARD_FOLDER):

@@ -5,14 +5,7 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Self
 
-from rs_eval import (
-    MIN_HITS,
-    CrossFit,
-    Evidence,
-    RecallRecord,
-    assign_folds,
-    summarise_calibration,
-)
+from rs_eval import MIN_HITS, CrossFit, Evidence, RecallRecord, assign_folds, summarise_calibration
 
 TOO_LITTLE = (
     f"Calibrating needs at least {MIN_HITS} correct detections on images that the model was not "

@@ -9,14 +9,8 @@ from PIL import Image
 
 from rs_boxes import Detections, to_corners
 from rs_engine.detection.data.scene_pictures import draw_labelled_window, in_window, varied_scenes
+from rs_engine.detection.evaluation import tables
 from rs_engine.detection.evaluation.detected import Detected
-from rs_engine.detection.evaluation.tables import (
-    calibration_notes,
-    calibration_rows,
-    confusion_rows,
-    score_rows,
-    size_rows,
-)
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.reports.page import Picture, ReportSection
 from rs_engine.reports.plots import heat_map, panels, picture
@@ -41,16 +35,17 @@ def detection_sections(
     """Return the sections on precision, recall, mistakes and calibration, with some examples."""
     chosen = varied_scenes([scene for scene, _ in scenes], _EXAMPLES)
     kept = f"that score {model.confidence.threshold():.4g} or more"
+    confusion = tables.confusion_rows(summary)
     return [
         ReportSection(
             "Average precision",
             f"On {counted(scores.images, 'validation image')}, by the DOTA devkit's rules. "
             "AP is the 11-point average unless the column says otherwise.",
-            table=score_rows(summary),
+            table=tables.score_rows(summary),
         ),
         ReportSection("Precision and recall", figures=[[_curves(scores)]]),
-        ReportSection("Confusion", f"Detections {kept}, at IoU 0.5.", confusion_rows(summary)),
-        ReportSection("Recall by size", table=size_rows(summary)),
+        ReportSection("Confusion", f"Detections {kept}, at IoU 0.5.", table=confusion),
+        ReportSection("Recall by size", table=tables.size_rows(summary)),
         ReportSection(
             "Examples",
             f"Validation images that show many classes, with the detections {kept}, which "
@@ -85,10 +80,8 @@ def _example(
     found = model.confidence.annotate(found[found.scores >= model.confidence.threshold()])
     polygons, seen = in_window(to_corners(found.boxes), window, scale)
     found = found[seen].moved(0, 0, scale)
-    detected = draw_boxes(
-        image, polygons, found.labels, classes, found.scores, columns=found.columns
-    )
-    row = [Picture.photo(f"{scene.name}: labels", labelled), Picture.photo("detections", detected)]
+    drawn = draw_boxes(image, polygons, found.labels, classes, found.scores, columns=found.columns)
+    row = [Picture.photo(f"{scene.name}: labels", labelled), Picture.photo("detections", drawn)]
     if (foreground := model.detector.foreground(raster, window)) is not None:
         heat = Image.fromarray(heat_map(foreground.numpy()))
         row.append(Picture.photo("foreground map", Image.blend(image, heat, 0.75)))
@@ -116,7 +109,7 @@ def _reliability_section(summary: Mapping[str, Any]) -> ReportSection:
 
     shown = {"Raw score": summary.get("uncalibrated", {}), "Calibrated probability": summary}
     shown = {title: part["bins"] for title, part in shown.items() if "bins" in part}
-    notes = list(calibration_notes(summary))
+    notes = list(tables.calibration_notes(summary))
     if not shown:
         return ReportSection("Calibration", "\n".join(notes))
     figure = Figure(figsize=(12, 4), layout="constrained")
@@ -126,7 +119,7 @@ def _reliability_section(summary: Mapping[str, Any]) -> ReportSection:
         "Each point is a bin, with its number of detections. A point on the diagonal is right as "
         "often as it claims. Grey bars show how far chance moves 95 % of bins of that size."
     )
-    rows = calibration_rows(summary)
+    rows = tables.calibration_rows(summary)
     return ReportSection("Calibration", "\n".join(notes), rows, [[picture(figure)]])
 
 

@@ -13,14 +13,7 @@ import shapely
 import torch
 
 from rs_boxes import Detections
-from rs_engine.detection.inference.seams import (
-    as_fragments,
-    as_objects,
-    at_inner_edge,
-    covers,
-    joined_hulls,
-    left_to_neighbours,
-)
+from rs_engine.detection.inference import seams
 from rs_engine.detection.inference.window_batches import Look, WindowBatches
 from rs_engine.progress import OnProgress
 from rs_imagery import Raster, Window, grid
@@ -84,20 +77,20 @@ class SceneSearch:
             if len(self._windows) == 1:
                 return local, local[:0]
             found = local.moved(window.x, window.y)
-            found = found[~left_to_neighbours(found.boxes, window, xs, ys)]
-            at_edge = at_inner_edge(found.boxes, window, extent)
+            found = found[~seams.left_to_neighbours(found.boxes, window, xs, ys)]
+            at_edge = seams.at_inner_edge(found.boxes, window, extent)
             wholes.append(found[~at_edge])
-            cuts.append(as_fragments(found[at_edge], window, extent))
+            cuts.append(seams.as_fragments(found[at_edge], window, extent))
         if not wholes:
-            return (empty := nothing()), as_fragments(empty, extent, extent)
+            return (empty := nothing()), seams.as_fragments(empty, extent, extent)
         whole, cut = Detections.cat(wholes), Detections.cat(cuts)
-        return whole, cut[~covers(whole, cut, self.merge_iou)[1]]
+        return whole, cut[~seams.covers(whole, cut, self.merge_iou)[1]]
 
     def second_looks(self, cut: Detections) -> list[Look]:
         """Return windows that should hold the fragments' whole objects."""
         if not len(cut):
             return []
-        hulls = joined_hulls(cut[cut.scores >= _WORTH_A_SECOND_LOOK])
+        hulls = seams.joined_hulls(cut[cut.scores >= _WORTH_A_SECOND_LOOK])
         windows = dict.fromkeys(self._window_around(*hull) for hull in hulls.tolist())
         return [Look(self.raster, window, self.scale * shrink) for window, shrink in windows]
 
@@ -105,8 +98,8 @@ class SceneSearch:
         """Return the scene's detections. A second look's whole object replaces its fragments."""
         if len(self._windows) > 1:
             again = Detections.cat([whole[:0], *(self._uncut(*seen) for seen in second)])
-            mending, mended = covers(again, cut, self.merge_iou)
-            parts = whole, again[mending], as_objects(cut[~mended])
+            mending, mended = seams.covers(again, cut, self.merge_iou)
+            parts = whole, again[mending], seams.as_objects(cut[~mended])
             whole = Detections.cat(parts).nms(self.merge_iou)
         return centred_in(whole.moved(0, 0, 1 / self.scale), self.raster.area)
 
@@ -130,8 +123,8 @@ class SceneSearch:
 
     def _uncut(self, look: Look, found: Detections) -> Detections:
         found = found.moved(look.window.x, look.window.y)
-        found = found[~at_inner_edge(found.boxes, look.window, self.raster.extent(look.scale))]
-        return found.moved(0, 0, self.scale / look.scale)
+        at_edge = seams.at_inner_edge(found.boxes, look.window, self.raster.extent(look.scale))
+        return found[~at_edge].moved(0, 0, self.scale / look.scale)
 
     def _touches_area(self, window: Window) -> bool:
         edges = (edge / self.scale for edge in (window.x, window.y, window.right, window.bottom))
