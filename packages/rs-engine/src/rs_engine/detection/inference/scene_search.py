@@ -9,23 +9,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 
+import shapely
 import torch
 
 from rs_boxes import Detections
-from rs_engine.detection.inference.seams import (
-    as_fragments,
-    as_objects,
-    at_inner_edge,
-    covers,
-    joined_hulls,
-    left_to_neighbours,
-)
+from rs_engine.detection.inference import seams
 from rs_engine.detection.inference.window_batches import Look, WindowBatches
 from rs_engine.progress import OnProgress
 from rs_imagery import Raster, Window, grid
 
 _WORTH_A_SECOND_LOOK = 0.3  # a fragment's score
-_ROOM = 1.2  # a second look's window, over what it is to show
+_ROOM = 1.2  # A second look's window is this many times as long as the object in it.
 
 _Seen = Iterator[tuple[Look, Detections]]
 """The looks that were not blank, each with what it showed in its own pixels."""
@@ -69,7 +63,8 @@ class SceneSearch:
 
     def first_looks(self) -> list[Look]:
         """Return the grid of windows that covers the scene, or its area of interest."""
-        return [Look(self.raster, window, self.scale) for window in self._in_area(self._windows)]
+        windows = filter(self._touches_area, self._windows)
+        return [Look(self.raster, window, self.scale) for window in windows]
 
     def whole_and_cut(
         self, seen: _Seen, nothing: Callable[[], Detections]
@@ -82,20 +77,20 @@ class SceneSearch:
             if len(self._windows) == 1:
                 return local, local[:0]
             found = local.moved(window.x, window.y)
-            found = found[~left_to_neighbours(found.boxes, window, xs, ys)]
-            at_edge = at_inner_edge(found.boxes, window, extent)
+            found = found[~seams.left_to_neighbours(found.boxes, window, xs, ys)]
+            at_edge = seams.at_inner_edge(found.boxes, window, extent)
             wholes.append(found[~at_edge])
-            cuts.append(as_fragments(found[at_edge], window, extent))
+            cuts.append(seams.as_fragments(found[at_edge], window, extent))
         if not wholes:
-            return (empty := nothing()), as_fragments(empty, extent, extent)
+            return (empty := nothing()), seams.as_fragments(empty, extent, extent)
         whole, cut = Detections.cat(wholes), Detections.cat(cuts)
-        return whole, cut[~covers(whole, cut, self.merge_iou)[1]]
+        return whole, cut[~seams.covers(whole, cut, self.merge_iou)[1]]
 
     def second_looks(self, cut: Detections) -> list[Look]:
         """Return windows that should hold the fragments' whole objects."""
         if not len(cut):
             return []
-        hulls = joined_hulls(cut[cut.scores >= _WORTH_A_SECOND_LOOK])
+        hulls = seams.joined_hulls(cut[cut.scores >= _WORTH_A_SECOND_LOOK])
         windows = dict.fromkeys(self._window_around(*hull) for hull in hulls.tolist())
         return [Look(self.raster, window, self.scale * shrink) for window, shrink in windows]
 
@@ -103,10 +98,10 @@ class SceneSearch:
         """Return the scene's detections. A second look's whole object replaces its fragments."""
         if len(self._windows) > 1:
             again = Detections.cat([whole[:0], *(self._uncut(*seen) for seen in second)])
-            mending, mended = covers(again, cut, self.merge_iou)
-            parts = whole, again[mending], as_objects(cut[~mended])
+            mending, mended = seams.covers(again, cut, self.merge_iou)
+            parts = whole, again[mending], seams.as_objects(cut[~mended])
             whole = Detections.cat(parts).nms(self.merge_iou)
-        return self._centred_in_area(whole.moved(0, 0, 1 / self.scale))
+        return centred_in(whole.moved(0, 0, 1 / self.scale), self.raster.area)
 
     @cached_property
     def _windows(self) -> list[Window]:
@@ -128,26 +123,16 @@ class SceneSearch:
 
     def _uncut(self, look: Look, found: Detections) -> Detections:
         found = found.moved(look.window.x, look.window.y)
-        found = found[~at_inner_edge(found.boxes, look.window, self.raster.extent(look.scale))]
-        return found.moved(0, 0, self.scale / look.scale)
+        at_edge = seams.at_inner_edge(found.boxes, look.window, self.raster.extent(look.scale))
+        return found[~at_edge].moved(0, 0, self.scale / look.scale)
 
-    def _in_area(self, windows: list[Window]) -> list[Window]:
-        if self.raster.area is None:
-            return windows
-        import shapely
+    def _touches_area(self, window: Window) -> bool:
+        edges = (edge / self.scale for edge in (window.x, window.y, window.right, window.bottom))
+        return self.raster.area is None or self.raster.area.intersects(shapely.box(*edges))
 
-        squares = (
-            shapely.box(*(n / self.scale for n in (w.x, w.y, w.right, w.bottom))) for w in windows
-        )
-        return [
-            w for w, box in zip(windows, squares, strict=True) if self.raster.area.intersects(box)
-        ]
 
-    def _centred_in_area(self, found: Detections) -> Detections:
-        if self.raster.area is None:
-            return found
-        import shapely
-
-        return found[
-            torch.from_numpy(shapely.intersects_xy(self.raster.area, *found.boxes[:, :2].T.numpy()))
-        ]
+def centred_in(found: Detections, area: shapely.Geometry | None) -> Detections:
+    """Return the detections whose centres lie in the area, or all of them if there is none."""
+    if area is None:
+        return found
+    return found[torch.from_numpy(shapely.intersects_xy(area, *found.boxes[:, :2].T.numpy()))]
