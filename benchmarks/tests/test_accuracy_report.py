@@ -11,7 +11,7 @@ from rs_bench import accuracy
 from rs_bench.accuracy import verdict
 from rs_bench.report import escaped
 from rs_bench.tables import choose_tables
-from rs_engine.detection.training.request import gather_settings
+from rs_engine.detection.training.request import make_request
 from rs_eval import Estimate, Ranking
 from rs_imagery import write_demo_dataset
 
@@ -39,7 +39,7 @@ def test_rows_differ_within_a_table_and_agree_between_tables(preset):
     apps, by_name, sizes = {"fgaa": FGAA, "bayes-rcnn": BAYES_RCNN}, {}, []
     for table in choose_tables(TABLES, [], preset):
         own = [
-            gather_settings(apps[table.app], preset, [(r.changes, "row")])[0] for r in table.rows
+            make_request(apps[table.app], preset, [(r.changes, "row")]).settings for r in table.rows
         ]
         sizes.append(len({settings.model_dump_json() for settings in own}))
         for row, settings in zip(table.rows, own, strict=True):
@@ -54,7 +54,7 @@ def test_a_study_follows_the_papers_protocol_resumes_and_finds_regressions(bench
     write_demo_dataset(data, train=2, val=1)
     command = ["accuracy", data, *TINY]
     first = bench(*command, "--seeds=1")
-    assert first.err.count("3 training and 2 validation images") == 2
+    assert first.err.count("Training on 3 images, and scoring on 2.") == 2
     assert "one seed cannot tell" in first.out
     assert r"# Accuracy on \<b\>\[x\]" in (out / "accuracy.md").read_text(encoding="utf-8")
 
@@ -66,7 +66,7 @@ def test_a_study_follows_the_papers_protocol_resumes_and_finds_regressions(bench
     ]
     report = json.loads(second.out)
     assert [row["row"] for row in report["tables"][0]["rows"]] == ["fpn", "full"]
-    assert "Scoring the split 'test': 2 images" in second.err
+    assert "Scoring 2 images of the split 'test'" in second.err
 
     baseline = tmp_path / "baseline.json"
     command += ["--seeds=1", "--baseline", baseline]
@@ -123,7 +123,13 @@ def test_a_row_is_compared_with_the_first_seed_by_seed(tmp_path):
         images = np.arange(4).repeat(hits)
         return Ranking(images, 0 * images, np.ones((len(images), 10), np.int8), np.full((4, 1), 10))
 
-    about = {"conditions": {"data": "x"}, "steps": 1, "sets": [], "preset": "small", "hardware": ""}
+    about = {
+        "conditions": {"data": "x"},
+        "steps": 1,
+        "changes": {},
+        "preset": "small",
+        "hardware": "",
+    }
     study = SimpleNamespace(run=run, check=lambda app, row: None, **about)
     tables = choose_tables(["fgaa-3"], ["full", "fpn"], "small")
     first, second = accuracy.report(study, tables, 2, None).results["tables"][0]["rows"]

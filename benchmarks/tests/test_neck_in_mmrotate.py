@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from fgaa.import_command import import_model
 
 import fgaa
 from rs_bench.parity import agreement, detect_in_mmrotate
@@ -62,7 +61,7 @@ def test_the_foreground_head_learns(detector, peer, tmp_path):
     if detector == "oriented-rcnn":  # and that one comes back again
         checkpoint = work / "iter_2.pth"
         theirs = detect_in_mmrotate(peer, work, checkpoint, images[:1])
-        import_model(checkpoint, tmp_path / "model", None, (), overwrite=False)
+        fgaa.import_checkpoint(checkpoint, tmp_path / "model")
         ours = fgaa.load(tmp_path / "model", "cpu", "float32").predict(images[0], threshold=0)
         result = agreement(theirs, [ours])
         assert result.theirs >= 100

@@ -44,7 +44,7 @@ def data(tmp_path):
 def test_three_models_are_trained_on_their_parts_and_measured(bench, data, tmp_path):
     printed = bench("uncertainty", data, "--steps=1", "--draws=2", "--json", *TINY)
     for images in (12, 4, 3):
-        assert f"{images} training and" in printed.err
+        assert f"Training on {images} images" in printed.err
     assert "Objects to learn: c 4, d 4." in printed.err
     results = json.loads(printed.out)
     assert results["conditions"]["left_out"] == ["a", "b"]

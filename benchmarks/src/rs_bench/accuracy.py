@@ -81,7 +81,8 @@ def _compared(own: Table, runs: Sequence[Sequence[Ranking]]) -> dict[str, Any]:
 
 def _method(study: Study, seeds: int, images: int) -> str:
     steps = f"{study.steps:,} steps" if study.steps else "its full schedule"
-    changes = f" with {escaped(', '.join(study.sets))}" if study.sets else ""
+    given = ", ".join(f"{name}={value}" for name, value in study.changes.items())
+    changes = f" with {escaped(given)}" if given else ""
     return (
         f"The `{study.preset}` preset{changes}, {steps} a run, on {escaped(study.hardware)}. "
         f"Seeds a row: {seeds}. Rows with one seed see the same windows in the same order. "

@@ -71,13 +71,13 @@ def _works(
 ) -> Iterator[tuple[str, Callable[[int], Callable[[], object]]]]:
     """Each takes the batch's size, gets its inputs ready, and returns the work to count."""
     sizes = {"data.window": window, "data.overlap": 0, "predict.window": window}
-    task = demo_task(app, hardware, sizes, preset)
+    model, task = demo_task(app, hardware, sizes, app.presets[preset])
 
     def predict(size: int) -> Callable[[], object]:
         windows = [Raster.of(task.samples[n][0].permute(1, 2, 0).numpy()) for n in range(size)]
         # Random weights can make a window look full, and searching it again is a second prediction.
         searching_once = patch.object(Tally, "next_count", lambda *_: None)
-        return searching_once(lambda: task.detector.detect_each(windows))
+        return searching_once(lambda: model.detector.detect_each(windows))
 
     def train(size: int) -> Callable[[], object]:
         batch = Batch(range(size), on_device([task.samples[n] for n in range(size)], hardware))
@@ -85,5 +85,5 @@ def _works(
 
     task.model.eval()
     yield "prediction", predict
-    step = Step(task, task.detector.settings.train, hardware)
+    step = Step(task, model.settings.train, hardware)
     yield "step", train

@@ -1,14 +1,18 @@
 """The `rs-bench` command. Each subcommand loads torch only once it runs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from rs_engine.choices import Precision
 from rs_engine.cli import options
 from rs_engine.cli.main import command_group, run_commands
-from rs_engine.detection.data.opening import LabelOptions
+from rs_engine.cli.printing import print_json, print_lines
+from rs_engine.messages import log
+
+if TYPE_CHECKING:
+    from rs_bench.report import Report
 
 Out = Annotated[Path, Option(help="The folder for the report.")]
 Data = Annotated[
@@ -35,13 +39,13 @@ def necks(
     from rs_bench import necks
     from rs_bench.baseline import read_baseline
 
-    necks.report(read_baseline(baseline, "necks")).publish(out, as_json)
+    _publish(necks.report(read_baseline(baseline, "necks")), out, as_json)
 
 
 @cli.command()
-@options.adding(LabelOptions)
+@options.adding(options.label_options)
 def accuracy(
-    labelling: LabelOptions,
+    labels: dict[str, Any],
     data: Data = None,
     tables: Annotated[
         list[str] | None,
@@ -71,20 +75,21 @@ def accuracy(
     from rs_bench.baseline import read_baseline
     from rs_bench.study import Study
     from rs_bench.tables import choose_tables
+    from rs_engine.config.overrides import parse_assignments
     from rs_engine.hardware import Hardware
 
     earlier, preset = read_baseline(baseline, "accuracy"), preset.lower()
     chosen = choose_tables(tables or ["fgaa-3"], options.listed(rows), preset)
     out = out or _folder("accuracy", data)
     hardware = Hardware.choose(device, precision)
-    study = Study.open(out, data, labelling, preset, steps, sets or [], hardware)
-    accuracy.report(study, chosen, seeds, earlier).publish(out, as_json)
+    study = Study.open(out, data, labels, preset, steps, parse_assignments(sets or ()), hardware)
+    _publish(accuracy.report(study, chosen, seeds, earlier), out, as_json)
 
 
 @cli.command()
-@options.adding(LabelOptions)
+@options.adding(options.label_options)
 def uncertainty(
-    labelling: LabelOptions,
+    labels: dict[str, Any],
     data: options.Data,
     model: Annotated[
         Path | None,
@@ -105,11 +110,12 @@ def uncertainty(
     """Test what Bayes R-CNN's uncertainty tells, and whether calibration keeps its promises."""
     from rs_bench.study import Study
     from rs_bench.uncertainty.measure import report
+    from rs_engine.config.overrides import parse_assignments
     from rs_engine.hardware import Hardware
 
     out, hardware = out or _folder("uncertainty", data), Hardware.choose(device, precision)
-    study = Study.open(out, data, labelling, "small", steps, sets or [], hardware)
-    report(study, options.listed(leave_out), model, draws).publish(out, as_json)
+    study = Study.open(out, data, labels, "small", steps, parse_assignments(sets or ()), hardware)
+    _publish(report(study, options.listed(leave_out), model, draws), out, as_json)
 
 
 def _folder(benchmark: str, data: Path | None) -> Path:
@@ -140,13 +146,13 @@ def speed(
     from rs_bench import speed
 
     works = speed.choose_works(options.listed(only))
-    speed.report(peer, works, checkpoint, image, size, rounds, device).publish(out, as_json)
+    _publish(speed.report(peer, works, checkpoint, image, size, rounds, device), out, as_json)
 
 
 @cli.command()
-@options.adding(LabelOptions)
+@options.adding(options.label_options)
 def parity(
-    labelling: LabelOptions,
+    labels: dict[str, Any],
     data: Data = None,
     peer: Peer = _PEER,
     depth: Annotated[int, Option(help="The ResNet's: 18, 34, 50, 101 or 152.")] = 18,
@@ -157,7 +163,18 @@ def parity(
     """Train in mmrotate 0.3 or 1.x, import the checkpoint, and compare the detections."""
     from rs_bench import parity
 
-    parity.report(data, labelling, peer, depth, steps, out).publish(out, as_json)
+    _publish(parity.report(data, labels, peer, depth, steps, out), out, as_json)
+
+
+def _publish(report: "Report", out: Path, as_json: bool) -> None:
+    page = report.save(out)
+    if as_json:
+        print_json(report.content)
+    else:
+        print_lines(report.markdown(), "")
+    log.info("\n".join([f"Report: {page}", *report.failures]))
+    if report.failures:
+        raise Exit(1)
 
 
 def main() -> None:

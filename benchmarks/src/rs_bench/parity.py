@@ -1,15 +1,12 @@
 """`rs-bench parity`: does a detector that mmrotate trained find the same objects here?"""
 
 import json
-import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import torch
-from fgaa.import_command import import_model
 
 import fgaa
 from rs_backbones import TimmPyramid
@@ -18,7 +15,6 @@ from rs_bench.peer_training import TILE, train_in_mmrotate, write_tiles
 from rs_bench.report import Report, escaped, table
 from rs_boxes import Detections, to_corners
 from rs_detectors.mmrotate.translation import RESNET_DEPTHS
-from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.errors import UsageError
 from rs_engine.messages import log
 from rs_imagery import write_demo_dataset
@@ -66,7 +62,12 @@ def detect_in_mmrotate(
 
 
 def report(
-    data: Path | None, labelling: LabelOptions, environment: Path, depth: int, steps: int, out: Path
+    data: Path | None,
+    labels: Mapping[str, Any],
+    environment: Path,
+    depth: int,
+    steps: int,
+    out: Path,
 ) -> Report:
     """Leaves mmrotate's checkpoint in `out`."""
     peer = Peer.at(environment)
@@ -78,7 +79,7 @@ def report(
         scratch = Path(name)
         if data is None:
             write_demo_dataset(scratch / "demo")
-        dataset = labelling.read(data or scratch / "demo").renamed({}).for_training()
+        dataset = fgaa.open_dataset(data or scratch / "demo", **labels).renamed({}).for_training()
         write_tiles(dataset.splits["train"], scratch / "train", min(2 * steps, 2000), augment=True)
         images = write_tiles(dataset.splits["val"], scratch / "val", _TEST_TILES, _TEST_SIZE)
 
@@ -91,8 +92,7 @@ def report(
         checkpoint.write_bytes((work / f"iter_{steps}.pth").read_bytes())
         theirs = detect_in_mmrotate(peer, work, checkpoint, images)
 
-        with redirect_stdout(sys.stderr):
-            import_model(checkpoint, scratch / "model", None, (), overwrite=False)
+        fgaa.import_checkpoint(checkpoint, scratch / "model")
         model = fgaa.load(scratch / "model", "cpu", "float32")
         result = agreement(theirs, [model.predict(image, threshold=0) for image in images])
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +10,6 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rs_engine.cli.printing import print_json
-from rs_engine.messages import log
 from rs_imagery import write_text
 
 
@@ -25,23 +22,25 @@ class Report:
     blocks: Sequence["str | Plot"]
     failures: Sequence[str] = field(default_factory=list)
 
-    def publish(self, folder: Path, as_json: bool) -> None:
-        """Write both files and print one of them. Exits with status 1 if anything failed."""
-        folder.mkdir(parents=True, exist_ok=True)
+    @property
+    def content(self) -> dict[str, Any]:
+        """What the JSON file holds."""
+        return {"benchmark": self.name, **self.results, "failures": list(self.failures)}
+
+    def markdown(self, plots: Path | None = None) -> str:
+        """Return the page. Its plots are saved in the folder `plots`, or else are left out."""
         failed = [f"**Failed:** {escaped(failure)}" for failure in self.failures]
         blocks = [*self.blocks[:1], *failed, *self.blocks[1:]]
-        page = [block if isinstance(block, str) else block.saved(folder) for block in blocks]
-        results = {"benchmark": self.name, **self.results, "failures": list(self.failures)}
-        for suffix, text in (("json", json.dumps(results, indent=2)), ("md", "\n\n".join(page))):
-            write_text(folder / f"{self.name}.{suffix}", text + "\n")
-        if as_json:
-            print_json(results)
-        else:
-            print(*(block for block in blocks if isinstance(block, str)), sep="\n\n", end="\n\n")
-        log.info(f"Report: {folder / self.name}.md")
-        if self.failures:
-            log.info("\n".join(self.failures))
-            sys.exit(1)
+        if plots:
+            blocks = [block.saved(plots) if isinstance(block, Plot) else block for block in blocks]
+        return "\n\n".join(block for block in blocks if isinstance(block, str))
+
+    def save(self, folder: Path) -> Path:
+        """Write the JSON file, the Markdown page and its plots, and return the page's path."""
+        folder.mkdir(parents=True, exist_ok=True)
+        write_text(folder / f"{self.name}.json", json.dumps(self.content, indent=2) + "\n")
+        write_text(page := folder / f"{self.name}.md", self.markdown(folder) + "\n")
+        return page
 
 
 class Plot:

@@ -15,7 +15,6 @@ from fgaa.app import APP, PAPER
 from rs_boxes import Objects, box_iou, nms, regularize, roi_align, to_corners
 from rs_detectors import NeckSettings, build_detector, transfer_weights
 from rs_detectors.mmrotate import Imported
-from rs_engine.config.settings import changed
 from rs_engine.detection.model import DetectionModel
 from rs_engine.hardware import Hardware
 from rs_engine.optimisation import make_optimiser
@@ -114,15 +113,14 @@ class Contender:
     def _model(self, image: Tensor) -> DetectionModel:
         shape, classes, size = self.imported.settings, self.imported.classes, image.shape[1]
         if self.full:
-            shape = replace(shape, neck=NeckSettings(shape.neck.channels))
+            shape = replace(shape, neck=NeckSettings())
         network = build_detector(shape, len(classes), fetch_weights=False)
         transfer_weights(
             network, classes, self.imported.detector.state_dict(), classes, image[None]
         )
         window: dict[str, Any] = {"predict.window": size + size % 2, "predict.overlap": 0}
-        settings = changed(PAPER.model_copy(update={"model": shape}), window, "--size")
-        placed = self.hardware.place_model(network)
-        return DetectionModel(APP.name, placed, classes, settings, self.hardware)
+        settings = APP.resolved(PAPER.with_model(shape), window)
+        return APP.assemble(network, settings, classes, self.hardware)
 
 
 def convolution(hardware: Hardware) -> tuple[Work, int]:

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,18 @@ from bayes_rcnn.app import APP as BAYES_RCNN
 from fgaa.app import APP as FGAA
 from rs_bench.tables import Row
 from rs_engine.config.model_paths import MODEL_FILE
-from rs_engine.config.overrides import parse_assignments, read_layers
-from rs_engine.config.settings import BUDGETS
+from rs_engine.config.overrides import read_layers
+from rs_engine.config.settings import BUDGETS, Changes
 from rs_engine.detection.app import DetectionApp
 from rs_engine.detection.data.opening import LabelOptions
-from rs_engine.detection.evaluation.scoring import detect_labelled
+from rs_engine.detection.evaluation.scoring import choose_labelled, detect_labelled
 from rs_engine.detection.model import DetectionModel
-from rs_engine.detection.settings import DetectionSettings
-from rs_engine.detection.training.request import gather_settings
-from rs_engine.detection.training.train import read_for_training, train_on
+from rs_engine.detection.training.request import Request, make_request
+from rs_engine.detection.training.train import split_for_training, train_on
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.lifecycle.demo import DEMO_FOLDER
+from rs_engine.lifecycle.hold_out import HoldOut
 from rs_engine.lifecycle.start import Launch
 from rs_engine.messages import log
 from rs_engine.training.checkpoint import CHECKPOINT_FILE
@@ -44,7 +44,7 @@ class Study:
     labelling: LabelOptions
     preset: str
     steps: int | None
-    sets: Sequence[str]
+    changes: Changes
     hardware: Hardware
 
     @classmethod
@@ -52,24 +52,24 @@ class Study:
         cls,
         folder: Path,
         data: Path | None,
-        labelling: LabelOptions,
+        labels: Mapping[str, Any],
         preset: str,
         steps: int | None,
-        sets: Sequence[str],
+        changes: Changes,
         hardware: Hardware,
     ) -> "Study":
         """A new study, or the one in `folder` if it was started with the same choices."""
-        given = parse_assignments(sets)
-        if fixed := given.keys() & {f"train.{name}" for name in (*BUDGETS, "seed")}:
+        labelling = LabelOptions(**labels)
+        if fixed := changes.keys() & {f"train.{name}" for name in (*BUDGETS, "seed")}:
             raise UsageError(f"--set {min(fixed)}: give --steps and --seeds instead.")
         source = data or folder / DEMO_FOLDER
         if data is None:
             write_demo_dataset(source)
         dataset = labelling.read(source)
-        if given.keys().isdisjoint(["data.train_splits", "data.val_split"]):
-            sets = [*_papers_protocol(dataset), *sets]
+        if changes.keys().isdisjoint(["data.train_splits", "data.val_split"]):
+            changes = {**_papers_protocol(dataset), **changes}
         steps = steps or (None if preset == "paper" else _SHORT_RUN)
-        study = cls(folder, source, data is None, labelling, preset, steps, sets, hardware)
+        study = cls(folder, source, data is None, labelling, preset, steps, changes, hardware)
         study._keep_to(study.conditions | {"labels": _fingerprint(dataset)})
         return study
 
@@ -77,26 +77,30 @@ class Study:
     def conditions(self) -> dict[str, Any]:
         """What two reports must share to be compared."""
         data = "the synthetic demo scenes" if self.synthetic else self.data.resolve().name
-        sets = json.loads(json.dumps(parse_assignments(self.sets), default=str))
+        sets = json.loads(json.dumps(self.changes, default=str))
         return {"data": data, "preset": self.preset, "steps": self.steps, "settings": sets}
 
-    def settings(self, app: str, row: Row, seed: int) -> DetectionSettings[Any]:
-        if shared := row.changes.keys() & parse_assignments(self.sets).keys():
+    def request(self, app: str, row: Row, seed: int) -> Request[Any]:
+        if shared := row.changes.keys() & self.changes.keys():
             raise UsageError(f"--set {min(shared)}: that is what the rows vary. Leave it out.")
         own = {"train.steps": self.steps, "train.seed": seed, **self.labelling.as_settings()}
         own |= row.changes
-        return gather_settings(_APPS[app], self.preset, read_layers(None, self.sets, own))[0]
+        return replace(
+            make_request(_APPS[app], self.preset, read_layers(None, self.changes, own)), options={}
+        )
 
     def check(self, app: str, row: Row) -> None:
         """Meet now, not hours in, any mistake in the row's settings or trouble with its weights."""
-        settings = self.settings(app, row, 0)
+        settings = self.request(app, row, 0).settings
         if settings.data.train_splits and not settings.data.val_split:
             raise UsageError("With data.train_splits, name the split to score in data.val_split.")
-        _APPS[app].create(settings, ("any",), self.hardware)
+        resolved = _APPS[app].resolved(_APPS[app].presets["paper"].with_model(settings.model), {})
+        _APPS[app].create(resolved, ("any",), self.hardware)
 
     def dataset(self, app: str) -> Dataset:
         """As the splits `train` and `val`."""
-        return read_for_training(self.data, self.settings(app, Row("", "", {}), 0).data)
+        data = self.request(app, Row("", "", {}), 0).settings.data
+        return split_for_training(LabelOptions.of(data).read(self.data), data)
 
     def train(
         self, app: str, row: Row, seed: int, part: Callable[[Dataset], Dataset] = lambda data: data
@@ -106,12 +110,12 @@ class Study:
         if (resume := (folder / CHECKPOINT_FILE).exists()) or not (folder / MODEL_FILE).exists():
             log.info(f"Training {(title := f'{app}, row {row.name}, seed {seed}')}.")
             (folder / _RANKING_FILE).unlink(missing_ok=True)
-            settings, dataset = self.settings(app, row, seed), part(self.dataset(app))
-            train_on(_APPS[app], dataset, Launch(folder, self.hardware, resume), settings, title)
+            request, launch = self.request(app, row, seed), Launch(folder, self.hardware, resume)
+            train_on(request, part(self.dataset(app)), launch, HoldOut.of(launch, "blocks"), title)
         return folder
 
-    def load(self, app: str, path: Path, sets: Sequence[str] = ()) -> DetectionModel:
-        return _APPS[app].load(path, str(self.hardware.device), self.hardware.precision, sets)
+    def load(self, app: str, path: Path, changes: Changes | None = None) -> DetectionModel:
+        return _APPS[app].load(path, self.hardware, changes)
 
     def run(self, app: str, row: Row, seed: int) -> Ranking:
         """Trains and scores only if that is still to do."""
@@ -119,8 +123,9 @@ class Study:
         if not ranking.exists():
             model = self.load(app, ranking.parent)
             split = model.settings.data.val_split or "val"
-            detected = detect_labelled(model, self.data, split, self.labelling)
-            ranked = Ranking.of(detected.outlines, detected.truth, len(detected.classes))
+            labelled = choose_labelled(model, self.data, split, self.labelling)
+            detected = detect_labelled(model, labelled)
+            ranked = Ranking.of(detected.outlines, detected.truth, len(labelled.classes))
             with whole(ranking) as partial:
                 save_file(vars(ranked), partial)
         return Ranking(**load_file(ranking))
@@ -140,13 +145,13 @@ class Study:
         write_text(file, json.dumps(plan, indent=2))
 
 
-def _papers_protocol(dataset: Dataset) -> list[str]:
+def _papers_protocol(dataset: Dataset) -> Changes:
     """Where the test split has labels, as in DIOR and HRSC2016, papers train on all the rest."""
     if not any(scene.has_objects for scene in dataset.splits.get("test", ())):
-        return []
+        return {}
     parts = ["trainval"] if "trainval" in dataset.splits else ["train", "val"]
     rest = [name for name in parts if name in dataset.splits]
-    return [f"data.train_splits={rest}", "data.val_split=test"] if rest else []
+    return {"data.train_splits": rest, "data.val_split": "test"} if rest else {}
 
 
 def _fingerprint(dataset: Dataset) -> str:

@@ -45,9 +45,9 @@ def gather(model: DetectionModel, scenes: Sequence[Scene]) -> Evidence:
     found = []
     with patch.object(network, "sampler", sampler and with_entropy):
         for scene in track(scenes, "Detecting"):
-            with model.store() as store:
-                found.append(model.detect(scene.open(store)))
-    return Evidence.of(found, [model.truth(s.objects) for s in scenes], len(model.classes))
+            with model.detector.store() as store:
+                found.append(model.detector.detect(scene.open(store)))
+    return Evidence.of(found, [model.detector.truth(s.objects) for s in scenes], len(model.classes))
 
 
 def wrong_from_right(evidence: Evidence, scenes: Sequence[Scene]) -> dict[str, Any]:

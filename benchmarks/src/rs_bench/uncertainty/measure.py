@@ -22,8 +22,8 @@ def report(study: Study, leave_out: Sequence[str], model: Path | None, draws: in
     """`model` takes the place of the study's own wherever no model of equal steps is needed."""
 
     def load(path: Path, draw_neck: bool = False) -> DetectionModel:
-        sets = [f"model.uncertainty.draws={draws}", f"model.uncertainty.draw_neck={draw_neck}"]
-        return study.load(APP, path, sets)
+        changes = {"model.uncertainty.draws": draws, "model.uncertainty.draw_neck": draw_neck}
+        return study.load(APP, path, changes)
 
     dataset = study.dataset(APP)
     classes = dataset.classes

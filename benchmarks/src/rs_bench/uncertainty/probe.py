@@ -33,7 +33,7 @@ class Probe:
     ) -> "Probe":
         parts = []
         for number, scene in enumerate(track(scenes, "Probing")):
-            with model.store() as store:
+            with model.detector.store() as store:
                 for labels, logits, drawn in _by_window(model, scene, scene.open(store), degrade):
                     parts.append((torch.full_like(labels, number), labels, logits, drawn))
         images, labels, logits, drawn = (torch.cat(own) for own in zip(*parts, strict=True))
@@ -67,18 +67,19 @@ def _by_window(
     model: DetectionModel, scene: Scene, raster: Raster, degrade: Degrade
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Each object is seen in the window whose middle is nearest."""
-    network, options, scale = model.network, model.settings.predict, model.scale_for(raster)
-    objects = model.truth(scene.objects[~scene.objects.ignore]).moved(0, 0, scale)
-    windows = grid(raster.extent(scale), int(options.window), int(options.overlap))
+    detector, network, options = model.detector, model.network, model.settings.predict
+    scale = detector.scaling.scale_for(raster)
+    objects = detector.truth(scene.objects[~scene.objects.ignore]).moved(0, 0, scale)
+    windows = grid(raster.extent(scale), options.window, options.overlap)
     middles = torch.tensor([(w.x + w.width / 2, w.y + w.height / 2) for w in windows])
     nearest = torch.cdist(objects.boxes[:, :2], middles).argmin(1)
     for number in nearest.unique().tolist():
         window = windows[number]
         own = objects[nearest == number].moved(-window.x, -window.y)
-        boxes = own.boxes.to(model.hardware.device)
-        with model.hardware.autocast():
+        boxes = own.boxes.to(detector.hardware.device)
+        with detector.hardware.autocast():
             features = network.features(
-                model.pixels(np.asarray(degrade(Image.fromarray(raster.read(window, scale)))))
+                detector.as_batch(np.asarray(degrade(Image.fromarray(raster.read(window, scale)))))
             )
             levels = network.neck(features).levels
             logits = network.head(levels, [boxes])[0]

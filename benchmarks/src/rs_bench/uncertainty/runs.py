@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rs_bench.study import Study
 from rs_bench.tables import Row
-from rs_engine.config.overrides import parse_assignments
 from rs_engine.errors import UsageError
 from rs_engine.lifecycle.classes import labels_named
 from rs_imagery import Dataset
@@ -33,7 +32,7 @@ class Runs:
         _without(left_out, dataset).for_training()  # It refuses a split with nothing left in it.
         full = study.train(APP, _ALL, 0)
         # Left to fit their own scale, the other two would differ by more than their data.
-        data, given = study.load(APP, full).settings.data, parse_assignments(study.sets)
+        data, given = study.load(APP, full).settings.data, study.changes
         sizes = {"data.scale": data.scale, "data.window": data.window}
         sizes = {name: value for name, value in sizes.items() if name not in given}
         name = f"without-{'-'.join(map(str, left_out))}"
