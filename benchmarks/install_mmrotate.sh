@@ -25,6 +25,6 @@ case "${2:-1.x}" in
     # A later yapf cannot write this mmcv's configs.
     pip install mmrotate==0.3.4 mmdet==2.28.2 'numpy<2' 'opencv-python<4.12' 'yapf<0.40.2'
     ;;
-  *) echo "The line is 1.x or 0.3, not $2." >&2; exit 2 ;;
+  *) echo "mmrotate's version must be 1.x or 0.3, not $2." >&2; exit 2 ;;
 esac
 touch "$peer/installed"

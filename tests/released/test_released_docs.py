@@ -1,5 +1,6 @@
 """The commands and Python examples in the released commit's docs still work."""
 
+import math
 import re
 import shlex
 import shutil
@@ -25,14 +26,22 @@ PAGES = [
     "packages/rs-superres/README.md",
 ]
 
+UPGRADES = {
+    "python benchmarks/uncertainty_cost.py": "rs-bench draws",
+    "python benchmarks/superres_detection.py": "rs-bench superres",
+    "python benchmarks/large_data.py": "rs-bench large",
+    "python benchmarks/mosaic.py": "rs-bench mosaic",
+    ".peers/mmrotate/bin/python benchmarks/mmrotate_parity.py": "rs-bench operators",
+}
+"""The scripts that became commands. Their arguments stay as they were."""
+
 LEFT_OUT = {
     r"^(pip|uv tool) install |^uv build ": "Installs. tests/project/test_install.py runs today's.",
     r"^pytest$": "It is this suite.",
     r"^srun ": "Needs Slurm.",
-    r"install_mmrotate|mmrotate_parity|^rs-bench (parity|speed) ": "Needs mmrotate.",
+    r"install_mmrotate|^rs-bench (operators|parity|speed)\b": "Needs mmrotate.",
     r"^_base_ = ": "A config for mmrotate, which needs it.",
     r"^rs-bench accuracy (DIOR|HRSC2016) ": "Needs those datasets, and full-size backbones.",
-    r"large_data\.py": "Writes 50,000 files and a scene of 20,000 px a side, whatever it is given.",
 }
 
 STAND_INS = {
@@ -65,9 +74,18 @@ CUTS = {
     r"^rs-bench accuracy (?!.*--seeds)": r"\g<0>--seeds 1 ",
     # It trains without the images of some classes, and ships and vehicles are in nearly all.
     r"nwpu-vhr10 --model MODEL": "scenes --model MODEL --leave-out plane --draws 2",
-    r"mosaic\.py MODEL": "mosaic.py FGAA_MODEL",
+    r"^rs-bench (large|mosaic) MODEL": r"rs-bench \1 FGAA_MODEL",
+    r"^rs-bench large ": r"\g<0>--fraction 0.001 ",
+    r"^rs-bench (draws|superres|large|mosaic) ": r"\g<0>--out runs/\1 ",
     r"score found": "score task1",  # That page's `found` is of other images than DATA's.
 }
+
+
+def upgraded(line):
+    """Return a line of the released docs as it is typed today."""
+    for script, command in UPGRADES.items():
+        line = line.replace(script, command)
+    return line.removeprefix("uv run ")
 
 
 def examples(page):
@@ -77,7 +95,7 @@ def examples(page):
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         assert language in ("bash", "python", "json", "yaml", "")
         if language == "bash":
-            found += [(language, line.removeprefix("uv run ")) for line in block.splitlines()]
+            found += [(language, upgraded(line)) for line in block.splitlines()]
         elif language == "python":
             found.append((language, block))
     return found + [
@@ -115,19 +133,10 @@ def folder(made, page, tmp_path, monkeypatch):
         labels.rename(f"{labels}-v1.5")
 
 
-def run_script(script, *arguments):
-    """Run today's version of a script in `benchmarks`."""
-    done = subprocess.run(
-        [sys.executable, ROOT / script, *arguments], capture_output=True, text=True
-    )
-    # One of them also judges its own timings, and no test is timed.
-    assert done.returncode == 0 or "The default draws cost over" in done.stderr, done.stderr
-    assert done.stdout
-
-
 @pytest.mark.parametrize("page", PAGES)
 @pytest.mark.usefixtures("folder")
-def test_a_page_works_from_top_to_bottom(today, unpacked, page):
+def test_a_page_works_from_top_to_bottom(today, unpacked, page, monkeypatch):
+    monkeypatch.setattr("rs_bench.speed.draws.LIMIT", math.inf)  # No test is timed.
     for language, text in examples(unpacked / page):
         if any(re.search(pattern, text) for pattern in LEFT_OUT):
             continue
@@ -135,9 +144,7 @@ def test_a_page_works_from_top_to_bottom(today, unpacked, page):
             exec(compile(text, page, "exec"), {})
             continue
         program, *arguments = cut_down(text)
-        if program == "python":
-            run_script(*arguments)
-        elif program == "torchrun":
+        if program == "torchrun":
             subprocess.run([sys.executable, "-m", "torch.distributed.run", *arguments], check=True)
         else:
             today(program, *arguments)
@@ -151,3 +158,4 @@ def test_no_page_is_missed_and_no_exception_is_idle(unpacked):
     texts = [text for found in pages.values() for _, text in found]
     for pattern in (*LEFT_OUT, *CUTS):
         assert any(re.search(pattern, text) for text in texts), pattern
+    assert all(any(text.startswith(command) for text in texts) for command in UPGRADES.values())

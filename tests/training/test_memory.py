@@ -1,10 +1,7 @@
 """Peak memory of whole commands. `.ci/full` runs these."""
 
 import json
-import runpy
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,22 +9,14 @@ import rasterio
 import torch
 from PIL import Image
 
+from rs_bench.speed.large import measure_command
 from rs_boxes import to_corners
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Linux's units")]
 
 
-# A process starts with its parent's peak, so a small one stands between pytest and the command.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9)
-"""
-
-
 def peak_gigabytes(*arguments, app="fgaa"):
-    command = [sys.executable, "-m", app, *map(str, arguments), "--device", "cpu"]
-    peak = float(subprocess.check_output([sys.executable, "-c", MEASURE, *command]))
+    peak = measure_command(app, *arguments, "--device", "cpu").gigabytes
     print(f"peak: {peak:.2f} GB")
     return peak
 
@@ -77,9 +66,3 @@ def test_memory_does_not_follow_the_size_of_a_scene(tmp_path):
     assert peak_gigabytes("train", tmp_path, "--out", tmp_path / "run", *options) < 2.7
     held_out = json.loads((tmp_path / "run/metrics.json").read_text())["classes"]["car"]["objects"]
     assert 9_000 < held_out < 13_000
-
-
-@pytest.mark.slow
-def test_the_merging_benchmark_runs(capsys):
-    runpy.run_path(Path(__file__).parents[2] / "benchmarks/large_data.py")["merging"]()
-    assert "merge 200,000 detections into 1" in capsys.readouterr().out

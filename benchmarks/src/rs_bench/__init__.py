@@ -1,1 +1,4 @@
-"""Measuring the two detectors: cost, accuracy, speed, and agreement with mmrotate."""
+"""Benchmarks of the two detectors: cost, accuracy, uncertainty, speed and agreement with mmrotate.
+
+Each benchmark is a function `report` that returns a `Report`. Only `cli` prints.
+"""

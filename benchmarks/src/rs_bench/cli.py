@@ -1,52 +1,110 @@
-"""The `rs-bench` command. Each subcommand loads torch only once it runs."""
+"""The `rs-bench` command. A subcommand imports torch only after its paths have been checked."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from rs_bench.peer import Peer
 from rs_engine.choices import Precision
 from rs_engine.cli import options
 from rs_engine.cli.main import command_group, run_commands
+from rs_engine.cli.options import adding, existing, existing_model, label_options, listed
 from rs_engine.cli.printing import print_json, print_lines
 from rs_engine.messages import log
 
 if TYPE_CHECKING:
+    from rs_bench.accuracy.study import Study
     from rs_bench.report import Report
 
-Out = Annotated[Path, Option(help="The folder for the report.")]
-Data = Annotated[
-    Path | None, Argument(help="A labelled dataset.", show_default="synthetic demo scenes")
-]
-Baseline = Annotated[
-    Path | None, Option(help="An earlier report's JSON. Exit with 1 if this one is worse.")
-]
-StudyFolder = Annotated[
-    Path | None,
-    Option(help="The folder for the runs and the report.", show_default="one under runs"),
-]
-Peer = Annotated[Path, Option(help="mmrotate's environment: see install_mmrotate.sh.")]
 _PEER = Path(".peers/mmrotate")
+
+
+def _checked_peer(folder: Path) -> Path:
+    """Refuse a mistyped `--peer`. The default may be missing, since some work needs no peer."""
+    if folder != _PEER:
+        Peer.at(folder)
+    return folder
+
+
+def _optional_path(about: str, default: str, kind: Any = Option) -> Any:
+    """Return an option, or another `kind` of parameter, whose path must exist if it is given."""
+    return kind(help=about, show_default=default, callback=existing)
+
+
+DataOrDemo = Annotated[Path | None, _optional_path("A dataset.", "synthetic scenes", Argument)]
+Baseline = Annotated[
+    Path | None, _optional_path("An earlier report's JSON file. Fail if this one is worse.", "none")
+]
+PeerOption = Annotated[
+    Path, Option(help="mmrotate's environment: see install_mmrotate.sh.", callback=_checked_peer)
+]
+
+
+@dataclass(frozen=True)
+class Output:
+    """The options of every command, which say where its report goes."""
+
+    out: Annotated[
+        Path | None, Option(help="The folder for the results.", show_default="one under runs")
+    ] = None
+    as_json: options.Json = False
+
+    def folder(self, name: str) -> Path:
+        """Return the folder that was given, or else `runs/bench-NAME`."""
+        return self.out or Path("runs", f"bench-{name}")
+
+    def publish(self, report: "Report", folder: Path | None = None) -> None:
+        """Save and print the report. Exit with status 1 if it has failures."""
+        page = report.save(folder or self.folder(report.name))
+        if self.as_json:
+            print_json(report.content)
+        else:
+            print_lines(report.markdown(), "")
+        log.info("\n".join([f"Report: {page}", *report.failures]))
+        if report.failures:
+            raise Exit(1)
+
+
+@dataclass(frozen=True)
+class Training:
+    """The options of the commands that train a study."""
+
+    sets: options.Sets = None
+    device: options.DeviceOption = "auto"
+    precision: options.PrecisionOption = Precision.AUTO
+
+    def study(self, out: Path, data: Path | None, **choices: Any) -> "Study":
+        """Return the study in `out`. The `choices` are the other arguments of `Study`."""
+        from rs_bench.accuracy.study import Study
+        from rs_engine.config.overrides import parse_assignments
+        from rs_engine.hardware import Hardware
+
+        hardware = Hardware.choose(self.device, self.precision)
+        return Study(out, data, hardware, parse_assignments(self.sets or ()), **choices)
+
 
 cli = command_group("Measure the two detectors. Each command writes JSON and a Markdown report.")
 
 
 @cli.command()
-def necks(
-    out: Out = Path("runs/bench-necks"), baseline: Baseline = None, as_json: options.Json = False
-) -> None:
+@adding(Output)
+def necks(output: Output, baseline: Baseline = None) -> None:
     """Count the parameters and multiply-adds of every neck."""
-    from rs_bench import necks
     from rs_bench.baseline import read_baseline
+    from rs_bench.cost.necks import report
 
-    _publish(necks.report(read_baseline(baseline, "necks")), out, as_json)
+    output.publish(report(read_baseline(baseline, "necks")))
 
 
 @cli.command()
-@options.adding(options.label_options)
+@adding(Output, Training, label_options)
 def accuracy(
+    output: Output,
+    training: Training,
     labels: dict[str, Any],
-    data: Data = None,
+    data: DataOrDemo = None,
     tables: Annotated[
         list[str] | None,
         Option(
@@ -55,127 +113,155 @@ def accuracy(
             show_default="fgaa-3",
         ),
     ] = None,
-    rows: Annotated[
-        str, Option(metavar="A,B", help="Train only these rows.", show_default="all")
-    ] = "",
-    preset: Annotated[str, Option(help="small, or the papers' own recipes: paper.")] = "small",
+    rows: Annotated[str, Option(metavar="A,B", help="The rows to train.", show_default="all")] = "",
+    preset: Annotated[str, Option(help="small, or paper for the papers' recipes.")] = "small",
     steps: Annotated[
-        int | None, Option(min=1, help="For each run.", show_default="600; the paper's 12 epochs")
+        int | None, Option(min=1, help="The steps of each run.", show_default="600, or the paper's")
     ] = None,
-    seeds: Annotated[int, Option(min=1, max=100, help="Runs of each row.")] = 2,
-    sets: options.Sets = None,
-    out: StudyFolder = None,
+    seeds: Annotated[int, Option(min=1, max=100, help="How many times to train each row.")] = 2,
     baseline: Baseline = None,
-    as_json: options.Json = False,
-    device: options.DeviceOption = "auto",
-    precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Train and score the rows of the papers' tables. Run it again to go on where it stopped."""
-    from rs_bench import accuracy
+    from rs_bench.accuracy.comparison import report
+    from rs_bench.accuracy.tables import choose_tables
     from rs_bench.baseline import read_baseline
-    from rs_bench.study import Study
-    from rs_bench.tables import choose_tables
-    from rs_engine.config.overrides import parse_assignments
-    from rs_engine.hardware import Hardware
 
-    earlier, preset = read_baseline(baseline, "accuracy"), preset.lower()
-    chosen = choose_tables(tables or ["fgaa-3"], options.listed(rows), preset)
-    out = out or _folder("accuracy", data)
-    hardware = Hardware.choose(device, precision)
-    study = Study.open(out, data, labels, preset, steps, parse_assignments(sets or ()), hardware)
-    _publish(accuracy.report(study, chosen, seeds, earlier), out, as_json)
+    earlier = read_baseline(baseline, "accuracy")
+    chosen = choose_tables(tables or ["fgaa-3"], listed(rows), preset.lower())
+    out = output.folder(f"accuracy-{data.resolve().name if data else 'demo'}")
+    study = training.study(out, data, labels=labels, preset=preset.lower(), steps=steps)
+    output.publish(report(study, chosen, seeds, earlier), out)
 
 
 @cli.command()
-@options.adding(options.label_options)
+@adding(Output)
+def superres(
+    output: Output,
+    detector: Annotated[Path, Argument(help="A bayes-rcnn detector.", callback=existing_model)],
+    superres: Annotated[Path, Argument(help="A super-resolution model.", callback=existing_model)],
+    data: options.Data,
+) -> None:
+    """Test whether super-resolution helps a detector on coarse images."""
+    from rs_bench.accuracy.superres import report
+
+    output.publish(report(detector, superres, data))
+
+
+@cli.command()
+@adding(Output)
+def mosaic(output: Output, model: options.Model, data: options.Data) -> None:
+    """Score an fgaa model on separate images, and on one mosaic of them."""
+    from rs_bench.accuracy.mosaic import report
+
+    output.publish(report(model, data))
+
+
+@cli.command()
+@adding(Output, Training, label_options)
 def uncertainty(
+    output: Output,
+    training: Training,
     labels: dict[str, Any],
     data: options.Data,
     model: Annotated[
-        Path | None,
-        Option(help="A `bayes-rcnn` model of DATA, trained for longer.", show_default="none"),
+        Path | None, _optional_path("A bayes-rcnn model that trained on DATA for longer.", "none")
     ] = None,
     leave_out: Annotated[
-        str,
-        Option(metavar="A,B", help="The classes to leave out.", show_default="the two most apart"),
+        str, Option(metavar="A,B", help="The classes to leave out.", show_default="two are chosen")
     ] = "",
-    steps: Annotated[int, Option(min=1, help="For each of three runs.")] = 1000,
-    draws: Annotated[int, Option(min=2, max=256, help="Of the weights.")] = 30,
-    sets: options.Sets = None,
-    out: StudyFolder = None,
-    as_json: options.Json = False,
-    device: options.DeviceOption = "auto",
-    precision: options.PrecisionOption = Precision.AUTO,
+    steps: Annotated[int, Option(min=1, help="The steps of each of the three runs.")] = 1000,
+    draws: Annotated[int, Option(min=2, max=256, help="How often to draw the weights.")] = 30,
 ) -> None:
-    """Test what Bayes R-CNN's uncertainty tells, and whether calibration keeps its promises."""
-    from rs_bench.study import Study
+    """Test whether Bayes R-CNN's uncertainty is useful, and whether its error bars hold."""
     from rs_bench.uncertainty.measure import report
-    from rs_engine.config.overrides import parse_assignments
-    from rs_engine.hardware import Hardware
 
-    out, hardware = out or _folder("uncertainty", data), Hardware.choose(device, precision)
-    study = Study.open(out, data, labels, "small", steps, parse_assignments(sets or ()), hardware)
-    _publish(report(study, options.listed(leave_out), model, draws), out, as_json)
-
-
-def _folder(benchmark: str, data: Path | None) -> Path:
-    return Path("runs", f"bench-{benchmark}-{data.resolve().name if data else 'demo'}")
+    out = output.folder(f"uncertainty-{data.resolve().name}")
+    study = training.study(out, data, labels=labels, steps=steps)
+    output.publish(report(study, listed(leave_out), model, draws), out)
 
 
 @cli.command()
+@adding(Output)
 def speed(
+    output: Output,
     checkpoint: Annotated[
-        Path | None,
-        Option(help="A trained Oriented R-CNN of mmrotate 1.x.", show_default="random weights"),
+        Path | None, _optional_path("A trained Oriented R-CNN of mmrotate 1.x.", "random weights")
     ] = None,
     image: Annotated[
-        Path | None, Option(help="Repeated to fill the window.", show_default="a synthetic scene")
+        Path | None, _optional_path("An image, which is repeated to fill the window.", "synthetic")
     ] = None,
-    size: Annotated[int, Option(min=128, max=4096, help="The window's side.")] = 1024,
-    rounds: Annotated[int, Option(min=1, help="Timed turns, after warming up.")] = 3,
+    size: Annotated[int, Option(min=128, max=4096, help="The window's side in pixels.")] = 1024,
+    rounds: Annotated[int, Option(min=1, help="How often to time each piece of work.")] = 3,
     only: Annotated[
         str,
-        Option(metavar="A,B", help="Of iou, nms-0.1, nms-0.5, roi-align, train, predict, calls."),
+        Option(
+            metavar="A,B", help="Any of iou, nms-0.1, nms-0.5, roi-align, train, predict, calls"
+        ),
     ] = "",
-    peer: Peer = _PEER,
-    out: Out = Path("runs/bench-speed"),
-    as_json: options.Json = False,
+    peer: PeerOption = _PEER,
     device: options.DeviceOption = "cpu",
 ) -> None:
-    """Time us and mmrotate in turn, on the same inputs and weights, and count a GPU's calls."""
-    from rs_bench import speed
+    """Time our detector and mmrotate's on the same inputs and weights, and count a GPU's calls."""
+    from rs_bench.speed.measure import Contest, report
 
-    works = speed.choose_works(options.listed(only))
-    _publish(speed.report(peer, works, checkpoint, image, size, rounds, device), out, as_json)
+    output.publish(report(Contest(peer, checkpoint, image, size, rounds, device), listed(only)))
 
 
 @cli.command()
-@options.adding(options.label_options)
+@adding(Output)
+def draws(
+    output: Output,
+    model: options.Model,
+    images: Annotated[Path, Argument(help="An image, or a folder of them.", callback=existing)],
+    count: Annotated[int, Option(min=1, help="The most images to use.")] = 20,
+    rounds: Annotated[int, Option(min=1, help="How often to time each image.")] = 3,
+) -> None:
+    """Time a bayes-rcnn model's prediction with and without draws of its weights."""
+    from rs_bench.speed.draws import report
+
+    output.publish(report(model, images, count, rounds))
+
+
+@cli.command()
+@adding(Output)
+def large(
+    output: Output,
+    model: options.Model,
+    fraction: Annotated[
+        float, Option(min=1e-4, max=1, help="The share of the files and pixels to use.")
+    ] = 1,
+) -> None:
+    """Measure fgaa's time and memory on large synthetic images and datasets."""
+    from rs_bench.speed.large import report
+
+    output.publish(report(model, fraction))
+
+
+@cli.command()
+@adding(Output, label_options)
 def parity(
+    output: Output,
     labels: dict[str, Any],
-    data: Data = None,
-    peer: Peer = _PEER,
-    depth: Annotated[int, Option(help="The ResNet's: 18, 34, 50, 101 or 152.")] = 18,
-    steps: Annotated[int, Option(min=1, help="Of training in mmrotate.")] = 40,
-    out: Out = Path("runs/bench-parity"),
-    as_json: options.Json = False,
+    data: DataOrDemo = None,
+    peer: PeerOption = _PEER,
+    depth: Annotated[int, Option(help="The ResNet's depth: 18, 34, 50, 101 or 152.")] = 18,
+    steps: Annotated[int, Option(min=1, help="The steps of training in mmrotate.")] = 40,
 ) -> None:
     """Train in mmrotate 0.3 or 1.x, import the checkpoint, and compare the detections."""
-    from rs_bench import parity
+    from rs_bench.parity.detections import report
 
-    _publish(parity.report(data, labels, peer, depth, steps, out), out, as_json)
+    output.publish(report(data, labels, peer, depth, steps, output.folder("parity")))
 
 
-def _publish(report: "Report", out: Path, as_json: bool) -> None:
-    page = report.save(out)
-    if as_json:
-        print_json(report.content)
-    else:
-        print_lines(report.markdown(), "")
-    log.info("\n".join([f"Report: {page}", *report.failures]))
-    if report.failures:
-        raise Exit(1)
+@cli.command()
+@adding(Output)
+def operators(output: Output, peer: PeerOption = _PEER) -> None:
+    """Compare each part of our detector with that of mmrotate 1.x, on the same inputs."""
+    from rs_bench.parity.operators import report
+
+    output.publish(report(peer))
 
 
 def main() -> None:
+    """Run the command on the command line."""
     run_commands(cli)

@@ -1,4 +1,4 @@
-"""A benchmark's result as JSON, and as Markdown with plots."""
+"""A benchmark's result, which is saved as JSON and as a Markdown page with plots."""
 
 import json
 import re
@@ -12,10 +12,19 @@ from matplotlib.figure import Figure
 
 from rs_imagery import write_text
 
+BLUE, ORANGE = "#2f6ba8", "#e0782c"
+
 
 @dataclass(frozen=True)
 class Report:
-    """`blocks` are the page: Markdown, and a `Plot` wherever one goes."""
+    """What a benchmark found.
+
+    Attributes:
+        name: The benchmark's command, which also names the report's files.
+        results: The figures, as JSON values.
+        blocks: The page, as pieces of Markdown and plots. The first is its heading.
+        failures: A sentence for each check that failed.
+    """
 
     name: str
     results: Mapping[str, Any]
@@ -24,7 +33,7 @@ class Report:
 
     @property
     def content(self) -> dict[str, Any]:
-        """What the JSON file holds."""
+        """The object that the JSON file holds."""
         return {"benchmark": self.name, **self.results, "failures": list(self.failures)}
 
     def markdown(self, plots: Path | None = None) -> str:
@@ -44,7 +53,7 @@ class Report:
 
 
 class Plot:
-    """Panels side by side, with one line for each of `rows`, the first on top."""
+    """A figure with a panel for each of `x_labels`, and a line across them for each of `rows`."""
 
     def __init__(self, name: str, rows: Sequence[str], x_labels: Sequence[str]) -> None:
         size = 3 + 4 * len(x_labels), 1.3 + 0.38 * len(rows)
@@ -58,6 +67,7 @@ class Plot:
             panel.grid(axis="x", alpha=0.25)
 
     def saved(self, folder: Path) -> str:
+        """Write the plot into `folder` as a PNG file, and return the Markdown that shows it."""
         handles, labels = self.panels[0].get_legend_handles_labels()
         self.figure.legend(handles, labels, loc="outside upper right", ncols=4, frameon=False)
         self.figure.savefig(folder / f"{self.name}.png", dpi=110)
@@ -65,10 +75,16 @@ class Plot:
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Return a Markdown table."""
     lines = [heading, ["---"] * len(heading), *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
+def data_name(data: Path | None) -> str:
+    """Return what a report calls a dataset. None stands for the demo scenes."""
+    return data.resolve().name if data else "the synthetic demo scenes"
+
+
 def escaped(text: object) -> str:
-    """A user's words, with nothing left in them that Markdown or HTML would act on."""
+    """Return the text on one line, with the characters of Markdown and HTML escaped."""
     return re.sub(r"[\\`*_\[\]<>&|~$@]", r"\\\g<0>", " ".join(str(text).split()))

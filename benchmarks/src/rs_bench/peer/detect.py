@@ -1,6 +1,6 @@
-"""mmrotate's own detections, of either line: `detect.py CONFIG CHECKPOINT OUT IMAGE...`.
+"""`detect.py CONFIG CHECKPOINT OUT IMAGE...` detects objects with mmrotate 0.3 or 1.x.
 
-OUT gets, for each image, rows of (cx, cy, w, h, angle, score, class) as JSON.
+It writes each image's `rows` to the JSON file OUT.
 """
 
 import json
@@ -13,8 +13,9 @@ from mmdet.apis import inference_detector, init_detector
 
 
 def rows(result: Any) -> list[list[float]]:
+    """Return one image's detections as rows of (cx, cy, w, h, angle, score, class)."""
     if mmrotate.__version__.startswith("0."):
-        return [[*row, label] for label, own in enumerate(result) for row in own.tolist()]
+        return [[*row, label] for label, found in enumerate(result) for row in found.tolist()]
     found = result.pred_instances
     columns = found.bboxes.tolist(), found.scores.tolist(), found.labels.tolist()
     return [[*box, score, label] for box, score, label in zip(*columns, strict=True)]
@@ -23,4 +24,4 @@ def rows(result: Any) -> list[list[float]]:
 if __name__ == "__main__":
     config, checkpoint, out, *images = sys.argv[1:]
     model = init_detector(config, checkpoint, device="cpu")
-    Path(out).write_text(json.dumps([rows(inference_detector(model, one)) for one in images]))
+    Path(out).write_text(json.dumps([rows(inference_detector(model, path)) for path in images]))

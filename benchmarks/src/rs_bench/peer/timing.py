@@ -1,7 +1,7 @@
-"""mmrotate 1.x's side of `rs-bench speed`: `timing.py INPUTS DEVICE`.
+"""`timing.py INPUTS DEVICE` is mmrotate 1.x's side of `rs-bench speed`.
 
-Each line of standard input names a piece of work. The answer is a line with the seconds that it
-took, and its result is left beside INPUTS. So is a checkpoint of the detector that is timed.
+It builds the detector that INPUTS describes, and saves its checkpoint. Then each line of standard
+input names a piece of work. It prints the seconds that this took, and saves the result by INPUTS.
 """
 
 import sys
@@ -23,6 +23,7 @@ from torch import Tensor
 
 
 def works(inputs: dict[str, Any]) -> dict[str, Callable[[], Tensor]]:
+    """Build and save the detector, and return each piece of work by its name."""
     register_all_modules()
     config = Config.fromfile(inputs["config"])
     config.merge_from_dict(inputs["changes"])
@@ -32,7 +33,7 @@ def works(inputs: dict[str, Any]) -> dict[str, Callable[[], Tensor]]:
         model.load_state_dict(inputs["weights"])
     else:
         model.init_weights()
-        # Without the background's usual lead, every proposal would be an object of every class.
+        # Unless background scores highest, every proposal is an object of every class.
         torch.nn.init.constant_(model.roi_head.bbox_head.fc_cls.bias[-1:], 8)
     content = {"meta": {"cfg": config.pretty_text}, "state_dict": model.state_dict()}
     torch.save(content, inputs["checkpoint"])
@@ -45,7 +46,7 @@ def works(inputs: dict[str, Any]) -> dict[str, Callable[[], Tensor]]:
         about = {"img_shape": size, "ori_shape": size, "scale_factor": (1, 1)}
         truth = InstanceData(bboxes=RotatedBoxes(inputs["truth"]), labels=inputs["labels"])
         sample = DetDataSample(metainfo=about, gt_instances=truth)
-        return {"inputs": [inputs["image"].flip(0)], "data_samples": [sample]}  # blue first
+        return {"inputs": [inputs["image"].flip(0)], "data_samples": [sample]}  # BGR
 
     @torch.no_grad()
     def predict() -> Tensor:

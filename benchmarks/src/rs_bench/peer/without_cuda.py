@@ -1,4 +1,4 @@
-"""`without_cuda.py SCRIPT ARGUMENT...` runs a tool of mmrotate 0.3, which asks for a GPU."""
+"""`without_cuda.py SCRIPT ARGUMENT...` runs a tool of mmrotate 0.3 on the CPU, not on a GPU."""
 
 import runpy
 import sys

@@ -1,1 +1,1 @@
-"""`rs-bench uncertainty`: whether the uncertainty earns the claims of Bayes R-CNN §6.5."""
+"""`rs-bench uncertainty`: tests of the claims in §6.5 of Bayes R-CNN, and of calibration."""

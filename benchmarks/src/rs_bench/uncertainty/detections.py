@@ -1,4 +1,4 @@
-"""Measures on a model's own detections: telling wrong from right, and whether promises hold."""
+"""Measures on a model's detections: telling wrong from right, and whether error bars hold."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ WITHOUT, WITH = "calibrator without uncertainty", "calibrator with uncertainty"
 
 
 def gather(model: DetectionModel, scenes: Sequence[Scene]) -> Evidence:
-    """A Bayesian model's detections also get the baseline column `entropy`."""
+    """Return the model's detections, matched to the labels, with the extra column `entropy`."""
     network, sampler = model.network, model.network.sampler
 
     def with_entropy(
@@ -51,7 +51,7 @@ def gather(model: DetectionModel, scenes: Sequence[Scene]) -> Evidence:
 
 
 def wrong_from_right(evidence: Evidence, scenes: Sequence[Scene]) -> dict[str, Any]:
-    """AUROC of each signal, and the paired `gain` of uncertainty to the calibrator."""
+    """Return each signal's AUROC for wrong detections, and the calibrator's gain by uncertainty."""
     names = [scene.checksum() for scene in scenes]
     folds = list(map(assign_folds(names).__getitem__, names))
     signals = {"1 − score": 1 - evidence.scores} | {
@@ -63,7 +63,7 @@ def wrong_from_right(evidence: Evidence, scenes: Sequence[Scene]) -> dict[str, A
             signals[name] = 1 - probabilities
     rows = evidence.scores > LEAST_SCORE
     images, wrong = evidence.images[rows], ~evidence.right[rows]
-    signals = {name: own[rows] for name, own in signals.items()}
+    signals = {name: signal[rows] for name, signal in signals.items()}
 
     def gain(weights: Floats) -> float:
         return auroc(signals[WITH], wrong, weights) - auroc(signals[WITHOUT], wrong, weights)
@@ -77,7 +77,10 @@ def wrong_from_right(evidence: Evidence, scenes: Sequence[Scene]) -> dict[str, A
 
 
 def promises(evidence: Evidence) -> dict[str, Any]:
-    """Fits on a random half of the images and tests on the other, `SPLITS` times."""
+    """Return the recall, and how often radii and count intervals hold, on unseen images.
+
+    Each of `SPLITS` trials calibrates on a random half of the images, and tests on the other half.
+    """
     random, count = np.random.default_rng(0), len(evidence.objects)
     held: dict[str, list[float]] = {"recall": [], "radius": [], "count": []}
     for _ in range(SPLITS):
@@ -95,10 +98,11 @@ def promises(evidence: Evidence) -> dict[str, Any]:
             held["radius"].append(inside[test.right].mean())
             if len(covered := calibrator.counts.covers(test, calibrator.probabilities(test.found))):
                 held["count"].append(covered.mean())
-    return {name: _over_splits(own) for name, own in held.items()}
+    return {name: _over_splits(values) for name, values in held.items()}
 
 
 def _over_splits(values: list[float]) -> dict[str, float] | None:
+    """Return the trials' mean and the range of 95 % of them, or None if there are none."""
     if not values:
         return None
     low, high = np.quantile(values, [0.025, 0.975]).tolist()
@@ -110,7 +114,8 @@ def _uncertainties(evidence: Evidence) -> tuple[str, ...]:
 
 
 def _cross_fitted(evidence: Evidence, folds: list[int], columns: tuple[str, ...]) -> Floats | None:
+    """Return each detection's probability, from a calibrator that did not see its image's fold."""
     if (fit := CrossFit.fit(evidence, folds, columns)) is None or None in fit.without:
         return None
-    by_fold = np.array([own.probabilities(evidence.found) for own in fit.without if own])
+    by_fold = np.array([fold.probabilities(evidence.found) for fold in fit.without if fold])
     return by_fold[np.take(folds, evidence.images), np.arange(len(evidence.images))]

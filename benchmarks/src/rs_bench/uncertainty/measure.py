@@ -1,10 +1,10 @@
-"""Running every measure."""
+"""Training the models, and taking every measure of the uncertainty report."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from rs_bench.accuracy.study import Study
 from rs_bench.report import Report
-from rs_bench.study import Study
 from rs_bench.uncertainty import page
 from rs_bench.uncertainty.detections import gather, promises, wrong_from_right
 from rs_bench.uncertainty.probe import Probe
@@ -19,34 +19,38 @@ _SAMPLINGS = {"head": False, "neck and head": True}
 
 
 def report(study: Study, leave_out: Sequence[str], model: Path | None, draws: int) -> Report:
-    """`model` takes the place of the study's own wherever no model of equal steps is needed."""
+    """Train three models, and return what their uncertainty tells with this many `draws`.
+
+    `leave_out` names the classes that one of them never sees. A longer-trained `model` is used for
+    the measures that do not compare two models.
+    """
 
     def load(path: Path, draw_neck: bool = False) -> DetectionModel:
         changes = {"model.uncertainty.draws": draws, "model.uncertainty.draw_neck": draw_neck}
         return study.load(APP, path, changes)
 
     dataset = study.dataset(APP)
-    classes = dataset.classes
-    if model and load(model).classes != classes:
+    if model and load(model).classes != dataset.classes:
         raise UsageError(f"{model} has other classes than {study.data}. Give one trained on it.")
-    val, learned = dataset.splits["val"], Learned(load(model).learned if model else ())
-    if len(leave_out_learned(val, val, learned)) < len(val):
-        raise UsageError(f"{model} was trained on images that it would be scored on. Give another.")
-    runs = Runs.train(study, leave_out)
-    scenes, main = runs.dataset.splits["val"], model or runs.full
+    scenes, learned = dataset.splits["val"], Learned(load(model).learned if model else ())
+    if len(leave_out_learned(scenes, scenes, learned)) < len(scenes):
+        raise UsageError(f"{model} was trained on the validation images. Give another --model.")
+    runs = Runs.train(study, dataset, leave_out)
+    main = model or runs.full
+    usual = load(main)
     evidence = {name: gather(load(main, neck), scenes) for name, neck in _SAMPLINGS.items()}
-    usual, clean = load(main), Probe.of(load(main), scenes)
+    clean = Probe.of(usual, scenes)
     full = Probe.of(load(runs.full), scenes) if model else clean
     conditions = {
         "hardware": str(study.hardware),
         "model": model and model.as_posix(),
         "images": len(scenes),
         "draws": draws,
-        "left_out": [classes[label] for label in runs.left_out],
+        "left_out": [dataset.classes[label] for label in runs.left_out],
     }
     results = {
         "conditions": study.conditions | conditions,
-        "wrong": {name: wrong_from_right(own, scenes) for name, own in evidence.items()},
+        "wrong": {name: wrong_from_right(found, scenes) for name, found in evidence.items()},
         "promises": promises(evidence["head"]),
         "degraded": {
             name: ratios(Probe.of(usual, scenes, degrade), clean)

@@ -1,0 +1,1 @@
+"""Accuracy: the papers' ablation tables, super-resolution before detection, and mosaics."""

@@ -1,0 +1,137 @@
+"""`rs-bench accuracy`: the papers' ablation tables on any dataset, with confidence intervals."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from rs_bench.accuracy.study import Study
+from rs_bench.accuracy.tables import Table
+from rs_bench.baseline import Baseline
+from rs_bench.report import BLUE, ORANGE, Plot, Report, escaped, table
+from rs_engine.errors import UsageError
+from rs_eval import Estimate, Ranking, resample_map
+from rs_imagery.words import counted
+
+# Short runs are noisy: on NWPU, two seeds of one FGAA-FPN row differ by up to 0.06.
+_REGRESSION = 0.08
+_MEASURES = {"map50_area": 0.5, "map75_area": 0.75}
+
+
+def report(
+    study: Study, tables: Sequence[Table], seeds: int, baseline: Baseline | None = None
+) -> Report:
+    """Train each row once for each seed, and return how it compares with its table's first row.
+
+    A row fails if its `map50_area` is clearly lower than in the `baseline`.
+    """
+    rows = {key: (paper.app, row) for paper in tables for key, row in paper.keyed_rows.items()}
+    earlier = baseline.figures(rows, study.conditions) if baseline else {}
+    for app, row in rows.values():
+        study.check(app, row)
+    runs: dict[str, list[Ranking]] = {key: [] for key in rows}
+    for seed in range(seeds):
+        for key, (app, row) in rows.items():
+            runs[key].append(study.ranking(app, row, seed))
+
+    results = [_compared(paper, [runs[key] for key in paper.keyed_rows]) for paper in tables]
+    guarded = {key: fmean(run.mean_ap() for run in by_seed) for key, by_seed in runs.items()}
+    failures = [
+        f"{key}: map50_area fell from {before:.3f} to {guarded[key]:.3f}."
+        for key, before in earlier.items()
+        if guarded[key] < before - _REGRESSION
+    ]
+    blocks: list[str | Plot] = [
+        f"# Accuracy on {escaped(study.conditions['data'])}",
+        _method(study, seeds, images=len(next(iter(runs.values()))[0].objects)),
+    ]
+    for paper, result in zip(tables, results, strict=True):
+        blocks += [f"## {paper.title}", _table(paper, result["rows"]), *paper.notes]
+        blocks.append(_plot(paper, result["rows"]))
+    content = {"conditions": study.conditions, "seeds": seeds, "tables": results}
+    return Report("accuracy", content | {"guarded": guarded}, blocks, failures)
+
+
+def verdict(difference: Estimate) -> str:
+    """Return in words what a difference between two rows shows."""
+    if len(difference.by_seed) < 2:
+        return "one seed cannot tell"
+    if difference.differs_from_zero:
+        return "better" if difference.value > 0 else "worse"
+    if min(difference.low, *difference.by_seed) > 0:
+        return "higher on every seed, but not proven"
+    if max(difference.high, *difference.by_seed) < 0:
+        return "lower on every seed, but not proven"
+    return "not distinguishable"
+
+
+def _compared(paper: Table, runs: Sequence[Sequence[Ranking]]) -> dict[str, Any]:
+    """Return a table's results, given each row's run for each seed."""
+    if len({run.objects.shape for row in runs for run in row}) > 1:
+        raise UsageError("These runs were scored on different images. Choose another --out.")
+    rows: list[dict[str, Any]] = [
+        {"row": row.name, "title": row.title, "published": row.published, "differences": {}}
+        for row in paper.rows
+    ]
+    for name, iou in _MEASURES.items():
+        scores = [resample_map(by_seed, iou) for by_seed in runs]
+        for row, by_seed, score in zip(rows, runs, scores, strict=True):
+            eleven_point = fmean(run.mean_ap(iou, "eleven_point") for run in by_seed)
+            row |= {name.removesuffix("_area"): eleven_point, name: score.estimate()._asdict()}
+            if score is not scores[0]:
+                difference = (score - scores[0]).estimate()
+                row["differences"][name] = difference._asdict() | {"verdict": verdict(difference)}
+    return {"table": paper.name, "published": paper.published, "rows": rows}
+
+
+def _method(study: Study, seeds: int, images: int) -> str:
+    """Return the paragraphs that say how the rows were trained and compared."""
+    steps = counted(study.steps, "step") if study.steps else "its full schedule"
+    given = ", ".join(f"{name}={value}" for name, value in study.changes.items())
+    changes = f" with {escaped(given)}" if given else ""
+    return (
+        f"Each run trained the `{study.preset}` preset{changes} for {steps} on "
+        f"{escaped(study.hardware)}, and was scored on {counted(images, 'image')}. Each row has "
+        f"{counted(seeds, 'seed')}. Runs with the same seed see the same windows in the same "
+        "order.\n\n"
+        "mAP50 and mAP75 are 11-point. Rows are compared with the first on all-point mAP, and "
+        "brackets hold 95 % intervals from a paired bootstrap over images. A row is better or "
+        "worse if its interval leaves out 0 and a t-test over the seeds agrees. "
+        "The papers' figures are percentages, from their own datasets and schedules."
+    )
+
+
+def _table(paper: Table, rows: Sequence[dict[str, Any]]) -> str:
+    def difference(row: dict[str, Any], name: str) -> str:
+        text = "{value:+.3f} [{low:+.3f}, {high:+.3f}], {verdict}"
+        return text.format(**row["differences"][name]) if row["differences"] else "–"
+
+    heading = ["Row", "mAP50", "mAP75", "`map50_area` by seed"]
+    heading += [f"Δ `{name}`" for name in _MEASURES]
+    lines = [
+        [
+            row["title"],
+            f"{row['map50']:.3f}",
+            f"{row['map75']:.3f}",
+            ", ".join(f"{value:.3f}" for value in row["map50_area"]["by_seed"]),
+            *(difference(row, name) for name in _MEASURES),
+            *[row["published"]] * bool(paper.published),
+        ]
+        for row in rows
+    ]
+    return table(heading + [f"Paper: {paper.published}"] * bool(paper.published), lines)
+
+
+def _plot(paper: Table, rows: Sequence[dict[str, Any]]) -> Plot:
+    labels = ["map50_area", f"difference from {rows[0]['title']}"]
+    plot = Plot(paper.name, [row["title"] for row in rows], labels)
+    plot.panels[1].axvline(0, color="black", linewidth=0.8)
+    for n, row in enumerate(rows):
+        estimates = row["map50_area"], row["differences"].get("map50_area")
+        for panel, estimate in zip(plot.panels, estimates, strict=True):
+            if estimate:
+                value, low, high, by_seed = (estimate[name] for name in Estimate._fields)
+                hidden = "_" * bool(n)  # The legend leaves out a label that starts so.
+                panel.plot([low, high], [n, n], color=BLUE, label=f"{hidden}95 % over images")
+                panel.plot(value, n, "o", color=BLUE, label=f"{hidden}mean")
+                panel.plot(by_seed, [n] * len(by_seed), "x", color=ORANGE, label=f"{hidden}seed")
+    return plot

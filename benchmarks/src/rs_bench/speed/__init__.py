@@ -1,0 +1,1 @@
+"""Time and memory: against mmrotate, with and without Bayesian draws, and on large inputs."""
