@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ from rs_bench.accuracy.comparison import verdict
 from rs_bench.accuracy.tables import choose_tables
 from rs_bench.apps import APPS
 from rs_engine.detection.training.request import make_request
+from rs_engine.training.history import History
 from rs_eval import Estimate, Ranking
 from rs_imagery import write_demo_dataset
 
@@ -81,6 +83,23 @@ def test_a_study_follows_the_papers_protocol_resumes_and_finds_regressions(bench
     assert "had other steps" in bench(*command, "--steps=2", status=2).err
     (data / "train/labelTxt/demo0000.txt").write_text("")
     assert "had other labels" in bench(*command, status=2).err
+
+
+def test_a_stopped_run_goes_on_from_its_checkpoint(bench, squares, monkeypatch):
+    record, steps = History.record, []
+
+    def stopping_after_the_first(history, *arguments):
+        record(history, *arguments)
+        steps.append(history.steps)
+        if history.steps == 1:
+            signal.raise_signal(signal.SIGINT)
+
+    write_demo_dataset(squares, train=1, val=0)
+    monkeypatch.setattr(History, "record", stopping_after_the_first)
+    command = "accuracy", squares, *TINY, "--rows=fpn", "--steps=2", "--seeds=1"
+    bench(*command, status=130)
+    bench(*command)
+    assert steps == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from rs_engine.detection.training.train import split_for_training, train_on
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.lifecycle.demo import DEMO_FOLDER
+from rs_engine.lifecycle.folder import resumed_settings
 from rs_engine.lifecycle.hold_out import HoldOut
 from rs_engine.lifecycle.start import Launch
 from rs_engine.messages import log
@@ -99,6 +100,9 @@ class Study:
             log.info(f"Training {title}.")
             (folder / _RANKING_FILE).unlink(missing_ok=True)
             request, launch = self._request(app, row, seed), Launch(folder, self.hardware, resume)
+            if resume:
+                stored = resumed_settings(folder, type(request.settings), request.layers)
+                request = replace(request, settings=stored)
             train_on(request, part(self.dataset(app)), launch, HoldOut.of(launch, "blocks"), title)
         return folder
 
