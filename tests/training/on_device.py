@@ -10,6 +10,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from rs_bench.calls import count_here
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -17,7 +18,6 @@ import bayes_rcnn as bayes_package
 import fgaa as fgaa_package
 from bayes_rcnn.app import APP as BAYES_RCNN
 from fgaa.app import APP as FGAA
-from rs_bench.calls import count_here
 from rs_boxes import hull_nms, nms
 from rs_engine.detection.doctor import examine
 from rs_engine.hardware import Hardware
