@@ -29,6 +29,8 @@ plugins:
             heading_level: 3
             members_order: source
             separate_signature: true
+            show_overloads: false
+            show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -16,6 +17,11 @@ from rs_engine.detection.settings import DetectionSettings
 @pytest.fixture(scope="module")
 def dataset(scenes):
     return package.open_dataset(str(scenes))
+
+
+@pytest.fixture(scope="module")
+def region(write_scenes):
+    return package.open_dataset(write_scenes("region", train=1, val=16))
 
 
 def test_training_from_python_is_the_command(fgaa, tiny, tiny_settings, dataset, tmp_path, capsys):
@@ -45,10 +51,10 @@ def test_evaluate_is_the_command(fgaa, run, scenes, dataset, capsys):
     assert package.load(run).evaluate(fewer).images == 1
 
 
-def test_calibrate_returns_a_new_model_and_changes_no_file(run, write_scenes, tmp_path):
+def test_calibrate_returns_a_new_model_and_changes_no_file(run, region, tmp_path):
     model, stored = package.load(run), (run / "model.safetensors").read_bytes()
     earlier = model.calibration
-    calibrated = model.calibrate(write_scenes("region", train=1, val=16), "val")
+    calibrated = model.calibrate(region)
     assert (model.calibration, (run / "model.safetensors").read_bytes()) == (earlier, stored)
     assert calibrated.calibration != earlier
     assert calibrated.calibration_metrics.threshold == calibrated.confidence.threshold()
@@ -69,10 +75,21 @@ def test_a_dataset_is_summarised_as_inspect_does(fgaa, dataset, tmp_path):
     [
         (lambda run, data: package.open_dataset("nowhere"), package.DataError, "nowhere"),
         (lambda run, data: package.train("nowhere"), package.DataError, "nowhere"),
+        (lambda run, data: package.load(run).predict("no.tif"), package.DataError, "no such file"),
+        (lambda run, data: package.train(data, settings=["a=1"]), package.UsageError, "a dict"),
+        (
+            lambda run, data: package.train(data, settings={"model.neck.kind": "bfpn"}),
+            package.UsageError,
+            "cannot be set",
+        ),
         (lambda run, data: package.load("nowhere"), package.UsageError, "no such model"),
         (lambda run, data: package.load(run, precision="half"), package.UsageError, "float16"),
-        (lambda run, data: package.train(data, minuts=1), TypeError, "minuts"),
-        (lambda run, data: package.train(data, steps=1, minutes=1), package.UsageError, "one of"),
+        (
+            lambda run, data: package.train(data, minuts=1),
+            package.UsageError,
+            "Did you mean minutes",
+        ),
+        (lambda run, data: package.train(data, steps=1, minutes=1), package.UsageError, "only one"),
         (lambda run, data: package.train(data, bands="3,2,1"), package.UsageError, "one band"),
         (lambda run, data: package.train(data, config="no.yaml"), package.UsageError, "no.yaml"),
         (lambda run, data: package.train(data, labels="x"), package.UsageError, "already open"),
@@ -118,3 +135,46 @@ def test_the_other_stages_train_score_and_save(scenes, tmp_path, capsys):
     )
     assert run.model.evaluate(run.folder / "demo-scenes").accuracy == run.metrics.accuracy
     assert capsys.readouterr() == ("", "")
+
+
+def test_save_loses_no_file(run, tmp_path):
+    model, other = package.load(run), shutil.copytree(run, tmp_path / "other")
+    (tmp_path / "scene.tif").write_text("mine")
+    for name, message in (
+        ("other", "another model"),
+        ("scene.tif", "cannot hold"),
+        ("a.pt", "cannot hold"),
+    ):
+        with pytest.raises(package.UsageError, match=message):
+            model.save(tmp_path / name)
+    assert ((tmp_path / "scene.tif").read_text(), (tmp_path / "a.pt").exists()) == ("mine", False)
+    assert model.save(tmp_path / "a.safetensors") == model.save(tmp_path / "a.safetensors")
+    replace(model, classes=tuple("abcd")).save(other, overwrite=True)
+    assert package.load(other).classes == tuple("abcd")
+
+
+def test_calibrating_a_file_goes_by_what_the_file_holds(run, region, tmp_path):
+    model = replace(
+        package.load(shutil.copy(run / "model.safetensors", tmp_path)), calibration=None
+    )
+    fewer = replace(region, splits={"val": region.splits["val"][:12]})
+    first, second = (model.calibrate(data, out=model.file) for data in (region, fewer))
+    kept = [package.load(file).calibration for file in sorted(tmp_path.iterdir())]
+    assert kept[-2:] == [first.calibration, second.calibration]
+    with torch.no_grad():
+        next(model.network.parameters()).add_(1)
+    with pytest.raises(package.UsageError, match="no longer holds"):
+        model.calibrate(region, out=tmp_path / "new.safetensors")
+
+
+def test_a_run_keeps_its_own_model_and_the_callers_random_numbers(dataset, tiny_settings, tmp_path):
+    options = {"steps": 1, "out": tmp_path, "overwrite": True}
+    few = replace(dataset, splits={name: scenes[:1] for name, scenes in dataset.splits.items()})
+    before = torch.get_rng_state()
+    first = package.train(few, seed=1, settings=tiny_settings, **options)
+    assert torch.equal(torch.get_rng_state(), before)
+    # Another app takes the run itself, and its settings file, though that names another kind.
+    options |= {"out": tmp_path / "more", "config": tmp_path / "settings.yaml"}
+    assert bayes_rcnn.train(few, init=first, **options).model.settings.model.kind == "bayes-heads"
+    package.train(few, seed=2, settings=tiny_settings, steps=1, out=tmp_path, overwrite=True)
+    assert first.model.settings.train.seed == 1

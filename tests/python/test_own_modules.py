@@ -18,18 +18,22 @@ class PlainNeck(nn.Module):
 
     def __init__(self, channels, strides):
         super().__init__()
-        self.given = channels, strides
+        self.given, self.unused = (channels, strides), nn.Conv3d(1, 1, 1)
         self.convs = nn.ModuleList(nn.Conv2d(width, 64, 1) for width in channels[1:])
         self.shared = nn.ModuleList([nn.Conv2d(64, 64, 1)] * len(self.convs))
 
     def forward(self, maps):
         layers = zip(self.convs, self.shared, maps[1:], strict=True)
+        assert all(level.view(len(level), -1).ndim == 2 for level in maps)  # Not channels-last.
         return [shared(conv(level)) for conv, shared, level in layers]
 
 
 class PenalisedFPN(FPN):
+    def __init__(self, *arguments, **named):
+        super().__init__(*arguments, channels=32, **named)
+
     def losses(self, pyramid, boxes, ignore):
-        return {"mine": pyramid.levels[0].float().square().mean()}
+        return {"mine": pyramid.levels[0].float().square().mean()[None]}
 
 
 class Backbone(nn.Module):
@@ -72,6 +76,8 @@ def test_a_neck_is_trained_stored_and_loaded_again(train, fgaa, few, tmp_path):
     assert "neck=PlainNeck" in fgaa("eval", run.folder, few, status=2).err
     with pytest.raises(package.UsageError, match="modules that it was trained with"):
         package.load(run.folder, neck=FPN)
+    with pytest.raises(package.UsageError, match="used PlainNeck"):
+        train(neck=FPN, resume=True)
     for again in ({"resume": True}, {"init": run.folder, "out": tmp_path / "more"}):
         with pytest.raises(package.UsageError, match="neck=PlainNeck"):
             train(**again)
@@ -96,14 +102,16 @@ def test_a_new_neck_goes_into_a_trained_model(train, run):
     frozen = {"train.learning_rate": 1e-12, "data.window": 128, "data.scale": 0.6}
     new, old = train(settings=frozen, init=run, neck=PlainNeck).model, package.load(run)
     torch.testing.assert_close(new.network.head.first.weight, old.network.head.first.weight)
+    with pytest.raises(package.UsageError, match="32 channels, and its heads need 64"):
+        train(settings=frozen, init=run, neck=PenalisedFPN, overwrite=True)
     with pytest.raises(package.UsageError, match="not trained with a custom neck"):
         package.load(run, neck=PlainNeck)
 
 
 class Returning(nn.Module):
-    def __init__(self, change):
+    def __init__(self, change=lambda maps: [level[:, :8] for level in maps], **attributes):
         super().__init__()
-        self.forward = change
+        vars(self).update(attributes, forward=change)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +121,9 @@ class Returning(nn.Module):
         (lambda *_: nn.Identity(), "same channels"),
         (lambda *_: Returning(lambda maps: maps[0]), "list of maps"),
         (lambda *_: Returning(lambda maps: [m[:, :8] for m in maps[::-1]]), "finest map first"),
+        (lambda: Returning(), "channels and strides"),
+        (lambda *_: Returning(layers=[nn.Linear(1, 1)]), "nn.ModuleList"),
+        (lambda *_: Returning(losses=lambda *_: torch.zeros(())), "dict of tensors"),
     ],
 )
 def test_a_neck_that_breaks_a_rule_is_told_which(train, neck, message):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rs_engine.config.model_paths import model_path
 from rs_engine.detection.api import AppFunctions
+from rs_engine.errors import checked_options
 from rs_engine.lifecycle.results import Run
 from rs_imagery.files.paths import AnyPath, as_paths
 
@@ -50,11 +51,12 @@ def load(
     those of `fgaa.load`.
 
     Args:
-        draws: How many draws of the weights measure the uncertainty. With 0 there is none.
-        superres: A super-resolution model, which enlarges images that are too coarse.
+        draws: How many draws of the weights measure the uncertainty. The default is the model's,
+            which is 30. With 0 there is no uncertainty.
+        superres: The file or run folder of a model that enlarges images that are too coarse.
         zoom: How many times coarser the images are than the training images. By default it
             follows from the two resolutions, or else is judged from the images.
-        background: A background model, which names the surroundings of each object.
+        background: The file or run folder of a model that names each object's surroundings.
         surroundings: The least side of an object's surroundings, in pixels.
     """
     from bayes_rcnn.system import with_stages
@@ -102,7 +104,7 @@ def train_superres(
 
     named: dict[str, Any] = {"model.scale": scale}
     named |= {"model.bayesian": False, "model.csam": False} if plain else {}
-    return train(as_paths(images), RunOptions(**run_options), named)
+    return train(as_paths(images), checked_options(RunOptions(), run_options), named)
 
 
 def train_background(
@@ -125,7 +127,9 @@ def train_background(
     from rs_engine.lifecycle.start import RunOptions
 
     named = {"model.name": model, "data.autoaugment": autoaugment}
-    return train(Path(data) if data else None, RunOptions(**run_options), named)
+    return train(
+        None if data is None else Path(data), checked_options(RunOptions(), run_options), named
+    )
 
 
 def distil(
@@ -149,4 +153,5 @@ def distil(
     from rs_engine.lifecycle.start import RunOptions
 
     named = {"model.student": student, "model.teacher": teacher}
-    return Run(*train(as_paths(images), RunOptions(**run_options), named), model_path)
+    folder, metrics = train(as_paths(images), checked_options(RunOptions(), run_options), named)
+    return Run(folder, metrics, model_path(folder))

@@ -40,7 +40,8 @@ def predict_options(
     draws: Annotated[
         int | None,
         Option(
-            help="Draws of the weights. 0 gives no uncertainty.", show_default="the model's: 30"
+            help="How many random draws measure the uncertainty. 0 gives none.",
+            show_default="the model's: 30",
         ),
     ] = None,
     superres: Superres = None,
@@ -55,7 +56,7 @@ def predict_options(
     surroundings: Annotated[
         int | None,
         Option(
-            help="The least side of an object's surroundings, in pixels.",
+            help="The minimum width of the square around an object, in pixels.",
             show_default="from that model's training images",
         ),
     ] = None,
@@ -82,7 +83,7 @@ def distil(
         str | None, Option(help="A pretrained timm model.", show_default="convnext_atto.d2_in1k")
     ] = None,
 ) -> None:
-    """Teach MRENet a pretrained backbone's features on your own images, for `train --init`."""
+    """Pretrain MRENet on your own images, for `train --init`."""
     print_run(api.distil(images, student=student, teacher=teacher, **run_options), _print_shares)
     print_lines("Next, give that model to `bayes-rcnn train DATA` as --init.")
 

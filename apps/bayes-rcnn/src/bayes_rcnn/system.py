@@ -115,7 +115,10 @@ class StagedDetector(SceneDetector):
 
 
 class System(DetectionModel):
-    """What `bayes_rcnn.load` returns: a `DetectionModel` with any of the other two stages."""
+    """What `bayes_rcnn.load` returns: a `DetectionModel` with any of the other two stages.
+
+    `save` writes the detector alone, because each stage is a file of its own.
+    """
 
     detector: StagedDetector
 
@@ -138,8 +141,10 @@ def with_stages(
     surroundings: int | None,
 ) -> System:
     """Return the model with the stages that are stored at these paths."""
-    if zoom is not None and (superres is None or not 1 <= zoom <= _LARGEST_ZOOM):
-        raise UsageError(f"--zoom goes with --superres, and is from 1 to {_LARGEST_ZOOM}.")
+    if zoom is not None and superres is None:
+        raise UsageError("--zoom goes with --superres. Give a super-resolution model too.")
+    if zoom is not None and not 1 <= zoom <= _LARGEST_ZOOM:
+        raise UsageError(f"--zoom must be from 1 to {_LARGEST_ZOOM}.")
     if surroundings is not None and background is None:
         raise UsageError("--surroundings is for a background model. Give --background too.")
     hardware = model.detector.hardware

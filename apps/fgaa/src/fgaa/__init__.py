@@ -5,7 +5,7 @@ run = fgaa.train("survey", minutes=20)
 run.model.predict("scene.tif").save("ships.gpkg")
 ```
 
-A mistake in a file raises `DataError`, and any other mistake raises `UsageError`.
+A mistake in a file raises `DataError`, and a wrong argument or setting raises `UsageError`.
 """
 
 from fgaa.api import doctor, import_checkpoint, load, train

@@ -27,6 +27,9 @@ def import_model(
     overwrite: bool,
 ) -> DetectionModel:
     """Return the checkpoint's detector with the `paper` preset's settings, saved to any `out`."""
+    for file in filter(None, (checkpoint, config)):
+        if not file.exists():
+            raise UsageError(f"{file}: no such file. Check the path.")
     if path := model_target(out) if out else None:
         if path.exists() and path.samefile(checkpoint):
             raise UsageError(f"{path} is the checkpoint itself. Choose another --out.")
@@ -53,7 +56,9 @@ def import_model(
         f"Images are searched at their own size, in windows of {window} px. If mmrotate resized "
         "yours to fit that, give the same factor with --set data.scale=FACTOR."
     )
-    return replace(model, file=model.save(path)) if path else model
+    if path:
+        model.write(path)
+    return replace(model, file=path)
 
 
 def _read(config: Path) -> str:

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from pathlib import Path
 
-from PIL import Image
-
 import bayes_rcnn
 from bayes_rcnn.superres.scoring import bicubic
 from rs_bench.accuracy.scoring import Validation, scores_report
@@ -22,7 +20,7 @@ def report(detector: Path, superres: Path, data: Path) -> Report:
         with RasterStore() as store:
             full = scene.open(store)
             divisible = Window(0, 0, full.width // scale, full.height // scale).times(scale)
-            small = shrunk(Image.fromarray(full.read(divisible)), scale)
+            small = shrunk(full.read(divisible), scale)
             for title, raster, to_full_size in (
                 ("Full size", full, 1),
                 ("Shrunk", Raster.of(small), scale),

@@ -1,8 +1,13 @@
 """The engine's exceptions, and turning other libraries' failures into them."""
 
+import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+Options = TypeVar("Options")
 
 _OUT_OF_MEMORY = re.compile(
     "OutOfMemory|out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
@@ -23,6 +28,17 @@ class Stopped(BaseException):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+def checked_options(defaults: Options, given: Mapping[str, Any]) -> Options:
+    """Return a dataclass of options with a call's keyword arguments, refusing unknown ones."""
+    for name in given.keys() - vars(defaults).keys():
+        alike = difflib.get_close_matches(name, vars(defaults), 1, 0.7)
+        hint = (
+            f"Did you mean {alike[0]}?" if alike else 'A setting goes in settings={"NAME": VALUE}.'
+        )
+        raise UsageError(f"There is no argument {name!r}. {hint}")
+    return replace(cast(Any, defaults), **given)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

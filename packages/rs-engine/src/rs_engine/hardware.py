@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -121,7 +121,12 @@ class Hardware:
 
     def place_model(self, model: Module) -> Module:
         """Move a model to the device in its fastest memory layout, and return the model."""
-        return model.to(self.device, memory_format=self._layout)  # type: ignore[call-overload]
+        _lay_out(model.to(self.device), self._layout)
+        return model
+
+    def keeping_random_state(self) -> AbstractContextManager[None]:
+        """Return a context after which torch's random generators are as they were before it."""
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
 
     def place_images(self, images: Tensor) -> Tensor:
         """Return images (B, C, H, W) on the device, in the same memory layout as the model."""
@@ -150,6 +155,16 @@ class Hardware:
         """The fastest memory layout. Channels-last helps a CPU always, and a GPU in 16 bits."""
         is_faster = self.is_cpu or self.precision != Precision.FLOAT32
         return torch.channels_last if is_faster else torch.contiguous_format
+
+
+def _lay_out(module: nn.Module, layout: torch.memory_format) -> None:
+    """Give a module's 4-D tensors a memory layout, unless it has `channels_last = False`."""
+    if getattr(module, "channels_last", True):
+        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+            if tensor.ndim == 4:
+                tensor.data = tensor.data.to(memory_format=layout)
+        for child in module.children():
+            _lay_out(child, layout)
 
 
 def _container_cores() -> int:

@@ -56,7 +56,7 @@ def fit(
     saver = _Saver(checkpoint, step, history, epoch_steps)
     progress = settings.progress(history.steps, history.seconds, epoch_steps)
     with (
-        torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []),
+        hardware.keeping_random_state(),
         _catching(STOP_SIGNALS if checkpoint else ()) as caught,
         needing_memory("A training step", _memory_advice(settings)),
         _deterministic_kernels() if settings.deterministic else nullcontext(),

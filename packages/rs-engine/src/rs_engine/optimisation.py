@@ -47,7 +47,7 @@ class TrainSettings(Section):
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
         if sum(getattr(self, budget) is not None for budget in BUDGETS) != 1:
-            raise ValueError("give exactly one of minutes, steps and epochs")
+            raise ValueError("a run needs one of minutes, steps and epochs, and only one")
         return self
 
     def progress(self, step: int, seconds: float, epoch_steps: float) -> float:

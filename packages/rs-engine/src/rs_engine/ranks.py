@@ -34,6 +34,10 @@ def launch(accelerator: str, devices: int | None) -> None:
     """
     global fabric, _messages, _failures
     if fabric:
+        if devices not in (None, fabric.strategy.num_processes):
+            raise UsageError(
+                f"This program already runs in {count()} processes, which cannot change."
+            )
         return
     launcher, started, nodes = _launcher()
     total = started or devices or 1

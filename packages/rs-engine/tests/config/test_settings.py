@@ -43,7 +43,7 @@ def test_a_new_budget_replaces_the_presets():
         (["model.width=0"], "model.width: .*greater than or equal to 1"),
         (["train.batch=many"], "train.batch: .*integer"),
         (["train.minutes=.nan"], "train.minutes"),
-        (["train.steps=5", "train.minutes=5"], "exactly one"),
+        (["train.steps=5", "train.minutes=5"], "only one"),
         (["predict.overlap=1024"], "overlap of 1024"),
         (["train.batch"], "NAME=VALUE"),
         (["model.strides=" + "[" * 5000], "YAML"),

@@ -33,7 +33,7 @@ class Classifier:
         return RasterStore(reading=self.settings.data.reading(checked_bands(bands)), verify=False)
 
     def classify(self, image: AnyImage, *, bands: Sequence[int] | None = None) -> dict[str, float]:
-        """Return each class's probability for an image, in any form that `predict` takes.
+        """Return each class's probability for an image, which may be a path, an array or the like.
 
         `bands` are the one or three to read, counted from 1, in place of the model's choice.
         """

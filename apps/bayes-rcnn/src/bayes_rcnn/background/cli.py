@@ -47,7 +47,7 @@ def evaluate(
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
-    """Give five measures for each class, and the confusion matrix."""
+    """Score a classifier of surroundings."""
     scores = api.load_background(model, device, precision).evaluate(data, split)
     (print_json if as_json else _print_scores)(scores)
 

@@ -7,7 +7,7 @@ from bayes_rcnn.background.classifier import Classifier
 from bayes_rcnn.background.scoring import score_unlearned
 from bayes_rcnn.background.settings import BackgroundSettings
 from rs_backbones import TimmClassifier
-from rs_engine.config.model_file import checked_field, read_model, rebuilt, write_model
+from rs_engine.config.model_file import checked_field, read_model, rebuilt, save_model, write_model
 from rs_engine.config.model_paths import model_path
 from rs_engine.hardware import Hardware
 from rs_engine.lifecycle.hold_out import stored_learned
@@ -23,6 +23,7 @@ class BackgroundModel(Classifier):
     """A trained classifier of surroundings.
 
     Attributes:
+        classes (tuple[str, ...]): The names of the kinds of surroundings.
         learned: Checksums of the images that it was trained on, which scoring leaves out.
         file: The file that it was loaded from, if any.
     """
@@ -39,22 +40,31 @@ class BackgroundModel(Classifier):
         shape = settings.model.name, len(classes), settings.data.size
         network = rebuilt(file, lambda: TimmClassifier(*shape, pretrained=False), weights)
         learned = stored_learned(file, fields)
-        return cls(hardware.place_model(network), classes, settings, hardware, learned, file)
+        return cls(
+            hardware.place_model(network), classes, settings, hardware, learned, file.absolute()
+        )
 
-    def save(self, path: AnyPath) -> Path:
-        """Write the model to a `.safetensors` file, or into a folder, and return the file."""
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> Path:
+        """Write the model to a `.safetensors` file, or into a folder, and return the file.
+
+        An existing model is replaced only if `save` wrote it, or if you give `overwrite=True`.
+        """
+        return save_model(path, self.write, overwrite)
+
+    def write(self, file: Path) -> None:
+        """Write the model file, replacing any that is there."""
         fields = {
             "settings": self.settings.model_dump(mode="json"),
             "learned": sorted(self.learned),
         }
-        return write_model(path, self.network, KIND, classes=self.classes, **fields)
+        write_model(file, self.network, KIND, classes=self.classes, **fields)
 
     def evaluate(
         self, data: AnyPath, split: str | None = None, *, progress: bool = True
     ) -> Metrics:
         """Return the `accuracy` and each class's measures, as the command `background eval` does.
 
-        `data` has a folder of images for each class. Those that the model has learned are left out.
+        `data` has a folder of images for each class. Images that it was trained on are left out.
         """
         with showing_progress(progress):
             return score_unlearned(self, Path(data), split, self.learned, self.file)

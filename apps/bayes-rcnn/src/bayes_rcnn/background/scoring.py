@@ -51,7 +51,9 @@ def score_images(
     """Return the scores, and each image's predicted and true label."""
     classes, truth = true_labels(model.classes, images)
     if unknown := ", ".join(classes[len(model.classes) :]):
-        log.info(f"These classes are never predicted, so their images count as wrong: {unknown}.")
+        log.warning(
+            f"These classes are never predicted, so their images count as wrong: {unknown}."
+        )
 
     def middles() -> Iterator[Pixels]:
         for path, _ in track(images, "Scoring"):

@@ -40,7 +40,7 @@ class BackgroundTask:
 
     def save(self, path: Path) -> None:
         """Write the model file."""
-        self.classifier.save(path)
+        self.classifier.write(path)
 
     def evaluate(self) -> Evaluation:
         """Score the classifier, and show some of its mistakes."""

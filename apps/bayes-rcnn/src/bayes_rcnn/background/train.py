@@ -73,7 +73,7 @@ def train(data: Path | None, options: RunOptions, named: Changes) -> Run[Backgro
             inputs = split_inputs(split) | hold_out.tile_inputs(split)
             fields = hold_out.checkpoint_fields(learned)
             metrics = launch.run(task, settings, title, notes, data=inputs, model=fields)
-    return Run(launch.folder, metrics, lambda folder: BackgroundModel.load(folder, launch.hardware))
+    return Run(launch.folder, metrics, BackgroundModel.load(launch.folder, launch.hardware))
 
 
 def fitted_to_pixels(settings: RequestedBackground, images: Sequence[Path]) -> RequestedBackground:

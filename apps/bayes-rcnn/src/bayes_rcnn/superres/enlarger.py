@@ -35,7 +35,7 @@ class Enlarger:
     def enlarge(self, image: AnyImage, *, bands: Sequence[int] | None = None) -> Pixels:
         """Return the enlarged image as uint8 RGB pixels (scale × H, scale × W, 3).
 
-        `image` is anything that a detector's `predict` takes. `bands` are the one or three to
+        `image` is one image in any form that a detector takes. `bands` are the one or three to
         read, counted from 1.
         """
         return self._joined(image, bands, self.enlarged_parts)

@@ -8,7 +8,7 @@ from bayes_rcnn.superres.enlarger import Enlarger
 from bayes_rcnn.superres.enlarging import enlarge_files
 from bayes_rcnn.superres.scoring import score_unlearned
 from bayes_rcnn.superres.settings import SuperresSettings
-from rs_engine.config.model_file import checked_field, read_model, rebuilt, write_model
+from rs_engine.config.model_file import checked_field, read_model, rebuilt, save_model, write_model
 from rs_engine.config.model_paths import model_path
 from rs_engine.config.pixels import checked_bands
 from rs_engine.errors import UsageError
@@ -46,19 +46,26 @@ class SuperresModel(Enlarger):
         weights, fields = read_model(file := model_path(path), KIND)
         settings = checked_field(file, fields.get("settings"), SuperresSettings)
         network = hardware.place_model(rebuilt(file, lambda: build(settings), weights))
-        return cls(network, settings, hardware, learned=stored_learned(file, fields), file=file)
-
-    def save(self, path: AnyPath) -> Path:
-        """Write the model to a `.safetensors` file, or into a folder, and return the file."""
-        settings = self.settings.model_dump(mode="json")
-        return write_model(
-            path, self.network, KIND, settings=settings, learned=sorted(self.learned)
+        return cls(
+            network, settings, hardware, learned=stored_learned(file, fields), file=file.absolute()
         )
+
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> Path:
+        """Write the model to a `.safetensors` file, or into a folder, and return the file.
+
+        An existing model is replaced only if `save` wrote it, or if you give `overwrite=True`.
+        """
+        return save_model(path, self.write, overwrite)
+
+    def write(self, file: Path) -> None:
+        """Write the model file, replacing any that is there."""
+        settings = self.settings.model_dump(mode="json")
+        write_model(file, self.network, KIND, settings=settings, learned=sorted(self.learned))
 
     def evaluate(self, images: AnyPath | Sequence[AnyPath], *, progress: bool = True) -> Metrics:
         """Return PSNR and SSIM under `model` and `bicubic`, as the command `superres eval` does.
 
-        `images` are sharp files, or folders of them. Those that the model has learned are left out.
+        `images` are sharp files, or folders of them. Images that it was trained on are left out.
         """
         with showing_progress(progress):
             return score_unlearned(self, as_paths(images), self.learned, self.file)

@@ -58,7 +58,7 @@ class SuperresTask:
 
     def save(self, path: Path) -> None:
         """Write the model file."""
-        self.superres.save(path)
+        self.superres.write(path)
 
     def evaluate(self) -> Evaluation:
         """Score the model beside bicubic enlargement, and draw some examples."""

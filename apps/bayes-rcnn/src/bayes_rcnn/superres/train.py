@@ -36,4 +36,4 @@ def train(sources: Sequence[Path], options: RunOptions, named: Changes) -> Run[S
         task = SuperresTask(model, data.train, data.val, images)
         title = f"Super-resolution, ×{settings.model.scale}"
         metrics = launch.run(task, settings, title, notes, **data.recipe)
-    return Run(launch.folder, metrics, lambda folder: SuperresModel.load(folder, launch.hardware))
+    return Run(launch.folder, metrics, SuperresModel.load(launch.folder, launch.hardware))

@@ -21,7 +21,7 @@ def calibrate(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Fit a model's probabilities, thresholds and error bars to labelled images."""
+    """Fit a model's probabilities and error bars to new labels."""
     shared = loading.reading | label_options
     calibrated = loading.open(load, model).calibrate(data, split, out=out or model, **shared)
     (print_json if as_json else print_calibration)(calibrated.calibration_metrics or {})

@@ -16,7 +16,7 @@ def doctor(
     precision: options.PrecisionOption = Precision.AUTO,
     as_json: options.Json = False,
 ) -> None:
-    """Check that a device computes as the CPU does, and measure its speed."""
+    """Check that a device computes correctly, and time it."""
     findings = app.doctor(device, precision)
     (print_json if as_json else _print_findings)(findings)
     if not findings["passed"]:

@@ -23,7 +23,9 @@ def inspect(
     ] = None,
     as_json: options.Json = False,
     bands: options.Bands = None,
-    images: Annotated[bool, Option(help="Read every image through, and draw some.")] = True,
+    images: Annotated[
+        bool, Option(help="Check every image for damage, and draw the labels on some.")
+    ] = True,
 ) -> None:
     """Show what a dataset holds, and every problem. Exit with 2 if one stops training."""
     from rs_engine.detection.data.inspection import count_rows, default_page

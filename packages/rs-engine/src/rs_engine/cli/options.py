@@ -45,11 +45,14 @@ Sets = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
 ]
 Bands = Annotated[
-    str | None, Option(metavar="R,G,B", help="The bands to read, counted from 1. One for grey.")
+    str | None,
+    Option(metavar="R,G,B", help="The bands to read, counted from 1. One alone is grey."),
 ]
 Gsd = Annotated[
     float | None,
-    Option(help="The images' metres a pixel.", show_default="from the georeferencing"),
+    Option(
+        help="The images' resolution, in metres a pixel.", show_default="from the georeferencing"
+    ),
 ]
 Split = Annotated[str | None, Option(help="The split to score.", show_default="val")]
 FailureThreshold = Annotated[
@@ -58,7 +61,7 @@ FailureThreshold = Annotated[
         min=0,
         max=1,
         help="The lowest score that counts in the tables of mistakes.",
-        show_default="the model's, or 0.5",
+        show_default="a calibrated model's best, or else 0.5",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -107,7 +110,9 @@ def run_options(
         Path | None, Option(help="A YAML file of settings.", callback=existing)
     ] = None,
     settings: Sets = None,
-    seed: Annotated[int | None, Option(help="Fixes the first weights and the samples.")] = None,
+    seed: Annotated[
+        int | None, Option(help="Fixes the random choices, so that a run can be repeated.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the run's checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run.")] = False,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Log to TensorBoard too.")] = False,

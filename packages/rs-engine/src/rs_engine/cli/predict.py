@@ -26,7 +26,12 @@ def _folder_options(
     ] = None,
     threshold: Annotated[
         float | None,
-        Option(min=0, max=1, help="The lowest score kept.", show_default="the best; all for dota"),
+        Option(
+            min=0,
+            max=1,
+            help="The lowest score kept.",
+            show_default="a calibrated model's best, or else 0.5; files for scoring keep all",
+        ),
     ] = None,
     recall: Annotated[
         float | None, Option(help="Choose the threshold that finds this share of the objects.")
@@ -62,7 +67,7 @@ def predict(
     images: options.Images,
     out: Annotated[Path, Option(help="The folder to write to.")],
 ) -> None:
-    """Find objects in images of any size, and add them to a folder of results."""
+    """Find objects in images, and write them to a folder."""
     from rs_engine.detection.outputs.to_folder import UnreadableImages
 
     loaded = loading.open(load, model)

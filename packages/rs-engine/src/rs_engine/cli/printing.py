@@ -95,7 +95,7 @@ def print_scores(summary: Mapping[str, Any]) -> None:
     from rs_engine.detection.evaluation.tables import confusion_rows, score_rows, size_rows
 
     print_table(score_rows(summary), footer=True)
-    print_lines(f"Of the detections that score {summary['failures']['threshold']:.4g} or more:")
+    print_lines(f"Hits and mistakes at a threshold of {summary['failures']['threshold']:.4g}:")
     print_table(confusion_rows(summary), tight=True)
     print_table(size_rows(summary))
     if "calibration" in summary:

@@ -24,7 +24,10 @@ def train(
     ] = None,
     preset: Annotated[
         str | None,
-        Option(help="small; large, for a GPU; or paper, the paper's own.", show_default="small"),
+        Option(
+            help="small (suits a CPU), large (for a GPU) or paper (the research paper's settings).",
+            show_default="small",
+        ),
     ] = None,
     init: Annotated[
         Path | None,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 from os import PathLike
@@ -19,7 +20,7 @@ from rs_engine.config.migration import FORMAT_VERSION, Fields, migrate
 from rs_engine.config.model_paths import model_path, model_target
 from rs_engine.config.settings import first_problem
 from rs_engine.errors import UsageError
-from rs_imagery import whole
+from rs_imagery import Record, whole
 
 T = TypeVar("T")
 Module = TypeVar("Module", bound=nn.Module)
@@ -29,9 +30,27 @@ _NO_WEIGHTS = ("optimiser/", "clock/", "losses/")  # in a checkpoint
 _DETECTOR_PARTS = ("backbone", "neck", "rpn", "head")
 
 
-def write_model(path: str | PathLike[str], model: nn.Module, kind: str, **fields: Any) -> Path:
-    """Write a network with its `fields` as JSON, and return the file. `path` may be a folder."""
-    write_tensors(file := model_target(path), model.state_dict(), kind, **fields)
+def write_model(path: Path, model: nn.Module, kind: str, **fields: Any) -> None:
+    """Write a network with its `fields` as JSON, replacing any file at `path`."""
+    write_tensors(path, model.state_dict(), kind, **fields)
+
+
+def save_model(path: str | PathLike[str], write: Callable[[Path], None], overwrite: bool) -> Path:
+    """Call `write` for a user's `save`, and return the file. `path` may be a folder.
+
+    Without `overwrite`, it replaces only a file that `save` wrote and that has not changed.
+    """
+    file = model_target(path)
+    if not (record := Record(file.parent, "save")).may_replace(file.name):
+        if not overwrite:
+            raise UsageError(
+                f"{file} holds another model. Choose another name, or give overwrite=True."
+            )
+        write(file)
+        record.adopt(file.name)
+        return file
+    with record.writing(file.name) as partial:
+        write(partial)
     return file
 
 
@@ -109,8 +128,10 @@ def _read(path: Path, kinds: Sequence[str], with_weights: bool) -> tuple[dict[st
             if version > FORMAT_VERSION:
                 raise UsageError(f"{path} has the newer format {version}. Upgrade to open it.")
             if kinds and found not in kinds:
-                wanted = " or ".join(map(repr, kinds))
-                raise UsageError(f"{path} holds a model of kind {found!r}. Give one of {wanted}.")
+                raise UsageError(
+                    f"{path} holds a model of kind {found!r}, but this needs one of kind "
+                    f"{' or '.join(map(repr, kinds))}. Use it with the app or command that made it."
+                )
             fields = {name: json.loads(value) for name, value in metadata.items()}
             migrate(fields, version)
             names = file.keys() if with_weights else ()
@@ -146,7 +167,7 @@ def rebuilt(
             network = build()
         network.load_state_dict(weights)
     except (ValueError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:300].rstrip(".")
+        cause = textwrap.shorten(str(error), 300).rstrip(".")
         raise UsageError(
             f"The weights in {path} do not fit the network ({cause}). {remedy}"
         ) from None

@@ -6,10 +6,12 @@ from pathlib import Path
 from rs_engine.errors import UsageError
 
 MODEL_FILE, REPORT_FILE = "model.safetensors", "report.html"
+_OTHER_FORMATS = (".bin", ".ckpt", ".h5", ".onnx", ".pkl", ".pt", ".pth")
 
 
 def model_path(path: str | PathLike[str]) -> Path:
     """Return the model file to read, given that file or its run folder. It must exist."""
+    path = getattr(path, "file", None) or path  # A loaded model stands for its file.
     file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise UsageError(f"{file}: no such model file. Give a run's {MODEL_FILE}, or its folder.")
@@ -18,5 +20,8 @@ def model_path(path: str | PathLike[str]) -> Path:
 
 def model_target(out: str | PathLike[str]) -> Path:
     """Return the model file to write, given that file or a folder for it."""
-    out = Path(out)
-    return out if out.suffix.lower() == ".safetensors" or out.is_file() else out / MODEL_FILE
+    if (out := Path(out)).suffix.lower() == ".safetensors":
+        return out
+    if out.is_file() or (out.suffix.lower() in _OTHER_FORMATS and not out.is_dir()):
+        raise UsageError(f"{out} cannot hold a model. Give a .safetensors file, or a folder.")
+    return out / MODEL_FILE

@@ -1,7 +1,7 @@
 """A user's changes to a preset: from a YAML file, from `NAME=VALUE` texts, and from arguments."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,10 @@ def layered(
 
 def as_changes(settings: Changes | None) -> dict[str, Any]:
     """Return a `settings` argument, which may be nested and may hold paths, by dotted names."""
+    if not isinstance(settings or {}, Mapping):
+        raise UsageError(
+            'settings= takes a dict, as in {"train.batch": 2}. A file goes in config=.'
+        )
     return {
         name: os.fspath(value) if isinstance(value, os.PathLike) else value
         for name, value in dotted(settings or {}).items()

@@ -42,7 +42,12 @@ def changed(settings: S, changes: Changes, file: str = "") -> S:
         section = tree
         for step in sections:
             section = section[step]
-        section[key] = value
+        if key != "kind":
+            section[key] = value
+        elif value != section[key] and not file:  # A run's own settings.yaml may serve another.
+            raise UsageError(
+                f"{name} cannot be set. It follows from the app, --init and any neck= or backbone=."
+            )
     try:
         return type(settings).model_validate(tree)
     except ValidationError as error:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rs_engine.errors import checked_options
 from rs_engine.lifecycle.results import Metrics, Run
 from rs_engine.messages import log
 from rs_imagery.files.paths import AnyPath
@@ -55,14 +56,14 @@ class AppFunctions:
             data: A dataset's folder or label file, or what `open_dataset` returned. Without it,
                 the run trains briefly on synthetic scenes.
             preset: `small` (the default), `large` for a GPU, or `paper`.
-            init: A model file or run folder to start from.
+            init: A model file, a run or its folder, to start from.
             backbone: Your own backbone's class. It is called with no arguments.
             neck: Your own neck's class. It is called with the backbone's channels and strides.
             bands: The one or three bands to read, counted from 1.
             gsd: The images' resolution in metres a pixel, in place of what the files say.
             **run_options: `minutes`, `steps`, `epochs`, `out`, `settings`, `config`, `seed`,
                 `resume`, `overwrite`, `tensorboard`, `device`, `devices`, `precision` and
-                `progress`. `rs_engine.lifecycle.start.RunOptions` explains each.
+                `progress`. The Python reference explains each, under `RunOptions`.
 
         Returns:
             The run, with its `model`, `metrics` and `folder`.
@@ -75,14 +76,16 @@ class AppFunctions:
         from rs_engine.lifecycle.start import RunOptions
 
         check_gsd(gsd)
-        run, modules = RunOptions(**run_options), _given(backbone=backbone, neck=neck)
+        run, modules = (
+            checked_options(RunOptions(), run_options),
+            _given(backbone=backbone, neck=neck),
+        )
         named = options_of(data).as_settings() | {"data.bands": checked_bands(bands)}
         labelling = LabelOptions(labels, areas, class_field, outlines)
         layers = run.layers(named | labelling.as_settings())
-        request = make_request(self.app(), preset, layers, _path(init), modules, demo=not data)
+        request = make_request(self.app(), preset, layers, init, modules, demo=data is None)
         folder, metrics = train(replace(request, gsd=gsd), data, run)
-        device, precision = run.device, run.precision
-        return Run(folder, metrics, lambda path: self.load(path, device, precision, **modules))
+        return Run(folder, metrics, self.load(folder, run.device, run.precision, **modules))
 
     def load(
         self,
@@ -156,6 +159,8 @@ def inspect(
 ) -> Inspection:
     """Return what a dataset's files hold, and every problem that training would meet.
 
+    It reads the files anew, so it does not see changes that you made to an open dataset.
+
     Args:
         data: A dataset's folder or label file, or what `open_dataset` returned.
         out: An HTML file to write, with pictures of the labels on their images.
@@ -169,7 +174,7 @@ def inspect(
     from rs_engine.detection.data.opening import options_of, root_of
     from rs_engine.progress import showing_progress
 
-    options = replace(options_of(data), **label_options)
+    options = checked_options(options_of(data), label_options)
     with showing_progress(progress):
         return inspect_dataset(root_of(data), options, checked_bands(bands), images, _path(out))
 
@@ -182,7 +187,9 @@ def convert(
     bands: Sequence[int] | None = None,
     **label_options: Any,
 ) -> Dataset:
-    """Write a dataset in another format, with copies of its images, and return the dataset.
+    """Write a dataset in another format, with copies of its images.
+
+    Returns the dataset as it was read. To get the new one, give `out` to `open_dataset`.
 
     Args:
         data: A dataset's folder or label file, or what `open_dataset` returned.
@@ -195,7 +202,7 @@ def convert(
     from rs_engine.detection.data.opening import LabelOptions
     from rs_imagery import write_dataset
 
-    dataset = LabelOptions(**label_options).open(data, images=False)
+    dataset = checked_options(LabelOptions(), label_options).open(data, images=False)
     for note in (*dataset.notes, *write_dataset(dataset, Path(out), format, checked_bands(bands))):
         log.info(note)
     return dataset
@@ -215,13 +222,14 @@ def score(
         predictions: A folder or zip of `Task1_<class>.txt` files.
         data: A dataset or its label folder, or what `open_dataset` returned.
         split: The split to score. The default is `val`, or else `test`.
-        threshold: The lowest score that counts in `failures`. The default is 0.5.
+        threshold: The lowest score at which hits, misses and false alarms are counted. The
+            default is 0.5.
         **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
     """
     from rs_engine.detection.data.opening import LabelOptions
     from rs_engine.detection.evaluation.result_files import score_files
 
-    truth = LabelOptions(**label_options).open(data, images=False)
+    truth = checked_options(LabelOptions(), label_options).open(data, images=False)
     return score_files(Path(predictions), truth, split, threshold)
 
 

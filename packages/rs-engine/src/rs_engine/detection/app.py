@@ -22,6 +22,7 @@ from rs_engine.detection.trained import TrainedDetector
 from rs_engine.errors import UsageError, building
 from rs_engine.hardware import Hardware
 from rs_engine.lifecycle.hold_out import stored_learned
+from rs_engine.messages import log
 from rs_engine.task import Task
 from rs_imagery import Raster, Scene
 
@@ -117,7 +118,9 @@ class DetectionApp(Generic[M]):
         classes = checked_field(file, fields.get("classes"), tuple[str, ...])
         stored = checked_field(file, fields.get("settings"), settings_type(self.model_type))
         settings = _adjusted(stored, changes := as_changes(changes))
-        check_modules(str(file), settings.model.custom_modules, modules)
+        check_modules(str(file), needed := settings.model.custom_modules, modules)
+        for role, name in module_names(modules).items() - needed.items():
+            log.warning(f"{file} was trained with the {role} {needed[role]}, not with {name}.")
         network = rebuilt(
             file,
             lambda: self.build(settings.model, len(classes), False, **modules),
@@ -129,7 +132,7 @@ class DetectionApp(Generic[M]):
         calibration = fields.get("calibration")
         calibration = calibration and checked_field(file, calibration, Calibration)
         learned = stored_learned(file, fields)
-        return DetectionModel(self.name, classes, detector, calibration, learned, file)
+        return DetectionModel(self.name, classes, detector, calibration, learned, file.absolute())
 
 
 def settings_type(model_type: Any) -> type[DetectionSettings[Any]]:
@@ -137,12 +140,19 @@ def settings_type(model_type: Any) -> type[DetectionSettings[Any]]:
     return DetectionSettings[model_type]
 
 
+def module_names(modules: Modules) -> dict[str, str]:
+    """Return the name of each module's class or function, looking through any `partial`."""
+    makers = {role: getattr(make, "func", make) for role, make in modules.items()}
+    return {role: getattr(make, "__name__", type(make).__name__) for role, make in makers.items()}
+
+
 def check_modules(source: str, needed: Mapping[str, str], given: Modules) -> None:
     """Refuse unless the user has given exactly the custom modules that a model needs."""
-    for role in needed.keys() - given.keys():
+    if missing := {role: name for role, name in needed.items() if role not in given}:
+        arguments = ", ".join(f"{role}={name}" for role, name in missing.items())
         raise UsageError(
-            f"{source} has the custom {role} {needed[role]}, and model files hold no code. Use it "
-            f"from Python, and pass the class: {role}={needed[role]}."
+            f"{source} was trained with a custom {' and '.join(missing)}, and model files hold no "
+            f"code. Pass the same again, which only Python can do: {arguments}."
         )
     for role in given.keys() - needed.keys():
         raise UsageError(f"{source} was not trained with a custom {role}. Leave out {role}=.")

@@ -14,6 +14,7 @@ from rs_engine.detection.outputs.prediction import Prediction, predict
 from rs_engine.detection.outputs.search import Search
 from rs_engine.detection.outputs.to_folder import FolderSummary, predict_to_folder
 from rs_engine.detection.trained import TrainedDetector
+from rs_engine.errors import checked_options
 from rs_engine.lifecycle.results import Metrics
 from rs_engine.progress import showing_progress
 from rs_imagery import AnyImage
@@ -40,6 +41,8 @@ class DetectionModel(TrainedDetector):
     what their georeferencing says, and `bands`, the one or three bands to read, counted from 1.
 
     Attributes:
+        classes (tuple[str, ...]): The class names. A detection's label is a position in these.
+        file (Path | None): The file that the model was loaded from, if any.
         calibration_metrics: After `calibrate`, how well the new calibration holds on its images.
     """
 
@@ -82,7 +85,9 @@ class DetectionModel(TrainedDetector):
                 images are a list or tuple of these, a folder, or a batch (B, bands, H, W) with
                 B over 1. They share the network's batches, which is faster on a GPU.
             threshold: The lowest score to keep. The default is the calibration's best, or 0.5.
-            recall: The share of the objects to find, which chooses the threshold.
+            recall: Choose the threshold so that this share of the objects is found.
+            gsd: The image's resolution in metres a pixel, in place of what its file says.
+            bands: The one or three bands to read, counted from 1.
             classes: The names of the classes to keep. The default is all of them.
             aoi: A map layer of the area to search. The images must be georeferenced.
             progress: Show a progress bar, if there is a terminal or a notebook to show it in.
@@ -117,8 +122,8 @@ class DetectionModel(TrainedDetector):
         Args:
             images: Image files, or folders of them.
             out: The folder of results.
-            formats: The names of the formats in docs/reference/results.md. The default is JSON,
-                with GeoJSON too for a georeferenced image.
+            formats: Any of `json`, `geojson`, `gpkg`, `dota` and `coco`. The default is `json`,
+                with `geojson` too for a georeferenced image.
             pictures: Draw each image's detections, and write the review page.
             overwrite: Remove all of the folder's earlier results.
             coco_labels: The label file whose ids the COCO results use.
@@ -166,7 +171,8 @@ class DetectionModel(TrainedDetector):
         Args:
             data: A dataset's folder or label file, or what `open_dataset` returned.
             split: The split to score. The default is `val`, or else `test`.
-            threshold: The lowest score that counts in `failures`. The default is the model's.
+            threshold: The lowest score at which hits, misses and false alarms are counted. The
+                default is the one that `predict` uses.
             out: A folder in which to write a map layer of hits, false alarms and misses.
             progress: Show a progress bar, if there is a terminal or a notebook to show it in.
             **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
@@ -177,7 +183,9 @@ class DetectionModel(TrainedDetector):
         """
         model, least = self._reading(gsd, bands), self.confidence.threshold(threshold)
         with showing_progress(progress):
-            labelled = choose_labelled(model, data, split, LabelOptions(**label_options))
+            labelled = choose_labelled(
+                model, data, split, checked_options(LabelOptions(), label_options)
+            )
             return evaluate(model, labelled, least, Path(out) if out else None)
 
     def calibrate(
@@ -194,14 +202,14 @@ class DetectionModel(TrainedDetector):
         """Return a new model, whose probabilities and error bars are fitted to a dataset.
 
         This model stays as it is, and no file is written unless you give `out` or call `save`.
-        `out` gets a copy of this model's file in which only the calibration is new. It may be
-        that file itself, and the earlier one is then kept beside it. The other arguments are
-        those of `evaluate`.
+        `out` is the file to write, in which only the calibration is new. If it is this model's
+        own file, the old one is kept beside it as `model.before-calibration-1.safetensors`. The
+        other arguments are those of `evaluate`.
         """
-        model, options = self._reading(gsd, bands), LabelOptions(**label_options)
+        model, options = self._reading(gsd, bands), checked_options(LabelOptions(), label_options)
         with showing_progress(progress):
-            calibration, metrics = calibrate(model, data, split, options, out)
-        return replace(self, calibration=calibration, calibration_metrics=metrics)
+            calibration, metrics, file = calibrate(model, data, split, options, out)
+        return replace(self, calibration=calibration, calibration_metrics=metrics, file=file)
 
     def __repr__(self) -> str:
         boxes = "upright" if self.network.upright else "oriented"

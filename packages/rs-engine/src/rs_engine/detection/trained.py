@@ -1,15 +1,15 @@
 """A detector with its classes and its calibration: all that a model file holds."""
 
 from dataclasses import asdict, dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rs_engine.config.model_file import checksum_of, write_model
+from rs_engine.config.model_file import checksum_of, save_model, write_model
 from rs_engine.detection.confidence.calibration import Calibration, Conditions
 from rs_engine.detection.confidence.estimates import Confidence
 from rs_engine.detection.inference.detector import SceneDetector
 from rs_engine.detection.settings import DetectionSettings
+from rs_imagery.files.paths import AnyPath
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,9 +49,16 @@ class TrainedDetector:
         conditions = Conditions(search, self.detector.stage_options, draws)
         return Confidence(self.calibration, conditions, self.classes)
 
-    def save(self, path: str | PathLike[str]) -> Path:
-        """Write the model to a `.safetensors` file, or into a folder, and return the file."""
-        return write_model(path, self.network, self.kind, **self.stored_fields())
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> Path:
+        """Write the model to a `.safetensors` file, or into a folder, and return the file.
+
+        An existing model is replaced only if `save` wrote it, or if you give `overwrite=True`.
+        """
+        return save_model(path, self.write, overwrite)
+
+    def write(self, file: Path) -> None:
+        """Write the model file, replacing any that is there."""
+        write_model(file, self.network, self.kind, **self.stored_fields())
 
     def stored_fields(self) -> dict[str, Any]:
         """Return the JSON values that its file holds beside the weights."""

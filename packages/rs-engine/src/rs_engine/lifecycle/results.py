@@ -1,8 +1,6 @@
 """What training and scoring return."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -16,7 +14,8 @@ NO_SCORE_KEY = "no_score"
 class Metrics(dict[str, Any]):
     """The figures that a command prints with `--json`, as a dictionary.
 
-    Each key is an attribute too, so `metrics.map50` is `metrics["map50"]`.
+    Each key is an attribute too, so `metrics.map50` is `metrics["map50"]`. A detector's main keys
+    are `map50`, `map75`, `map`, `classes`, `failures` and `calibration`.
     """
 
     def __getattr__(self, name: str) -> Any:
@@ -30,26 +29,25 @@ class Metrics(dict[str, Any]):
 
 @dataclass(frozen=True, repr=False)
 class Run(Generic[Model]):
-    """A finished training run.
+    """A finished training run. It can be given wherever a run's folder can.
 
     Attributes:
         folder: The folder that holds the model file, the settings, the metrics and the report.
         metrics: The scores on the held-out images, as in `metrics.json`.
+        model: The trained model.
     """
 
     folder: Path
     metrics: Metrics
-    _load: Callable[[Path], Model]
+    model: Model
 
     @property
     def report(self) -> Path:
         """The run's HTML report."""
         return self.folder / REPORT_FILE
 
-    @cached_property
-    def model(self) -> Model:
-        """The trained model, which is loaded from the folder at its first use."""
-        return self._load(self.folder)
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
     def __repr__(self) -> str:
         return f"<Run in {self.folder}: {', '.join(_figures(self.metrics)) or 'no score'}>"

@@ -41,7 +41,8 @@ class RunOptions:
         overwrite: Replace a run that is already in the folder.
         tensorboard: Also log each step for TensorBoard.
         device: `auto`, or any of torch's names, such as `cpu`, `cuda:1` or `mps`.
-        devices: How many GPUs to use. Each starts your script anew, so not in a notebook.
+        devices: How many GPUs to use. Your whole script is run once for each, so keep it to
+            the training. This does not work in a notebook.
         precision: `auto`, `float32`, `bfloat16` or `float16`.
         progress: Show progress bars, if there is a terminal or a notebook to show them in.
     """
@@ -102,7 +103,8 @@ def start_run(
     """
     hardware = start_processes(options.device, options.devices, options.precision)
     choices = Path(options.out) if options.out else None, name, options.overwrite, options.resume
-    with ExitStack() as held, showing_progress(options.progress):
+    # Making a network seeds torch, which must not change the caller's random numbers.
+    with ExitStack() as held, showing_progress(options.progress), hardware.keeping_random_state():
         folder = ranks.on_first(lambda: held.enter_context(claimed_folder(*choices)))
         if resume := options.resume and holds_run(folder):
             settings = resumed_settings(folder, type(settings), layers)

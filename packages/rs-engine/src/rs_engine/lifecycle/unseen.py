@@ -70,7 +70,7 @@ def choose_scenes(
 
 
 def _announced(scenes: list[Scene], source: str) -> list[Scene]:
-    log.info(f"Scoring {counted(count_images(scenes), 'image')} of {source}.")
+    log.info(f"Using {counted(count_images(scenes), 'image')} of {source}.")
     return scenes
 
 
@@ -85,7 +85,7 @@ def leave_out_learned(
         if is_uncut(scene, parts):
             continue
         if scene.image in scored:
-            reason = "The model learned parts of {}, so only their other parts are scored."
+            reason = "In {}, only the parts that the model was not trained on are scored."
         elif learned.has_learned(scene):
             reason = "The model was trained on {}, which the score leaves out."
         else:

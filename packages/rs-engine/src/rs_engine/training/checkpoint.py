@@ -100,7 +100,13 @@ class Checkpoint:
             return History()
         tensors, fields = read_model(self.path, CHECKPOINT_KIND)
         history = checked_field(self.path, fields.get("history"), History)
-        model.load_state_dict(_with_prefix("model", tensors))
+        try:
+            model.load_state_dict(_with_prefix("model", tensors))
+        except RuntimeError:
+            raise UsageError(
+                f"Cannot resume, because the network's layers are not those in {self.path}. "
+                "Undo the change to them, or start a new run."
+            ) from None
         for name, parameter in model.named_parameters():
             for key, value in _with_prefix(f"optimiser/{name}", tensors).items():
                 # Fused optimisers need the state in the same memory layout as its parameter.

@@ -45,7 +45,7 @@ def write_dataset(
         splits = divided.splits.items()
         copies = {split: copy_images(scenes, root, split, store) for split, scenes in splits}
         new = NewDataset(root, dataset.classes, copies)
-        return [*notes, *chosen.write(new), *_shared_notes(new)]
+        return [*notes, *(chosen.write(new) or ()), *_shared_notes(new)]
 
 
 def _with_val(dataset: Dataset) -> Dataset:

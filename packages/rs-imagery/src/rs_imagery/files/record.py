@@ -120,17 +120,18 @@ class Record:
         self._list.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(self._list.with_name(f"{purpose}.lock"))
 
-    def _refuse_foreign(self, name: str) -> None:
-        """Raise a `DataError` that says why the file may not be replaced, if that is so."""
+    def why_kept(self, name: str) -> str:
+        """Return why the file may not be replaced, as in "was edited", or no text if it may."""
         if self.may_replace(name):
-            return
-        cause = "was edited, or is open" if self._listed(name) else "is not a file that we wrote"
+            return ""
         if (writer := self._commands.get(name, self.command)) != self.command:
-            cause = f"was written by `{writer}`"
-        raise DataError(
-            f"{self.folder / name} {cause}, so it is not replaced. "
-            "Choose another --out, or move it."
-        )
+            return f"was written by `{writer}`"
+        return "was edited, or is open" if self._listed(name) else "is not a file that we wrote"
+
+    def _refuse_foreign(self, name: str) -> None:
+        if cause := self.why_kept(name):
+            remedy = "Choose another --out, or move it."
+            raise DataError(f"{self.folder / name} {cause}, so it is not replaced. {remedy}")
 
     def _listed(self, name: str) -> list[str]:
         """Return the checksums that the file may have if it is ours."""

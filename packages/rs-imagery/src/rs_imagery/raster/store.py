@@ -1,5 +1,6 @@
 """Opening images so that any window of them is quick to read, in bounded memory."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -10,6 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from rs_imagery.errors import DataError
+from rs_imagery.files.atomic import require_utf8_name
 from rs_imagery.raster.arrays import InMemory
 from rs_imagery.raster.bands.layout import Reading
 from rs_imagery.raster.bands.rendering import Rendering
@@ -22,7 +25,7 @@ from rs_imagery.raster.raster import Pixels, Raster
 from rs_imagery.raster.writing import Part, write_enlarged
 from rs_imagery.windows import Window
 
-AnyImage = str | PathLike[str] | InMemory | opening.OpenDataset
+AnyImage = str | PathLike[str] | InMemory | opening.RasterioDataset
 """A path, a Pillow image, a numpy array, a torch tensor or an open rasterio dataset."""
 
 _SMALL_IMAGE_PIXELS = 2048**2
@@ -103,8 +106,11 @@ class RasterStore:
         used. It is never closed here.
         """
         if isinstance(image, str | PathLike):
-            raster = self.open(Path(image))
-        elif isinstance(image, opening.OpenDataset):
+            require_utf8_name(path := Path(image))
+            if not os.path.lexists(path):
+                raise DataError(f"{path}: no such file exists. Give an image, a folder or a list.")
+            raster = self.open(path)
+        elif isinstance(image, opening.RasterioDataset):
             with (dataset := opening.SharedDataset(image)).borrowed() as file:
                 rendering = Rendering.of(file, dataset.name, self.reading)
                 raster = Raster(dataset, *shown_size(file, rendering.turn), rendering=rendering)

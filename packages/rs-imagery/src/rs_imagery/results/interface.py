@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from rs_boxes import Detections, to_corners
 from rs_imagery.errors import DataError
@@ -18,7 +19,7 @@ from rs_imagery.results.features import ground_fields
 class ImageResult(Detections):
     """The detections that are kept in one image, with what is known of the image and the classes.
 
-    A selection of rows, such as `result[result.scores > 0.9]`, is again a result for that image.
+    A selection of rows, such as `found[found.names == "ship"]`, is a result for that image too.
     `moved`, `stretched`, `cat` and `to` return plain `Detections`, which belong to no image.
 
     Attributes:
@@ -39,13 +40,13 @@ class ImageResult(Detections):
     column_classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
-    def names(self) -> list[str]:
-        """The class name of each detection."""
-        return [self.classes[label] for label in self.labels.tolist()]
+    def names(self) -> NDArray[np.object_]:
+        """Each detection's class name, as an array (N,) that can be compared with a name."""
+        return np.array(self.classes, object)[self.labels.tolist()]
 
     def fields(self) -> Fields:
         """Return each detection's class, score and `columns`, as lists of plain values by name."""
-        fields: Fields = {"class": self.names, "score": rounded(self.scores)}
+        fields: Fields = {"class": self.names.tolist(), "score": rounded(self.scores)}
         # A sure detection's variances are tiny, and still worth ranking by.
         fields |= {name: rounded(values, 10) for name, values in self.columns.items()}
         for name, classes in self.column_classes.items():
@@ -55,16 +56,20 @@ class ImageResult(Detections):
     def on_map(self, crs: str | None = None) -> tuple[Points, Fields]:
         """Return the corners (N, 4, 2) in the image's CRS or in `crs`, and a map layer's fields."""
         if self.georeference is None:
-            raise not_georeferenced(self.path or "The image", "use a format in pixels")
+            raise not_georeferenced(
+                self.path or "The image", "use a format in pixels, such as JSON"
+            )
         exact = to_corners(self.boxes.double()) if self.polygons is None else self.polygons.double()
         corners = exact.numpy()
         fields = ground_fields(corners, self.georeference, self.fields())
         return self.georeference.to_map(corners, crs), fields
 
-    def __getitem__(self, index: Tensor | slice) -> Self:
-        rows: Any = super().__getitem__(index)
-        # A single number gives one bare row, which is no table of detections.
-        return replace(self, **vars(rows)) if rows.scores.ndim else rows
+    def __getitem__(self, index: Any) -> Self:
+        if isinstance(index, bool | str):
+            raise TypeError('To select a class, write found[found.names == "ship"].')
+        if not isinstance(index, slice) and np.ndim(index) == 0:
+            index = [range(len(self))[int(index)]]  # One row is still a table.
+        return replace(self, **vars(super().__getitem__(index)))
 
     def moved(self, x: float, y: float, scale: float = 1) -> Detections:
         """Return plain `Detections`, shifted by (x, y) pixels and then scaled about the origin."""
@@ -85,7 +90,7 @@ class FolderImage:
         source: The image's absolute path.
         kept: The detections that reach the threshold.
         scored: The detections to compute average precision from. They include the weak ones,
-            unless the user chose a threshold.
+            unless the user chose a threshold. Their labels are positions in `kept.classes`.
         label_file: The label file whose ids the user asked for, if any.
     """
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 from rs_eval import MIN_HITS, CrossFit, Evidence, RecallRecord, assign_folds, summarise_calibration
 
 TOO_LITTLE = (
-    f"Calibrating needs at least {MIN_HITS} correct detections on images that the model was not "
-    "trained on."
+    f"To be calibrated, a model must correctly find at least {MIN_HITS} objects in images that it "
+    "was not trained on. Train it for longer, or label more images."
 )
 
 

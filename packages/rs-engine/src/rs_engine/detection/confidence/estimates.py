@@ -74,7 +74,7 @@ class Confidence:
             return record.threshold(recall, labels)
         except NoPromiseError as error:
             remedy = "Ask for less, or `calibrate` on more images, or train a better model."
-            raise UsageError(f"No promise can be made: {error}. {remedy}") from None
+            raise UsageError(f"A recall of {recall:g} is out of reach: {error}. {remedy}") from None
 
     def annotate(self, found: Detections, raster: Raster | None = None) -> Detections:
         """Return the detections with `probability`, `radius_px` and, if known, `radius_m`."""

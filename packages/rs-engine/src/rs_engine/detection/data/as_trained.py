@@ -7,7 +7,7 @@ from pathlib import Path
 
 import shapely
 
-from rs_engine.detection.data.opening import LabelOptions
+from rs_engine.detection.data.opening import AnyDataset, LabelOptions, options_of
 from rs_engine.messages import log
 from rs_imagery import DataError, Dataset, Problems, Scene
 from rs_imagery.datasets.hold_out.learned import Learned
@@ -16,10 +16,12 @@ from rs_imagery.raster.decoding.opening import image_size
 
 
 def read_as_trained(
-    root: Path, given: LabelOptions, trained: LabelOptions, learned: Learned
+    data: AnyDataset, given: LabelOptions, trained: LabelOptions, learned: Learned
 ) -> Dataset:
     """Return the dataset, read with the `given` options and those of `trained` that fit it."""
-    refusal = None
+    if isinstance(data, Dataset):
+        return _as_trained(given.open(data), trained, learned)
+    root, refusal = Path(data), None
     for options in _choices(root, given, trained):
         # A fault in a label file is no reason to read other labels, so it is told apart.
         problems = Problems(gather=True)
@@ -36,11 +38,25 @@ def read_as_trained(
             continue  # Those areas say where other images were labelled.
         if added := _added(options, given):
             log.info(f"Reading the labels as training did: {added}.")
-        if trained.areas and not options.areas:
-            return dataset.with_scenes(lambda scene: _known_parts(scene, learned))
-        return dataset
+        return _within_areas(dataset, trained, learned)
     assert refusal
     raise refusal
+
+
+def _as_trained(dataset: Dataset, trained: LabelOptions, learned: Learned) -> Dataset:
+    """Return a dataset that the user has opened. Only its labelled areas can still be applied."""
+    opened = options_of(dataset)
+    lacking = _added(replace(trained, areas=opened.areas), opened)
+    if lacking and learned.knows_any(chain(*dataset.splits.values())):
+        log.warning(f"Training read these labels with other options than you did: {lacking}.")
+    return _within_areas(dataset, trained, learned)
+
+
+def _within_areas(dataset: Dataset, trained: LabelOptions, learned: Learned) -> Dataset:
+    """Return the dataset within the areas that training used, unless it has areas of its own."""
+    if trained.areas and not options_of(dataset).areas:
+        return dataset.with_scenes(lambda scene: _known_parts(scene, learned))
+    return dataset
 
 
 def _choices(root: Path, given: LabelOptions, trained: LabelOptions) -> Iterator[LabelOptions]:
@@ -69,7 +85,7 @@ def _added(options: LabelOptions, given: LabelOptions) -> str:
     return " ".join(
         f"--{name.replace('_', '-')}" + ("" if value is True else f" {value}")
         for name, value in vars(options).items()
-        if value != getattr(given, name)
+        if value and value != getattr(given, name)
     )
 
 

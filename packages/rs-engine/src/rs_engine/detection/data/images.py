@@ -68,7 +68,7 @@ def at_one_resolution(
 def describe_images(data: DataSettings, rasters: Sequence[Raster]) -> Iterator[str]:
     """Yield notes on how the training images' values and resolutions are treated."""
     if data.levels:
-        yield f"Pixels deeper than 8 bits are stretched from {describe_ranges(data.levels)}."
+        yield f"These value ranges are stretched to 8 bits: {describe_ranges(data.levels)}."
     if not data.gsd:
         if known := [raster.name for raster in rasters if raster.gsd]:
             yield (

@@ -153,4 +153,4 @@ def count_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     totals = [
         [title, *(f"{split[key]:,}" for split in splits), "", ""] for title, key in _TOTALS.items()
     ]
-    return [["class", *summary["splits"], "length, px", "width, px"], *rows, *totals]
+    return [["class", *summary["splits"], "length, px (5/50/95 %)", "width"], *rows, *totals]

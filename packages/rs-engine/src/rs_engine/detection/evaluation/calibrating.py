@@ -5,8 +5,10 @@ from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 
+import torch
+
 from rs_engine import ranks
-from rs_engine.config.model_file import copy_model
+from rs_engine.config.model_file import checked_field, copy_model, read_fields, read_model
 from rs_engine.config.model_paths import model_target
 from rs_engine.detection.confidence.calibration import TOO_LITTLE, Calibration
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions
@@ -25,15 +27,13 @@ def calibrate(
     split: str | None,
     options: LabelOptions,
     out: AnyPath | None,
-) -> tuple[Calibration, Metrics]:
-    """Return a calibration on a dataset, and how well it holds. `out` gets the calibrated model."""
+) -> tuple[Calibration, Metrics, Path | None]:
+    """Return a calibration on a dataset, how well it holds, and the file that `out` names."""
     files = _source_and_target(model, out) if out else None
     labelled = choose_labelled(model, data, split, options, training_too=False)
     detected = detect_labelled(model, labelled)
     if (calibration := detected.fit_calibration()) is None:
-        raise UsageError(
-            f"There is too little data, so nothing was changed. {TOO_LITTLE} Label more images."
-        )
+        raise UsageError(f"The model was not calibrated, and nothing was changed. {TOO_LITTLE}")
     if names := ", ".join(model.classes[label] for label in labelled.unlabelled):
         log.warning(
             f"These labels lack some of the model's classes: {names}. Those get only rough "
@@ -41,23 +41,32 @@ def calibrate(
         )
     metrics = Metrics(detected.calibration_summary(calibration))
     if files:
-        _store(*files, calibration, model.calibration)
-    return calibration, metrics
+        _store(*files, calibration)
+    return calibration, metrics, files[1].absolute() if files else model.file
 
 
 def _source_and_target(model: TrainedDetector, out: AnyPath) -> tuple[Path, Path]:
     """Return the model's file and the one to write, which is either that same file or a new one."""
     if model.file is None:
         raise UsageError("This model has no file to copy. Leave out `out`, and call `save`.")
-    if (target := model_target(out)).exists() and not target.samefile(model.file):
+    stored, weights = read_model(model.file)[0], model.network.state_dict()
+    if stored.keys() != weights.keys() or not all(
+        torch.equal(stored[name], values.cpu()) for name, values in weights.items()
+    ):
+        raise UsageError(
+            f"{model.file} no longer holds this model's weights. Leave out `out`, and call `save`."
+        )
+    target = Path(out) if Path(out).is_file() else model_target(out)
+    if target.exists() and not target.samefile(model.file):
         raise UsageError(f"{target} exists. Choose another --out.")
     require_writable(target.parent)
     return model.file, target
 
 
-def _store(source: Path, target: Path, new: Calibration, earlier: Calibration | None) -> None:
+def _store(source: Path, target: Path, new: Calibration) -> None:
     """Copy a model file with a new calibration. If that replaces another, the old file is kept."""
-    if target.exists() and earlier not in (None, new):
+    earlier = ranks.on_first(lambda: target.exists() and read_fields(target).get("calibration"))
+    if earlier and checked_field(target, earlier, Calibration) != new:
         backup = ranks.on_first(lambda: _backup(source))
         log.info(f"The model with its earlier calibration is kept as {backup}.")
     ranks.on_first(lambda: copy_model(source, target, calibration=asdict(new)))

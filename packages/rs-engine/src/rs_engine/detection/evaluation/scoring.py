@@ -51,10 +51,7 @@ def choose_labelled(
     With `training_too`, a training split that is asked for by name is scored whole.
     """
     settings, learned = model.settings.data, Learned(model.learned)
-    if isinstance(data, Dataset):
-        dataset = options.open(data)
-    else:
-        dataset = read_as_trained(Path(data), options, LabelOptions.of(settings), learned)
+    dataset = read_as_trained(data, options, LabelOptions.of(settings), learned)
     dataset = dataset.renamed(settings.new_names, settings.ignore)
     aligned = align_classes(dataset, model.classes)
     learned = with_held_out(learned, list(chain(*aligned.splits.values())))
@@ -76,7 +73,10 @@ def align_classes(dataset: Dataset, predicted: Sequence[str]) -> Dataset:
     for note in dataset.notes:
         log.info(note)
     if unknown := ", ".join(classes[len(predicted) :]):
-        log.info(f"These classes are never predicted, so their objects count as missed: {unknown}.")
+        log.warning(
+            f"These classes are never predicted, so their objects count as missed: {unknown}. If "
+            f"they have other names among the predicted ones, {_RENAME}."
+        )
     return dataset.with_classes_first(predicted)
 
 

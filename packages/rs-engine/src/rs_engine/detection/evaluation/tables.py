@@ -44,7 +44,7 @@ def size_rows(summary: Mapping[str, Any]) -> list[list[str]]:
         [f"{size['from_px']}–{size['to_px'] or ''}", str(size["objects"]), f"{size['recall']:.3f}"]
         for size in summary["failures"]["recall_by_size"]
     ]
-    return [["√area, px", "objects", "recall"], *rows]
+    return [["size (√area), px", "objects", "recall"], *rows]
 
 
 def calibration_rows(summary: Mapping[str, Any]) -> list[list[str]]:
@@ -60,15 +60,15 @@ def calibration_rows(summary: Mapping[str, Any]) -> list[list[str]]:
 
 def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
     """Yield sentences on what a calibration was checked on, and how well its promises held."""
-    checked = counted(summary["detections"], "detection")
-    yield f"Calibration is checked on {checked} with a score above {MIN_SCORE}."
     if "threshold" not in summary:
         yield f"The model is not calibrated. {TOO_LITTLE}"
         return
+    checked = counted(summary["detections"], "detection")
+    yield f"Calibration is checked on {checked} with a score above {MIN_SCORE}."
     if seen := summary["cross_fitted_images"]:
         yield (
-            f"The model was calibrated on {seen:,} of these images, so each of them is checked "
-            "with a calibration that was fitted without it."
+            f"The model was calibrated on {seen:,} of these images or parts of images, so each "
+            "is checked with a calibration that was fitted without it."
         )
     if unscored := summary["unscored_images"]:
         yield (
@@ -79,6 +79,6 @@ def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
     if {"precision", "recall"} <= summary.keys():
         threshold += ": precision {precision:.3f}, recall {recall:.3f}".format(**summary)
     yield f"{threshold}."
-    for key, what in (("radius_coverage", "corner radius"), ("count_coverage", "count interval")):
+    for key, what in (("radius_coverage", "error radius"), ("count_coverage", "count interval")):
         held = f"held in {100 * summary[key]:.1f} % of cases" if key in summary else _UNTESTED
         yield f"The 90 % {what} {held}."

@@ -66,9 +66,9 @@ class Scaling:
         if not self.data.gsd and (known := raster.gsd or stated):
             self._warn(
                 "resolution",
-                f"{raster.name} has pixels of {known:.3g} m, but the model does not know its "
-                "training images' resolution, so no image is scaled to match. If the two differ, "
-                f"give the training images' with {TRAINING_GSD}.",
+                f"The model does not know the resolution of its training images, so {raster.name} "
+                f"({known:.3g} m a pixel) is not resampled. If they had another resolution, give "
+                f"it with {TRAINING_GSD}.",
             )
         elif self.data.gsd and not raster.gsd:
             remedy = "give theirs with --gsd METRES (in Python, gsd=METRES)"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from os import PathLike
+from os.path import isfile
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +36,21 @@ _NOTEBOOK_SIDE = 1024  # pixels
 class Prediction(ImageResult):
     """The objects that a model found in one image, best first.
 
-    It is a `Detections`, so it has `boxes`, `scores`, `labels`, `columns` and `corners`, all in the
-    image's pixels. `ImageResult` adds `classes`, `names`, `counts`, `path` and `georeference`.
-    A selection such as `found[found.scores > 0.9]` is a `Prediction` too. Jupyter shows it as a
-    picture.
+    A selection such as `found[found.names == "ship"]` or `found[0]` is a `Prediction` too. Jupyter
+    shows it as a picture.
+
+    Attributes:
+        boxes (Tensor): Each object's `(cx, cy, w, h, angle)` in pixels and radians, as (N, 5).
+        corners (Tensor): Each object's four corners in pixels, as (N, 4, 2).
+        scores (Tensor): The network's score for each object, from 0 to 1.
+        labels (Tensor): Each object's class, as a position in `classes`.
+        names (ndarray): Each object's class name.
+        columns (dict[str, Tensor]): Further figures for each object, such as `probability`.
+        classes (tuple[str, ...]): The model's class names.
+        counts (dict): Each class's `expected` number in the whole image, with a 90 % interval from
+            `low` to `high`. It is empty unless the model is calibrated.
+        path (Path | None): The image's file, if it has one.
+        georeference (Georeference | None): The image's `crs` and `transform`, if it has them.
     """
 
     _canvas: Canvas | Callable[[], Canvas]
@@ -74,20 +86,22 @@ class Prediction(ImageResult):
         # An empty column would be taken for numbers.
         return frame.astype(dict.fromkeys(("class", *self.column_classes), str))
 
-    def save(self, path: AnyPath) -> Path:
+    def save(self, path: AnyPath, *, overwrite: bool = False) -> Path:
         """Write the file that the command `predict` would, and return its path.
 
         The suffix chooses the format: `.json`, `.geojson` or `.gpkg`, or `.jpg` or `.png` for the
-        picture. An existing file is replaced only if `save` wrote it and it has not changed since.
-        A hidden folder `.written` beside the file keeps track of that.
+        picture. Unless you give `overwrite=True`, an existing file is replaced only if `save` wrote
+        it and it has not changed since. A hidden folder `.written` keeps track of that.
         """
         path = Path(path)
         write, record = self._writer(path), Record(path.parent, "save")
-        if not record.may_replace(path.name):
-            raise DataError(
-                f"{path} is not replaced, because `save` did not write it, or it has been edited, "
-                "or it is open. Choose another name, or move that file."
+        if overwrite and path.is_file():
+            record.adopt(path.name)
+        if cause := record.why_kept(path.name):
+            remedy = (
+                "Close it first" if overwrite else "Choose another name, or give overwrite=True"
             )
+            raise DataError(f"{path} {cause}, so it is not replaced. {remedy}.")
         with record.writing(path.name) as partial_file:
             write(partial_file, self)
         return path
@@ -123,7 +137,9 @@ class Prediction(ImageResult):
         writers = {format.suffix: format.write for format in formats_of(ImageFormat).values()}
         writers |= dict.fromkeys(_PICTURE_SUFFIXES, lambda to, _: save_picture(to, self.plot()))
         if not (fitting := [suffix for suffix in writers if path.name.lower().endswith(suffix)]):
-            raise UsageError(f"{path} names no format. End it with one of: {', '.join(writers)}.")
+            raise UsageError(
+                f"{path} cannot be written. End its name with one of: {', '.join(writers)}."
+            )
         return writers[max(fitting, key=len)]
 
 
@@ -150,7 +166,8 @@ def _prediction(reading: Reading, image: AnyImage, findings: Findings) -> Predic
         return Prediction(**vars(kept), _canvas=canvas)
     # The caller may close or change any other kind of image, so its canvas is made now.
     name = getattr(image, "filename", None) or getattr(image, "name", None)
-    named: dict[str, Any] = {"path": Path(name) if name and isinstance(name, str) else None}
+    is_file = isinstance(name, str) and isfile(name)  # noqa: PTH113 (Path's raises on a long name)
+    named: dict[str, Any] = {"path": Path(str(name)) if is_file else None}
     return Prediction(**vars(kept) | named, _canvas=Canvas.of(raster, area, kept))
 
 

@@ -52,7 +52,7 @@ class Search:
         if isinstance(classes, str) and classes not in model.classes:
             classes = [name.strip() for name in classes.split(",") if name.strip()]
         self.model, self.detector, self.recall = model, model.detector, recall
-        names = classes if len(classes) else model.classes
+        names = classes if classes is not None and len(classes) else model.classes
         self.labels = labels_named(names, model.classes, "--classes")
         self.threshold = model.confidence.threshold(threshold, recall, self.labels)
         self.default_threshold = threshold is None and recall is None

@@ -12,7 +12,14 @@ from rs_engine.config.model_file import BACKBONE_KIND, checked_field, read_field
 from rs_engine.config.model_paths import model_path
 from rs_engine.config.overrides import Layer, layered
 from rs_engine.config.settings import changed
-from rs_engine.detection.app import DetectionApp, Modules, Transfer, check_modules, settings_type
+from rs_engine.detection.app import (
+    DetectionApp,
+    Modules,
+    Transfer,
+    check_modules,
+    module_names,
+    settings_type,
+)
 from rs_engine.detection.network import MakeModule
 from rs_engine.detection.settings import DetectionSettings, M, RequestedSettings
 from rs_engine.detection.trained import TrainedDetector
@@ -22,6 +29,7 @@ from rs_engine.lifecycle.hold_out import stored_learned
 from rs_engine.task import Samples
 from rs_engine.training.checkpoint import CHECKPOINT_KIND, read_unfinished
 from rs_imagery import fingerprint
+from rs_imagery.files.paths import AnyPath
 
 _FINE_TUNING_RATE = 0.2  # of the preset's rate, which suits untrained heads
 _TYPICAL_WINDOWS = 8
@@ -67,7 +75,7 @@ class Start:
                 f"{self.path} does not fit these settings: {error}. With --init, leave the "
                 "backbone and the layers' sizes as they are."
             ) from None
-        return f"Starting from {self.path.name}." + (f" New: {', '.join(new)}." if new else "")
+        return f"Starting from {self.path}." + (f" New: {', '.join(new)}." if new else "")
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,7 @@ def make_request(
     app: DetectionApp[M],
     preset: str | None,
     layers: Sequence[Layer],
-    init: Path | None = None,
+    init: AnyPath | None = None,
     modules: Mapping[str, MakeModule] = {},
     demo: bool = False,
 ) -> Request[M]:
@@ -121,9 +129,20 @@ def make_request(
         else:
             defaults, fixed = settings.model.backbone_from_file(fields.get("name", ""), str(file))
             settings = changed(settings, defaults)
-    names = {role: getattr(make, "__name__", f"My{role.title()}") for role, make in modules.items()}
-    settings = settings.with_model(settings.model.with_custom_modules(names))
+    settings = settings.with_model(settings.model.with_custom_modules(module_names(modules)))
     check_modules(str(init), settings.model.custom_modules, modules)
-    layers = [({n: v for n, v in layer.items() if n not in fixed}, at) for layer, at in layers]
+    layers = [_without(layer, fixed, modules) for layer in layers]
     settings = layered(changed(settings, fixed), layers, lambda now: now.model.implied_defaults())
     return Request(app, settings, layers, options, start, modules)
+
+
+def _without(layer: Layer, fixed: Collection[str], modules: Modules) -> Layer:
+    """Return a layer without the `fixed` settings, and those of the parts that `modules` replace.
+
+    A file may be a baseline's settings.yaml, so only a setting that was given by name is refused.
+    """
+    changes, file = layer
+    replaced = [name for name in changes if name.removeprefix("model.").split(".")[0] in modules]
+    if replaced and not file:
+        raise UsageError(f"{replaced[0]} does not apply to a module of your own. Leave it out.")
+    return {name: value for name, value in changes.items() if name not in {*fixed, *replaced}}, file

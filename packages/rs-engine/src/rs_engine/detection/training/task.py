@@ -51,7 +51,7 @@ class DetectionTask:
 
     def save(self, path: Path) -> None:
         """Write the model, which is not calibrated yet."""
-        self.trained.save(path)
+        self.trained.write(path)
 
     def evaluate(self) -> Evaluation:
         """Score the model on the validation scenes, and calibrate it on them."""
@@ -67,4 +67,4 @@ class DetectionTask:
         scores, summary = score_detected(detected.outlines, detected.truth, model.classes, least)
         metrics = summary | {"calibration": detected.calibration_summary(model.calibration)}
         sections = detection_sections(model, scores, metrics, self.val, detected)
-        return Evaluation(metrics, headline(summary), sections, model.save)
+        return Evaluation(metrics, headline(summary), sections, model.write)

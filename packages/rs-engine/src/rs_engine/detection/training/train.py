@@ -13,7 +13,7 @@ from typing import Any
 
 from rs_engine import ranks
 from rs_engine.config.settings import changed
-from rs_engine.detection.app import OpenScenes, check_modules
+from rs_engine.detection.app import OpenScenes, check_modules, module_names
 from rs_engine.detection.data.images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions, root_of
 from rs_engine.detection.settings import DetectionSettings, M, RequestedData
@@ -23,6 +23,7 @@ from rs_engine.detection.training.sizing import (
     fitted_to_device,
     fitted_to_objects,
 )
+from rs_engine.errors import UsageError
 from rs_engine.lifecycle.classes import labels_named
 from rs_engine.lifecycle.demo import DEMO_NOTE, demo_data
 from rs_engine.lifecycle.hold_out import HoldOut
@@ -41,10 +42,13 @@ def train(
     request: Request[M], data: AnyDataset | None, options: RunOptions
 ) -> tuple[Path, Metrics]:
     """Train on `data`, or else on demo scenes. Return the run's folder and its metrics."""
-    app, name = request.app.name, root_of(data).resolve().name if data else "demo"
+    app, name = request.app.name, "demo" if data is None else root_of(data).resolve().name
     started = start_run(options, f"{app}-{name}", request.settings, request.layers)
     with started as (launch, settings):
         check_modules(f"The run in {launch.folder}", settings.model.custom_modules, request.modules)
+        if (stored := settings.model.custom_modules) != module_names(request.modules):
+            names = " and ".join(stored.values())
+            raise UsageError(f"Cannot resume, because the run in {launch.folder} used {names}.")
         earlier = Checkpoint.find(launch.folder) if launch.resume else None
         usual = earlier.recipe.options if earlier else {"--preset": DEFAULT_PRESET, "--init": None}
         free = FITTED_TO_DEVICE.difference(*(changes for changes, _ in request.layers))
@@ -52,12 +56,12 @@ def train(
         request = replace(request, settings=settings, options=given, fitted_to_device=free)
         hold_out = HoldOut.of(launch, "blocks", request.start.learned if request.start else ())
 
-        source = data or demo_data(launch.folder, write_demo_dataset)
+        source = demo_data(launch.folder, write_demo_dataset) if data is None else data
         labels = LabelOptions.of(settings.data)
         if hold_out.first_release:
             source = labels.read(root_of(source), first_release=True)
         dataset = split_for_training(labels.open(source), settings.data, hold_out.rule(split_boxes))
-        notes = [] if data else [DEMO_NOTE]
+        notes = [DEMO_NOTE] if data is None else []
         return launch.folder, train_on(request, dataset, launch, hold_out, f"{app}: {name}", notes)
 
 
@@ -163,5 +167,6 @@ def _describe(
     yield f"Objects to learn: {classes}."
     yield from describe_images(data, [raster for _, raster in opened])
     yield from {raster.rendering.note for _, raster in opened} - {""}
-    yield f"Images are scaled by {data.scale:g} and cut into windows of {data.window} px."
+    scaled = f"scaled by {data.scale:g} and " if data.scale != 1 else ""
+    yield f"Images are {scaled}cut into windows of {data.window} px."
     yield f"The model predicts {settings.model.boxes} boxes."

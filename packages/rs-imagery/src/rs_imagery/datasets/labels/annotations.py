@@ -136,6 +136,8 @@ def assemble(
 
 def _objects(labels: Sequence[Label], index: Mapping[str, int]) -> Objects:
     """Return the labels of all images as one `Objects`, which is far quicker than one for each."""
+    if odd := next((label for label in labels if len(label.corners) != 8), None):
+        raise ValueError(f"A Label needs eight numbers as its corners, and this has not: {odd}")
     polygons = torch.tensor([label.corners for label in labels], dtype=torch.float32).view(-1, 4, 2)
     crowd = torch.tensor([label.crowd for label in labels], dtype=torch.bool)
     return Objects(

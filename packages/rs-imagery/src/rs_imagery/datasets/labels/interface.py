@@ -25,7 +25,7 @@ class LabelFormat:
     read: Callable[[Folder, list[Path]], Dataset | None]
     """Returns the dataset in some or all of those files, or None if they hold no labels."""
 
-    write: Callable[[NewDataset], Iterable[str]] | None = None
+    write: Callable[[NewDataset], Iterable[str] | None] | None = None
     """Writes the label files for copied images, and returns a note on each thing that is lost."""
 
     lists_images: bool = False

@@ -130,8 +130,8 @@ def pooled(images: Sequence[Statistics]) -> ValueRanges | None:
 
 
 def describe_ranges(ranges: ValueRanges) -> str:
-    """Return value ranges in words, each once, as in "120 to 1640, 95 to 1500"."""
-    return ", ".join(f"{low:.5g} to {high:.5g}" for low, high in dict.fromkeys(ranges))
+    """Return value ranges in words, each once, as in "120 to 1640; 95 to 1500"."""
+    return "; ".join(f"{low:.5g} to {high:.5g}" for low, high in dict.fromkeys(ranges))
 
 
 def _top(ranges: ValueRanges) -> float:

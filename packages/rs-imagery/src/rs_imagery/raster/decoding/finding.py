@@ -26,7 +26,5 @@ def find_images(sources: Iterable[Path], distinct_names: bool = True) -> list[Pa
         images += found
     images = [path for path in images if not path.name.endswith((PICTURE_SUFFIX, SPREAD_SUFFIX))]
     if not images:
-        raise DataError(
-            "The given files are only pictures of earlier results. Give the original images."
-        )
+        raise DataError("No images were given, or only pictures of earlier results. Give some.")
     return list((by_stem(images) if distinct_names else {p.resolve(): p for p in images}).values())

@@ -63,7 +63,7 @@ def open_image(path: Path, checked: bool = False) -> Iterator[Any]:
 
 
 @runtime_checkable
-class OpenDataset(Protocol):
+class RasterioDataset(Protocol):
     """A rasterio dataset, `WarpedVRT` or `MemoryFile`, told without importing rasterio."""
 
     @property

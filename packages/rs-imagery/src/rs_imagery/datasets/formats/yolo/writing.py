@@ -36,7 +36,7 @@ def write(dataset: NewDataset) -> Iterator[str]:
     (dataset.root / "data.yaml").write_text(text, encoding="utf-8")
     for count, noun, note in (
         (dataset.count_difficult(), "object", "has no difficult objects, so {} became ordinary"),
-        (dataset.count_crowds(), "region", "has no regions to ignore, so {} had to be left out"),
+        (dataset.count_crowds(), "box", "cannot mark a box as ignored, so {} had to be left out"),
         (changes["cut"], "box", "allows no corner outside the image, so {} had to be cut"),
         (changes["outside"], "box", "allows no box outside the image, so {} had to be left out"),
     ):
