@@ -78,7 +78,7 @@ def test_a_model_is_replaced_only_when_asked(tiny, fgaa, run, scenes, tmp_path):
         (["--set", "model.backbone.name=resnet19"], "no model called"),
         (["--set", "model.backbone.pretrained=absent.pth"], "pretrained=false"),
         (["--preset", "huge"], "small, large, paper"),
-        (["--minutes", "1"], "exactly one"),
+        (["--minutes", "1"], "only one"),
         (["--config", "absent.yaml"], "absent.yaml"),
     ],
 )

@@ -292,7 +292,7 @@ def test_the_command_asks_for_what_is_missing_and_loses_nothing(
     fgaa(*command, "--classes=ship, small vehicle")
     assert package.load(out).classes == ("ship", "small vehicle")
     assert "--overwrite" in fgaa(*command, "--classes=a,b", status=2).err
-    assert "itself" in fgaa("import", path, "--out", path, "--overwrite", status=2).err
+    assert "cannot hold a model" in fgaa("import", path, "--out", path, "--overwrite", status=2).err
     assert "fgaa import" in fgaa("predict", path, tmp_path, "--out", tmp_path, status=2).err
     path.write_bytes(path.read_bytes()[:5000])
     assert "damaged" in fgaa(*command, "--overwrite", status=2).err
@@ -339,7 +339,7 @@ def test_either_app_fine_tunes_it(app, fgaa, bayes_rcnn, checkpoint, weights, tm
             "rpn",
             "head",
         }
-        assert "Give one of 'fgaa'" in fgaa("train", "--init", run, status=2).err
+        assert "needs one of kind 'fgaa'" in fgaa("train", "--init", run, status=2).err
     command(*training, "--init", run, "--overwrite", "--bands=3,2,1")
     command(*training, "--init", run, "--overwrite")
     assert yaml.safe_load((run / "settings.yaml").read_text())["data"]["bands"] == [3, 2, 1]

@@ -237,7 +237,7 @@ def test_mistakes_get_one_message(
     out = "--out", tmp_path
     predict = "predict", detector, scene, *out
     for arguments, message in (
-        ((*predict, "--superres", background), "kind 'background'. Give one of 'superres'"),
+        ((*predict, "--superres", background), "kind 'background', but this needs"),
         ((*predict, "--background", detector), "kind 'bayes-rcnn'. Give one of 'background'"),
         (("predict", superres, scene, *out), "kind 'superres'"),
         ((*predict, "--zoom", 2), "--zoom goes with --superres"),

@@ -157,7 +157,7 @@ def test_calibrating_a_file_goes_by_what_the_file_holds(run, region, tmp_path):
     model = replace(
         package.load(shutil.copy(run / "model.safetensors", tmp_path)), calibration=None
     )
-    fewer = replace(region, splits={"val": region.splits["val"][:12]})
+    fewer = replace(region, splits={"val": region.splits["val"][:15]})
     first, second = (model.calibrate(data, out=model.file) for data in (region, fewer))
     kept = [package.load(file).calibration for file in sorted(tmp_path.iterdir())]
     assert kept[-2:] == [first.calibration, second.calibration]

@@ -75,11 +75,28 @@ def test_it_prints_in_one_line(found, plain):
 
 def test_a_selection_is_a_prediction_and_moved_boxes_are_not(found):
     best = found[found.scores >= found.scores[1]]
-    assert (type(best), best.names, best.path) == (Prediction, found.names[:2], found.path)
+    assert (type(best), [*best.names], best.path) == (Prediction, [*found.names[:2]], found.path)
     assert type(found.nms(0.1)) is type(found.split([1, 2])[1]) is Prediction
-    moved = found.moved(10, 0), found.stretched(2, 1), Prediction.cat([found, best]), found[0]
+    moved = found.moved(10, 0), found.stretched(2, 1), Prediction.cat([found, best])
     assert {type(detections) for detections in moved} == {Detections}
     assert torch.equal(moved[0].boxes[:, 0], found.boxes[:, 0] + 10)
+
+
+def test_rows_are_selected_by_class_name_and_by_number(found):
+    name = found.classes[found.labels[-1]]
+    assert torch.equal(
+        found[found.names == name].boxes, found.boxes[found.labels == found.labels[-1]]
+    )
+    assert [(type(row), len(row)) for row in found] == [(Prediction, 1)] * len(found)
+    assert torch.equal(found[-1].scores, found[found.scores.argmin()].scores)
+    for mistake in (name, found.labels == name):
+        with pytest.raises(TypeError, match=r"found\.names"):
+            found[mistake]
+
+
+def test_overwrite_replaces_a_file_of_the_users(found, tmp_path):
+    (path := tmp_path / "mine.json").write_text("mine")
+    assert json.loads(found.save(path, overwrite=True).read_text())
 
 
 @pytest.mark.parametrize("suffix", [".json", ".geojson", ".detections.jpg"])
@@ -106,7 +123,7 @@ def test_an_image_without_a_georeference_stays_in_pixels(plain, tmp_path):
     assert not hasattr(plain, "__geo_interface__")
     with pytest.raises(DataError, match="not georeferenced"):
         plain.save(tmp_path / "a.geojson")
-    with pytest.raises(UsageError, match=r"a\.shp names no format.*\.gpkg, \.jpg"):
+    with pytest.raises(UsageError, match=r"a\.shp cannot be written.*\.gpkg, \.jpg"):
         plain.save(tmp_path / "a.shp")
     assert [path.name for path in tmp_path.glob("[!.]*")] == ["a.json"]
 
@@ -129,7 +146,7 @@ def test_no_objects_work_everywhere(model, scene, found, plain, tmp_path):
         assert list(frame) == list(full.to_frame())
         assert frame["class"].str.upper().empty
     assert geopandas.read_file(empty.save(tmp_path / "a.gpkg")).empty
-    assert (empty.names, empty.__geo_interface__["features"]) == ([], [])
+    assert ([*empty.names], empty.__geo_interface__["features"]) == ([], [])
     assert Image.open(empty.save(tmp_path / "a.png")).width == 320
 
 

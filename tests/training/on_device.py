@@ -10,7 +10,6 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from rs_bench.calls import count_here
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -18,6 +17,7 @@ import bayes_rcnn as bayes_package
 import fgaa as fgaa_package
 from bayes_rcnn.app import APP as BAYES_RCNN
 from fgaa.app import APP as FGAA
+from rs_bench.cost.calls import count_here
 from rs_boxes import hull_nms, nms
 from rs_engine.detection.doctor import examine
 from rs_engine.hardware import Hardware
@@ -28,7 +28,7 @@ from rs_imagery import Raster, RasterStore, Window, write_demo_backgrounds
 DEVICE = os.environ["RS_DEVICE"]
 ON_DEVICE, EXACT = f"--device={DEVICE}", "--precision=float32"
 if DEVICE == "pretend":
-    from rs_bench.pretend import pretending
+    from rs_bench.cost.pretend import pretending
 
 
 @pytest.fixture(autouse=True)

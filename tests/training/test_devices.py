@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from rs_bench.calls import count_calls
 
+from rs_bench.cost.calls import count_calls
 from rs_engine.devices import best_device
 
 

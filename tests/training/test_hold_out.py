@@ -149,6 +149,7 @@ def test_trainings_label_options_apply_where_they_fit(tmp_path):
 
     assert read(survey) == (("hut",), 72)
     assert read(survey, class_field="class") == (("x",), 72)
+    assert read(LabelOptions(class_field="kind").read(survey)) == (("hut",), 72)  # already open
     assert read(nearby) == (("hut",), 144)
     assert read(dota(tmp_path / "plain", [0], name="car")) == (("car",), 1)
     areas.unlink()

@@ -61,7 +61,7 @@ def test_only_the_same_run_is_resumed(fgaa, tiny, few, ctrl_c, tmp_path):
 
     fgaa("train", tmp_path / "mistyped", "--out", out, "--overwrite", status=2)
     rescue = "--init", out / "checkpoint.safetensors", "--out", tmp_path / "new", "--steps=1"
-    assert "Starting from checkpoint" in fgaa("train", data, *rescue, *tiny, status=130).err
+    assert "/checkpoint.safetensors." in fgaa("train", data, *rescue, *tiny, status=130).err
 
     assert "after step 1" in fgaa("train", few, "--out", out, "--resume").err
     assert json.loads((out / "metrics.json").read_text())["training"]["steps"] == 3

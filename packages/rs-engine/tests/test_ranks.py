@@ -90,7 +90,9 @@ def test_a_silent_rank_can_print_anything(srun):
 def test_a_second_launch_does_nothing(srun):
     mocks = srun(0, "cpu", NTASKS=2, PROCID=0, LOCALID=0)
     joined = ranks.fabric
-    ranks.launch("cpu", 3)
+    ranks.launch("cpu", None)
+    with pytest.raises(UsageError, match="already runs in 2"):
+        ranks.launch("cpu", 3)
     assert ranks.fabric is joined
     mocks.join.assert_called_once()
 

@@ -31,8 +31,6 @@ def import_model(
         if not file.exists():
             raise UsageError(f"{file}: no such file. Check the path.")
     if path := model_target(out) if out else None:
-        if path.exists() and path.samefile(checkpoint):
-            raise UsageError(f"{path} is the checkpoint itself. Choose another --out.")
         if path.exists() and not overwrite:
             raise UsageError(f"{path} exists. Choose another --out, or add --overwrite.")
         require_writable(path.parent)

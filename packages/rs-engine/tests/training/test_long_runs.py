@@ -311,9 +311,9 @@ def test_two_trainings_cannot_share_a_folder(tmp_path):
 @pytest.mark.parametrize(("value", "cause"), [(0, "only zeros"), (math.nan, "not finite")])
 def test_a_model_of_zeros_or_nan_is_refused(tmp_path, value, cause):
     model = nn.ModuleDict({"backbone": nn.Linear(9, 9), "head": nn.Linear(2, 2)})
-    write_model(str(tmp_path / "new/sound"), model, "toy")
+    write_model(tmp_path / "new/sound/model.safetensors", model, "toy")
     assert read_model(tmp_path / "new/sound")[0].keys() == model.state_dict().keys()
     nn.init.constant_(model["head"].weight, value)
-    write_model(tmp_path, model, "toy")
+    write_model(tmp_path / "model.safetensors", model, "toy")
     with pytest.raises(UsageError, match=cause):
         read_model(tmp_path / "model.safetensors")

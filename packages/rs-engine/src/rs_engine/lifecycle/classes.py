@@ -24,7 +24,9 @@ def match_classes(
 
 def labels_named(names: Iterable[str], classes: Sequence[str], option: str) -> list[int]:
     """Return the sorted positions in `classes` of the names that a user gave to an `option`."""
-    extended, positions = merge_classes(classes, map(str, names))
+    extended, positions = merge_classes(
+        classes, [names] if isinstance(names, str) else map(str, names)
+    )
     if unknown := extended[len(classes) :]:
         choices = ", ".join(classes)
         raise UsageError(f"{option}: there is no class {unknown[0]!r}. Choose from: {choices}.")

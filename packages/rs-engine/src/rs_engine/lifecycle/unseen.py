@@ -54,7 +54,7 @@ def choose_scenes(
             log.warning(
                 f"The model was trained on {count:,} of these images, so the score is too high."
             )
-        return _announced(scenes, f"the split {name!r}")
+        return _announced(scenes, "Scoring", f"the split {name!r}")
     is_val = name == (usual or "val") and name in splits
     if is_val and learned.knows_any(scenes) and learned.held_out_others(scenes):
         # Training may have joined this split to another, and held out a part of both.
@@ -66,11 +66,12 @@ def choose_scenes(
             + (", or add --split all to score it on its training data." if training_too else ".")
         )
     whole_split = name in splits and name not in _TRAINING_SPLITS
-    return _announced(unseen, f"the split {name!r}" if whole_split else "the held-out data")
+    source = f"the split {name!r}" if whole_split else "the held-out data"
+    return _announced(unseen, "Scoring" if training_too else "Calibrating on", source)
 
 
-def _announced(scenes: list[Scene], source: str) -> list[Scene]:
-    log.info(f"Using {counted(count_images(scenes), 'image')} of {source}.")
+def _announced(scenes: list[Scene], verb: str, source: str) -> list[Scene]:
+    log.info(f"{verb} {counted(count_images(scenes), 'image')} of {source}.")
     return scenes
 
 

@@ -75,7 +75,8 @@ class Start:
                 f"{self.path} does not fit these settings: {error}. With --init, leave the "
                 "backbone and the layers' sizes as they are."
             ) from None
-        return f"Starting from {self.path}." + (f" New: {', '.join(new)}." if new else "")
+        name = "/".join(self.path.parts[-2:])
+        return f"Starting from {name}." + (f" New: {', '.join(new)}." if new else "")
 
 
 @dataclass(frozen=True)

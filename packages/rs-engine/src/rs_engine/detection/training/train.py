@@ -83,7 +83,10 @@ def train_on(
     title: str,
     notes: Sequence[str] = (),
 ) -> Metrics:
-    """Train on a dataset that has the splits `train` and `val`, and return the metrics."""
+    """Train on a dataset that has the splits `train` and `val`, and return the metrics.
+
+    To resume, the request must hold the run's stored settings, which `start_run` yields.
+    """
     app, start, hardware = request.app, request.start, launch.hardware
     split = Split(dataset.splits["train"], dataset.splits["val"], list(dataset.divided))
     scored = hold_out.scored(split)
