@@ -238,7 +238,7 @@ def test_mistakes_get_one_message(
     predict = "predict", detector, scene, *out
     for arguments, message in (
         ((*predict, "--superres", background), "kind 'background', but this needs"),
-        ((*predict, "--background", detector), "kind 'bayes-rcnn'. Give one of 'background'"),
+        ((*predict, "--background", detector), "needs one of kind 'background'"),
         (("predict", superres, scene, *out), "kind 'superres'"),
         ((*predict, "--zoom", 2), "--zoom goes with --superres"),
         ((*predict, "--surroundings", 50), "Give --background too"),

@@ -152,25 +152,27 @@ def test_eval_calibrate_and_predict_give_what_the_cpu_does(name, request, runs, 
 
 def test_a_windows_result_does_not_depend_on_its_neighbours(runs, huts):
     """Only some of the windows are crowded enough to be searched again, with more proposals."""
-    few_proposals = ["model.rpn.proposals=30"]
+    few_proposals = {"model.rpn.proposals": 30}
     on_cpu, on_device = (
-        BAYES_RCNN.load(runs["bayes_rcnn"], name, "float32", few_proposals)
+        bayes_package.load(runs["bayes_rcnn"], name, "float32", settings=few_proposals)
         for name in ("cpu", DEVICE)
     )
     with RasterStore() as store:
         scenes = [store.open(path) for path in sorted(huts.glob("val/images/*"))[:4]]
     rasters = [*scenes, Raster.of(scenes[0].read(Window(0, 0, 100, 128)))]
     blank = Raster.of(np.zeros((scenes[0].height, scenes[0].width, 3), np.uint8))
-    nothing, *together = on_device.detect_each([blank, *rasters])
+    nothing, *together = on_device.detector.detect_each([blank, *rasters])
     assert len(nothing) == 0
     for raster, found in zip(rasters, together, strict=True):
-        assert_same_detections(found, on_cpu.detect(raster))
+        assert_same_detections(found, on_cpu.detector.detect(raster))
 
 
 def test_the_necks_draws_are_the_cpus_and_are_made_once(runs, huts, monkeypatch):
-    drawn = "model.uncertainty.draw_neck=true", "model.uncertainty.draws=2"
+    drawn = {"model.uncertainty.draw_neck": True, "model.uncertainty.draws": 2}
     image, run = next(huts.glob("val/images/*")), runs["bayes_rcnn"]
-    on_cpu, on_device = (BAYES_RCNN.load(run, name, "float32", drawn) for name in ("cpu", DEVICE))
+    on_cpu, on_device = (
+        bayes_package.load(run, name, "float32", settings=drawn) for name in ("cpu", DEVICE)
+    )
     expected = on_cpu.predict(image, 0)
     on_device.predict(image, 0)
     monkeypatch.delattr(torch, "randn")
