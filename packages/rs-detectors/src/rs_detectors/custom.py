@@ -112,17 +112,7 @@ def _check_storable(role: str, module: nn.Module) -> None:
     registered = set(module.modules())
     for layer in module.modules():
         for name, held in vars(layer).items():
-            items = (
-                held.values()
-                if isinstance(held, dict)
-                else held
-                if isinstance(held, list | tuple)
-                else ()
-            )
-            if any(
-                isinstance(item, nn.Module) and item not in registered and item.state_dict()
-                for item in items
-            ):
+            if _layers_in(held) - registered:
                 raise ValueError(
                     f"the {role} keeps layers in the plain {type(held).__name__} `{name}`, where "
                     "they are neither trained nor saved. Use nn.ModuleList or nn.ModuleDict"
@@ -133,6 +123,14 @@ def _check_storable(role: str, module: nn.Module) -> None:
                 f"the {role}'s {name} is not finite, which would look like a damaged model. If it "
                 "is a constant mask, register it with persistent=False"
             )
+
+
+def _layers_in(held: Any) -> set[nn.Module]:
+    """Return the layers with weights that a list, a tuple or a dict holds."""
+    items = list(held.values()) if isinstance(held, dict) else held
+    if not isinstance(items, list | tuple):
+        return set()
+    return {item for item in items if isinstance(item, nn.Module) and item.state_dict()}
 
 
 def _contiguous(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
