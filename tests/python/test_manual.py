@@ -26,9 +26,9 @@ def test_a_page_works(page, steps, tiny_settings, tmp_path, monkeypatch):
     monkeypatch.setattr(logging.getLogger("rs_engine"), "level", logging.NOTSET)
     for app in (FGAA, BAYES_RCNN):
         monkeypatch.setitem(app.presets, "small", changed(app.presets["small"], tiny_settings))
-    write_demo_dataset(Path("survey"), train=8, val=4)
+    write_demo_dataset(Path("survey"), train=8, val=16)
     write_demo_dataset(Path("new-region"), train=1, val=16, seed=1)
-    shutil.copytree("survey/val/images", "more-scenes")
+    shutil.copytree("survey/train/images", "more-scenes")
     (photo := Image.open(min(Path("more-scenes").iterdir()))).save("photo.png")
     grid = rasterio.Affine(0.5, 0, 5e5, 0, -0.5, 4e6)
     with rasterio.open(
