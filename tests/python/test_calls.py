@@ -141,11 +141,11 @@ def test_save_loses_no_file(run, tmp_path):
     model, other = package.load(run), shutil.copytree(run, tmp_path / "other")
     (tmp_path / "scene.tif").write_text("mine")
     for name, message in (
-        ("other", "another model"),
+        ("other", "not replaced"),
         ("scene.tif", "cannot hold"),
         ("a.pt", "cannot hold"),
     ):
-        with pytest.raises(package.UsageError, match=message):
+        with pytest.raises((package.DataError, package.UsageError), match=message):
             model.save(tmp_path / name)
     assert ((tmp_path / "scene.tif").read_text(), (tmp_path / "a.pt").exists()) == ("mine", False)
     assert model.save(tmp_path / "a.safetensors") == model.save(tmp_path / "a.safetensors")
@@ -175,6 +175,10 @@ def test_a_run_keeps_its_own_model_and_the_callers_random_numbers(dataset, tiny_
     assert torch.equal(torch.get_rng_state(), before)
     # Another app takes the run itself, and its settings file, though that names another kind.
     options |= {"out": tmp_path / "more", "config": tmp_path / "settings.yaml"}
-    assert bayes_rcnn.train(few, init=first, **options).model.settings.model.kind == "bayes-heads"
+    bayesian = pickle.loads(pickle.dumps(bayes_rcnn.train(few, init=first, **options).model))
+    assert bayesian.settings.model.kind == "bayes-heads"
+    (tmp_path / "other.yaml").write_text("model: {neck: {kind: fpn}}")
+    with pytest.raises(package.UsageError, match="cannot be set to fpn"):
+        package.train(few, config=tmp_path / "other.yaml")
     package.train(few, seed=2, settings=tiny_settings, steps=1, out=tmp_path, overwrite=True)
-    assert first.model.settings.train.seed == 1
+    assert pickle.loads(pickle.dumps(first)).model.settings.train.seed == 1

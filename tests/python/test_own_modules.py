@@ -122,7 +122,7 @@ class Returning(nn.Module):
         (lambda *_: Returning(lambda maps: maps[0]), "list of maps"),
         (lambda *_: Returning(lambda maps: [m[:, :8] for m in maps[::-1]]), "finest map first"),
         (lambda: Returning(), "channels and strides"),
-        (lambda *_: Returning(layers=[nn.Linear(1, 1)]), "nn.ModuleList"),
+        (lambda *_: Returning(layers=[[nn.Linear(1, 1)]]), "nn.ModuleList"),
         (lambda *_: Returning(losses=lambda *_: torch.zeros(())), "dict of tensors"),
     ],
 )

@@ -87,6 +87,8 @@ def test_rows_are_selected_by_class_name_and_by_number(found):
     assert torch.equal(
         found[found.names == name].boxes, found.boxes[found.labels == found.labels[-1]]
     )
+    others = found[~((found.names == name) & (found.scores > 0))]
+    assert others.names == found[found.names != name].names == [n for n in found.names if n != name]
     assert [(type(row), len(row)) for row in found] == [(Prediction, 1)] * len(found)
     assert torch.equal(found[-1].scores, found[found.scores.argmin()].scores)
     for mistake in (name, found.labels == name):
@@ -94,7 +96,12 @@ def test_rows_are_selected_by_class_name_and_by_number(found):
             found[mistake]
 
 
-def test_overwrite_replaces_a_file_of_the_users(found, tmp_path):
+def test_overwrite_replaces_a_file_of_the_users_only_if_it_succeeds(found, plain, tmp_path):
+    (layer := tmp_path / "mine.gpkg").write_text("mine")
+    with pytest.raises(DataError, match="not georeferenced"):
+        plain.save(layer, overwrite=True)
+    with pytest.raises(DataError, match="overwrite=True"):
+        found.save(layer)
     (path := tmp_path / "mine.json").write_text("mine")
     assert json.loads(found.save(path, overwrite=True).read_text())
 

@@ -34,6 +34,7 @@ class CustomBackbone(nn.Module):
         self.std = _three_numbers(getattr(self.body, "std", _IMAGENET_STD))
         maps = _probe(self.body, torch.zeros(1, 3, _PROBE_SIDE, _PROBE_SIDE))
         self.channels, self.strides = _shapes("backbone", maps)
+        _check_storable("backbone", self.body)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """Return one map (B, Cᵢ, H/sᵢ, W/sᵢ) for each stride sᵢ."""
@@ -53,6 +54,7 @@ def custom_neck(
     sides = [_PROBE_SIDE // stride for stride in in_strides]
     maps = [torch.zeros(1, width, n, n) for width, n in zip(in_channels, sides, strict=True)]
     channels, strides = _shapes("neck", (pyramid := _probe(neck, maps)).levels)
+    _check_storable("neck", neck)
     if len(set(channels)) > 1:
         raise ValueError(f"all levels of a neck need the same channels, and these have {channels}")
     if losses := getattr(neck, "losses", None):
@@ -72,19 +74,31 @@ def _neck_arguments(
 
     An optional second argument of another name is a width, as in `FPN`, so it keeps its default.
     """
-    parameters = inspect.signature(make).parameters if callable(make) else {}
-    takes_any_name = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    if name := next((name for name in ("in_strides", "strides") if name in parameters), None):
-        return (channels,), {name: strides}
-    positional = [p for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    needs_two = len(positional) > 1 and positional[1].default is positional[1].empty
-    if not needs_two and takes_any_name:
-        return (channels,), {"in_strides": strides}
-    return ((channels, strides) if needs_two or not positional else (channels,)), {}
+    for depth, signature in enumerate(_signatures(make)):
+        parameters = list(signature.parameters.values())
+        for parameter in parameters[1:]:
+            if "stride" in parameter.name and parameter.kind != parameter.POSITIONAL_ONLY:
+                return (channels,), {parameter.name: strides}
+        kinds = [parameter.kind for parameter in parameters]
+        needed = [p for p in parameters if p.kind < p.VAR_POSITIONAL and p.default is p.empty]
+        if len(needed) > 1:
+            return (channels, strides), {}
+        if inspect.Parameter.VAR_KEYWORD not in kinds:  # Otherwise a base class may take them.
+            takes_more = inspect.Parameter.VAR_POSITIONAL in kinds and not depth
+            return ((channels, strides) if takes_more else (channels,)), {}
+    return (channels,), {}
+
+
+def _signatures(make: MakeModule) -> list[inspect.Signature]:
+    """Return the signature of a function, or of each constructor of a class and its bases."""
+    if not isinstance(make, type):
+        return [inspect.signature(make)] if callable(make) else []
+    bases = (base for base in make.__mro__ if base not in nn.Module.__mro__)
+    return [inspect.signature(base) for base in bases if "__init__" in vars(base)]
 
 
 def _made(role: str, make: MakeModule, *arguments: Any, **named: Any) -> nn.Module:
-    """Return the user's module, once it is clear that it can be trained and saved."""
+    """Return the user's module, made with these arguments."""
     if isinstance(make, nn.Module) or not callable(make):
         by_name = '. A timm model is settings={"model.backbone.name": NAME}' * isinstance(make, str)
         raise ValueError(
@@ -98,8 +112,13 @@ def _made(role: str, make: MakeModule, *arguments: Any, **named: Any) -> nn.Modu
         raise ValueError(
             f"the {role} is made with {given}, which do not fit it ({error})"
         ) from None
-    module = make(*arguments, **named)
-    _check_storable(role, module)
+    try:
+        module = make(*arguments, **named)
+    except TypeError as error:
+        error.add_note(f"The {role} was made with the arguments {arguments} and {named}.")
+        raise
+    if not isinstance(module, nn.Module):
+        raise ValueError(f"{role}= must make a torch.nn.Module, and made {module!r}")
     # Code such as `x.view(batch, -1)` fails on the channels-last layout that our modules use.
     if not getattr(module, "channels_last", False):
         vars(module)["channels_last"] = False
@@ -109,13 +128,13 @@ def _made(role: str, make: MakeModule, *arguments: Any, **named: Any) -> nn.Modu
 
 def _check_storable(role: str, module: nn.Module) -> None:
     """Refuse layers that torch would neither train nor save, and values that a file refuses."""
-    registered = set(module.modules())
+    registered = set(module.parameters())
     for layer in module.modules():
         for name, held in vars(layer).items():
-            if _layers_in(held) - registered:
+            if _parameters_in(held) - registered:
                 raise ValueError(
-                    f"the {role} keeps layers in the plain {type(held).__name__} `{name}`, where "
-                    "they are neither trained nor saved. Use nn.ModuleList or nn.ModuleDict"
+                    f"the {role} keeps weights in the plain {type(held).__name__} `{name}`, where "
+                    "they are neither trained nor saved. Use nn.ModuleList or the like"
                 )
     for name, values in module.state_dict().items():
         if not values.isfinite().all():
@@ -125,12 +144,12 @@ def _check_storable(role: str, module: nn.Module) -> None:
             )
 
 
-def _layers_in(held: Any) -> set[nn.Module]:
-    """Return the layers with weights that a list, a tuple or a dict holds."""
+def _parameters_in(held: Any) -> set[nn.Parameter]:
+    """Return the parameters in a value, which may be a layer or nested lists, tuples and dicts."""
+    if isinstance(held, nn.Parameter | nn.Module):
+        return {held} if isinstance(held, nn.Parameter) else set(held.parameters())
     items = list(held.values()) if isinstance(held, dict) else held
-    if not isinstance(items, list | tuple):
-        return set()
-    return {item for item in items if isinstance(item, nn.Module) and item.state_dict()}
+    return set().union(*map(_parameters_in, items)) if isinstance(items, list | tuple) else set()
 
 
 def _contiguous(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

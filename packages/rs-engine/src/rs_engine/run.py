@@ -97,7 +97,9 @@ def data_digest(data: Mapping[str, str]) -> str:
 def _finished(folder: Path, digest: str) -> dict[str, Any]:
     """Return the stored metrics of a run that has nothing left to resume."""
     file = folder / METRICS_FILE
-    metrics = json.loads(file.read_bytes()) if file.exists() else {}
+    if not file.exists():
+        raise UsageError(f"{folder} holds a model, but no run to resume. Choose another --out.")
+    metrics = json.loads(file.read_bytes())
     if metrics.get("training", {}).get("data") != digest:
         raise UsageError(f"{folder} holds a model of other data. Choose another --out.")
     log.info(f"The run in {folder} has finished. To train it further, use --init.")

@@ -41,15 +41,7 @@ def save_model(path: str | PathLike[str], write: Callable[[Path], None], overwri
     Without `overwrite`, it replaces only a file that `save` wrote and that has not changed.
     """
     file = model_target(path)
-    if not (record := Record(file.parent, "save")).may_replace(file.name):
-        if not overwrite:
-            raise UsageError(
-                f"{file} holds another model. Choose another name, or give overwrite=True."
-            )
-        write(file)
-        record.adopt(file.name)
-        return file
-    with record.writing(file.name) as partial:
+    with Record(file.parent, "save").saving(file.name, overwrite) as partial:
         write(partial)
     return file
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from rs_engine.errors import UsageError
 
 MODEL_FILE, REPORT_FILE = "model.safetensors", "report.html"
-_OTHER_FORMATS = (".bin", ".ckpt", ".h5", ".onnx", ".pkl", ".pt", ".pth")
+_OTHER_FORMATS = (".bin", ".ckpt", ".h5", ".npz", ".onnx", ".pkl", ".pt", ".pth", ".zip")
 
 
 def model_path(path: str | PathLike[str]) -> Path:

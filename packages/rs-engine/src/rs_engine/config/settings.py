@@ -42,12 +42,12 @@ def changed(settings: S, changes: Changes, file: str = "") -> S:
         section = tree
         for step in sections:
             section = section[step]
-        if key != "kind":
-            section[key] = value
-        elif value != section[key] and not file:  # A run's own settings.yaml may serve another.
+        if key == "kind" and value != section[key]:
             raise UsageError(
-                f"{name} cannot be set. It follows from the app, --init and any neck= or backbone=."
+                f"{where}{name} is {section[key]} here, and cannot be set to {value}. It follows "
+                "from the app, from --init, and in Python from neck= and backbone=."
             )
+        section[key] = value
     try:
         return type(settings).model_validate(tree)
     except ValidationError as error:

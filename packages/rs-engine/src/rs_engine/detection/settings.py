@@ -94,6 +94,15 @@ class RequestedSettings(Section, Generic[M]):
         """Return the settings with another `model` section."""
         return self.model_copy(update={"model": model})
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # pickle finds a class by its name, and one with a type argument has none.
+        generic = self.__pydantic_generic_metadata__
+        return _unpickled, (generic["origin"], generic["args"], self.model_dump())
+
+
+def _unpickled(origin: Any, arguments: tuple[Any, ...], values: dict[str, Any]) -> Any:
+    return origin[arguments].model_validate(values)
+
 
 class DataSettings(RequestedData):
     """`RequestedData` with every `auto` resolved."""

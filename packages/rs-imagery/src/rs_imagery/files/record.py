@@ -71,17 +71,17 @@ class Record:
                 ) from None
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
+    def writing(self, name: str, overwrite: bool = False) -> Iterator[Path]:
         """Yield a temporary path to write a file at.
 
         If no error occurs, the file and any that were written beside it are moved into the folder
-        and recorded.
+        and recorded. `overwrite` is the user's word that any file of that name may be replaced.
         """
         with folder_beside(self.folder / name) as staging:
             yield staging / name
             made = sorted(staging.iterdir(), key=lambda path: path.name == name)
             for path in made:
-                self._refuse_foreign(path.name)
+                self._refuse_foreign(path.name, overwrite)
             for path in made:
                 # Until the new file has its name, the earlier one must still count as ours.
                 target = self.folder / path.name
@@ -120,16 +120,28 @@ class Record:
         self._list.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(self._list.with_name(f"{purpose}.lock"))
 
-    def why_kept(self, name: str) -> str:
+    def why_kept(self, name: str, overwrite: bool = False) -> str:
         """Return why the file may not be replaced, as in "was edited", or no text if it may."""
-        if self.may_replace(name):
+        if overwrite and (self.folder / name).is_dir():
+            return "is a folder"
+        if self.may_replace(name) or (overwrite and not _write_ahead_log(self.folder / name)):
             return ""
         if (writer := self._commands.get(name, self.command)) != self.command:
             return f"was written by `{writer}`"
         return "was edited, or is open" if self._listed(name) else "is not a file that we wrote"
 
-    def _refuse_foreign(self, name: str) -> None:
-        if cause := self.why_kept(name):
+    @contextmanager
+    def saving(self, name: str, overwrite: bool) -> Iterator[Path]:
+        """Do as `writing` does, for a Python call that saves one file and takes `overwrite`."""
+        require_writable(self.folder)
+        if cause := self.why_kept(name, overwrite):
+            remedy = "Choose another name" + ", or give overwrite=True" * (not overwrite)
+            raise DataError(f"{self.folder / name} {cause}, so it is not replaced. {remedy}.")
+        with self.writing(name, overwrite) as path:
+            yield path
+
+    def _refuse_foreign(self, name: str, overwrite: bool = False) -> None:
+        if cause := self.why_kept(name, overwrite):
             remedy = "Choose another --out, or move it."
             raise DataError(f"{self.folder / name} {cause}, so it is not replaced. {remedy}")
 

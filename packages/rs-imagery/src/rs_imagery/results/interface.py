@@ -6,13 +6,25 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 
 from rs_boxes import Detections, to_corners
 from rs_imagery.errors import DataError
 from rs_imagery.files.tables import Fields, rounded
 from rs_imagery.geo.georeference import Georeference, Points
 from rs_imagery.results.features import ground_fields
+
+
+class ClassNames(list[str]):
+    """A list of class names. Compared with one name, it gives a boolean tensor (N,)."""
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            return torch.tensor([name == other for name in self], dtype=torch.bool)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +52,13 @@ class ImageResult(Detections):
     column_classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
-    def names(self) -> NDArray[np.object_]:
-        """Each detection's class name, as an array (N,) that can be compared with a name."""
-        return np.array(self.classes, object)[self.labels.tolist()]
+    def names(self) -> ClassNames:
+        """Each detection's class name."""
+        return ClassNames(self.classes[label] for label in self.labels.tolist())
 
     def fields(self) -> Fields:
         """Return each detection's class, score and `columns`, as lists of plain values by name."""
-        fields: Fields = {"class": self.names.tolist(), "score": rounded(self.scores)}
+        fields: Fields = {"class": list(self.names), "score": rounded(self.scores)}
         # A sure detection's variances are tiny, and still worth ranking by.
         fields |= {name: rounded(values, 10) for name, values in self.columns.items()}
         for name, classes in self.column_classes.items():
@@ -65,10 +77,10 @@ class ImageResult(Detections):
         return self.georeference.to_map(corners, crs), fields
 
     def __getitem__(self, index: Any) -> Self:
-        if isinstance(index, bool | str):
+        if isinstance(index, bool | np.bool_ | str):
             raise TypeError('To select a class, write found[found.names == "ship"].')
         if not isinstance(index, slice) and np.ndim(index) == 0:
-            index = [range(len(self))[int(index)]]  # One row is still a table.
+            index = [range(len(self))[index]]  # One row is still a table.
         return replace(self, **vars(super().__getitem__(index)))
 
     def moved(self, x: float, y: float, scale: float = 1) -> Detections:

@@ -44,7 +44,7 @@ class Prediction(ImageResult):
         corners (Tensor): Each object's four corners in pixels, as (N, 4, 2).
         scores (Tensor): The network's score for each object, from 0 to 1.
         labels (Tensor): Each object's class, as a position in `classes`.
-        names (ndarray): Each object's class name.
+        names (list[str]): Each object's class name. Comparing it with a name gives a mask.
         columns (dict[str, Tensor]): Further figures for each object, such as `probability`.
         classes (tuple[str, ...]): The model's class names.
         counts (dict): Each class's `expected` number in the whole image, with a 90 % interval from
@@ -94,15 +94,8 @@ class Prediction(ImageResult):
         it and it has not changed since. A hidden folder `.written` keeps track of that.
         """
         path = Path(path)
-        write, record = self._writer(path), Record(path.parent, "save")
-        if overwrite and path.is_file():
-            record.adopt(path.name)
-        if cause := record.why_kept(path.name):
-            remedy = (
-                "Close it first" if overwrite else "Choose another name, or give overwrite=True"
-            )
-            raise DataError(f"{path} {cause}, so it is not replaced. {remedy}.")
-        with record.writing(path.name) as partial_file:
+        write = self._writer(path)
+        with Record(path.parent, "save").saving(path.name, overwrite) as partial_file:
             write(partial_file, self)
         return path
 

@@ -132,7 +132,8 @@ def make_request(
             settings = changed(settings, defaults)
     settings = settings.with_model(settings.model.with_custom_modules(module_names(modules)))
     check_modules(str(init), settings.model.custom_modules, modules)
-    layers = [_without(layer, fixed, modules) for layer in layers]
+    # The starting model's own settings.yaml may name another kind than it becomes here.
+    layers = [_without(layer, [*fixed, *["model.kind"] * bool(start)], modules) for layer in layers]
     settings = layered(changed(settings, fixed), layers, lambda now: now.model.implied_defaults())
     return Request(app, settings, layers, options, start, modules)
 
