@@ -143,7 +143,7 @@ def test_a_thread_trains_as_the_main_one_does(tmp_path):
 
 @pytest.mark.slow
 def test_importing_the_loop_and_reports_loads_no_library_before_it_is_needed():
-    modules = "loop", "training.run_files", "loading.image_groups", "reports.plots", "reports.confusion"
+    modules = "run", "loading.image_groups", "reports.plots", "reports.confusion"
     program = "; ".join(f"import rs_engine.{name}" for name in modules)
     command = [sys.executable, "-c", f"{program}; import sys; print(*sys.modules)"]
     loaded = set(subprocess.check_output(command, text=True).split())
