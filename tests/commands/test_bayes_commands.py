@@ -98,7 +98,7 @@ def test_the_kl_is_counted_once_over_the_size_of_the_training_set(run, scenes, c
     with RasterStore() as store:
         opened = [(scene, scene.open(store)) for scene in read_dataset(scenes).splits["train"]]
         task = BayesTask(model, opened * copies, opened)  # 8 scenes of 2 × 2 windows
-        whole = 1e-3 * kl_divergence(model.network) / windows
+        whole = 1e-4 * kl_divergence(model.network) / windows
         for batch, progress, beta in ((1, 0.125, 0.5), (3, 0.9, 1)):
             losses = task.losses([task.samples[n] for n in range(batch)], progress)
             assert_close(losses["kl"], beta * whole)

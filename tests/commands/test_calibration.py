@@ -203,7 +203,9 @@ def test_the_radius_in_metres_holds_along_a_pixels_longer_side(calibrated, scene
     raster = Raster(
         np.zeros((9, 9, 3), np.uint8), 9, 9, georeference=georeference, gsd=georeference.gsd(4, 4)
     )
-    columns = model.confidence.annotate(replace(found, columns={}), raster).columns
+    columns = model.confidence.annotate(
+        replace(found, columns={"misfit": found.columns["misfit"]}), raster
+    ).columns
     north = Geod(ellps="WGS84").inv(10, 60, 10, 60 - 1e-5)[2]
     np.testing.assert_allclose(columns["radius_m"], columns["radius_px"] * north, rtol=1e-3)
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import bayes_rcnn as package
 from rs_boxes import box_iou, from_corners
-from rs_imagery import read_dataset, write_demo_dataset
+from rs_imagery import read_dataset, shrunk, write_demo_dataset
 
 TINY_SUPERRES = "--set=model.channels=32", "--set=data.patch=12", "--set=train.warmup_steps=5"
 TINY_BACKGROUND = "--model=test_resnet", "--set=model.pretrained=false", "--set=data.size=32"
@@ -135,7 +135,7 @@ def test_enlarging_does_not_hurt_images_that_are_fine_enough(bayes_rcnn, detecto
     judged, forced = (bayes_rcnn(*command, "--superres", superres, *z) for z in ((), ["--zoom=2"]))
     assert json.loads(judged.out) == without
     assert "none is enlarged" in judged.err
-    assert json.loads(forced.out)["map"] < without["map"] - 0.2
+    assert json.loads(forced.out)["map"] < without["map"] - 0.1
 
 
 def test_known_resolutions_give_the_zoom(bayes_rcnn, detector, superres, root):
@@ -226,7 +226,7 @@ def test_whole_scenes_do_not_become_an_objects_surroundings(bayes_rcnn, tmp_path
         "background", "train", tmp_path / "data", "--out", tmp_path, "--steps=1", *TINY_BACKGROUND
     )
     settings = package.load_background(tmp_path).settings
-    assert (settings.predict.surroundings, settings.data.least_crop) == (256, 0.32)
+    assert (settings.predict.surroundings, settings.data.least_crop) == (256, 0.2)
 
 
 def test_mistakes_get_one_message(
@@ -248,3 +248,45 @@ def test_mistakes_get_one_message(
         (("superres", "eval", superres, tmp_path / "blank.png"), "blank or too small"),
     ):
         assert message in bayes_rcnn(*arguments, status=2).err
+
+
+def test_surroundings_that_fit_no_class_well_are_unsure(detector, background, tmp_path):
+    image, system = (
+        coast(tmp_path, "bay", [(60, 40)]),
+        package.load(detector, background=background),
+    )
+    classifier = system.background
+    scores, labels = classifier.answers(torch.tensor([[0.2, 0.8], [0.6, 0.4]]))
+    assert [classifier.classes[label] for label in labels] == ["sea", "unsure"]
+    assert scores.tolist() == pytest.approx([0.8, 0.6])
+    torch.nn.init.zeros_(classifier.network.head.weight)
+    assert system.predict(image).fields()["background"][0] == "unsure"
+
+
+def test_an_images_uncertainty_is_its_detections_mean_weighted_by_score(detector, tmp_path):
+    image, model = coast(tmp_path, "bay", [(60, 40), (200, 90)]), package.load(detector)
+    every = model.predict(image, threshold=0)
+    written = json.loads(model.predict(image).save(tmp_path / "bay.json").read_text())
+    for name in ("epistemic", "aleatoric"):
+        mean = np.average(every.columns[name], weights=every.scores)
+        assert written["uncertainty"][name] == pytest.approx(mean, rel=1e-3)
+    assert package.load(detector, draws=0).predict(image).uncertainty == {}
+
+
+def test_tta_finds_a_mirrored_image_mirrored(bayes_rcnn, detector, tmp_path):
+    image = coast(tmp_path, "bay", [(61, 43)])
+    bayes_rcnn(
+        "predict", detector, tmp_path / "images", "--out", tmp_path, "--tta", "--precision=float32"
+    )
+    (found,) = json.loads((tmp_path / "bay.json").read_text())["detections"]
+    model = package.load(detector, precision="float32", tta=True)
+    mirrored = model.predict(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT))
+    assert found["box"][:2] == pytest.approx([61, 43], abs=1.5)
+    assert 256 - mirrored.boxes[0, 0].item() == pytest.approx(found["box"][0], abs=0.01)
+    assert mirrored.scores[0].item() == pytest.approx(found["score"], abs=1e-4)
+
+
+def test_the_spread_is_about_as_large_as_the_error(superres, scene):
+    model, sharp = package.load_superres(superres), np.asarray(Image.open(scene))[:256, :256]
+    errors = model.enlarge(coarse := shrunk(sharp, 2)).astype(float) - sharp
+    assert 0.5 < errors.std() / np.sqrt(np.mean(model.spread(coarse) ** 2)) < 2

@@ -65,7 +65,12 @@ def fit(images, settings=SMALL, **options):
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory, tiny):
     """Returns a function that stores an untrained model with these data settings."""
-    sizes = {"predict.window": 128, "predict.overlap": 32, "model.boxes": "oriented"}
+    sizes = {
+        "predict.window": 128,
+        "predict.overlap": 32,
+        "predict.scales": 1,
+        "model.boxes": "oriented",
+    }
     small = parse_assignments(option.removeprefix("--set=") for option in tiny)
     settings = APP.resolved(
         SMALL, small | sizes | {"model.rpn.proposals": 10, "data.dota_enlargement": 8}

@@ -40,13 +40,13 @@ def test_format_1_opens_whole(tmp_path, app, file):
     ("app", "file", "kinds"),
     [(fgaa, "1", ("oriented-rcnn", "fgaa")), (bayes_rcnn, "1-bayes-rcnn", ("bayes-rcnn", "bfpn"))],
 )
-def test_format_1_gains_its_kinds_and_is_saved_as_format_2(tmp_path, app, file, kinds):
+def test_format_1_gains_its_kinds_and_is_saved_in_todays_format(tmp_path, app, file, kinds):
     stored(tmp_path, file)
     before, model = (tmp_path / "model.safetensors").read_bytes(), app.load(tmp_path)
     assert (model.settings.model.kind, model.settings.model.neck.kind) == kinds
     assert (tmp_path / "model.safetensors").read_bytes() == before
     with safe_open(copy := model.save(tmp_path / "copy"), "pt") as opened:
-        assert opened.metadata()["format_version"] == "2"
+        assert opened.metadata()["format_version"] == "3"
     assert app.load(copy).settings == model.settings
 
 
@@ -88,6 +88,7 @@ def test_a_calibration_of_format_1_gives_what_it_gave(tmp_path):
         "thresholds"
     ]
     assert model.learned == {"0123456789abcdef"}
+    assert "predict.tta=False" in bayes_rcnn.load(tmp_path, tta=True).confidence.caution()
 
 
 def test_a_new_model_has_the_documented_metadata_and_tensors(run):
@@ -96,7 +97,7 @@ def test_a_new_model_has_the_documented_metadata_and_tensors(run):
         metadata, parts = file.metadata(), {name.split(".")[0] for name in file.keys()}  # noqa: SIM118
     assert parts == {"backbone", "neck", "rpn", "head", "mean", "std"}
     assert all(f"| `{key}` |" in page for key in metadata)
-    assert (metadata.pop("format_version"), metadata.pop("kind")) == ("2", "fgaa")
+    assert (metadata.pop("format_version"), metadata.pop("kind")) == ("3", "fgaa")
     fields = {key: json.loads(text) for key, text in metadata.items()}
     assert fields.keys() == {"classes", "settings", "calibration", "learned"}
     assert list(fields["settings"]) == ["data", "train", "predict", "model"]
@@ -110,7 +111,7 @@ def test_a_new_model_has_the_documented_metadata_and_tensors(run):
         (lambda whole: b"", "is damaged"),
         (lambda whole: save({"weight": torch.ones(1)}), "not one of our model files"),
         (lambda whole: pickle.dumps({"weight": 1}), "not one of our model files"),
-        (lambda whole: whole.replace(b'"format_version":"2"', b'"format_version":"3"'), "newer"),
+        (lambda whole: whole.replace(b'"format_version":"3"', b'"format_version":"4"'), "newer"),
     ],
 )
 def test_truncated_foreign_and_newer_files_are_refused(run, tmp_path, spoil, message):

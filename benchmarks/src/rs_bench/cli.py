@@ -12,6 +12,7 @@ from rs_engine.cli import options
 from rs_engine.cli.main import command_group, run_commands
 from rs_engine.cli.options import adding, existing, existing_model, label_options, listed
 from rs_engine.cli.printing import print_json, print_lines
+from rs_engine.errors import UsageError
 from rs_engine.messages import log
 
 if TYPE_CHECKING:
@@ -75,14 +76,20 @@ class Training:
     device: options.DeviceOption = "auto"
     precision: options.PrecisionOption = Precision.AUTO
 
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The settings that `--set` gives."""
+        from rs_engine.config.overrides import parse_assignments
+
+        return parse_assignments(self.sets or ())
+
     def study(self, out: Path, data: Path | None, **choices: Any) -> "Study":
         """Return the study in `out`. The `choices` are the other arguments of `Study`."""
         from rs_bench.accuracy.study import Study
-        from rs_engine.config.overrides import parse_assignments
         from rs_engine.hardware import Hardware
 
         hardware = Hardware.choose(self.device, self.precision)
-        return Study(out, data, hardware, parse_assignments(self.sets or ()), **choices)
+        return Study(out, data, hardware, self.changes, **choices)
 
 
 cli = command_group("Measure the two detectors. Each command writes JSON and a Markdown report.")
@@ -104,7 +111,9 @@ def accuracy(
     output: Output,
     training: Training,
     labels: dict[str, Any],
-    data: DataOrDemo = None,
+    data: Annotated[
+        list[Path] | None, _optional_path("One dataset or several.", "synthetic scenes", Argument)
+    ] = None,
     tables: Annotated[
         list[str] | None,
         Option(
@@ -119,18 +128,39 @@ def accuracy(
         int | None, Option(min=1, help="The steps of each run.", show_default="600, or the paper's")
     ] = None,
     seeds: Annotated[int, Option(min=1, max=100, help="How many times to train each row.")] = 2,
+    least_objects: Annotated[
+        int, Option(min=1, help="Score only the classes that have this many objects to find.")
+    ] = 1,
     baseline: Baseline = None,
 ) -> None:
     """Train and score the rows of the papers' tables. Run it again to go on where it stopped."""
-    from rs_bench.accuracy.comparison import report
+    sources: dict[str, Path | None] = {path.resolve().name: path for path in data or ()}
+    if len(sources) < len(data or ()):
+        raise UsageError("Two of these datasets have the same name. Rename one, or leave it out.")
+    if baseline and len(sources) > 1:
+        raise UsageError("A baseline is of one dataset. Give only that, or leave out --baseline.")
+
+    from rs_bench.accuracy import across, comparison
     from rs_bench.accuracy.tables import choose_tables
     from rs_bench.baseline import read_baseline
 
-    earlier = read_baseline(baseline, "accuracy")
+    stored = read_baseline(baseline, "accuracy")
     chosen = choose_tables(tables or ["fgaa-3"], listed(rows), preset.lower())
-    out = output.folder(f"accuracy-{data.resolve().name if data else 'demo'}")
-    study = training.study(out, data, labels=labels, preset=preset.lower(), steps=steps)
-    output.publish(report(study, chosen, seeds, earlier), out)
+    sources, keys = sources or {"demo": None}, [key for each in chosen for key in each.keyed_rows]
+    out, runs = output.folder(f"accuracy-{'-'.join(sources)}"), {}
+    choices = {"labels": labels, "preset": preset.lower(), "steps": steps}
+    studies = {
+        name: training.study(out / name if len(sources) > 1 else out, source, **choices)
+        for name, source in sources.items()
+    }
+    for name, study in studies.items():
+        earlier = stored.figures(keys, study.conditions) if stored else {}
+        runs[name] = comparison.train_rows(study, chosen, seeds, least_objects)
+        report = comparison.report(study, chosen, runs[name], earlier)
+        report.save(study.folder)
+    if len(sources) > 1:
+        report = across.report(chosen, runs, comparison.method(study, seeds, training.changes))
+    output.publish(report, out)
 
 
 @cli.command()
@@ -178,6 +208,23 @@ def uncertainty(
     out = output.folder(f"uncertainty-{data.resolve().name}")
     study = training.study(out, data, labels=labels, steps=steps)
     output.publish(report(study, listed(leave_out), model, draws), out)
+
+
+@cli.command()
+@adding(Output)
+def shift(
+    output: Output,
+    model: options.Model,
+    data: options.Data,
+    others: Annotated[
+        list[Path] | None, _optional_path("Datasets that share a class with it.", "none", Argument)
+    ] = None,
+) -> None:
+    """Test whether a bayes-rcnn model's uncertainty finds its mistakes on changed imagery."""
+    import bayes_rcnn
+    from rs_bench.uncertainty.shift import report
+
+    output.publish(report(bayes_rcnn.load(model), data, others or ()))
 
 
 @cli.command()

@@ -8,11 +8,13 @@ import pytest
 
 from rs_bench.accuracy import comparison
 from rs_bench.accuracy.comparison import verdict
+from rs_bench.accuracy.study import Study
 from rs_bench.accuracy.tables import choose_tables
 from rs_bench.apps import APPS
 from rs_engine.detection.training.request import make_request
 from rs_engine.training.history import History
 from rs_eval import Estimate, Ranking
+from rs_eval.matching import Outcome
 from rs_imagery import write_demo_dataset
 
 TABLES = ["fgaa-3,fgaa-4,fgaa-5", "bayes-2,bayes-3,bayes-4,bayes-5,bayes-neck"]
@@ -133,8 +135,33 @@ def test_a_row_is_compared_with_the_first_seed_by_seed():
     }
     study = SimpleNamespace(ranking=ranking, check=lambda app, row: None, **about)
     tables = choose_tables(["fgaa-3"], ["full", "fpn"], "small")
-    first, second = comparison.report(study, tables, 2).results["tables"][0]["rows"]
+    first, second = comparison.report(
+        study, tables, comparison.train_rows(study, tables, 2)
+    ).results["tables"][0]["rows"]
     assert first["map50_area"]["by_seed"] == pytest.approx([0.2, 0.6])
     difference = second["differences"]["map50_area"]
     assert [difference[key] for key in ("low", "value", "high")] == pytest.approx([0.3] * 3)
     assert difference["verdict"] == "better"
+
+
+def test_several_datasets_give_each_ones_gain_and_their_mean(bench, tmp_path, monkeypatch):
+    hits = {("a", "fpn"): 1, ("a", "full"): 4, ("b", "fpn"): 3, ("b", "full"): 2}
+
+    def ranking(study, app, row, seed):
+        count, objects = hits[study.data.name, row.name], np.array([[1, 1], *[[1, 0]] * 3])
+        outcomes = np.full((count, 10), Outcome.HIT, np.int8)
+        return Ranking(np.arange(count), np.zeros(count, int), outcomes, objects)
+
+    monkeypatch.setattr(Study, "ranking", ranking)
+    for name in "ab":
+        write_demo_dataset(tmp_path / name, train=1, val=1)
+    command = "accuracy", tmp_path / "a", tmp_path / "b", *TINY
+    first, full = json.loads(bench(*command, "--least-objects=2", "--json").out)["tables"][0][
+        "rows"
+    ]
+    assert first["mean"]["value"] == pytest.approx(0.5)
+    assert [gain["value"] for gain in full["datasets"].values()] == pytest.approx([0.75, -0.25])
+    assert full["mean"]["low"] < full["mean"]["value"] == pytest.approx(0.25)
+    assert (tmp_path / "out/b/accuracy.md").exists()
+    assert "Lower --least-objects" in bench(*command, "--least-objects=5", status=2).err
+    assert "same name" in bench(*command, tmp_path / "a", status=2).err

@@ -25,5 +25,5 @@ def test_each_row_is_scored_at_full_size(bench, untrained, squares, monkeypatch)
     monkeypatch.setattr(bayes_rcnn, "load_superres", lambda path: enlarger)
     scores = json.loads(bench("superres", model, model, squares, "--json").out)["scores"]
     # A shift of 4 px leaves an IoU of 0.6.
-    assert [row["map50"] for row in scores.values()] == pytest.approx([1, 1, 1, 1])
-    assert [row["map75"] for row in scores.values()] == pytest.approx([1, 1, 1, 0])
+    assert [row["map50"] for row in scores.values()] == pytest.approx([1] * 6)
+    assert [row["map75"] for row in scores.values()] == pytest.approx([1, 1, 1, 0, 1, 0])

@@ -151,3 +151,38 @@ def test_layer_classes_are_passed_in():
         name for name, layer in make_head(linear=Linear).named_children() if type(layer) is Linear
     ]
     assert replaced == ["second", "logits", "offsets"]
+
+
+def test_the_quality_is_trained_toward_the_refined_boxes_iou_and_scales_the_scores():
+    head, maps = make_head(quality_weight=3), levels()
+    torch.nn.init.normal_(head.offsets.weight, std=0.2)
+    truth = torch.tensor([[30.0, 30, 20, 10, 0.2]])
+    proposals = torch.tensor([[31.0, 30, 20, 11, 0.2], [80, 50, 10, 10, 0]])
+    targets = [Objects.from_polygons(to_corners(truth), torch.tensor([1])), objects(0)]
+    seen = [torch.cat([truth, proposals]), proposals]
+    scores, refined, misfit = head.judge(maps, seen)
+    torch.testing.assert_close(
+        scores, head(maps, seen)[0].softmax(1)[:, :3] * (1 - misfit[:, None]).sqrt()
+    )
+    iou = box_iou(refined[:2].detach(), truth)[:, 0]
+    expected = 3 * F.binary_cross_entropy(1 - misfit[:2], iou, reduction="sum") / 5
+    losses = head.losses(maps, [proposals] * 2, Targets.of(targets))
+    torch.testing.assert_close(losses["quality"], expected)
+
+
+def test_refined_proposals_are_trained_on_like_any_others():
+    head, maps, targets = make_head(refined_proposals=1), levels(), Targets.of([objects(1)] * 2)
+    torch.nn.init.normal_(head.offsets.weight, std=0.2)
+    proposals = [random_boxes(2), random_boxes(2)]
+    refined = head.refine(maps, [boxes[:1] for boxes in proposals])[1].detach().split(1)
+    losses, head.refined_proposals = head.losses(maps, proposals, targets), 0
+    joined = [torch.cat(pair) for pair in zip(proposals, refined, strict=True)]
+    torch.testing.assert_close(losses, head.losses(maps, joined, targets))
+
+
+def test_refining_proposals_under_autocast_leaves_the_layers_their_gradient():
+    head = make_head(refined_proposals=2)
+    with torch.autocast("cpu"):
+        losses = head.losses(levels(), [random_boxes(4)] * 2, Targets.of([objects(2)] * 2))
+    sum(losses.values()).backward()
+    assert head.first.weight.grad.any()

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from rs_necks import AAMHA, FGFM, aamha
-from rs_necks.attention import attention
+from rs_necks.aamha import attention
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5])

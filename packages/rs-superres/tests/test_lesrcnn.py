@@ -96,3 +96,19 @@ def test_cuda_with_channels_last_gives_the_cpus_gradients():
         network(images.to(**target)).square().sum().backward()
         gradients.append([parameter.grad.cpu() for parameter in network.parameters()])
     assert_close(*gradients)
+
+
+def test_the_spread_takes_in_the_predicted_noise_as_a_laplace_deviation():
+    torch.manual_seed(0)
+    network, images = LESRCNN(channels=8, noise=True).eval(), torch.rand(1, 3, 12, 10)
+    enlarged, noise = network.with_noise(images)
+    assert torch.equal(enlarged, network(images))
+    deviation = torch.distributions.Laplace(0, noise).stddev.expand(1, 3, 24, 20)
+    torch.testing.assert_close(network.spread(images), deviation, rtol=0.1, atol=0)
+
+
+def test_the_noise_trains_only_its_own_branch():
+    network = LESRCNN(channels=8, noise=True)
+    network.with_noise(torch.rand(1, 3, 8, 8))[1].sum().backward()
+    trained = {name.split(".")[0] for name, p in network.named_parameters() if p.grad is not None}
+    assert trained == {"noise"}

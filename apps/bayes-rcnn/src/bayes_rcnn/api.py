@@ -41,6 +41,7 @@ def load(
     zoom: float | None = None,
     background: AnyPath | None = None,
     surroundings: int | None = None,
+    tta: bool = False,
     settings: Changes | None = None,
     backbone: MakeModule | None = None,
     neck: MakeModule | None = None,
@@ -60,9 +61,15 @@ def load(
         surroundings: The least side of an object's surroundings, in pixels.
     """
     from bayes_rcnn.system import with_stages
+    from rs_engine.config.overrides import as_changes
 
-    changes = {**(settings or {}), **({} if draws is None else {"model.uncertainty.draws": draws})}
-    model = FUNCTIONS.load(path, device, precision, settings=changes, backbone=backbone, neck=neck)
+    changes = {
+        **as_changes(settings),
+        **({} if draws is None else {"model.uncertainty.draws": draws}),
+    }
+    model = FUNCTIONS.load(
+        path, device, precision, tta=tta, settings=changes, backbone=backbone, neck=neck
+    )
     return with_stages(model, superres, zoom, background, surroundings)
 
 
@@ -103,7 +110,7 @@ def train_superres(
     from rs_engine.lifecycle.start import RunOptions
 
     named: dict[str, Any] = {"model.scale": scale}
-    named |= {"model.bayesian": False, "model.csam": False} if plain else {}
+    named |= {"model.bayesian": False, "model.csam": False, "model.noise": False} if plain else {}
     return train(as_paths(images), checked_options(RunOptions(), run_options), named)
 
 

@@ -3,7 +3,6 @@
 docs/background/bayes-rcnn.md gives the reasons.
 """
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -13,20 +12,22 @@ from rs_detectors import (
     BackboneSettings,
     BayesHeadsSettings,
     BayesSettings,
-    BFPNSettings,
     DetectorSettings,
     NeckSettings,
     OutputSettings,
+    PosteriorSettings,
     build_detector,
     shaped_like,
     transfer_weights,
 )
 from rs_detectors.preset_parts import (
     LARGE_BACKBONE,
+    LARGE_BFPN,
     LARGE_FGAA,
     LARGE_HEAD,
     LARGE_RPN,
     SMALL_BACKBONE,
+    SMALL_BFPN,
     SMALL_FGAA,
     SMALL_HEAD,
     SMALL_RPN,
@@ -48,6 +49,7 @@ Stored = Annotated[
 ]
 """The models that `--init` can start from."""
 Settings = RequestedSettings[Model]
+_COLD_POSTERIOR = PosteriorSettings(sigma_start=0.02, temperature=1e-4)
 
 PAPER = Settings(
     data=RequestedData(window=800, overlap=200, flips=True, square_pixels=True),
@@ -74,11 +76,12 @@ SMALL = Settings(
     predict=AUTO_PREDICT,
     model=BayesSettings(
         SMALL_BACKBONE,
-        BFPNSettings(channels=64),
+        SMALL_BFPN,
         SMALL_RPN,
-        replace(SMALL_HEAD, focal_gamma=2, class_weight=2),
-        OutputSettings(passes=3, max_detections=20_000),
+        SMALL_HEAD,
+        OutputSettings(passes=3, min_score=0.02, max_detections=20_000),
         boxes="auto",
+        posterior=_COLD_POSTERIOR,
     ),
 )
 
@@ -88,11 +91,12 @@ LARGE = Settings(
     predict=AUTO_PREDICT,
     model=BayesSettings(
         LARGE_BACKBONE,
-        BFPNSettings(channels=LARGE_FGAA.channels),
+        LARGE_BFPN,
         LARGE_RPN,
-        replace(LARGE_HEAD, focal_gamma=2, class_weight=2),
+        LARGE_HEAD,
         SMALL.model.output,
         boxes="auto",
+        posterior=_COLD_POSTERIOR,
     ),
 )
 

@@ -109,7 +109,7 @@ class StagedDetector(SceneDetector):
         """Return the detections with the columns `background` and `background_score`."""
         if self.background is None:
             return kept
-        scores, labels = self.background.around(raster, kept.boxes).max(1)
+        scores, labels = self.background.answers(self.background.around(raster, kept.boxes))
         columns = {"background": labels, "background_score": scores}
         return replace(kept, columns=kept.columns | columns)
 

@@ -1,12 +1,11 @@
 """`rs-bench accuracy`: the papers' ablation tables on any dataset, with confidence intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from rs_bench.accuracy.study import Study
 from rs_bench.accuracy.tables import Table
-from rs_bench.baseline import Baseline
 from rs_bench.report import BLUE, ORANGE, Plot, Report, escaped, table
 from rs_engine.errors import UsageError
 from rs_eval import Estimate, Ranking, resample_map
@@ -14,25 +13,38 @@ from rs_imagery.words import counted
 
 # Short runs are noisy: on NWPU, two seeds of one FGAA-FPN row differ by up to 0.06.
 _REGRESSION = 0.08
-_MEASURES = {"map50_area": 0.5, "map75_area": 0.75}
+MEASURES = {"map50_area": 0.5, "map75_area": 0.75}
+
+Runs = Mapping[str, Sequence[Ranking]]
+"""The run of each seed, by the key of its row."""
 
 
-def report(
-    study: Study, tables: Sequence[Table], seeds: int, baseline: Baseline | None = None
-) -> Report:
-    """Train each row once for each seed, and return how it compares with its table's first row.
-
-    A row fails if its `map50_area` is clearly lower than in the `baseline`.
-    """
+def train_rows(study: Study, tables: Sequence[Table], seeds: int, least_objects: int = 1) -> Runs:
+    """Train each row once for each seed. Classes under `least_objects` are not scored."""
     rows = {key: (paper.app, row) for paper in tables for key, row in paper.keyed_rows.items()}
-    earlier = baseline.figures(rows, study.conditions) if baseline else {}
     for app, row in rows.values():
         study.check(app, row)
     runs: dict[str, list[Ranking]] = {key: [] for key in rows}
     for seed in range(seeds):
         for key, (app, row) in rows.items():
-            runs[key].append(study.ranking(app, row, seed))
+            runs[key].append(study.ranking(app, row, seed).without_rare_classes(least_objects))
+            if not runs[key][-1].objects.any():
+                raise UsageError(
+                    f"No class of {study.conditions['data']} has {least_objects:,} objects to "
+                    "score. Lower --least-objects."
+                )
+    return runs
 
+
+def report(
+    study: Study, tables: Sequence[Table], runs: Runs, earlier: Mapping[str, float] = {}
+) -> Report:
+    """Return how each row compares with its table's first row.
+
+    A row fails if its `map50_area` is clearly lower than its `earlier` one.
+    """
+    seeds = len(first := next(iter(runs.values())))
+    images = counted(len(first[0].objects), "image")
     results = [_compared(paper, [runs[key] for key in paper.keyed_rows]) for paper in tables]
     guarded = {key: fmean(run.mean_ap() for run in by_seed) for key, by_seed in runs.items()}
     failures = [
@@ -42,7 +54,9 @@ def report(
     ]
     blocks: list[str | Plot] = [
         f"# Accuracy on {escaped(study.conditions['data'])}",
-        _method(study, seeds, images=len(next(iter(runs.values()))[0].objects)),
+        f"{method(study, seeds, study.changes)} They were scored on {images}.",
+        "mAP50 and mAP75 are 11-point. Rows are compared with the first on all-point mAP. "
+        "The papers' figures are percentages, from their own datasets and schedules.",
     ]
     for paper, result in zip(tables, results, strict=True):
         blocks += [f"## {paper.title}", _table(paper, result["rows"]), *paper.notes]
@@ -72,7 +86,7 @@ def _compared(paper: Table, runs: Sequence[Sequence[Ranking]]) -> dict[str, Any]
         {"row": row.name, "title": row.title, "published": row.published, "differences": {}}
         for row in paper.rows
     ]
-    for name, iou in _MEASURES.items():
+    for name, iou in MEASURES.items():
         scores = [resample_map(by_seed, iou) for by_seed in runs]
         for row, by_seed, score in zip(rows, runs, scores, strict=True):
             eleven_point = fmean(run.mean_ap(iou, "eleven_point") for run in by_seed)
@@ -83,20 +97,17 @@ def _compared(paper: Table, runs: Sequence[Sequence[Ranking]]) -> dict[str, Any]
     return {"table": paper.name, "published": paper.published, "rows": rows}
 
 
-def _method(study: Study, seeds: int, images: int) -> str:
-    """Return the paragraphs that say how the rows were trained and compared."""
+def method(study: Study, seeds: int, changes: Mapping[str, Any]) -> str:
+    """Return the sentences that say how the rows were trained and compared."""
     steps = counted(study.steps, "step") if study.steps else "its full schedule"
-    given = ", ".join(f"{name}={value}" for name, value in study.changes.items())
-    changes = f" with {escaped(given)}" if given else ""
+    given = ", ".join(f"{name}={value}" for name, value in changes.items())
+    changed = f" with {escaped(given)}" if given else ""
     return (
-        f"Each run trained the `{study.preset}` preset{changes} for {steps} on "
-        f"{escaped(study.hardware)}, and was scored on {counted(images, 'image')}. Each row has "
-        f"{counted(seeds, 'seed')}. Runs with the same seed see the same windows in the same "
-        "order.\n\n"
-        "mAP50 and mAP75 are 11-point. Rows are compared with the first on all-point mAP, and "
-        "brackets hold 95 % intervals from a paired bootstrap over images. A row is better or "
+        "Brackets hold 95 % intervals from a paired bootstrap over images. A row is better or "
         "worse if its interval leaves out 0 and a t-test over the seeds agrees. "
-        "The papers' figures are percentages, from their own datasets and schedules."
+        f"Each row has {counted(seeds, 'seed')}, and runs with the same seed see the same windows "
+        f"in the same order. The runs trained the `{study.preset}` preset{changed} for {steps} on "
+        f"{escaped(study.hardware)}."
     )
 
 
@@ -106,14 +117,14 @@ def _table(paper: Table, rows: Sequence[dict[str, Any]]) -> str:
         return text.format(**row["differences"][name]) if row["differences"] else "–"
 
     heading = ["Row", "mAP50", "mAP75", "`map50_area` by seed"]
-    heading += [f"Δ `{name}`" for name in _MEASURES]
+    heading += [f"Δ `{name}`" for name in MEASURES]
     lines = [
         [
             row["title"],
             f"{row['map50']:.3f}",
             f"{row['map75']:.3f}",
             ", ".join(f"{value:.3f}" for value in row["map50_area"]["by_seed"]),
-            *(difference(row, name) for name in _MEASURES),
+            *(difference(row, name) for name in MEASURES),
             *[row["published"]] * bool(paper.published),
         ]
         for row in rows

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rs_backbones.depthwise import speed_up_depthwise
 from rs_backbones.timm_models import check_name, create
 
 # Transformers take images of any size only with an option, whose name differs by family.
@@ -40,6 +41,8 @@ class TimmPyramid(nn.Module):
       windows a step estimate them badly. Its scale and bias still train.
     - `allow_offset`: whether to accept, with a warning, a model whose maps are offset from the
       image, as unpadded convolutions make them. It is for weights that were trained on such maps.
+    - `normalise`: whether each cell of each map is brought to mean 0 and variance 1 over its
+      channels. The maps of some models, such as ConvNeXt, differ in scale by a factor of 100.
 
     Attributes:
 
@@ -62,16 +65,19 @@ class TimmPyramid(nn.Module):
         frozen_stages: int = 1,
         frozen_statistics: bool = True,
         allow_offset: bool = False,
+        normalise: bool = False,
     ) -> None:
         super().__init__()
         if not strides or min(strides) < 1 or list(strides) != sorted(set(strides)):
             raise ValueError(f"The strides must be positive and rising, not {list(strides)}.")
         self.strides, self.frozen_statistics = tuple(strides), frozen_statistics
+        self.normalise = normalise
         offered, options = _probe(name)
         self.sources = [min(offered, key=lambda near: abs(math.log(near / s))) for s in strides]
         self.body_strides = [stride for stride in offered if stride <= self.sources[-1]]
         indices = [offered[stride] for stride in self.body_strides]
         self.body = create(name, pretrained, features_only=True, out_indices=indices, **options)
+        speed_up_depthwise(self.body)
         widths = dict(zip(self.body_strides, self.body.feature_info.channels(), strict=True))
         self.channels: tuple[int, ...] = tuple(widths[source] for source in self.sources)
         self.mean: tuple[float, ...] = tuple(self.body.pretrained_cfg["mean"])
@@ -95,6 +101,8 @@ class TimmPyramid(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         """Return maps (B, Cᵢ, H / sᵢ, W / sᵢ), finest first, for normalised images (B, 3, H, W)."""
         maps = self._body_maps(images)
+        if self.normalise:
+            maps = {source: _normalised(maps[source]) for source in self.sources}
         return [
             maps[source]
             if source == stride
@@ -140,6 +148,10 @@ class TimmPyramid(nn.Module):
             gradients = torch.autograd.grad([m.sum() for m in maps], parameters, allow_unused=True)
             for parameter, gradient in zip(parameters, gradients, strict=True):
                 parameter.requires_grad_(gradient is None)
+
+
+def _normalised(x: Tensor) -> Tensor:
+    return F.layer_norm(x.movedim(1, 3), x.shape[1:2]).movedim(3, 1)
 
 
 def _probe(name: str) -> tuple[dict[int, int], dict[str, Any]]:

@@ -29,6 +29,7 @@ from rs_boxes.convert import (
     to_xyxy,
     wrap_angle,
 )
+from rs_boxes.fusion import fuse
 from rs_boxes.iou import Overlaps, box_iou, hull_iou, paired_intersection, paired_iou, sparse_iou
 from rs_boxes.masks import box_marks, box_mask, box_masks
 from rs_boxes.pairs import Groups
@@ -52,6 +53,7 @@ __all__ = [
     "from_corners",
     "from_torchvision",
     "from_xyxy",
+    "fuse",
     "hull_iou",
     "hull_nms",
     "image_index",

@@ -52,6 +52,22 @@ class Objects:
             ignore = torch.zeros_like(labels, dtype=torch.bool)
         return cls(from_corners(polygons).float(), labels, polygons, ignore)
 
+    @classmethod
+    def cat(cls, parts: Sequence["Objects"]) -> "Objects":
+        """Return the rows of all the `parts`. Shorter polygons repeat their last point."""
+        points = torch.arange(max(part.polygons.shape[1] for part in parts))
+        rows = [
+            (
+                o.boxes,
+                o.labels,
+                o.polygons[:, points.clamp(max=o.polygons.shape[1] - 1)],
+                o.ignore,
+                o.crowds,
+            )
+            for o in parts
+        ]
+        return cls(*map(torch.cat, zip(*rows, strict=True)))
+
     def __len__(self) -> int:
         return len(self.boxes)
 

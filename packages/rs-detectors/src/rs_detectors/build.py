@@ -152,5 +152,7 @@ def _head(
         width=settings.width,
         layer_norm=settings.layer_norm,
         truth_copies=settings.truth_copies,
+        refined_proposals=settings.refined_proposals,
+        quality_weight=settings.quality_weight,
         linear=linear,
     )

@@ -38,7 +38,8 @@ class Detector(nn.Module):
 
     Any Bayesian layers take one draw for each training step, and find objects with their means.
     Inside a caller's `rs_bayes.sampling` block, they use its draw for both. A `sampler` adds each
-    object's uncertainty. `upright` says that the heads' coders give upright boxes.
+    object's uncertainty. `upright` says that the heads' coders give upright boxes. A head that
+    predicts its boxes' IoU adds the column `misfit`, which is 1 minus that IoU.
     """
 
     mean: Tensor
@@ -79,8 +80,9 @@ class Detector(nn.Module):
             features = self.features(images)
             levels = self.neck(features).levels
             found, counts = self._search(levels, images.shape[2], images.shape[3])
-            proposals = found.columns["proposal"].split(counts)
-            columns = self.sampler(features, levels, proposals, found) if self.sampler else {}
+            columns = dict(found.columns)
+            proposals = columns.pop("proposal").split(counts)
+            columns |= self.sampler(features, levels, proposals, found) if self.sampler else {}
         return replace(found, columns=columns).split(counts)
 
     def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
@@ -162,14 +164,14 @@ class Detector(nn.Module):
         offered = self.rpn.search(levels, counts, level_count)
         proposals: Sequence[Tensor] = offered.boxes
         image = image_index(proposals)
-        scores, boxes = self.head.refine(levels, proposals)
+        scores, boxes, misfit = self.head.judge(levels, proposals)
         outputs = [*offered.logits, offered.candidates, scores, boxes]
         for _ in range(self.passes - 1):
             likely = scores.amax(1) > self.min_score
             # Sorting drops the unlikely as one more image, and spares a wait.
             image, order = image.where(likely, len(counts)).sort(stable=True)
             *proposals, _ = boxes[order].split(rows_per_image(image, len(counts) + 1))
-            scores, boxes = self.head.refine(levels, proposals)
+            scores, boxes, misfit = self.head.judge(levels, proposals)
             outputs += scores, boxes
             image = image[: len(boxes)]
 
@@ -177,8 +179,9 @@ class Detector(nn.Module):
         boxes, image = boxes[row], image[row]
         boxes[:, 0].clamp_(0, width - 1)
         boxes[:, 1].clamp_(0, height - 1)
-        looked_at = {"proposal": torch.cat(list(proposals))[row]}
-        found = Detections(boxes, scores[row, label], label, looked_at)
+        details = {"proposal": torch.cat(list(proposals))[row]}
+        details |= {} if misfit is None else {"misfit": misfit[row]}
+        found = Detections(boxes, scores[row, label], label, details)
         kept = nms(boxes, found.scores, self.nms_iou, image * scores.shape[1] + label)
         image, order = image[kept].sort(stable=True)
         found = found[kept[order]]

@@ -5,10 +5,26 @@ docs/background/fgaa-fpn.md gives the reasons for these values.
 
 from dataclasses import replace
 
-from rs_detectors.settings import BackboneSettings, HeadSettings, NeckSettings, RPNSettings
+from rs_detectors.settings import (
+    BackboneSettings,
+    BFPNSettings,
+    HeadSettings,
+    NeckSettings,
+    RPNSettings,
+)
 
-SMALL_BACKBONE = BackboneSettings("convnext_atto.d2_in1k")
-SMALL_FGAA = NeckSettings(channels=64, foreground_channels=16, generator_channels=32, dropout=0)
+SMALL_BACKBONE = BackboneSettings("convnext_atto.d2_in1k", normalise=True)
+SMALL_FGAA = NeckSettings(
+    channels=64,
+    foreground_channels=16,
+    generator_channels=32,
+    dropout=0,
+    residual=True,
+    before_fusion=True,
+    guide_features=True,
+    tile=256,
+)
+SMALL_BFPN = BFPNSettings(channels=64, bdlam_from=16, residual=True, before_fusion=True, tile=256)
 SMALL_RPN = RPNSettings(
     anchor_scale=4,
     border_anchors=True,
@@ -27,15 +43,18 @@ SMALL_HEAD = HeadSettings(
     finest_size=28,
     width=256,
     layer_norm=True,
-    samples=64,
+    samples=128,
     positive_share=0.5,
     truth_copies=4,
     box_beta=0.1,
     box_weight=0.25,
     iou_weight=2,
+    refined_proposals=64,
+    quality_weight=2,
 )
 
-LARGE_BACKBONE = BackboneSettings("convnext_tiny.in12k_ft_in1k")
-LARGE_FGAA = NeckSettings(channels=256, foreground_channels=32, generator_channels=64, dropout=0)
+LARGE_BACKBONE = BackboneSettings("convnext_tiny.in12k_ft_in1k", normalise=True)
+LARGE_FGAA = replace(SMALL_FGAA, channels=256, foreground_channels=32, generator_channels=64)
+LARGE_BFPN = replace(SMALL_BFPN, channels=256)
 LARGE_RPN = replace(SMALL_RPN, samples=256, training_proposals=500, proposals=2000)
-LARGE_HEAD = replace(SMALL_HEAD, width=1024, samples=192)
+LARGE_HEAD = replace(SMALL_HEAD, width=1024, samples=256, refined_proposals=128)

@@ -60,6 +60,7 @@ class BackboneSettings:
     strides: tuple[int, ...] = field(default=(4, 8, 16, 32), metadata={"min_length": 1})
     frozen_stages: int = _within(1, 0, 8)
     frozen_statistics: bool = True
+    normalise: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class NeckSettings(PyramidSettings):
     gamma: float = _weight(0.7)
     beta: float = _weight(0.6)
     dropout: float = _share(0.1)
+    residual: bool = False
+    before_fusion: bool = False
+    guide_features: bool = False
+    tile: int | None = _within(None, 32, 8192)
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,10 @@ class BFPNSettings(PyramidSettings):
     mlffm: bool = True
     bdlam: bool = True
     reduction: int = _within(4, 1, 64)
+    bdlam_from: int = _within(1, 1, 1024)
+    residual: bool = False
+    before_fusion: bool = False
+    tile: int | None = _within(None, 32, 8192)
 
 
 @dataclass(frozen=True)
@@ -141,11 +150,13 @@ class HeadSettings:
     samples: int = _boxes(512)
     positive_share: float = _share(0.25)
     truth_copies: int = _within(0, 0, 64)
+    refined_proposals: int = _within(0, 0, _MOST_BOXES)
     box_beta: float = _weight(1.0)
     box_weight: float = _weight(1.0)
     iou_weight: float = _weight(0.0)
     focal_gamma: float = _within(0.0, 0, 10)
     class_weight: float = _weight(1.0)
+    quality_weight: float = _weight(0.0)
 
 
 @dataclass(frozen=True)

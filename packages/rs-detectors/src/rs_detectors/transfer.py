@@ -19,10 +19,13 @@ Settings = TypeVar("Settings", bound=TwoStageSettings)
 _PYRAMID = ("channels", "extra_levels", "extra_by")
 _FGFM = ("fgfm_strides", "foreground_channels", "generator_channels", "alpha")
 _AAMHA = ("aamha_strides", "attention_channels", "heads", "gamma", "beta")
+_FORM = ("residual", "before_fusion", "tile")
 _RPN = ("hidden_channels", "anchor_scale", "anchor_ratios")
 _HEAD = ("pooled_size", "context_along", "context_across", "finest_size", "width", "layer_norm")
 
-_MAY_BE_NEW = re.compile(r"neck\.(fgfm|aamha|bdlam)\.|(rpn|head)\.offsets\.|.*\.rho_")
+_MAY_BE_NEW = re.compile(
+    r"neck\.(fgfm|aamha|bdlam)\.|(rpn|head)\.offsets\.|head\.quality\.|.*\.rho_"
+)
 
 
 def shaped_like(recipe: Settings, trained: TwoStageSettings) -> Settings:
@@ -30,6 +33,7 @@ def shaped_like(recipe: Settings, trained: TwoStageSettings) -> Settings:
     neck: Any = trained.neck
     if isinstance(recipe.neck, NeckSettings) and isinstance(neck, NeckSettings):
         kept = _PYRAMID + _FGFM * bool(neck.fgfm_strides) + _AAMHA * bool(neck.aamha_strides)
+        kept += _FORM * bool(neck.fgfm_strides or neck.aamha_strides)
         neck = _taking(recipe.neck, neck, kept)
     return replace(
         recipe,
@@ -80,10 +84,10 @@ def transfer_weights(
         elif ".rho_" not in name:
             new.add(name)
 
-    if isinstance(detector.neck, FGAAFPN):
+    if isinstance(detector.neck, FGAAFPN) and not detector.neck.residual:
         _ease_in(detector, detector.neck, new, images)
     parts = {"neck.fgfm": "FGFM", "neck.aamha": "AAMHA", "neck.bdlam": "BDLAM"}
-    parts |= {"head.offsets": "the box layers", **custom}
+    parts |= {"head.offsets": "the box layers", "head.quality": "the estimate of IoU", **custom}
     return [
         *(f"the class {name}" for row, name in enumerate(classes) if row not in rows),
         *(words for part, words in parts.items() if any(name.startswith(part) for name in new)),
@@ -91,7 +95,7 @@ def transfer_weights(
 
 
 def _ease_in(detector: Detector, neck: FGAAFPN, new: set[str], images: Tensor) -> None:
-    """Have new modules start by changing the trained pyramid as little as they can."""
+    """Have new modules of the paper's form change the trained pyramid as little as they can."""
     laterals: dict[int, Any] = dict(zip(neck.strides, neck.lateral, strict=False))
     fgfm: Any
     for stride, fgfm in neck.fgfm.items():
@@ -107,8 +111,8 @@ def _ease_in(detector: Detector, neck: FGAAFPN, new: set[str], images: Tensor) -
         _undo_norm(detector, neck.aamha.norm, images)
 
 
-def _undo_norm(detector: Detector, norm: nn.GroupNorm, images: Tensor) -> None:
-    """Give each group the mean and the spread that it typically has before it is normalised."""
+def _undo_norm(detector: Detector, norm: Any, images: Tensor) -> None:
+    """Give each group of a GroupNorm the mean and the spread that it typically has before it."""
     seen: list[Tensor] = []
 
     def measure(_: nn.Module, inputs: tuple[Tensor]) -> None:

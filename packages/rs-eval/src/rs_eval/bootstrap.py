@@ -4,7 +4,7 @@ Shapes: N detections, I images, K classes, T thresholds, R resamples.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -40,6 +40,10 @@ class Ranking:
         order = np.argsort(-found.scores, kind="stable")
         ranked = found.images[order], found.labels[order], outcomes(found, truth)[order]
         return cls(*ranked, count_objects(truth, classes))
+
+    def without_rare_classes(self, least: int) -> "Ranking":
+        """Return the ranking in which only the classes with `least` objects or more count."""
+        return replace(self, objects=self.objects * (self.objects.sum(0) >= least))
 
     def mean_ap(self, iou: float = 0.5, kind: Kind = "area") -> float:
         """Return the mAP at an IoU that is one of the `THRESHOLDS`."""
@@ -100,6 +104,14 @@ class Resampled:
 
     by_seed: NDArray[np.float64]
     resamples: NDArray[np.float64]
+
+    @classmethod
+    def mean(cls, datasets: Sequence["Resampled"]) -> "Resampled":
+        """Return the mean over several datasets, each of which was resampled by itself."""
+        count, random = min(len(each.resamples) for each in datasets), np.random.default_rng(0)
+        # Datasets of equal size were drawn alike, and shuffling makes them independent again.
+        resamples = [random.permutation(each.resamples)[:count] for each in datasets]
+        return cls(np.mean([each.by_seed for each in datasets], 0), np.mean(resamples, 0))
 
     def __sub__(self, other: "Resampled") -> "Resampled":
         return Resampled(self.by_seed - other.by_seed, self.resamples - other.resamples)

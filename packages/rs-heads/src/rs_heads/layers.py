@@ -33,3 +33,11 @@ def initialised(layer: Any, std: float | None = None) -> nn.Module:
         nn.init.normal_(layer.weight, std=std)
     nn.init.zeros_(layer.bias)
     return layer
+
+
+def uncached_autocast(device: str) -> torch.autocast:
+    """Return a context for running layers without gradients, before they run again with them.
+
+    Autocast would otherwise keep the weights that it casts, with no gradient, for the second run.
+    """
+    return torch.autocast(device, enabled=torch.is_autocast_enabled(device), cache_enabled=False)

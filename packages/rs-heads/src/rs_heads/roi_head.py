@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rs_boxes import Targets, constant, roi_align, rows_per_image
+from rs_boxes import Targets, constant, paired_iou, roi_align, rows_per_image
 from rs_heads.coders import Coder
-from rs_heads.layers import LayerClass, apply_wide, initialised
+from rs_heads.layers import LayerClass, apply_wide, initialised, uncached_autocast
 from rs_heads.losses import BoxLoss, FocalLoss
 from rs_heads.matching import Matcher, Sampler
 
@@ -64,6 +65,10 @@ class RoIHead(nn.Module):
     - `layer_norm`: whether a LayerNorm follows each hidden layer.
     - `truth_copies`: the number of randomly displaced copies of each object that join the proposals
       in training. They let the head learn before the RPN finds anything.
+    - `refined_proposals`: how many of each image's best proposals join the others in training after
+      the head has refined them. A second pass in prediction meets such boxes.
+    - `quality_weight`: above 0, the head also predicts each refined box's IoU with its object, with
+      this weight on that loss. Scores are multiplied by its square root, so tight boxes lead.
     - `linear`: the class of every layer but the large first one, which is always `nn.Linear`.
     """
 
@@ -81,6 +86,8 @@ class RoIHead(nn.Module):
         width: int = 1024,
         layer_norm: bool = False,
         truth_copies: int = 0,
+        refined_proposals: int = 0,
+        quality_weight: float = 0,
         linear: LayerClass = nn.Linear,
     ) -> None:
         super().__init__()
@@ -94,6 +101,8 @@ class RoIHead(nn.Module):
         self.second_norm = norm(width)
         self.logits = initialised(linear(width, classes + 1), std=0.01)
         self.offsets = initialised(linear(width, len(coder.stds)), std=0.001)
+        self.refined_proposals, self.quality_weight = refined_proposals, quality_weight
+        self.quality = initialised(linear(width, 1), std=0.01) if quality_weight else None
 
     def forward(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Return the class logits (R, K + 1) and the box offsets (R, D) of each image's boxes."""
@@ -117,21 +126,30 @@ class RoIHead(nn.Module):
 
     def predict(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Return logits (R, K + 1) and offsets (R, D) from the output (R, width) of `embed`."""
-        hidden = self.second_norm(self.second(hidden)).relu().float()
-        # Half precision would tie scores and coarsen boxes.
-        with torch.autocast(hidden.device.type, enabled=False):
-            return self.logits(hidden), self.offsets(hidden)
+        return self._outputs(hidden)[:2]
 
     def refine(self, levels: Sequence[Tensor], boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Return the class probabilities (R, K), without background, and refined boxes (R, 5)."""
-        logits, offsets = self(levels, boxes)
-        return logits.softmax(1)[:, :-1], self.coder.decode(torch.cat(list(boxes)), offsets)
+        """Return the scores (R, K) of the classes, without background, and refined boxes (R, 5)."""
+        return self.judge(levels, boxes)[:2]
+
+    def judge(
+        self, levels: Sequence[Tensor], boxes: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return what `refine` does, and 1 minus each box's predicted IoU (R,), if there is one."""
+        logits, offsets, quality = self._outputs(self.embed(levels, boxes))
+        scores, refined = (
+            logits.softmax(1)[:, :-1],
+            self.coder.decode(torch.cat(list(boxes)), offsets),
+        )
+        if quality is None:
+            return scores, refined, None
+        return scores * quality.sigmoid().sqrt(), refined, (-quality[:, 0]).sigmoid()
 
     def losses(
         self, levels: Sequence[Tensor], proposals: Sequence[Tensor], targets: Targets
     ) -> dict[str, Tensor]:
-        """Return the scalar losses "class" and "box", each divided by the number of samples."""
-        candidates = self._candidates(proposals, targets)
+        """Return the scalar losses "class", "box" and any "quality", as means over the samples."""
+        candidates = self._candidates(self._with_refined(levels, proposals), targets)
         matches = self.matcher(candidates, targets)
         image, drawn = self.sampler(matches)
         boxes, matches = candidates[image, drawn], matches[image, drawn]
@@ -139,11 +157,37 @@ class RoIHead(nn.Module):
         labels, matched = torch.full_like(matches, self.background), matches[positive]
         labels[positive] = targets.labels[matched]
 
-        logits, offsets = self(levels, boxes.split(counts))
-        offsets = offsets.index_select(0, positive)
-        box = self.box_loss(self.coder, boxes[positive], offsets, targets.boxes[matched])
-        count = max(len(labels), 1)
-        return {"class": self.class_loss(logits, labels) / count, "box": box / count}
+        logits, offsets, quality = self._outputs(self.embed(levels, boxes.split(counts)))
+        offsets, truth = offsets.index_select(0, positive), targets.boxes[matched]
+        losses = {
+            "class": self.class_loss(logits, labels),
+            "box": self.box_loss(self.coder, boxes[positive], offsets, truth),
+        }
+        if quality is not None:
+            iou = paired_iou(self.coder.decode(boxes[positive], offsets.detach()), truth)
+            guessed = quality.index_select(0, positive)[:, 0]
+            bce = F.binary_cross_entropy_with_logits(guessed, iou, reduction="sum")
+            losses["quality"] = self.quality_weight * bce
+        return {name: loss / max(len(labels), 1) for name, loss in losses.items()}
+
+    def _outputs(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return the class logits, the offsets and any logits (R, 1) of the refined boxes' IoU."""
+        hidden = self.second_norm(self.second(hidden)).relu().float()
+        # Half precision would tie scores and coarsen boxes.
+        with torch.autocast(hidden.device.type, enabled=False):
+            quality = self.quality(hidden) if self.quality else None
+            return self.logits(hidden), self.offsets(hidden), quality
+
+    @torch.no_grad()
+    def _with_refined(
+        self, levels: Sequence[Tensor], proposals: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        if not self.refined_proposals:
+            return proposals
+        best = [boxes[: self.refined_proposals] for boxes in proposals]
+        with uncached_autocast(levels[0].device.type):
+            refined = self.refine(levels, best)[1].split([len(boxes) for boxes in best])
+        return [torch.cat(pair) for pair in zip(proposals, refined, strict=True)]
 
     def _candidates(self, proposals: Sequence[Tensor], targets: Targets) -> Tensor:
         """Return each image's objects, their displaced copies and its proposals, as (B, N, 5)."""

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from rs_boxes import Targets, constant, hull_nms, rows_per_image, to_xyxy
 from rs_heads.anchors import AnchorGrid
 from rs_heads.coders import Coder
-from rs_heads.layers import LayerClass, initialised
+from rs_heads.layers import LayerClass, initialised, uncached_autocast
 from rs_heads.losses import BoxLoss
 from rs_heads.matching import Matcher, Sampler
 
@@ -149,8 +149,7 @@ class RPN(nn.Module):
         rank within that level (N,), and each level's logits for all its anchors.
         """
         columns, dense, start = [], [], 0
-        # Autocast would cache the weights cast here, with no gradient, and reuse them in the loss.
-        with _uncached_autocast(levels[0].device.type):
+        with uncached_autocast(levels[0].device.type):
             for number, level in enumerate(levels):
                 scores, offsets = self(F.pad(level, (1, 1, 1, 1)))
                 logits, best = scores.topk(min(count, scores.shape[1]))
@@ -193,10 +192,6 @@ class RPN(nn.Module):
         box = self.box_loss(self.coder, anchors[anchor[positive]], offsets, truth)
         count = max(len(anchor), 1)
         return {"rpn_class": bce / count, "rpn_box": box / count}
-
-
-def _uncached_autocast(device: str) -> torch.autocast:
-    return torch.autocast(device, enabled=torch.is_autocast_enabled(device), cache_enabled=False)
 
 
 def _neighbourhoods(levels: Sequence[Tensor], image: Tensor, cell: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ from .results.geojson import write_geojson as write_geojson
 from .sampling.class_samples import ClassSamples as ClassSamples
 from .sampling.patch_pairs import PatchPairs as PatchPairs
 from .sampling.patch_pairs import find_sharp_images as find_sharp_images
-from .sampling.patch_pairs import shrunk as shrunk
+from .sampling.sensor import shrunk as shrunk
 from .sampling.training_windows import Augmentation as Augmentation
 from .sampling.training_windows import GridWindows as GridWindows
 from .sampling.training_windows import RandomWindows as RandomWindows

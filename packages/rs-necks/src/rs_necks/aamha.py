@@ -14,14 +14,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from rs_necks.attention import attention
-from rs_necks.norm import GroupNorm
+from rs_necks.norm import CellNorm, GroupNorm
 
 # The most query–key pairs in a chunk. A CPU counts the whole batch, which must fit its cache.
 # A GPU counts one image, so that a larger batch takes no more kernel launches.
 _CPU_PAIRS, _ACCELERATOR_PAIRS = 2**20, 2**23
 # Attention weights are stored for the gradient only while one head's take at most this many bytes.
 _KEPT_BYTES = 2**25
+_RANDOM_VALUES = 2**16  # Dropout spends 16 random bits on each weight.
 
 
 class AAMHA(nn.Module):
@@ -38,6 +38,9 @@ class AAMHA(nn.Module):
     - `gamma`: γ, the weight of the orientation bias. 0 turns it off.
     - `beta`: β, the weight of the foreground bias. 0 turns it off.
     - `dropout`: the probability of dropping an attention weight in training.
+    - `residual`: whether the norm comes before the attention, over each cell's channels, and the
+      output layer starts at zero. The module then starts by changing nothing. In the paper a
+      GroupNorm follows the sum (Eq. 23), which rescales the map.
     """
 
     def __init__(
@@ -48,6 +51,7 @@ class AAMHA(nn.Module):
         gamma: float = 0.7,
         beta: float = 0.6,
         dropout: float = 0.1,
+        residual: bool = False,
     ) -> None:
         super().__init__()
         embed = embed_channels or channels
@@ -62,14 +66,22 @@ class AAMHA(nn.Module):
         self.value = nn.Conv2d(channels, embed, 1)
         self.orientation = nn.Parameter(torch.randn(heads, 2) * 0.5)
         self.output = nn.Conv2d(embed, channels, 1)
-        self.norm = GroupNorm(channels)
+        self.residual = residual
+        self.norm = CellNorm(channels) if residual else GroupNorm(channels)
+        for parameter in self.output.parameters() if residual else ():
+            nn.init.zeros_(parameter)
 
     def forward(self, x: Tensor, foreground: Tensor | None = None) -> Tensor:
-        """Return the map `x` (B, C, H, W) with the attention's result added, and normalised.
+        """Return the map `x` (B, C, H, W) with the attention's result added.
 
         `foreground` holds probabilities (B, 1, h, w) at any resolution. Without it, there is no
         foreground bias.
         """
+        if self.residual:
+            return x + self._attended(self.norm(x), foreground)
+        return self.norm(x + self._attended(x, foreground))  # Eq. 23
+
+    def _attended(self, x: Tensor, foreground: Tensor | None) -> Tensor:
         height, width = x.shape[-2:]
         q, k, v = (self._tokens(project(x)) for project in (self.query, self.key, self.value))
         q = q * q.shape[3] ** -0.5  # Eq. 14
@@ -97,7 +109,7 @@ class AAMHA(nn.Module):
         else:
             parts = [attend(rows) for rows in chunks]
         attended = torch.cat(parts, 2).transpose(1, 2).reshape(len(x), height, width, -1)
-        return self.norm(x + self.output(attended.permute(0, 3, 1, 2)))  # Eq. 22–23
+        return self.output(attended.permute(0, 3, 1, 2))  # Eq. 22
 
     def _orientation_bias(self, height: int, width: int) -> Tensor:
         """Return the bias of Eq. 15–17 for each offset of a key from a query: (A, 2H − 1, 2W − 1).
@@ -111,6 +123,27 @@ class AAMHA(nn.Module):
     def _tokens(self, projected: Tensor) -> Tensor:
         """Return a projected map (B, D, H, W) as each head's tokens (B, A, N, d) (Eq. 12–13)."""
         return projected.flatten(2).unflatten(1, (self.heads, -1)).transpose(2, 3).contiguous()
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout: float) -> Tensor:
+    """Return softmax(q·kᵀ + bias)·v (B, A, n, d), with dropout on the weights (Eq. 20–21).
+
+    The queries `q` (B, A, n, d) must already be scaled. `k` and `v` are (B, A, N, d), and `bias` is
+    (B or 1, A, n, N).
+
+    On the CPU, torch has no fused kernel that trains a bias. Its fallback takes five times as long
+    as this function, because it computes in float32 and draws a full random number for each weight.
+    """
+    if q.device.type != "cpu" or not (dropout or bias.requires_grad):
+        return F.scaled_dot_product_attention(q, k, v, bias, dropout, scale=1)
+    weights = (q @ k.mT).add_(bias).softmax(3)
+    if not dropout:
+        return weights @ v
+    dropped = min(round(dropout * _RANDOM_VALUES), _RANDOM_VALUES - 1)
+    draws = torch.empty(-(-weights.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    bits = draws.view(torch.int16)[: weights.numel()].view(weights.shape)
+    kept = bits >= dropped - _RANDOM_VALUES // 2
+    return (weights * kept.to(weights.dtype)) @ v * (_RANDOM_VALUES / (_RANDOM_VALUES - dropped))
 
 
 @lru_cache(maxsize=16)

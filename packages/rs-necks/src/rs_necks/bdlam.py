@@ -17,6 +17,10 @@ from torch import Tensor, nn
 
 from rs_bayes import BayesLinear
 from rs_necks.involution import Involution
+from rs_necks.tiles import in_tiles
+
+_TYPICAL_GATE = 0.75  # s₁ + s₂ when every sigmoid gives ½
+_GAIN_UNIT = 10  # In this unit the gain can reach 1 within a short run.
 
 
 class LocalAttention(nn.Module):
@@ -77,20 +81,35 @@ class BDLAM(nn.Module):
     - `channels`: C.
     - `reduction`: the hidden layers have C / `reduction` channels, and at least 8.
     - `linear`: the class of the linear layers. `nn.Linear` makes the module non-Bayesian.
+    - `residual`: whether the map is scaled by 1 + g · (s₁ + s₂ − ¾) instead, with a learned gain g
+      for each channel that starts at 0. The module then starts by changing nothing.
     """
 
     def __init__(
-        self, channels: int, reduction: int = 4, linear: Callable[..., Any] = BayesLinear
+        self,
+        channels: int,
+        reduction: int = 4,
+        linear: Callable[..., Any] = BayesLinear,
+        residual: bool = False,
     ) -> None:
         super().__init__()
         hidden = max(channels // reduction, 8)
         self.nearby = LocalAttention(channels, hidden, linear)
         self.overall = GlobalAttention(channels, hidden, linear)
+        self.gain = nn.Parameter(torch.zeros(channels)) if residual else None
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Return the map `x` (B, C, H, W) multiplied by s₁ + s₂."""
-        x = x.permute(0, 2, 3, 1)
-        return (x * (self.nearby(x) + self.overall(x))).permute(0, 3, 1, 2)
+    def forward(self, x: Tensor, tile: int | None = None) -> Tensor:
+        """Return the map `x` (B, C, H, W) multiplied by its gates.
+
+        If `tile` is given, s₂ comes from the rows and columns of tiles of that many cells.
+        """
+        overall = in_tiles(lambda part: self.overall(part.movedim(1, 3)).movedim(3, 1), tile, x)
+        x = x.movedim(1, 3)
+        gate = self.nearby(x) + overall.movedim(1, 3)
+        if self.gain is None:
+            return (x * gate).movedim(3, 1)
+        gain = (_GAIN_UNIT * self.gain).to(x.dtype)
+        return x.addcmul(x, (gate - _TYPICAL_GATE) * gain).movedim(3, 1)
 
 
 def _filtered(strip: Tensor, mix: nn.Module) -> Tensor:

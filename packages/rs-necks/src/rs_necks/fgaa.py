@@ -16,6 +16,7 @@ from rs_necks.aamha import AAMHA
 from rs_necks.fgfm import FGFM
 from rs_necks.foreground_loss import foreground_loss
 from rs_necks.fpn import FPN, Pyramid
+from rs_necks.tiles import in_tiles, tile_cells
 
 FGFM_STRIDES, AAMHA_STRIDES = (4, 8, 16), (16, 32, 64)
 """The strides of the levels on which the paper puts FGFM, and those on which it puts AAMHA."""
@@ -41,6 +42,12 @@ class FGAAFPN(FPN):
     - `dice_weight`: the weight of the Dice term within the foreground loss (Eq. 25).
     - `attention_channels`, `heads`, `gamma`, `beta` and `dropout`: those of `AAMHA`, which calls
       the first `embed_channels`.
+    - `residual`: whether both modules take their residual form, in which a new neck computes the
+      same as `FPN`.
+    - `before_fusion`: whether AAMHA acts on the lateral maps instead. The top-down sum then takes
+      its result to the fine levels, from which small objects are read.
+    - `guide_features`: whether the foreground loss also trains the laterals and the backbone.
+    - `tile`: if given, AAMHA attends within tiles of this many pixels, not over the whole window.
     """
 
     def __init__(
@@ -63,6 +70,10 @@ class FGAAFPN(FPN):
         gamma: float = 0.7,
         beta: float = 0.6,
         dropout: float = 0.1,
+        residual: bool = False,
+        before_fusion: bool = False,
+        guide_features: bool = False,
+        tile: int | None = None,
     ) -> None:
         super().__init__(in_channels, channels, in_strides, extra_levels, extra_by)
         if fgfm_strides is None:
@@ -75,15 +86,23 @@ class FGAAFPN(FPN):
                 f"aamha_strides from {list(self.strides)}."
             )
         self.foreground_weight, self.dice_weight = foreground_weight, dice_weight
-        self.aamha_strides = tuple(aamha_strides)
+        self.aamha_strides, self.tile = tuple(aamha_strides), tile
+        self.residual, self.before_fusion = residual, before_fusion
         self.fgfm = nn.ModuleDict(
             {
-                str(stride): FGFM(channels, foreground_channels, generator_channels, alpha)
+                str(stride): FGFM(
+                    channels,
+                    foreground_channels,
+                    generator_channels,
+                    alpha,
+                    residual,
+                    guide_features,
+                )
                 for stride in fgfm_strides
             }
         )
         if aamha_strides:
-            self.aamha = AAMHA(channels, attention_channels, heads, gamma, beta, dropout)
+            self.aamha = AAMHA(channels, attention_channels, heads, gamma, beta, dropout, residual)
 
     def forward(self, features: Sequence[Tensor]) -> Pyramid:
         """Return the levels (B, C, H, W) and the foreground logits for maps (B, Cᵢ, H, W)."""
@@ -95,13 +114,21 @@ class FGAAFPN(FPN):
                     maps[n], foreground[stride] = self.fgfm[str(stride)](maps[n])
             return maps
 
+        def attend(maps: list[Tensor], strides: Sequence[int]) -> list[Tensor]:
+            for n, stride in enumerate(strides):
+                if stride in self.aamha_strides:
+                    m = [foreground[stride].detach().sigmoid()] if stride in foreground else []
+                    maps[n] = in_tiles(self.aamha, tile_cells(self.tile, stride), maps[n], *m)
+            return maps
+
         inputs = len(features)
-        levels = self.fuse(modulate(self.project(features), self.strides[:inputs]), features[-1])
+        early = inputs if self.before_fusion else 0
+        laterals = attend(
+            modulate(self.project(features), self.strides[:inputs]), self.strides[:early]
+        )
+        levels = self.fuse(laterals, features[-1])
         levels[inputs:] = modulate(levels[inputs:], self.strides[inputs:])
-        for n, stride in enumerate(self.strides):
-            if stride in self.aamha_strides:
-                m = foreground[stride].detach().sigmoid() if stride in foreground else None
-                levels[n] = self.aamha(levels[n], m)
+        levels[early:] = attend(levels[early:], self.strides[early:])
         return Pyramid(levels, foreground)
 
     def losses(

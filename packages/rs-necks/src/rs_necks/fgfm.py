@@ -45,21 +45,28 @@ class Calibration(nn.Module):
 class WeightGenerator(nn.ModuleList):
     """Two convolutions that turn features and their foreground map into weights (Eq. 7–9)."""
 
-    def __init__(self, channels: int, hidden: int) -> None:
+    def __init__(self, channels: int, hidden: int, residual: bool = False) -> None:
         first, last = nn.Conv2d(channels + 1, hidden, 3, padding=1), nn.Conv2d(hidden, channels, 1)
-        super().__init__([first, GroupNorm(hidden), nn.ReLU(inplace=True), last])
+        norm = nn.Identity() if residual else GroupNorm(hidden)
+        super().__init__([first, norm, nn.ReLU(inplace=True), last])
+        self.residual = residual
+        for parameter in last.parameters() if residual else ():
+            nn.init.zeros_(parameter)
 
     def forward(self, features: Tensor, m: Tensor) -> Tensor:
-        """Return weights (B, C, H, W), from 0 to 1, for features and their map `m` (B, 1, H, W)."""
+        """Return weights (B, C, H, W) for features and their map `m` (B, 1, H, W).
+
+        They run from 0 to 1, or in the residual form from −1 to 1.
+        """
         first, norm, relu, last = self
-        return last(relu(norm(_convolve_joined(first, features, m)))).sigmoid_()
+        logits = last(relu(norm(_convolve_joined(first, features, m))))
+        return logits.tanh_() if self.residual else logits.sigmoid_()
 
 
 class FGFM(nn.Module):
     """A module that predicts where the foreground is, and amplifies the features accordingly.
 
-    The foreground head's input and output are both detached. So only the foreground loss trains it,
-    and that loss trains nothing else.
+    The foreground head's output is detached, so only the foreground loss trains it.
 
     Arguments:
 
@@ -67,6 +74,10 @@ class FGFM(nn.Module):
     - `head_channels`: the width of the foreground head's hidden layer.
     - `generator_channels`: the width of the weight generator's hidden layer. The default is C.
     - `alpha`: α, the strength of the modulation. The output is features × (1 + α × weights).
+    - `residual`: whether the weights run from −1 to 1 and start at 0, so that the module starts by
+      changing nothing. The generator then has no GroupNorm, which would tie each cell's weights to
+      the rest of the window.
+    - `guide_features`: whether the foreground loss also trains the layers that made the features.
     """
 
     def __init__(
@@ -75,20 +86,23 @@ class FGFM(nn.Module):
         head_channels: int = 64,
         generator_channels: int | None = None,
         alpha: float = 0.8,
+        residual: bool = False,
+        guide_features: bool = False,
     ) -> None:
         super().__init__()
-        self.alpha = alpha
+        self.alpha, self.guide_features = alpha, guide_features
         self.head = nn.Sequential(
             nn.Conv2d(channels, head_channels, 3, padding=1),
             nn.ReLU(inplace=True),
             nn.Conv2d(head_channels, 1, 3, padding=1),
         )
         self.calibration = Calibration()
-        self.generator = WeightGenerator(channels, generator_channels or channels)
+        self.generator = WeightGenerator(channels, generator_channels or channels, residual)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return the modulated features (B, C, H, W) and the foreground logits (B, 1, H, W)."""
-        logits = self.head(features.detach()).float()  # Eq. 2–3
+        seen = features if self.guide_features else features.detach()
+        logits = self.head(seen).float()  # Eq. 2–3
         calibrated = self.calibration(logits.detach().sigmoid())  # Eq. 4, 6
         weights = self.generator(features, calibrated)
         return torch.addcmul(features, features, weights, value=self.alpha), logits  # Eq. 11

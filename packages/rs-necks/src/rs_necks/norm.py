@@ -1,4 +1,4 @@
-"""The group normalisation that FGFM and AAMHA share."""
+"""The normalisations of FGFM and AAMHA."""
 
 import math
 
@@ -20,3 +20,11 @@ class GroupNorm(nn.GroupNorm):
         # Unlike the module, this function accepts a map of one cell, which a tiny image gives.
         normed = torch.group_norm(copy, self.num_groups, self.weight, self.bias, self.eps)
         return normed if x.is_contiguous() else normed.contiguous(memory_format=torch.channels_last)
+
+
+class CellNorm(nn.LayerNorm):
+    """A normalisation over the channels of each cell, which the rest of the map does not affect."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the map `x` (B, C, H, W) normalised."""
+        return super().forward(x.movedim(1, 3)).movedim(3, 1)

@@ -24,6 +24,8 @@ DRAWS = 8
 """The default number of draws of the weights for a spread."""
 _PAIRS, _REFINEMENTS = 8, 5
 _CSAM_REACH = 4
+_NOISE_CHANNELS = 32
+_LEAST_NOISE, _USUAL_NOISE = 0.25 / 255, 2 / 255  # The least is the mean error of rounding.
 _MID_GREY = 128 / 255  # With this subtracted, 8-bit pixels are exact in bfloat16.
 
 Conv = Callable[..., nn.Conv2d | BayesConv2d]
@@ -55,6 +57,26 @@ class IEEB(nn.Module):
         return first.relu(), self.attention(total.relu())
 
 
+class NoiseBranch(nn.Sequential):
+    """Two convolutions that predict the scale of each output pixel's error, as a Laplace's b.
+
+    They work at the input's size, on features and on how much detail the network has added.
+    """
+
+    def __init__(self, channels: int, scale: int) -> None:
+        first = nn.Conv2d(channels + scale**2, _NOISE_CHANNELS, 1)
+        last = nn.Conv2d(_NOISE_CHANNELS, scale**2, 3, padding=1)
+        super().__init__(first, nn.ReLU(inplace=True), last, nn.PixelShuffle(scale))
+        self.scale = scale
+
+    def predict(self, features: Tensor, detail: Tensor) -> Tensor:
+        """Return b (B, 1, sH, sW) for features (B, C, H, W) and the added detail (B, 3, sH, sW)."""
+        size = (detail.float().abs().mean(1, keepdim=True) + _LEAST_NOISE).log()
+        size = F.pixel_unshuffle(size - math.log(_USUAL_NOISE), self.scale).to(features.dtype)
+        logs = self(torch.cat([features, size], 1).detach()).float()
+        return _LEAST_NOISE + _USUAL_NOISE * logs.clamp(max=4).exp()
+
+
 class LESRCNN(nn.Module):
     """A network that enlarges RGB images by adding learned detail to their bicubic enlargement.
 
@@ -68,6 +90,8 @@ class LESRCNN(nn.Module):
     - `bayesian`: whether the convolutions have Gaussian weights.
     - `csam`: whether the attention module CSAM follows the 17th layer.
     - `prior_scale` and `sigma_start`: as in `rs_bayes.BayesLayer`.
+    - `noise`: whether a small branch predicts the size of each output pixel's error. That error is
+      mostly detail which the input has lost, and draws of the weights do not show it.
 
     Attributes:
 
@@ -84,12 +108,13 @@ class LESRCNN(nn.Module):
         csam: bool = True,
         prior_scale: float = 1,
         sigma_start: float = 0.01,
+        noise: bool = False,
     ) -> None:
         super().__init__()
         if scale not in SCALES:
             raise ValueError(f"The scale must be 2, 3 or 4, not {scale}.")
         self.scale = scale
-        self.reach = 1 + _PAIRS + _CSAM_REACH * csam + 1 + math.ceil(_REFINEMENTS / scale)
+        self.reach = 1 + _PAIRS + _CSAM_REACH * csam + 1 + math.ceil(_REFINEMENTS / scale) + noise
         gaussian = partial(BayesConv2d, prior_scale=prior_scale, sigma_start=sigma_start)
         conv: Conv = gaussian if bayesian else nn.Conv2d
         self.ieeb = IEEB(channels, csam, conv)
@@ -100,29 +125,47 @@ class LESRCNN(nn.Module):
             self.irb.append(nn.ReLU(inplace=True))
         self.irb.append(last := conv(channels, 3, 3, padding=1, bias=False))
         nn.init.zeros_(last.weight)  # So an untrained network gives the bicubic enlargement.
+        self.noise = NoiseBranch(channels, scale) if noise else None
 
     def forward(self, images: Tensor) -> Tensor:
         """Return the enlargement (B, 3, sH, sW) of images (B, 3, H, W) with values from 0 to 1."""
-        o1, o17 = self.ieeb(images - _MID_GREY)
-        # Eq. 23. The sub-pixel layer is shared and linear, so it runs once, on the sum.
-        o_rb = F.pixel_shuffle(self.sub_pixel(o1 + o17).relu_(), self.scale)
-        return bicubic(images, self.scale) + self.irb(o_rb)  # Eq. 24, 22
+        return bicubic(images, self.scale) + self._detail(images)[0]  # Eq. 22
+
+    def with_noise(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the enlargement, and the mean absolute error (B, 1, sH, sW) that it expects.
+
+        The second is None without `noise`. Its gradient trains only the branch that predicts it.
+        """
+        detail, features = self._detail(images)
+        noise = None if self.noise is None else self.noise.predict(features, detail)
+        return bicubic(images, self.scale) + detail, noise
 
     @torch.no_grad()
     def spread(self, images: Tensor, draws: int = DRAWS, seed: int = 0) -> Tensor:
-        """Return each output value's standard deviation (B, 3, sH, sW) over draws of the weights.
+        """Return each output value's standard deviation (B, 3, sH, sW).
 
-        The same `seed` gives the same draws. It runs the network once for each draw.
+        Its variance is that over draws of the weights, plus that of any predicted `noise`. The same
+        `seed` gives the same draws. It runs the network once for each draw.
         """
         if not bayes_layers(self) or draws < 2:
             raise ValueError("A spread needs a Bayesian network and at least two draws.")
-        mean = squares = images.new_zeros(())
+        mean = squares = aleatoric = images.new_zeros(())
         for count, draw in enumerate(DrawBank(self, draws, seed), 1):
             with draw:
-                deviation = self(images) - mean
+                enlarged, noise = self.with_noise(images)
+            deviation = enlarged - mean
             mean = mean + deviation / count
             squares = squares + deviation.square() * (1 - 1 / count)
-        return (squares / (draws - 1)).sqrt()
+            if noise is not None:
+                aleatoric = aleatoric + 2 * noise.square() / draws  # A Laplace's variance is 2b².
+        return (squares / (draws - 1) + aleatoric).sqrt()
+
+    def _detail(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what is added to the bicubic enlargement, and the features that it comes from."""
+        o1, o17 = self.ieeb(images - _MID_GREY)
+        # Eq. 23. The sub-pixel layer is shared and linear, so it runs once, on the sum.
+        o_rb = F.pixel_shuffle(self.sub_pixel(features := o1 + o17).relu_(), self.scale)
+        return self.irb(o_rb), features  # Eq. 24
 
 
 def bicubic(images: Tensor, scale: int) -> Tensor:

@@ -16,17 +16,28 @@ from rs_engine.hardware import Hardware
 from rs_imagery import AnyImage, Pixels, Raster, RasterStore
 from rs_imagery.raster.bands.layout import as_three_bands, has_colours, usual_bands
 
+UNSURE = "unsure"
 _BATCH = 32
 
 
 @dataclass(frozen=True, repr=False)
 class Classifier:
-    """A network that gives the probability of each of its `classes` for a square of an image."""
+    """A network that gives the probability of each of its `kinds` for a square of an image."""
 
     network: TimmClassifier
-    classes: tuple[str, ...]
+    kinds: tuple[str, ...]
     settings: BackgroundSettings
     hardware: Hardware
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The answers that it can give: its `kinds`, and then `unsure` if that is one."""
+        return (*self.kinds, UNSURE) if self.settings.predict.sure_from else self.kinds
+
+    def answers(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the best of the probabilities (N, kinds), and the answers' places in `classes`."""
+        scores, labels = probabilities.max(1)
+        return scores, labels.where(scores >= self.settings.predict.sure_from, len(self.kinds))
 
     def store(self, bands: Sequence[int] | None = None) -> RasterStore:
         """Return a store that reads images as training did, or else these `bands` of them."""
@@ -39,14 +50,14 @@ class Classifier:
         """
         with self.store(bands) as store:
             (shares,) = self.probabilities([self.middle(store.given(image))]).tolist()
-        return dict(zip(self.classes, shares, strict=True))
+        return dict(zip(self.kinds, shares, strict=True))
 
     def middle(self, raster: Raster) -> Pixels:
         """Return the image's largest central square, at the network's size."""
         return self._square(raster, raster.width / 2, raster.height / 2, LARGEST_SURROUNDINGS)
 
     def around(self, raster: Raster, boxes: Tensor) -> Tensor:
-        """Return the probabilities (N, classes) for the surroundings of each box (N, 5).
+        """Return the probabilities (N, kinds) for the surroundings of each box (N, 5).
 
         The raster may have been opened for a detector, with that model's bands and stretch.
         """
@@ -58,8 +69,8 @@ class Classifier:
 
     @torch.no_grad()
     def probabilities(self, squares: Iterable[Pixels]) -> Tensor:
-        """Return the probabilities (N, classes) for squares of the network's size."""
-        waiting, logits = iter(squares), [torch.zeros(0, len(self.classes))]
+        """Return the probabilities (N, kinds) for squares of the network's size."""
+        waiting, logits = iter(squares), [torch.zeros(0, len(self.kinds))]
         while batch := list(islice(waiting, _BATCH)):
             pixels = torch.from_numpy(np.stack(batch)).permute(0, 3, 1, 2)
             with self.hardware.autocast():

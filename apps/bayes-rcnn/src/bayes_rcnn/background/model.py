@@ -23,7 +23,8 @@ class BackgroundModel(Classifier):
     """A trained classifier of surroundings.
 
     Attributes:
-        classes (tuple[str, ...]): The names of the kinds of surroundings.
+        kinds (tuple[str, ...]): The names of the kinds of surroundings that it learned.
+        classes (tuple[str, ...]): The answers that it can give: those kinds, and then `unsure`.
         learned: Checksums of the images that it was trained on, which scoring leaves out.
         file: The file that it was loaded from, if any.
     """
@@ -57,7 +58,7 @@ class BackgroundModel(Classifier):
             "settings": self.settings.model_dump(mode="json"),
             "learned": sorted(self.learned),
         }
-        write_model(file, self.network, KIND, classes=self.classes, **fields)
+        write_model(file, self.network, KIND, classes=self.kinds, **fields)
 
     def evaluate(
         self, data: AnyPath, split: str | None = None, *, progress: bool = True
@@ -70,4 +71,4 @@ class BackgroundModel(Classifier):
             return score_unlearned(self, Path(data), split, self.learned, self.file)
 
     def __repr__(self) -> str:
-        return f"<background model of {', '.join(self.classes)}>"
+        return f"<background model of {', '.join(self.kinds)}>"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from bayes_rcnn.background.classifier import Classifier
@@ -49,8 +50,8 @@ def score_images(
     model: Classifier, images: Sequence[tuple[Path, str]]
 ) -> tuple[dict[str, Any], list[int], list[int]]:
     """Return the scores, and each image's predicted and true label."""
-    classes, truth = true_labels(model.classes, images)
-    if unknown := ", ".join(classes[len(model.classes) :]):
+    classes, truth = true_labels(model.kinds, images)
+    if unknown := ", ".join(classes[len(model.kinds) :]):
         log.warning(
             f"These classes are never predicted, so their images count as wrong: {unknown}."
         )
@@ -60,8 +61,14 @@ def score_images(
             with model.store() as store:
                 yield model.middle(store.open(path))
 
-    predicted = model.probabilities(middles()).argmax(1).tolist()
-    return score_classification(predicted, truth, classes), predicted, truth
+    probabilities = model.probabilities(middles())
+    predicted, answers = probabilities.argmax(1).tolist(), model.answers(probabilities)[1].tolist()
+    right = [n == true for n, true in zip(answers, truth, strict=True) if n < len(model.kinds)]
+    sureness = {
+        "unsure": 1 - len(right) / len(truth),
+        "accuracy_when_sure": fmean(right) if right else None,
+    }
+    return score_classification(predicted, truth, classes) | sureness, predicted, truth
 
 
 def measure_rows(scores: Mapping[str, Any]) -> list[list[str]]:

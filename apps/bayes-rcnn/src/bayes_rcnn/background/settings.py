@@ -10,7 +10,7 @@ from rs_engine.config.settings import Changes, Section, changed
 from rs_engine.optimisation import TrainSettings, short_recipe
 
 LARGEST_SURROUNDINGS = 8192
-AUTO_CROPS = (0.25, 0.6)
+AUTO_CROP = 0.2
 _WIDEST_AUTO = 256
 
 
@@ -27,10 +27,14 @@ class RequestedImages(PixelSettings):
 
 
 class RequestedSurroundings(Section):
-    """The square around an object: at least `surroundings` pixels, and `lengths` of the object."""
+    """The square around an object: at least `surroundings` pixels, and `lengths` of the object.
+
+    The answer for a square is `unsure` if no class scores at least `sure_from`.
+    """
 
     surroundings: Side | Literal["auto"] = "auto"
     lengths: float = Field(default=3, ge=0, le=16)
+    sure_from: float = Field(default=0, ge=0, le=1)
 
 
 class ClassifierSettings(Section):
@@ -70,8 +74,8 @@ class BackgroundSettings(RequestedBackground):
 
 DEFAULTS = RequestedBackground(
     data=RequestedImages(),
-    train=short_recipe(minutes=10, batch=32, learning_rate=0.002, backbone_rate=0.1),
-    predict=RequestedSurroundings(),
+    train=short_recipe(minutes=3, batch=32, learning_rate=0.002, backbone_rate=0.1),
+    predict=RequestedSurroundings(sure_from=0.7),
     model=ClassifierSettings(),
 )
 
@@ -79,13 +83,13 @@ DEFAULTS = RequestedBackground(
 def resolved(settings: RequestedBackground, side: int) -> BackgroundSettings:
     """Return a model's settings, given the usual shorter side of the training images.
 
-    A whole scene is too wide to be one object's surroundings, so training then sees parts too.
+    Objects are often detected in finer imagery than such scenes, so training sees small parts too.
     """
     surroundings, crop = settings.predict.surroundings, settings.data.least_crop
     if surroundings == "auto":
         surroundings = min(side, _WIDEST_AUTO)
     if crop == "auto":
-        crop = round(min(max(surroundings / side, AUTO_CROPS[0]), AUTO_CROPS[1]), 2)
+        crop = AUTO_CROP
     fitted = changed(settings, {"predict.surroundings": surroundings, "data.least_crop": crop})
     return BackgroundSettings.model_validate(fitted.model_dump())
 

@@ -13,7 +13,7 @@ from bayes_rcnn.background.scoring import (
     true_labels,
 )
 from bayes_rcnn.background.settings import (
-    AUTO_CROPS,
+    AUTO_CROP,
     DEFAULTS,
     RequestedBackground,
     implied,
@@ -56,7 +56,7 @@ def train(data: Path | None, options: RunOptions, named: Changes) -> Run[Backgro
         requested = requested if launch.resume else fitted_to_pixels(requested, paths)
 
         pixels, crop = requested.data, requested.data.least_crop
-        needed = math.ceil(pixels.size / (AUTO_CROPS[0] if crop == "auto" else crop))
+        needed = math.ceil(pixels.size / (AUTO_CROP if crop == "auto" else crop))
         with RasterStore(reading=pixels.training_reading(launch.resume)) as store:
             every = track(images + val, "Reading images")
             read = [store.open_shrunk(path, needed) for path, _ in every]

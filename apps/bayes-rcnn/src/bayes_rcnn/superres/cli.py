@@ -57,7 +57,7 @@ def run(
     images: options.Images,
     out: Annotated[Path, Option(help="The folder to write to.")],
     spread: Annotated[
-        bool, Option("--spread", help="Also write each pixel's spread over draws of the weights.")
+        bool, Option("--spread", help="Also write each pixel's error bar, as a standard deviation.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
     bands: options.Bands = None,

@@ -43,9 +43,10 @@ class Enlarger:
     def spread(
         self, image: AnyImage, draws: int = DRAWS, *, bands: Sequence[int] | None = None
     ) -> Pixels:
-        """Return each enlarged pixel's standard deviation over draws of the weights.
+        """Return each enlarged pixel's standard deviation, which is its error bar.
 
-        Its shape is (scale × H, scale × W), and its unit is one 8-bit value.
+        Its shape is (scale × H, scale × W), and its unit is one 8-bit value. A model without
+        `model.noise` gives only the far smaller spread over draws of the weights.
         """
         return self._joined(image, bands, lambda raster: self.spread_parts(raster, draws))[..., 0]
 

@@ -82,7 +82,7 @@ class SuperresModel(Enlarger):
     ) -> list[Path]:
         """Enlarge files of any size into `out`, as `superres run` does, and return the new files.
 
-        With `spread`, each pixel's spread over draws of the weights is written too.
+        With `spread`, each pixel's standard deviation is written too.
         """
         if spread and not self.settings.model.bayesian:
             raise UsageError("This model is not Bayesian, so it has no spread. Leave out --spread.")

@@ -15,6 +15,7 @@ class PatchSettings(Section):
     patch: int = Field(default=32, ge=8, le=512)
     candidates: int = Field(default=3, ge=1, le=64)
     recolour: bool = True
+    degraded: float = Field(default=0, ge=0, le=1)
 
 
 class NetworkSettings(Section):
@@ -26,6 +27,7 @@ class NetworkSettings(Section):
     csam: bool = True
     prior_scale: float = Field(default=1, gt=0)
     sigma_start: float = Field(default=0.01, gt=0)
+    noise: bool = False
     temperature: float = Field(default=1, ge=0)
 
 
@@ -38,7 +40,7 @@ class SuperresSettings(Section):
 
 
 DEFAULTS = SuperresSettings(
-    data=PatchSettings(),
+    data=PatchSettings(degraded=0.25),
     train=TrainSettings(
         minutes=20,
         batch=8,
@@ -49,5 +51,5 @@ DEFAULTS = SuperresSettings(
         warmup_steps=100,
         warmup_from=0.01,
     ),
-    model=NetworkSettings(),
+    model=NetworkSettings(noise=True),
 )

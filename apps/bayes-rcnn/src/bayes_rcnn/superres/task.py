@@ -27,6 +27,7 @@ from rs_imagery import PatchPairs, Pixels, Raster, RasterStore, Scene, resized, 
 
 # The mean absolute error, over this, is a Laplace likelihood's loss for one band of one pixel.
 _TYPICAL_ERROR = 0.02
+_NOISE_WEIGHT = 1e-3  # small, so that the branch has little part in clipping the gradient
 _LEAST_VALUES = 5e7  # As in detection, the prior must not outweigh a small training set.
 _EXAMPLES, _EXAMPLE_SIDE, _ZOOM = 4, 96, 4
 SCORED_SIDE = 512
@@ -42,14 +43,27 @@ class SuperresTask:
         self.twins = twins
         data, seed = superres.settings.data, superres.settings.train.seed
         self.samples = PatchPairs(
-            train, data.patch, superres.scale, data.scale, data.candidates, data.recolour, seed
+            train,
+            data.patch,
+            superres.scale,
+            data.scale,
+            data.candidates,
+            data.recolour,
+            seed,
+            data.degraded,
         )
 
     def losses(self, batch: list[tuple[Tensor, Tensor]], progress: float) -> dict[str, Tensor]:
-        """Return the mean absolute error on pairs of coarse and sharp patches, and any KL term."""
+        """Return the mean absolute error on coarse and sharp patches, and any further terms."""
         to_device, network = self.superres.hardware.place_images, self.superres.settings.model
         coarse, sharp = (to_device(torch.stack(side)) / 255 for side in zip(*batch, strict=True))
-        losses = {"error": (self.model(coarse) - sharp).abs().mean()}
+        enlarged, noise = self.model.with_noise(coarse)
+        errors = (enlarged - sharp).abs()
+        losses = {"error": errors.mean()}
+        if noise is not None:
+            # Detached, or this Laplace likelihood would let the enlargement neglect its hard parts.
+            surprise = errors.detach() / noise + (noise * 255).log()
+            losses["noise"] = _NOISE_WEIGHT * surprise.mean()
         if network.bayesian:
             values = max(self.samples.epoch_size * sharp[0].numel(), _LEAST_VALUES)
             kl = network.temperature * _TYPICAL_ERROR * kl_divergence(self.model) / values

@@ -130,6 +130,9 @@ class Loading:
 
     bands: Bands = None
     gsd: Gsd = None
+    tta: Annotated[
+        bool, Option("--tta", help="Search in 8 flips and turns: more exact, but 8 times the work.")
+    ] = False
     sets: Sets = None
     device: DeviceOption = "auto"
     devices: Devices = None
@@ -146,7 +149,7 @@ class Loading:
 
         keep_large_blocks()
         start_processes(self.device, self.devices, self.precision)
-        return load(model, self.device, self.precision, settings=_assigned(self.sets))
+        return load(model, self.device, self.precision, tta=self.tta, settings=_assigned(self.sets))
 
 
 def band_numbers(bands: str | None) -> list[int] | None:

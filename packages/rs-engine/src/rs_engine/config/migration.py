@@ -22,7 +22,14 @@ def _name_the_kinds(fields: Fields) -> None:
             model["neck"]["kind"], model["backbone"]["kind"] = "fgaa" if fgaa else "bfpn", "timm"
 
 
-_STEPS: list[Callable[[Fields], None]] = [_name_the_kinds]
+def _record_the_search(fields: Fields) -> None:
+    """Version 3: a calibration records two more settings, which were off before they existed."""
+    if conditions := (fields.get("calibration") or {}).get("conditions"):
+        off = {"predict.scales": 1, "predict.tta": False}
+        conditions |= off | conditions
+
+
+_STEPS: list[Callable[[Fields], None]] = [_name_the_kinds, _record_the_search]
 FORMAT_VERSION = len(_STEPS) + 1
 
 

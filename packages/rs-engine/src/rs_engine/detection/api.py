@@ -93,6 +93,7 @@ class AppFunctions:
         device: str = "auto",
         precision: str = "auto",
         *,
+        tta: bool = False,
         settings: Changes | None = None,
         backbone: MakeModule | None = None,
         neck: MakeModule | None = None,
@@ -103,14 +104,18 @@ class AppFunctions:
             path: A `.safetensors` file, or the folder of the run that made it.
             device: `auto`, or any of torch's names, such as `cpu`, `cuda:1` or `mps`.
             precision: `auto`, `float32`, `bfloat16` or `float16`.
+            tta: Search each window in all eight flips and quarter turns, and fuse the boxes. That
+                is more exact, and takes eight times the work.
             settings: Changes to how it predicts, as in `{"predict.window": 512}`.
             backbone: The class of your own backbone, if it was trained with one.
             neck: The class of your own neck, if it was trained with one.
         """
+        from rs_engine.config.overrides import as_changes
         from rs_engine.hardware import Hardware
 
         modules = _given(backbone=backbone, neck=neck)
-        return self.app().load(path, Hardware.choose(device, precision), settings, modules)
+        changes = {**as_changes(settings), **({"predict.tta": True} if tta else {})}
+        return self.app().load(path, Hardware.choose(device, precision), changes, modules)
 
     def doctor(self, device: str = "auto", precision: str = "auto") -> dict[str, Any]:
         """Check that a device computes as the CPU does, and measure its speed.

@@ -33,6 +33,7 @@ _SIZES = {
     "data.window": _TRAINING_WINDOW,
     "predict.window": _PREDICTION_WINDOW,
     "predict.overlap": 0,
+    "predict.scales": 1,
     "data.dota_enlargement": None,
 }
 _OPERATOR_LIMIT, _STEP_LIMIT = 1e-3, 0.02

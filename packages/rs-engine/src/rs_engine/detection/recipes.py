@@ -17,11 +17,12 @@ SMALL_DATA = RequestedData(
     rotation=0.75,
     scale_jitter=0.25,
     light_jitter=0.2,
+    mosaic=0.75,
 )
 SMALL_TRAIN = short_recipe(
-    minutes=20, batch=4, largest_batch=256, learning_rate=0.0025, backbone_rate=0.25
+    minutes=20, batch=4, largest_batch=256, learning_rate=0.0025, backbone_rate=0.5
 )
-AUTO_PREDICT = RequestedPredict(window="auto", overlap="auto")
+AUTO_PREDICT = RequestedPredict(window="auto", overlap="auto", scales="auto")
 
 LARGE_DATA = SMALL_DATA.model_copy(update={"detail": 1.5})
 LARGE_TRAIN = short_recipe(

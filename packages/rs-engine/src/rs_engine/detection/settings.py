@@ -20,6 +20,8 @@ MOST_ENLARGEMENT = 8
 Enlargement = Annotated[float, Field(ge=1, le=MOST_ENLARGEMENT)]
 Scale = Annotated[float, Field(ge=1 / 16, le=8)]
 Overlap = Annotated[int, Field(ge=0)]
+MOST_SCALES = 4
+Scales = Annotated[int, Field(ge=1, le=MOST_SCALES)]
 Auto = Literal["auto"]
 
 
@@ -56,6 +58,7 @@ class RequestedData(_Windows, PixelSettings):
     rotation: float = Field(default=0, ge=0, le=1)
     scale_jitter: float = Field(default=0, ge=0, le=3)
     light_jitter: float = Field(default=0, ge=0, le=3)
+    mosaic: float = Field(default=0, ge=0, le=1)
 
     @property
     def squares_pixels(self) -> bool:
@@ -77,7 +80,9 @@ class RequestedPredict(_Windows):
 
     window: Side | Auto = 1024
     overlap: Overlap | Auto = 200
+    scales: Scales | Auto = 1
     merge_iou: float | None = Field(default=None, ge=0, le=1)
+    tta: bool = False
 
 
 class RequestedSettings(Section, Generic[M]):
@@ -117,6 +122,7 @@ class PredictSettings(RequestedPredict):
 
     window: Side = 1024
     overlap: Overlap = 200
+    scales: Scales = 1
 
 
 class DetectionSettings(RequestedSettings[M], Generic[M]):

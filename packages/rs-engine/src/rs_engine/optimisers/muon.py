@@ -101,7 +101,7 @@ def _orthogonalise_stacks(stacks: list[Tensor], dtype: torch.dtype) -> None:
     Padding with zeros does not change the result, so an accelerator pads stacks of similar height
     into one batch. That costs arithmetic and saves operator calls, which is no gain on a CPU.
     """
-    batches = groupby(stacks, lambda s: s.shape[1:] if s.is_cpu else max(s.shape[1], _FEW_ROWS))
+    batches = groupby(stacks, lambda s: id(s) if s.is_cpu else max(s.shape[1], _FEW_ROWS))
     for batch in (list(alike) for _, alike in batches):
         height, width = (max(stack.shape[side] for stack in batch) for side in (1, 2))
         margins = [(0, width - stack.shape[2], 0, height - stack.shape[1]) for stack in batch]

@@ -13,12 +13,12 @@ def pixel_fields(result: ImageResult) -> Fields:
 
 
 def write(path: Path, result: ImageResult) -> None:
-    """Write the image's name and size, its detections and any counts."""
+    """Write the image's name and size, its detections, and any counts and uncertainty."""
     name, (width, height) = result.path and result.path.name, result.size
     rows = rows_of(pixel_fields(result))
     content = {"image": name, "width": width, "height": height, "detections": rows}
-    counts = {"counts": result.counts} if result.counts else {}
-    text = json.dumps(content | counts, ensure_ascii=False)
+    overall = {"counts": result.counts, "uncertainty": result.uncertainty}
+    text = json.dumps(content | {k: v for k, v in overall.items() if v}, ensure_ascii=False)
     path.write_text(text + "\n", "utf-8", errors="replace")
 
 

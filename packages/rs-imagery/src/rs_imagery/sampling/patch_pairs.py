@@ -13,6 +13,7 @@ from rs_imagery.raster.bands.rendering import white
 from rs_imagery.raster.decoding.finding import find_images
 from rs_imagery.raster.raster import Pixels, Raster, as_tensor
 from rs_imagery.raster.resampling import resized
+from rs_imagery.sampling.sensor import Sensor, shrunk
 from rs_imagery.windows import Window
 from rs_imagery.words import counted
 
@@ -28,7 +29,8 @@ class PatchPairs:
     The original is `scale` times as large. Images are first resized by `image_scale`, since
     shrinking hides compression marks that a network would otherwise learn to draw. A flat patch
     teaches little, so each is the most detailed of `candidates`. `recolour` shuffles and inverts
-    the bands. A sample depends only on the seed and its index.
+    the bands. The share `degraded` of the coarse patches comes from a random `Sensor`, and the rest
+    are only shrunk. A sample depends only on the seed and its index.
     """
 
     def __init__(
@@ -40,9 +42,11 @@ class PatchPairs:
         candidates: int = 1,
         recolour: bool = False,
         seed: int = 0,
+        degraded: float = 0,
     ) -> None:
         self.rasters, self.scale, self.image_scale = rasters, scale, image_scale
         self.candidates, self.recolour, self.seed = candidates, recolour, seed
+        self.degraded = degraded
         self.side = (size + 2 * _MARGIN) * scale
         self.areas = np.cumsum([raster.width * raster.height for raster in rasters])
         self.epoch_size = math.ceil(self.areas[-1] * (image_scale / (size * scale)) ** 2)
@@ -55,7 +59,10 @@ class PatchPairs:
         if self.recolour:
             sharp = sharp[..., random.permutation(sharp.shape[2])]
             sharp = white(sharp) - sharp if random.random() < 0.5 else sharp
-        coarse = shrunk(sharp, self.scale)
+        if random.random() < self.degraded:
+            coarse = Sensor.draw(random).capture(sharp, self.scale, random)
+        else:
+            coarse = shrunk(sharp, self.scale)
         return _trimmed(coarse, _MARGIN), _trimmed(sharp, _MARGIN * self.scale)
 
     def source(self, index: int) -> str:
@@ -95,14 +102,6 @@ def find_sharp_images(sources: Iterable[Path]) -> tuple[dict[Path, Path | None],
         "images are used as sharp originals."
     )
     return sharp, [note] if coarse else []
-
-
-def shrunk(pixels: Pixels, scale: int) -> Pixels:
-    """Return pixels (H, W, bands) `scale` times smaller, as super-resolution papers make inputs.
-
-    The kernel is bicubic. Both sides should be multiples of `scale`.
-    """
-    return resized(pixels, pixels.shape[1] // scale, pixels.shape[0] // scale, "bicubic")
 
 
 def _detail(pixels: Pixels) -> float:

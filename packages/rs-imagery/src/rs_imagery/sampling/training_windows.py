@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import chain, islice, repeat
 
 import numpy as np
 import torch
@@ -16,6 +17,11 @@ from rs_imagery.raster.raster import Pixels, Raster, as_tensor
 from rs_imagery.sampling.cutting import Cut
 from rs_imagery.windows import grid
 
+LONGEST_IN_WINDOW = 1.25
+"""An object that is longer than this many training windows is looked for at half the scale."""
+_SMALLEST_SEEN = 8  # √area in pixels
+_TRIES = 8  # for each part of a mosaic
+
 
 @dataclass(frozen=True)
 class Augmentation:
@@ -27,12 +33,18 @@ class Augmentation:
             are upright.
         scale_jitter: Sizes are multiplied or divided by up to 1 plus this.
         light_jitter: Brightness and gamma are each multiplied or divided by up to 1 plus this.
+        mosaic: The share of `RandomWindows` that are joined from four smaller cuts, which show more
+            objects for the same work.
+        scales: The number of scales that prediction searches, each half the one before. The grid
+            of `RandomWindows` shows background at all of them.
     """
 
     flips: bool = True
     rotation: float = 0
     scale_jitter: float = 0
     light_jitter: float = 0
+    mosaic: float = 0
+    scales: int = 1
 
 
 class GridWindows:
@@ -76,21 +88,33 @@ class GridWindows:
     def __getitem__(self, index: int) -> tuple[Tensor, Objects]:
         """Return sample `index`: its pixels (bands, size, size) and the objects in them."""
         random = self._random(index)
-        scene, cut = self._choose(index, random)
-        raster, objects = self.scenes[scene]
-        pixels = cut.pixels(raster)
-        if light := self.augmentation.light_jitter:
-            pixels = _relit(pixels, gamma=_factor(light, random), gain=_factor(light, random))
-        return as_tensor(pixels), cut.objects(objects, self.round)
+        parts = [self._cut_out(*chosen, random) for chosen in self._cuts(index, random)]
+        pixels, objects = parts[0] if len(parts) == 1 else _mosaic(parts)
+        return as_tensor(pixels), objects
 
     def source(self, index: int) -> str:
-        """Return the name of the scene that sample `index` comes from."""
-        return self.names[self._choose(index, self._random(index))[0]]
+        """Return the names of the scenes that sample `index` comes from."""
+        cuts = self._cuts(index, self._random(index))
+        return ", ".join(dict.fromkeys(self.names[scene] for scene, _ in cuts))
+
+    def _cut_out(self, scene: int, cut: Cut, random: np.random.Generator) -> tuple[Pixels, Objects]:
+        raster, labelled = self.scenes[scene]
+        pixels, objects = cut.pixels(raster), cut.objects(labelled, self.round)
+        if light := self.augmentation.light_jitter:
+            pixels = _relit(pixels, gamma=_factor(light, random), gain=_factor(light, random))
+        if cut.scale * (1 + self.augmentation.scale_jitter) < self.scale:  # for a large object
+            too_small = objects.boxes[:, 2:4].prod(1) < _SMALLEST_SEEN**2
+            objects = replace(objects, ignore=objects.ignore | too_small)
+        return pixels, objects
 
     def _random(self, index: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, 0, index])
 
-    def _choose(self, index: int, random: np.random.Generator) -> tuple[int, Cut]:
+    def _cuts(self, index: int, random: np.random.Generator) -> list[tuple[int, Cut]]:
+        """Return the scene and the cut of each part of a sample."""
+        return [self._on_grid(index, random)]
+
+    def _on_grid(self, index: int, random: np.random.Generator) -> tuple[int, Cut]:
         epoch, position = divmod(index, self.epoch_size)
         scene, window = self.windows[_shuffled(self.epoch_size, self.seed, epoch)[position]]
         x, y = window.x + window.width // 2, window.y + window.height // 2
@@ -117,22 +141,49 @@ class RandomWindows(GridWindows):
 
     OBJECT_SHARE = 0.85
 
-    def _choose(self, index: int, random: np.random.Generator) -> tuple[int, Cut]:
-        owners, boxes, by_class = self._catalogue
+    def _cuts(self, index: int, random: np.random.Generator) -> list[tuple[int, Cut]]:
+        share = self.augmentation.mosaic
+        if not share or random.random() >= share:
+            return [self._placed(index, self._pick(random), self.size, random)]
+        # The first pick decides, so objects too long for a part are seen as often as without this.
+        if not self._fits_part(first := self._pick(random)):
+            return [self._placed(index, first, self.size, random)]
+        picks = (self._pick(random) for _ in range(3 * _TRIES))
+        chosen = islice(chain([first], filter(self._fits_part, picks), repeat(None)), 4)
+        return [
+            self._placed(4 * index + n, c, self.size // 2, random) for n, c in enumerate(chosen)
+        ]
+
+    def _pick(self, random: np.random.Generator) -> int | None:
+        """Return the number of an object to place a window around, or None to follow the grid."""
+        _, boxes, by_class = self._catalogue
         if not by_class or random.random() >= self.OBJECT_SHARE:
-            return super()._choose(index, random)
+            return None
         if random.random() < 0.5:
-            chosen = random.choice(by_class[random.integers(len(by_class))])
-        else:
-            chosen = random.integers(len(boxes))
+            return random.choice(by_class[random.integers(len(by_class))])
+        return int(random.integers(len(boxes)))
+
+    def _fits_part(self, chosen: int | None) -> bool:
+        return chosen is None or self._catalogue[1][chosen, 2].item() * self.scale < self.size / 2
+
+    def _placed(
+        self, index: int, chosen: int | None, size: int, random: np.random.Generator
+    ) -> tuple[int, Cut]:
+        """Return the scene and a cut of `size` pixels around the chosen object, or on the grid."""
+        if chosen is None:
+            scene, cut = self._on_grid(index, random)
+            dx, dy = (self.size - size) / self.scale * (random.random(2) - 0.5)
+            scale = cut.scale / 2 ** int(random.integers(self.augmentation.scales))
+            return scene, replace(cut, x=cut.x + dx, y=cut.y + dy, size=size, scale=scale)
+        owners, boxes, _ = self._catalogue
         x, y, length, _, _ = boxes[chosen].tolist()
         cut = self._augmented(x, y, random)
         # An object too long for the window is shrunk to fit, or it would never be learned.
-        fitting = self.size / length * random.uniform(0.8, 1.1)
-        scale = max(min(cut.scale, fitting), cut.scale / 8)
-        room = max(self.size / scale - length, 0) / 2
+        halved = cut.scale / 2 ** halvings(length * self.scale, self.size)
+        scale = max(min(halved, size / length * random.uniform(0.8, 1.1)), cut.scale / 16)
+        room = max(size / scale - length, 0) / 2
         dx, dy = random.uniform(-room, room, 2) * 0.8
-        return owners[chosen], replace(cut, x=x + dx, y=y + dy, scale=scale)
+        return owners[chosen], replace(cut, x=x + dx, y=y + dy, size=size, scale=scale)
 
     @cached_property
     def _catalogue(self) -> tuple[list[int], Tensor, list[np.ndarray]]:
@@ -142,6 +193,11 @@ class RandomWindows(GridWindows):
         labels = torch.cat([objects.labels for objects in learned]).numpy()
         by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         return owners, torch.cat([objects.boxes for objects in learned]), by_class
+
+
+def halvings(length: float, window: int) -> int:
+    """Return how often an object of this length must be halved to suit a training window."""
+    return max(math.ceil(math.log2(length / (LONGEST_IN_WINDOW * window))), 0)
 
 
 def round_classes(labelled: Sequence[Objects]) -> list[int]:
@@ -160,6 +216,14 @@ def round_classes(labelled: Sequence[Objects]) -> list[int]:
         and (w[members] / h[members]).median() < 1.1
         and tilt[members].median() < 15
     ]
+
+
+def _mosaic(parts: Sequence[tuple[Pixels, Objects]]) -> tuple[Pixels, Objects]:
+    """Return four equal squares joined two by two, with their objects."""
+    squares, side = [pixels for pixels, _ in parts], len(parts[0][0])
+    pixels = np.concatenate([np.concatenate(squares[:2], 1), np.concatenate(squares[2:], 1)])
+    moved = [objects.moved(n % 2 * side, n // 2 * side) for n, (_, objects) in enumerate(parts)]
+    return pixels, Objects.cat(moved)
 
 
 def _relit(pixels: Pixels, gamma: float, gain: float) -> Pixels:

@@ -101,3 +101,14 @@ class Confidence:
             name: Count(expected=round(float(expected[n]), 2), low=low[n], high=high[n])
             for n, name in enumerate(self.classes)
         }
+
+
+def image_uncertainty(found: Detections) -> dict[str, float]:
+    """Return the uncertainty of a whole image (Bayes R-CNN §6.5), from all its detections.
+
+    Each figure is the mean over the detections, weighted by their scores. It therefore depends on
+    no threshold, and the many faint detections count for little.
+    """
+    names = [name for name in ("epistemic", "aleatoric") if name in found.columns and len(found)]
+    shares = found.scores.double() / found.scores.sum()
+    return {name: float(f"{shares @ found.columns[name].double():.4g}") for name in names}

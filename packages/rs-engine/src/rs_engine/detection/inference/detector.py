@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +13,8 @@ from torch import Tensor
 from rs_boxes import Detections, Objects
 from rs_engine.config.pixels import checked_bands
 from rs_engine.detection.inference.scaling import TRAINING_GSD, Scaling, check_gsd
-from rs_engine.detection.inference.scene_search import SceneSearch, search_scenes
+from rs_engine.detection.inference.scene_search import SceneSearch, across_scales, search_scenes
+from rs_engine.detection.inference.tta import EveryOrientation
 from rs_engine.detection.inference.window_batches import WindowBatches
 from rs_engine.detection.network import Network
 from rs_engine.detection.settings import DetectionSettings
@@ -99,8 +101,14 @@ class SceneDetector:
         predict, scale_for = self.settings.predict, self.scaling.scale_for
         iou = self.network.nms_iou if predict.merge_iou is None else predict.merge_iou
         sizes = predict.window, predict.overlap, iou
-        searches = [SceneSearch(raster, scale_for(raster), *sizes) for raster in rasters]
-        return search_scenes(searches, self._batches, on_progress)
+        shrinks = [2**halvings for halvings in range(predict.scales)]
+        searches = [SceneSearch(r, scale_for(r) / by, *sizes) for r in rasters for by in shrinks]
+        found = iter(search_scenes(searches, self._batches, on_progress))
+        window = self.settings.data.window
+        return [
+            across_scales(list(islice(found, len(shrinks))), window / scale_for(raster), iou)
+            for raster in rasters
+        ]
 
     def describe(self, raster: Raster, kept: Detections) -> Detections:
         """Return the kept detections with any columns that are too slow to compute for all."""
@@ -125,4 +133,6 @@ class SceneDetector:
     @cached_property
     def _batches(self) -> WindowBatches:
         """The batcher of windows. It is kept, since it learns how many fit on the device."""
-        return WindowBatches(self.network, self.hardware, self.hardware.batch_pixels)
+        tta = self.settings.predict.tta
+        network = EveryOrientation(self.network, self.hardware) if tta else self.network
+        return WindowBatches(network, self.hardware, self.hardware.batch_pixels)

@@ -17,9 +17,11 @@ from rs_engine.detection.inference import seams
 from rs_engine.detection.inference.window_batches import Look, WindowBatches
 from rs_engine.progress import OnProgress
 from rs_imagery import Raster, Window, grid
+from rs_imagery.sampling.training_windows import LONGEST_IN_WINDOW
 
 _WORTH_A_SECOND_LOOK = 0.3  # a fragment's score
 _ROOM = 1.2  # A second look's window is this many times as long as the object in it.
+_SLACK = 1.3  # Two scales both give the objects within this factor of the length that parts them.
 
 _Seen = Iterator[tuple[Look, Detections]]
 """The looks that were not blank, each with what it showed in its own pixels."""
@@ -43,6 +45,23 @@ def search_scenes(
         search.merged(*part, seen)
         for search, part, seen in zip(searches, parts, second, strict=True)
     ]
+
+
+def across_scales(found: Sequence[Detections], window: float, merge_iou: float) -> Detections:
+    """Return one scene's detections, from searches that each had half the scale of the one before.
+
+    Each search gives the objects whose length suits it, as training showed them. `window` is the
+    side of a training window in the scene's pixels, at the first search's scale.
+    """
+    if len(found) == 1:
+        return found[0]
+    suited = []
+    for halvings, part in enumerate(found):
+        lengths = part.boxes[:, 2:4].amax(1) / (LONGEST_IN_WINDOW * window * 2**halvings)
+        too_short = (lengths < 1 / (2 * _SLACK)) & (halvings > 0)
+        too_long = (lengths > _SLACK) & (halvings < len(found) - 1)
+        suited.append(part[~(too_short | too_long)])
+    return Detections.cat(suited).nms(merge_iou)
 
 
 def _seen(looks: list[list[Look]], batches: WindowBatches, on_progress: OnProgress) -> list[_Seen]:

@@ -49,6 +49,7 @@ class Prediction(ImageResult):
         classes (tuple[str, ...]): The model's class names.
         counts (dict): Each class's `expected` number in the whole image, with a 90 % interval from
             `low` to `high`. It is empty unless the model is calibrated.
+        uncertainty (dict): A Bayesian model's `epistemic` and `aleatoric` for the whole image.
         path (Path | None): The image's file, if it has one.
         georeference (Georeference | None): The image's `crs` and `transform`, if it has them.
     """

@@ -9,6 +9,7 @@ import shapely
 import torch
 
 from rs_boxes import Detections
+from rs_engine.detection.confidence.estimates import image_uncertainty
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.lifecycle.classes import labels_named
 from rs_engine.loading.image_groups import map_in_groups
@@ -99,6 +100,7 @@ class Search:
             path=raster.path,
             georeference=raster.georeference,
             counts={name: n for name, n in confidence.counts(found).items() if name in names},
+            uncertainty=image_uncertainty(found),
             column_classes=self.detector.column_classes,
         )
         return Findings(raster, area, kept, found)
@@ -118,7 +120,8 @@ class Search:
         """Return the raster around the area, with room for objects on its edge, and its corner."""
         if area is None:
             return raster, (0, 0)
-        room = round(self.model.settings.predict.overlap / self.detector.scaling.scale_for(raster))
+        predict, scale = self.model.settings.predict, self.detector.scaling.scale_for(raster)
+        room = round(predict.overlap * 2 ** (predict.scales - 1) / scale)
         around = shapely.Point(0, 0) if area.is_empty else area
         window = window_around(around, room, raster.extent())
         return cropped(raster, window, area), (window.x, window.y)

@@ -15,11 +15,12 @@ from torch import Tensor
 from rs_boxes import Objects
 from rs_engine import ranks
 from rs_engine.detection.inference.seams import CLEARANCE
-from rs_engine.detection.settings import RequestedSettings
+from rs_engine.detection.settings import MOST_SCALES, RequestedSettings
 from rs_engine.hardware import Hardware
 from rs_engine.optimisation import TrainSettings
 from rs_engine.task import Task
 from rs_imagery import are_upright
+from rs_imagery.sampling.training_windows import LONGEST_IN_WINDOW, halvings
 
 _SMALL_OBJECT_SIZE = (14, 22)  # √area in pixels, after scaling
 _UPRIGHT_SLACK = 1.25  # An upright box overstates √area: by 1 if round, by 1.34 for sides of 2:1.
@@ -51,21 +52,29 @@ def fitted_to_objects(
     size = np.sqrt(length * width) / (_UPRIGHT_SLACK if are_upright(learned) else 1)
     small = min(np.quantile(size, 0.1), *(np.median(size[rows]) for rows in classes))
     long = max(np.quantile(length, 0.95), *(np.median(length[rows]) for rows in classes))
+    longest_common = max(np.quantile(length[rows], 0.95) for rows in classes)
     diagonal = np.hypot(length, width)
     longest = max(np.quantile(diagonal[labels == label], 0.95) for label in np.unique(labels))
 
     scale, window, detail = settings.data.scale, settings.data.window, settings.data.detail
+    scales = settings.predict.scales
     if scale == "auto":
         wanted = np.clip(np.clip(small, *_SMALL_OBJECT_SIZE) / small, *_SCALES)
-        # Enlarging must not push the large objects out of the training window.
-        scale = round(detail * float(min(wanted, max(1, _TRAINING_WINDOWS[1] / long))), 2)
+        if scales == 1:  # Enlarging must not push the large objects out of the training window.
+            wanted = min(wanted, max(1, _TRAINING_WINDOWS[1] / long))
+        scale = round(detail * float(wanted), 2)
     if window == "auto":
         least, most = (math.ceil(side * detail / 64) * 64 for side in _TRAINING_WINDOWS)
-        window = _rounded_up(long * scale, least, most)
+        window = _rounded_up(long * scale, least, most if scales == 1 else least)
+    if scales == "auto":
+        scales = min(1 + halvings(max(long, longest_common) * scale, window), MOST_SCALES)
 
     overlap, predicted = settings.predict.overlap, settings.predict.window
     if overlap == "auto":
-        overlap = _rounded_up(longest * scale + CLEARANCE, *_OVERLAPS)
+        seen = longest * scale
+        if scales > 1:
+            seen = max(seen / 2 ** (scales - 1), LONGEST_IN_WINDOW * window)
+        overlap = _rounded_up(seen + CLEARANCE, *_OVERLAPS)
         overlap = overlap if predicted == "auto" else min(overlap, predicted // 2)
     if predicted == "auto":
         predicted = _rounded_up(3 * overlap, *_PREDICTION_WINDOWS)
@@ -74,6 +83,7 @@ def fitted_to_objects(
         "data.window": window,
         "predict.window": predicted,
         "predict.overlap": overlap,
+        "predict.scales": scales,
     }
 
 

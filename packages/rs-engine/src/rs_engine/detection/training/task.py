@@ -39,7 +39,14 @@ class DetectionTask:
             data.window,
             data.overlap,
             data.scale,
-            Augmentation(data.flips, data.rotation, data.scale_jitter, data.light_jitter),
+            Augmentation(
+                data.flips,
+                data.rotation,
+                data.scale_jitter,
+                data.light_jitter,
+                data.mosaic,
+                trained.settings.predict.scales,
+            ),
             trained.settings.train.seed,
             [str(scene.image or scene.name) for scene, _ in train],
         )
