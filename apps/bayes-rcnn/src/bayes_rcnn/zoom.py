@@ -7,11 +7,13 @@ zoom at which its leading detections score highest is the one that suits the ima
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import torch
 
+from rs_engine.config.settings import changed
 from rs_engine.detection.inference.detector import SceneDetector
 from rs_imagery import DataError, Raster, RasterStore, grid, is_blank
 
@@ -25,6 +27,8 @@ _DOUBT = 0.1  # The weight of an imagined score of 0, so that finding almost not
 def surest_zoom(detector: SceneDetector, parts: Iterable[Raster], most: int) -> tuple[int, bool]:
     """Return the best zoom of 1, 2 and `most`, and whether enough objects showed it."""
     zooms = sorted({1, 2, most})
+    settings = changed(detector.settings, {"predict.tta": False})  # One orientation is enough.
+    detector = replace(detector, settings=settings)
     zoomed = [detector.at_scale(detector.settings.data.scale * zoom) for zoom in zooms]
     weights, weighted = torch.full((len(zooms),), _DOUBT), torch.zeros(len(zooms))
     for part in islice(parts, _MOST_PARTS):

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import fgaa
 from rs_bench.accuracy.scoring import Validation, scores_report
@@ -31,9 +30,7 @@ def report(model: Path, data: Path) -> Report:
             mosaic[window.slices] = raster.read(raster.extent())
 
     moved = [scene.objects.moved(at.x, at.y) for scene, at in zip(scenes, windows, strict=True)]
-    columns = [(part.boxes, part.labels, part.polygons, part.ignore, part.crowds) for part in moved]
-    objects = Objects(*map(torch.cat, zip(*columns, strict=True)))
-    joined = validation.score([detect(Raster.of(mosaic))], [objects])
+    joined = validation.score([detect(Raster.of(mosaic))], [Objects.cat(moved)])
     opening = [
         "# Separate images and their mosaic",
         f"The mosaic has {width:,} × {height:,} px, so windows cut across its objects.",

@@ -104,6 +104,8 @@ class Study:
                 stored = resumed_settings(folder, type(request.settings), request.layers)
                 request = replace(request, settings=stored)
             train_on(request, part(self.dataset(app)), launch, HoldOut.of(launch, "blocks"), title)
+        else:
+            self._check_finished(app, row, folder)
         return folder
 
     def load(self, app: str, path: Path, changes: Changes | None = None) -> DetectionModel:
@@ -122,6 +124,18 @@ class Study:
             with whole(file) as partial:
                 save_file(vars(ranking), partial)
         return Ranking(**load_file(file))
+
+    def _check_finished(self, app: str, row: Row, folder: Path) -> None:
+        """Refuse a finished run whose network differs from the one that would be trained now."""
+        stored, wanted = (
+            self.load(app, folder).settings.model,
+            self._request(app, row).settings.model,
+        )
+        if stored.with_boxes("oriented") != wanted.with_boxes("oriented"):
+            raise UsageError(
+                f"{folder} was trained with another version of the preset, so new runs cannot be "
+                "compared with it. Choose another --out."
+            )
 
     def _request(self, app: str, row: Row, seed: int = 0) -> Request[Any]:
         if shared := row.changes.keys() & self.changes.keys():

@@ -32,7 +32,8 @@ def blocks(results: Mapping[str, Any]) -> Iterator[str | Plot]:
     yield "## Telling wrong detections from right ones"
     yield (
         f"This is the AUROC over the detections that score above {MIN_SCORE}, with "
-        f"{head['wrong']:,} wrong among {head['detections']:,}. The calibrators are cross-fitted."
+        f"{head['wrong']:,} wrong among {head['detections']:,}. The calibrators are cross-fitted. "
+        "The one with uncertainty also reads any `misfit`, which needs no draws."
     )
     gains = {f"{name} drawn": row["auroc"] | {"gain": row["gain"]} for name, row in wrong.items()}
     yield _by_signal(gains)

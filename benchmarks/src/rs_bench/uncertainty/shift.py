@@ -57,7 +57,8 @@ def report(model: DetectionModel, data: Path, others: Sequence[Path]) -> Report:
         f"detections that score above {MIN_SCORE}, of classes that the labels have. Haze mixes in "
         f"{_HAZE:.0%} of light grey, and blur has a standard deviation of {_BLUR} px. No image is "
         "judged by a calibration that saw it. The ratio is that of the last figure to the score's, "
-        "with a 95 % interval from resampling the images.",
+        "with a 95 % interval from resampling the images. The uncertainty includes any `misfit`, "
+        "which needs no draws.",
         table(
             ["Imagery", "Wrong", "Score", *(f"Probability {s}" for s in _SIGNALS[1:]), "Ratio"],
             cells,

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
 
-from rs_boxes import Objects, to_corners
+from rs_boxes import Objects, to_corners, to_xyxy
 from rs_imagery import Augmentation, RandomWindows, Raster
 
 
@@ -50,3 +52,18 @@ def test_a_long_object_is_halved_as_in_prediction_and_specks_beside_it_are_ignor
     ]
     assert len(shrunk) >= 10
     assert all(objects.ignore[1] for objects in shrunk)
+
+
+def test_a_crowd_stays_inside_its_own_part_of_a_mosaic():
+    raster, objects = scene([300.0, 300, 20, 10, 0], [300, 300, 500, 400, 0.3])
+    crowd = torch.tensor([False, True])
+    joined = windows([(raster, replace(objects, ignore=crowd, crowd=crowd))], mosaic=1)
+    hulls = torch.cat([to_xyxy((o := joined[n][1]).boxes[o.crowds]) for n in range(10)])
+    assert len(hulls) > 30
+    assert torch.equal((hulls[:, :2] + 0.01) // 64, (hulls[:, 2:] - 0.01) // 64)
+
+
+def test_with_one_scale_a_long_object_is_shrunk_only_until_it_fits():
+    samples = windows([scene([300.0, 300, 170, 40, 0.0])])
+    lengths = torch.cat([samples[n][1].boxes[:, 2] for n in range(20)])
+    assert 0.8 * 128 <= lengths.min() < 128

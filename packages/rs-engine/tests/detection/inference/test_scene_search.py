@@ -209,3 +209,39 @@ def test_what_overflows_float16_is_tried_again_in_float32():
     raster = Raster.of(two_bars(50, 30)[0])
     (found,) = WindowBatches(network, hardware, 0).detect([Look(raster, raster.extent(), 1)])
     assert found.boxes.tolist() == [[65, 50, 30, 20, 0]]
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_a_second_scale_finds_what_is_too_long_for_the_first(scale):
+    def short_sighted(images):
+        """Its training window is 1,024 px, and it finds nothing much longer."""
+        return [found[found.boxes[:, 2] < 1300] for found in find_bright_patches(images)]
+
+    pixels = np.zeros((200, 2400 // scale, 3), np.uint8)
+    pixels[20:44, 20:60], pixels[100:124, 100 : 100 + 2000 // scale] = (255, 0, 1), (255, 0, 2)
+    lengths = [
+        sorted(
+            searched(pixels, short_sighted, scale, window=4096, scales=scales).boxes[:, 2].tolist()
+        )
+        for scales in (1, 2)
+    ]
+    assert lengths == [pytest.approx([40], abs=2), pytest.approx([40, 2000 / scale], abs=5)]
+
+
+@pytest.mark.parametrize(
+    ("longest", "scales", "overlap"), [(150, 1, 384), (300, 2, 384), (600, 3, 384), (2000, 4, 576)]
+)
+def test_long_objects_among_tiny_ones_get_further_scales_and_no_larger_window(
+    longest, scales, overlap
+):
+    boxes = torch.tensor([[0.0, 0, 12, 4, 0.3]] * 300 + [[0, 0, longest, 30, 0.3]] * 10)
+    labelled = Objects.from_polygons(to_corners(boxes), (boxes[:, 2] > 12).long())
+    settings = RequestedSettings[None](
+        data=RequestedData(scale="auto", window="auto"),
+        train=TrainSettings(steps=1),
+        predict=RequestedPredict(window="auto", overlap="auto", scales="auto"),
+        model=None,
+    )
+    fitted = fitted_to_objects(settings, [labelled])
+    names = "data.scale", "data.window", "predict.scales", "predict.overlap"
+    assert [fitted[name] for name in names] == [2, 256, scales, overlap]

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rs_boxes import ANY_CLASS, Objects, wrap_angle
+from rs_boxes import ANY_CLASS, Objects, from_xyxy, to_xyxy, wrap_angle
 from rs_imagery.datasets.dataset import are_upright
 from rs_imagery.raster.bands.rendering import white
 from rs_imagery.raster.raster import Pixels, Raster, as_tensor
@@ -179,8 +179,10 @@ class RandomWindows(GridWindows):
         x, y, length, _, _ = boxes[chosen].tolist()
         cut = self._augmented(x, y, random)
         # An object too long for the window is shrunk to fit, or it would never be learned.
-        halved = cut.scale / 2 ** halvings(length * self.scale, self.size)
-        scale = max(min(halved, size / length * random.uniform(0.8, 1.1)), cut.scale / 16)
+        halved = cut.scale / 2 ** min(
+            halvings(length * self.scale, self.size), self.augmentation.scales - 1
+        )
+        scale = max(min(halved, size / length * random.uniform(0.8, 1.1)), halved / 8)
         room = max(size / scale - length, 0) / 2
         dx, dy = random.uniform(-room, room, 2) * 0.8
         return owners[chosen], replace(cut, x=x + dx, y=y + dy, size=size, scale=scale)
@@ -222,8 +224,18 @@ def _mosaic(parts: Sequence[tuple[Pixels, Objects]]) -> tuple[Pixels, Objects]:
     """Return four equal squares joined two by two, with their objects."""
     squares, side = [pixels for pixels, _ in parts], len(parts[0][0])
     pixels = np.concatenate([np.concatenate(squares[:2], 1), np.concatenate(squares[2:], 1)])
-    moved = [objects.moved(n % 2 * side, n // 2 * side) for n, (_, objects) in enumerate(parts)]
+    within = (_crowds_within(objects, side) for _, objects in parts)
+    moved = [objects.moved(n % 2 * side, n // 2 * side) for n, objects in enumerate(within)]
     return pixels, Objects.cat(moved)
+
+
+def _crowds_within(objects: Objects, side: int) -> Objects:
+    """Return the objects with crowds cut to the square, so that they hide no neighbouring part."""
+    hulls = to_xyxy(objects.boxes)
+    spills = objects.crowds & (hulls != hulls.clamp(0, side)).any(1)
+    return replace(
+        objects, boxes=from_xyxy(hulls.clamp(0, side)).where(spills[:, None], objects.boxes)
+    )
 
 
 def _relit(pixels: Pixels, gamma: float, gain: float) -> Pixels:

@@ -37,7 +37,7 @@ class Calibration:
         folds: The cross-validation fold of each calibration image, by its checksum.
         recall: The scores of the objects that were found, from which a recall is promised.
         plain: The fit that uses each detection's score alone.
-        with_uncertainty: The fit that uses a Bayesian model's uncertainty too.
+        with_uncertainty: The fit that also uses `misfit` and a Bayesian model's uncertainty.
     """
 
     conditions: dict[str, Any]

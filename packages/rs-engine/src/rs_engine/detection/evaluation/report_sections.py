@@ -23,6 +23,12 @@ _EXAMPLES = 6
 _EXAMPLE_SIDE = 640
 _CURVE_POINTS = 500
 _BINS = 25
+_MEANINGS = {
+    "misfit": "Misfit is 1 minus the IoU that the network expects of its box.",
+    "epistemic": "Epistemic is the variance of the class's probability between draws of weights.",
+    "aleatoric": "Aleatoric is the variance that is left within a draw.",
+    "centre_std_px": "The others are the box's spread between draws.",
+}
 
 
 def detection_sections(
@@ -161,8 +167,7 @@ def _uncertainty_section(evidence: Evidence) -> ReportSection:
     return ReportSection(
         "Uncertainty",
         f"Medians and distributions over validation detections that score above {MIN_SCORE}. "
-        "Epistemic is the variance of the class's probability between draws of the weights; "
-        "aleatoric is the variance that is left within a draw. The others are the box's spread.",
+        + " ".join(meaning for name, meaning in _MEANINGS.items() if name in columns),
         table=[["at IoU 0.5", "detections", *columns], *medians],
         figures=[[picture(figure)]],
     )

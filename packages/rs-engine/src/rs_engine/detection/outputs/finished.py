@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,7 @@ class Finished:
     doubts: Doubts
     coco_labels: str | None  # the label file whose ids were asked for
     georeference: tuple[tuple[float, ...], str] | None = None  # its transform and CRS
+    uncertainty: dict[str, float] = field(default_factory=dict)
 
 
 _DESCRIPTION = TypeAdapter(Finished)
@@ -91,6 +92,7 @@ class FinishedImages:
             path=Path(image.given),
             georeference=image.georeference and Georeference(*image.georeference),
             counts=image.counts,
+            uncertainty=image.uncertainty,
             column_classes=image.column_classes,
         )
         label_file = Path(image.coco_labels) if image.coco_labels else None

@@ -136,6 +136,7 @@ class ResultFolder:
             files=sorted({*missing, *(current.files if current else ())}),
             size=kept.size,
             counts=dict(kept.counts),
+            uncertainty=dict(kept.uncertainty),
             column_classes={column: [*names] for column, names in kept.column_classes.items()},
             doubts=current.doubts if current and not picture else doubts,
             coco_labels=self._label_file(current),
