@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-import bayes_rcnn
+from bayes_rcnn.superres.model import SuperresModel
 from rs_boxes import Detections
 from rs_engine.detection.inference.detector import SceneDetector
 
@@ -22,7 +22,7 @@ def test_each_row_is_scored_at_full_size(bench, untrained, squares, monkeypatch)
     model = untrained("bayes-rcnn")
     enlarger = SimpleNamespace(scale=2, enlarge=enlarge_with_a_shift)
     monkeypatch.setattr(SceneDetector, "detect", detect_the_bright_square)
-    monkeypatch.setattr(bayes_rcnn, "load_superres", lambda path: enlarger)
+    monkeypatch.setattr(SuperresModel, "load", lambda *_, restore: enlarger)
     scores = json.loads(bench("superres", model, model, squares, "--json").out)["scores"]
     # A shift of 4 px leaves an IoU of 0.6.
     assert [row["map50"] for row in scores.values()] == pytest.approx([1] * 6)

@@ -112,3 +112,14 @@ def test_the_noise_trains_only_its_own_branch():
     network.with_noise(torch.rand(1, 3, 8, 8))[1].sum().backward()
     trained = {name.split(".")[0] for name, p in network.named_parameters() if p.grad is not None}
     assert trained == {"noise"}
+
+
+def test_each_image_of_a_batch_can_take_its_own_mode():
+    torch.manual_seed(0)
+    network, images = LESRCNN(channels=8, restores=True).eval(), torch.rand(2, 3, 8, 8)
+    for parameter in (network.ieeb.restoring, network.irb[-1].weight):
+        torch.nn.init.normal_(parameter)
+    plain, restored = network(images), network(images, True)
+    assert not torch.allclose(plain, restored, atol=1e-3)
+    mixed = network(images, torch.tensor([1.0, 0]))
+    torch.testing.assert_close(mixed, torch.stack([restored[0], plain[1]]))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rs_engine.config.model_paths import model_path
 from rs_engine.detection.api import AppFunctions
-from rs_engine.errors import checked_options
+from rs_engine.errors import UsageError, checked_options
 from rs_engine.lifecycle.results import Run
 from rs_imagery.files.paths import AnyPath, as_paths
 
@@ -73,12 +73,23 @@ def load(
     return with_stages(model, superres, zoom, background, surroundings)
 
 
-def load_superres(path: AnyPath, device: str = "auto", precision: str = "auto") -> SuperresModel:
-    """Return the super-resolution model in a model file or a run folder."""
+def load_superres(
+    path: AnyPath, device: str = "auto", precision: str = "auto", *, restore: bool = False
+) -> SuperresModel:
+    """Return the super-resolution model in a model file or a run folder.
+
+    With `restore`, it also undoes the blur, noise and compression of a coarse sensor.
+    """
     from bayes_rcnn.superres.model import SuperresModel
     from rs_engine.hardware import Hardware
 
-    return SuperresModel.load(path, Hardware.choose(device, precision))
+    model = SuperresModel.load(path, Hardware.choose(device, precision), restore)
+    if restore and not model.settings.data.degraded:
+        raise UsageError(
+            f"{model.file} has not learned to restore images. Leave out --restore, or train a new "
+            "model with data.degraded above 0."
+        )
+    return model
 
 
 def load_background(

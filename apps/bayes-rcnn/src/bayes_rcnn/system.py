@@ -148,7 +148,7 @@ def with_stages(
     if surroundings is not None and background is None:
         raise UsageError("--surroundings is for a background model. Give --background too.")
     hardware = model.detector.hardware
-    enlarger = None if superres is None else SuperresModel.load(superres, hardware)
+    enlarger = None if superres is None else SuperresModel.load(superres, hardware, restore=True)
     classifier = None if background is None else BackgroundModel.load(background, hardware)
     if classifier and surroundings is not None:
         settings = changed(classifier.settings, {"predict.surroundings": surroundings})

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import bayes_rcnn
+from bayes_rcnn.superres.model import SuperresModel
 from bayes_rcnn.superres.scoring import bicubic
 from rs_bench.accuracy.scoring import Validation, scores_report
 from rs_bench.report import Report
@@ -19,7 +20,7 @@ _COARSE_SENSOR = Sensor(blur=0.75, quality=50)
 def report(detector: Path, superres: Path, data: Path) -> Report:
     """Return a detector's scores on validation images at full size, coarse, and enlarged again."""
     validation = Validation(bayes_rcnn.load(detector, draws=0), data)
-    enlarger = bayes_rcnn.load_superres(superres)
+    enlarger = SuperresModel.load(superres, validation.detector.hardware, restore=True)
     scale, found, random = enlarger.scale, defaultdict(list), np.random.default_rng(0)
     for scene in track(validation.scenes, "Detecting"):
         with RasterStore() as store:

@@ -3,6 +3,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from rs_imagery import PatchPairs, Raster, shrunk
+from rs_imagery.sampling.patch_pairs import PartlyDegraded
 from rs_imagery.sampling.sensor import Sensor
 
 SHARP = np.random.default_rng(0).integers(60, 200, (24, 32, 3), np.uint8).repeat(4, 0).repeat(4, 1)
@@ -30,6 +31,7 @@ def test_compression_loses_more_at_a_lower_quality_and_shifts_nothing():
 
 
 def test_only_the_degraded_share_of_the_pairs_changes():
-    clean, mixed = (PatchPairs([Raster.of(SHARP)], 16, 2, degraded=share) for share in (0, 0.25))
-    assert all(clean[n][1].equal(mixed[n][1]) for n in range(100))
-    assert 15 <= sum(not clean[n][0].equal(mixed[n][0]) for n in range(100)) <= 35
+    mixed = PartlyDegraded(clean := PatchPairs([Raster.of(SHARP)], 16, 2), 0.25)
+    assert all(clean[n][1].equal(mixed[n][1]) for n in range(20))
+    changed = [not clean[n][0].equal(mixed[n][0]) for n in range(20)]
+    assert changed == [mixed[n][2].item() for n in range(20)] == [0, 0, 0, 1] * 5

@@ -30,12 +30,14 @@ _MID_GREY = 128 / 255  # With this subtracted, 8-bit pixels are exact in bfloat1
 
 Conv = Callable[..., nn.Conv2d | BayesConv2d]
 """A function or class that makes a convolution from the arguments of `nn.Conv2d`."""
+Restore = bool | Tensor
+"""Whether to undo blur and compression too: for all the images, or as 1 or 0 (B,) for each."""
 
 
 class IEEB(nn.Module):
     """The information extraction and enhancement block: LESRCNN's first 17 layers, then CSAM."""
 
-    def __init__(self, channels: int, csam: bool, conv: Conv) -> None:
+    def __init__(self, channels: int, csam: bool, conv: Conv, restores: bool = False) -> None:
         super().__init__()
         self.first = conv(3, channels, 3, padding=1, bias=False)
         self.pairs = nn.ModuleList(
@@ -48,12 +50,18 @@ class IEEB(nn.Module):
             for _ in range(_PAIRS)
         )
         self.attention = CSAM(channels, reach=_CSAM_REACH) if csam else nn.Identity()
+        self.restoring = nn.Parameter(torch.zeros(_PAIRS, channels)) if restores else None
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, restore: Restore = False) -> tuple[Tensor, Tensor]:
         """Return the features O₁ and O₁₇ (B, C, H, W) of layers 1 and 17, for `x` (B, 3, H, W)."""
         first = total = self.first(x)
-        for pair in self.pairs:
+        for number, pair in enumerate(self.pairs):
             total = total + pair(total)
+            if self.restoring is not None and restore is not False:
+                shifts = (restore * self.restoring[number, :, None]).T.reshape(
+                    -1, total.shape[1], 1, 1
+                )
+                total = total + shifts.to(total.dtype)
         return first.relu(), self.attention(total.relu())
 
 
@@ -92,6 +100,9 @@ class LESRCNN(nn.Module):
     - `prior_scale` and `sigma_start`: as in `rs_bayes.BayesLayer`.
     - `noise`: whether a small branch predicts the size of each output pixel's error. That error is
       mostly detail which the input has lost, and draws of the weights do not show it.
+    - `restores`: whether it has a second mode, which a call chooses by `restore`, for images that
+      are also blurred or compressed. That mode adds a learned vector after each pair of layers. A
+      network that had to guess the mode would sharpen images that are meant to be soft.
 
     Attributes:
 
@@ -109,6 +120,7 @@ class LESRCNN(nn.Module):
         prior_scale: float = 1,
         sigma_start: float = 0.01,
         noise: bool = False,
+        restores: bool = False,
     ) -> None:
         super().__init__()
         if scale not in SCALES:
@@ -117,7 +129,7 @@ class LESRCNN(nn.Module):
         self.reach = 1 + _PAIRS + _CSAM_REACH * csam + 1 + math.ceil(_REFINEMENTS / scale) + noise
         gaussian = partial(BayesConv2d, prior_scale=prior_scale, sigma_start=sigma_start)
         conv: Conv = gaussian if bayesian else nn.Conv2d
-        self.ieeb = IEEB(channels, csam, conv)
+        self.ieeb = IEEB(channels, csam, conv, restores)
         self.sub_pixel = conv(channels, channels * scale**2, 3, padding=1)
         self.irb = nn.Sequential()
         for _ in range(_REFINEMENTS - 1):
@@ -127,21 +139,23 @@ class LESRCNN(nn.Module):
         nn.init.zeros_(last.weight)  # So an untrained network gives the bicubic enlargement.
         self.noise = NoiseBranch(channels, scale) if noise else None
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, restore: Restore = False) -> Tensor:
         """Return the enlargement (B, 3, sH, sW) of images (B, 3, H, W) with values from 0 to 1."""
-        return bicubic(images, self.scale) + self._detail(images)[0]  # Eq. 22
+        return bicubic(images, self.scale) + self._detail(images, restore)[0]  # Eq. 22
 
-    def with_noise(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+    def with_noise(self, images: Tensor, restore: Restore = False) -> tuple[Tensor, Tensor | None]:
         """Return the enlargement, and the mean absolute error (B, 1, sH, sW) that it expects.
 
         The second is None without `noise`. Its gradient trains only the branch that predicts it.
         """
-        detail, features = self._detail(images)
+        detail, features = self._detail(images, restore)
         noise = None if self.noise is None else self.noise.predict(features, detail)
         return bicubic(images, self.scale) + detail, noise
 
     @torch.no_grad()
-    def spread(self, images: Tensor, draws: int = DRAWS, seed: int = 0) -> Tensor:
+    def spread(
+        self, images: Tensor, draws: int = DRAWS, seed: int = 0, restore: Restore = False
+    ) -> Tensor:
         """Return each output value's standard deviation (B, 3, sH, sW).
 
         Its variance is that over draws of the weights, plus that of any predicted `noise`. The same
@@ -152,7 +166,7 @@ class LESRCNN(nn.Module):
         mean = squares = aleatoric = images.new_zeros(())
         for count, draw in enumerate(DrawBank(self, draws, seed), 1):
             with draw:
-                enlarged, noise = self.with_noise(images)
+                enlarged, noise = self.with_noise(images, restore)
             deviation = enlarged - mean
             mean = mean + deviation / count
             squares = squares + deviation.square() * (1 - 1 / count)
@@ -160,9 +174,9 @@ class LESRCNN(nn.Module):
                 aleatoric = aleatoric + 2 * noise.square() / draws  # A Laplace's variance is 2b².
         return (squares / (draws - 1) + aleatoric).sqrt()
 
-    def _detail(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def _detail(self, images: Tensor, restore: Restore) -> tuple[Tensor, Tensor]:
         """Return what is added to the bicubic enlargement, and the features that it comes from."""
-        o1, o17 = self.ieeb(images - _MID_GREY)
+        o1, o17 = self.ieeb(images - _MID_GREY, restore)
         # Eq. 23. The sub-pixel layer is shared and linear, so it runs once, on the sum.
         o_rb = F.pixel_shuffle(self.sub_pixel(features := o1 + o17).relu_(), self.scale)
         return self.irb(o_rb), features  # Eq. 24

@@ -59,13 +59,17 @@ def run(
     spread: Annotated[
         bool, Option("--spread", help="Also write each pixel's error bar, as a standard deviation.")
     ] = False,
+    restore: Annotated[
+        bool, Option("--restore", help="Also undo a coarse sensor's blur, noise and compression.")
+    ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
     bands: options.Bands = None,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
     """Enlarge images of any size."""
-    loaded, chosen = api.load_superres(model, device, precision), options.band_numbers(bands)
+    loaded = api.load_superres(model, device, precision, restore=restore)
+    chosen = options.band_numbers(bands)
     files = loaded.enlarge_to_folder(images, out, spread=spread, overwrite=overwrite, bands=chosen)
     print_lines(f"Wrote {counted(len(files), 'image')}, enlarged ×{loaded.scale}, to {out}")
 

@@ -1,7 +1,7 @@
 """LESRCNN on images of any size, one tile at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -20,12 +20,16 @@ Parts = Iterator[tuple[Window, Pixels]]
 
 @dataclass(frozen=True, repr=False)
 class Enlarger:
-    """Runs the network on tiles of `window` enlarged pixels, which bounds its memory."""
+    """Runs the network on tiles of `window` enlarged pixels, which bounds its memory.
+
+    With `restore`, it also undoes blur, noise and compression, if it has learned to.
+    """
 
     network: LESRCNN
     settings: SuperresSettings
     hardware: Hardware
     window: int = 768
+    restore: bool = field(default=False, kw_only=True)
 
     @property
     def scale(self) -> int:
@@ -54,7 +58,7 @@ class Enlarger:
         """Yield the enlarged raster, one tile at a time."""
 
         def enlarged(images: Tensor) -> Tensor:
-            return (self.network(images) * 255).round().clamp(0, 255).byte()
+            return (self.network(images, self.restore) * 255).round().clamp(0, 255).byte()
 
         return self._parts(raster, enlarged, on_progress)
 
@@ -64,7 +68,8 @@ class Enlarger:
         """Yield the spread (H, W, 1) of the enlarged raster, one tile at a time."""
 
         def spread(images: Tensor) -> Tensor:
-            return self.network.spread(images, draws).square().mean(1, keepdim=True).sqrt() * 255
+            by_band = self.network.spread(images, draws, restore=self.restore)
+            return by_band.square().mean(1, keepdim=True).sqrt() * 255
 
         return self._parts(raster, spread, on_progress)
 

@@ -25,7 +25,9 @@ KIND = "superres"
 
 def build(settings: SuperresSettings) -> LESRCNN:
     """Return the untrained network that the settings describe."""
-    return LESRCNN(**settings.model.model_dump(exclude={"temperature"}))
+    return LESRCNN(
+        **settings.model.model_dump(exclude={"temperature"}), restores=settings.data.degraded > 0
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,13 +43,18 @@ class SuperresModel(Enlarger):
     file: Path | None = None
 
     @classmethod
-    def load(cls, path: AnyPath, hardware: Hardware) -> "SuperresModel":
+    def load(cls, path: AnyPath, hardware: Hardware, restore: bool = False) -> "SuperresModel":
         """Return the model in a model file or a run folder."""
         weights, fields = read_model(file := model_path(path), KIND)
         settings = checked_field(file, fields.get("settings"), SuperresSettings)
         network = hardware.place_model(rebuilt(file, lambda: build(settings), weights))
         return cls(
-            network, settings, hardware, learned=stored_learned(file, fields), file=file.absolute()
+            network,
+            settings,
+            hardware,
+            learned=stored_learned(file, fields),
+            file=file.absolute(),
+            restore=restore,
         )
 
     def save(self, path: AnyPath, *, overwrite: bool = False) -> Path:

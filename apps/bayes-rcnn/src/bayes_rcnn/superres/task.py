@@ -24,6 +24,7 @@ from rs_engine.reports.page import Picture, ReportSection
 from rs_engine.reports.plots import heat_map
 from rs_engine.task import Evaluation
 from rs_imagery import PatchPairs, Pixels, Raster, RasterStore, Scene, resized, shrunk
+from rs_imagery.sampling.patch_pairs import PartlyDegraded
 
 # The mean absolute error, over this, is a Laplace likelihood's loss for one band of one pixel.
 _TYPICAL_ERROR = 0.02
@@ -42,22 +43,17 @@ class SuperresTask:
         self.superres, self.model, self.val = superres, superres.network, val
         self.twins = twins
         data, seed = superres.settings.data, superres.settings.train.seed
-        self.samples = PatchPairs(
-            train,
-            data.patch,
-            superres.scale,
-            data.scale,
-            data.candidates,
-            data.recolour,
-            seed,
-            data.degraded,
+        pairs = PatchPairs(
+            train, data.patch, superres.scale, data.scale, data.candidates, data.recolour, seed
         )
+        self.samples = PartlyDegraded(pairs, data.degraded)
 
-    def losses(self, batch: list[tuple[Tensor, Tensor]], progress: float) -> dict[str, Tensor]:
+    def losses(self, batch: list[tuple[Tensor, ...]], progress: float) -> dict[str, Tensor]:
         """Return the mean absolute error on coarse and sharp patches, and any further terms."""
         to_device, network = self.superres.hardware.place_images, self.superres.settings.model
-        coarse, sharp = (to_device(torch.stack(side)) / 255 for side in zip(*batch, strict=True))
-        enlarged, noise = self.model.with_noise(coarse)
+        *sides, degraded = map(torch.stack, zip(*batch, strict=True))
+        coarse, sharp = (to_device(side) / 255 for side in sides)
+        enlarged, noise = self.model.with_noise(coarse, degraded.to(coarse.device))
         errors = (enlarged - sharp).abs()
         losses = {"error": errors.mean()}
         if noise is not None:

@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rs_imagery.files.finding import below_shared_folder
@@ -29,8 +31,7 @@ class PatchPairs:
     The original is `scale` times as large. Images are first resized by `image_scale`, since
     shrinking hides compression marks that a network would otherwise learn to draw. A flat patch
     teaches little, so each is the most detailed of `candidates`. `recolour` shuffles and inverts
-    the bands. The share `degraded` of the coarse patches comes from a random `Sensor`, and the rest
-    are only shrunk. A sample depends only on the seed and its index.
+    the bands. A sample depends only on the seed and its index.
     """
 
     def __init__(
@@ -42,24 +43,26 @@ class PatchPairs:
         candidates: int = 1,
         recolour: bool = False,
         seed: int = 0,
-        degraded: float = 0,
     ) -> None:
         self.rasters, self.scale, self.image_scale = rasters, scale, image_scale
         self.candidates, self.recolour, self.seed = candidates, recolour, seed
-        self.degraded = degraded
         self.side = (size + 2 * _MARGIN) * scale
         self.areas = np.cumsum([raster.width * raster.height for raster in rasters])
         self.epoch_size = math.ceil(self.areas[-1] * (image_scale / (size * scale)) ** 2)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         """Return pair `index`, as (bands, size, size) and (bands, scale × size, scale × size)."""
+        return self.pair(index)
+
+    def pair(self, index: int, degraded: bool = False) -> tuple[Tensor, Tensor]:
+        """Return pair `index`. If `degraded`, its coarse patch comes from a random `Sensor`."""
         random = np.random.default_rng([self.seed, index])
         sharp, _ = self._most_detailed(random)
         sharp = np.rot90(sharp, int(random.integers(4)))[:: random.choice([1, -1])]
         if self.recolour:
             sharp = sharp[..., random.permutation(sharp.shape[2])]
             sharp = white(sharp) - sharp if random.random() < 0.5 else sharp
-        if random.random() < self.degraded:
+        if degraded:
             coarse = Sensor.draw(random).capture(sharp, self.scale, random)
         else:
             coarse = shrunk(sharp, self.scale)
@@ -83,6 +86,27 @@ class PatchPairs:
             pixels = resized(pixels, self.side, self.side, "bicubic")
         missing = 0, self.side - len(pixels)
         return np.pad(pixels, (missing, missing, (0, 0)), "symmetric"), raster
+
+
+@dataclass(frozen=True)
+class PartlyDegraded:
+    """The `pairs`, of which an evenly spread `share` is degraded. Each comes with 1 if so, or 0."""
+
+    pairs: PatchPairs
+    share: float
+
+    @property
+    def epoch_size(self) -> int:
+        """The number of patches that cover the images."""
+        return self.pairs.epoch_size
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor, Tensor]:
+        degraded = math.floor((index + 1) * self.share) > math.floor(index * self.share)
+        return *self.pairs.pair(index, degraded), torch.tensor(float(degraded))
+
+    def source(self, index: int) -> str:
+        """Return the name of the image that sample `index` comes from."""
+        return self.pairs.source(index)
 
 
 def find_sharp_images(sources: Iterable[Path]) -> tuple[dict[Path, Path | None], list[str]]:
