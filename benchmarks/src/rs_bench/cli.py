@@ -153,7 +153,10 @@ def accuracy(
         name: training.study(out / name if len(sources) > 1 else out, source, **choices)
         for name, source in sources.items()
     }
+    for study in studies.values() if least_objects > 1 else ():
+        comparison.check_enough(study, chosen[0].app, least_objects)
     for name, study in studies.items():
+        log.info(f"Dataset: {study.conditions['data']}.")
         earlier = stored.figures(keys, study.conditions) if stored else {}
         runs[name] = comparison.train_rows(study, chosen, seeds, least_objects)
         report = comparison.report(study, chosen, runs[name], earlier)

@@ -163,5 +163,5 @@ def test_several_datasets_give_each_ones_gain_and_their_mean(bench, tmp_path, mo
     assert [gain["value"] for gain in full["datasets"].values()] == pytest.approx([0.75, -0.25])
     assert full["mean"]["low"] < full["mean"]["value"] == pytest.approx(0.25)
     assert (tmp_path / "out/b/accuracy.md").exists()
-    assert "Lower --least-objects" in bench(*command, "--least-objects=5", status=2).err
+    assert "Lower --least-objects" in bench(*command, "--least-objects=500", status=2).err
     assert "same name" in bench(*command, tmp_path / "a", status=2).err

@@ -44,7 +44,7 @@ def _compared(paper: Table, runs: Mapping[str, Runs], iou: float) -> list[dict[s
 
 
 def _cells(rows: Sequence[dict[str, Any]]) -> list[list[str]]:
-    gain = "{value:+.3f}", "{value:+.3f} [{low:+.3f}, {high:+.3f}], {verdict}"
+    gain = "{value:+z.3f}", "{value:+z.3f} [{low:+.3f}, {high:+.3f}], {verdict}"
     lines = []
     for row in rows:
         each, mean = gain if "verdict" in row["mean"] else ("{value:.3f}",) * 2

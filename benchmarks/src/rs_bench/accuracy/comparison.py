@@ -1,5 +1,6 @@
 """`rs-bench accuracy`: the papers' ablation tables on any dataset, with confidence intervals."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -19,6 +20,17 @@ Runs = Mapping[str, Sequence[Ranking]]
 """The run of each seed, by the key of its row."""
 
 
+def check_enough(study: Study, app: str, least_objects: int) -> None:
+    """Refuse, before anything is trained, if no class has `least_objects` to score."""
+    scored = (scene.objects for scene in study.dataset(app).splits["val"])
+    counts = Counter(label for each in scored for label in each.labels[~each.ignore].tolist())
+    if max(counts.values(), default=0) < least_objects:
+        raise UsageError(
+            f"No class of {study.conditions['data']} has {least_objects:,} objects to score. "
+            "Lower --least-objects."
+        )
+
+
 def train_rows(study: Study, tables: Sequence[Table], seeds: int, least_objects: int = 1) -> Runs:
     """Train each row once for each seed. Classes under `least_objects` are not scored."""
     rows = {key: (paper.app, row) for paper in tables for key, row in paper.keyed_rows.items()}
@@ -28,11 +40,6 @@ def train_rows(study: Study, tables: Sequence[Table], seeds: int, least_objects:
     for seed in range(seeds):
         for key, (app, row) in rows.items():
             runs[key].append(study.ranking(app, row, seed).without_rare_classes(least_objects))
-            if not runs[key][-1].objects.any():
-                raise UsageError(
-                    f"No class of {study.conditions['data']} has {least_objects:,} objects to "
-                    "score. Lower --least-objects."
-                )
     return runs
 
 

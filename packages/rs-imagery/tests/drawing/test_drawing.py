@@ -9,7 +9,7 @@ from rs_imagery import draw_boxes
 
 def test_bars_and_the_thin_outline_show_the_columns():
     spreads = {"centre_std_px": 0, "width_std_px": 10, "height_std_px": 20, "angle_std": 0}
-    values = {"epistemic": 0.25e-4, "aleatoric": 0.125} | spreads
+    values = {"epistemic": 0.25e-8, "aleatoric": 0.125} | spreads
     columns = {name: torch.tensor([float(value)]) for name, value in values.items()}
     corners, black = (
         to_corners(torch.tensor([[100.0, 80, 100, 60, 0]])),

@@ -19,7 +19,7 @@ _MOST_CAPTIONS = 40
 
 _BARS = {"epistemic": (255, 80, 255), "aleatoric": (255, 255, 255)}
 _LARGEST_VARIANCE = 0.25  # of a probability
-_EPISTEMIC_DECADES = 5
+_EPISTEMIC_DECADES = 10
 _HALO_STDS = 2
 
 _UNCERTAINTY_LEGEND: list[tuple[str, Colour]] = [

@@ -172,4 +172,6 @@ def _describe(
     yield from {raster.rendering.note for _, raster in opened} - {""}
     scaled = f"scaled by {data.scale:g} and " if data.scale != 1 else ""
     yield f"Images are {scaled}cut into windows of {data.window} px."
+    if (scales := settings.predict.scales) > 1:
+        yield f"Some objects are too long for that, so images are searched at {scales} scales."
     yield f"The model predicts {settings.model.boxes} boxes."
