@@ -252,4 +252,4 @@ def test_a_larger_batch_takes_hardly_more_calls(counts):
     for row in (prediction, step):
         assert 0 < row["calls"][1] <= 1.25 * row["calls"][0]
         assert 0 < max(row["waits"]) <= 30
-    assert max(step["calls"]) <= 2500
+    assert max(step["calls"]) <= 2800

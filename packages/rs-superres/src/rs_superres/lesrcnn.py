@@ -102,7 +102,7 @@ class LESRCNN(nn.Module):
       mostly detail which the input has lost, and draws of the weights do not show it.
     - `restores`: whether it has a second mode, which a call chooses by `restore`, for images that
       are also blurred or compressed. That mode adds a learned vector after each pair of layers. A
-      network that had to guess the mode would sharpen images that are meant to be soft.
+      network that had to guess the mode would do far worse on images that are only shrunk.
 
     Attributes:
 
