@@ -104,7 +104,8 @@ def test_backgrounds_get_the_shares_that_they_got(expected):
 
 
 def test_a_run_from_a_distilled_backbone_has_the_same_maps(today, expected, tmp_path):
-    today("bayes-rcnn", "train", "few", "--init=backbone", "--out", tmp_path, *UNCHANGED, *LAYERS)
+    options = *UNCHANGED, *LAYERS, "--set=model.backbone.normalise=false"
+    today("bayes-rcnn", "train", "few", "--init=backbone", "--out", tmp_path, *options)
     assert all(level.std() > 0.01 for level in expected["backbone"])
     assert_close(backbone_maps(tmp_path), expected["backbone"], atol=1e-4, rtol=1e-4)
 
@@ -123,6 +124,7 @@ def test_an_unfinished_run_is_resumed_to_its_end(today, name, tmp_path):
 @pytest.mark.parametrize("app", APPS)
 def test_an_unfinished_run_starts_another(today, app, tmp_path):
     start = f"unfinished/{app}-small/checkpoint.safetensors"
-    today(app, "train", "few", "--init", start, "--out", tmp_path, *UNCHANGED)
+    options = *UNCHANGED, "--set=model.head.quality_weight=0"  # which would add a layer
+    today(app, "train", "few", "--init", start, "--out", tmp_path, *options)
     now, then = (APPS[app].load(run, **EXACT) for run in (tmp_path, f"{app}/from-checkpoint"))
     assert_close(now.network.state_dict(), then.network.state_dict(), atol=1e-8, rtol=0)
