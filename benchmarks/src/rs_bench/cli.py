@@ -160,7 +160,8 @@ def accuracy(
         earlier = stored.figures(keys, study.conditions) if stored else {}
         runs[name] = comparison.train_rows(study, chosen, seeds, least_objects)
         report = comparison.report(study, chosen, runs[name], earlier)
-        report.save(study.folder)
+        if study.folder != out:  # A single dataset's report is saved when it is published.
+            report.save(study.folder)
     if len(sources) > 1:
         report = across.report(chosen, runs, comparison.method(study, seeds, training.changes))
     output.publish(report, out)

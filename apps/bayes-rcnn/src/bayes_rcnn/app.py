@@ -14,7 +14,6 @@ from rs_detectors import (
     BayesSettings,
     DetectorSettings,
     NeckSettings,
-    OutputSettings,
     PosteriorSettings,
     build_detector,
     shaped_like,
@@ -30,6 +29,7 @@ from rs_detectors.preset_parts import (
     SMALL_BFPN,
     SMALL_FGAA,
     SMALL_HEAD,
+    SMALL_OUTPUT,
     SMALL_RPN,
 )
 from rs_engine.detection.app import DetectionApp, Transfer
@@ -79,7 +79,7 @@ SMALL = Settings(
         SMALL_BFPN,
         SMALL_RPN,
         SMALL_HEAD,
-        OutputSettings(passes=3, min_score=0.02, max_detections=20_000),
+        SMALL_OUTPUT,
         boxes="auto",
         posterior=_COLD_POSTERIOR,
     ),
@@ -94,7 +94,7 @@ LARGE = Settings(
         LARGE_BFPN,
         LARGE_RPN,
         LARGE_HEAD,
-        SMALL.model.output,
+        SMALL_OUTPUT,
         boxes="auto",
         posterior=_COLD_POSTERIOR,
     ),

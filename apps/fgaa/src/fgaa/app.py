@@ -5,7 +5,6 @@ docs/background/fgaa-fpn.md gives the reasons.
 
 from rs_detectors import (
     DetectorSettings,
-    OutputSettings,
     build_detector,
     shaped_like,
     transfer_weights,
@@ -18,6 +17,7 @@ from rs_detectors.preset_parts import (
     SMALL_BACKBONE,
     SMALL_FGAA,
     SMALL_HEAD,
+    SMALL_OUTPUT,
     SMALL_RPN,
 )
 from rs_engine.detection.app import DetectionApp, Transfer
@@ -61,7 +61,7 @@ SMALL = Settings(
         SMALL_FGAA,
         SMALL_RPN,
         SMALL_HEAD,
-        OutputSettings(passes=3, min_score=0.02, max_detections=20_000),
+        SMALL_OUTPUT,
         boxes="auto",
     ),
 )
@@ -71,7 +71,7 @@ LARGE = Settings(
     train=LARGE_TRAIN,
     predict=AUTO_PREDICT,
     model=DetectorSettings(
-        LARGE_BACKBONE, LARGE_FGAA, LARGE_RPN, LARGE_HEAD, SMALL.model.output, boxes="auto"
+        LARGE_BACKBONE, LARGE_FGAA, LARGE_RPN, LARGE_HEAD, SMALL_OUTPUT, boxes="auto"
     ),
 )
 
