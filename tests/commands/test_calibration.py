@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import shutil
 from dataclasses import replace
 
@@ -76,17 +75,17 @@ def test_calibrating_on_training_images_is_refused(fgaa, run, scenes, tmp_path):
 
 def test_predict_gives_error_bars_counts_and_a_review(fgaa, calibrated, scenes, tmp_path):
     fgaa("predict", calibrated, scenes / "val/images", "--out", tmp_path)
-    model, bits, doubts = package.load(calibrated), {}, []
+    model, bits = package.load(calibrated), {}
     for image in sorted((scenes / "val/images").iterdir()):
         written = json.loads((tmp_path / f"{image.stem}.json").read_text())
         every = model.predict(image, threshold=0)
-        kept = every[every.scores >= model.calibration.plain.whole.threshold]
+        least = model.calibration.with_uncertainty.whole.least_probability
+        kept = every[every.columns["probability"] >= least]
         for name in ("probability", "radius_px"):
             values = [row[name] for row in written["detections"]]
             assert values == pytest.approx(kept.columns[name].tolist())
         p = every.columns["probability"].double().numpy()
         bits[str(image)] = -(p * np.log2(p) + (1 - p) * np.log2(1 - p)).sum()
-        doubts += np.minimum(p, 1 - p).tolist()
     assert written["counts"] == model.count(image)
     assert all(
         count["low"] <= round(count["expected"]) <= count["high"]
@@ -96,10 +95,8 @@ def test_predict_gives_error_bars_counts_and_a_review(fgaa, calibrated, scenes, 
     ranked = [row["image"] for row in rows(tmp_path / "review.csv")]
     assert ranked == sorted(bits, key=bits.get, reverse=True)
     page = (tmp_path / "review.html").read_text()
-    shown = np.array(re.findall(r"<figcaption>.*\nprobability ([\d.]+)", page), float)
-    assert len(shown) > 10
-    most = sorted(doubts, reverse=True)[: len(shown)]
-    np.testing.assert_allclose(np.minimum(shown, 1 - shown), most, atol=0.00051)
+    data = json.loads(page.split('type="application/json">')[1].split("</script>")[0])
+    assert {tile["image"]["path"] for tile in data["tiles"]} == bits.keys()
     assert "<i>" not in page
 
 
@@ -158,7 +155,7 @@ def test_a_model_without_a_calibration_says_so(fgaa, uncalibrated, scenes, tmp_p
     assert "calibrate" in fgaa(*command, "--recall=0.5", status=2).err
     printed = fgaa(*command)
     assert "not calibrated" in printed.err
-    assert "score 0.5 or more" in printed.out
+    assert "a score of 0.5 or more" in printed.out
     figures = json.loads(fgaa("eval", uncalibrated, scenes, "--json").out)["calibration"]
     assert figures.keys() == {"detections", "uncalibrated"}
 

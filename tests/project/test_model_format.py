@@ -84,9 +84,10 @@ def test_a_calibration_of_format_1_gives_what_it_gave(tmp_path):
     for name in ("probability", "radius_px"):
         assert added[name].tolist() == pytest.approx(pinned[name], rel=1e-5)
     assert model.confidence.counts(found) == pinned["counts"]
-    assert [model.confidence.threshold(), model.confidence.threshold(recall=0.5)] == pinned[
-        "thresholds"
-    ]
+    assert [
+        model.confidence.threshold().score,
+        model.confidence.threshold(recall=0.5).score,
+    ] == pinned["thresholds"]
     assert model.learned == {"0123456789abcdef"}
     assert "predict.tta=False" in bayes_rcnn.load(tmp_path, tta=True).confidence.caution()
 

@@ -57,7 +57,7 @@ def test_calibrate_returns_a_new_model_and_changes_no_file(run, region, tmp_path
     calibrated = model.calibrate(region)
     assert (model.calibration, (run / "model.safetensors").read_bytes()) == (earlier, stored)
     assert calibrated.calibration != earlier
-    assert calibrated.calibration_metrics.threshold == calibrated.confidence.threshold()
+    assert calibrated.calibration_metrics.threshold == calibrated.confidence.threshold().score
     saved = package.load(calibrated.save(tmp_path / "new/folder/model-2.safetensors"))
     assert (saved.calibration, saved.learned) == (calibrated.calibration, model.learned)
 

@@ -18,13 +18,14 @@ from bayes_rcnn.api import (
     train_background,
     train_superres,
 )
-from rs_engine.detection.api import convert, inspect, open_dataset, score
+from rs_engine.detection.api import audit, convert, inspect, open_dataset, score
 from rs_engine.errors import UsageError
 from rs_imagery.errors import DataError
 
 __all__ = [
     "DataError",
     "UsageError",
+    "audit",
     "convert",
     "distil",
     "doctor",

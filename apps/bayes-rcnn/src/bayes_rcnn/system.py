@@ -11,6 +11,7 @@ from bayes_rcnn.zoom import parts_of, parts_of_files, surest_zoom
 from rs_boxes import Detections
 from rs_engine.config.model_file import checksum_of
 from rs_engine.config.settings import changed
+from rs_engine.detection.inference.appearance import Survey
 from rs_engine.detection.inference.detector import SceneDetector
 from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
@@ -74,7 +75,7 @@ class StagedDetector(SceneDetector):
             )
         return replace(self, judged_zoom=zoom)
 
-    def search(self, rasters: Sequence[Raster], on_progress: OnProgress) -> list[Detections]:
+    def search(self, rasters: Sequence[Raster], on_progress: OnProgress) -> list[Survey]:
         """Return each raster's detections, after enlarging it if it is too coarse."""
         if self.superres is None:
             return super().search(rasters, on_progress)
@@ -86,9 +87,7 @@ class StagedDetector(SceneDetector):
             self._enlarged(self.superres, raster, within(n)) for n, raster in enumerate(rasters)
         ]
 
-    def _enlarged(
-        self, superres: SuperresModel, raster: Raster, on_window: OnProgress
-    ) -> Detections:
+    def _enlarged(self, superres: SuperresModel, raster: Raster, on_window: OnProgress) -> Survey:
         times = superres.scale
         if self.zoom is None and raster.gsd and self.settings.data.gsd:
             scale = self.scaling.scale_for(raster)

@@ -9,13 +9,14 @@ A mistake in a file raises `DataError`, and a wrong argument or setting raises `
 """
 
 from fgaa.api import doctor, import_checkpoint, load, train
-from rs_engine.detection.api import convert, inspect, open_dataset, score
+from rs_engine.detection.api import audit, convert, inspect, open_dataset, score
 from rs_engine.errors import UsageError
 from rs_imagery.errors import DataError
 
 __all__ = [
     "DataError",
     "UsageError",
+    "audit",
     "convert",
     "doctor",
     "import_checkpoint",

@@ -18,8 +18,9 @@ from rs_engine.config.settings import BUDGETS, Changes
 from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.detection.evaluation.scoring import choose_labelled, detect_labelled
 from rs_engine.detection.model import DetectionModel
+from rs_engine.detection.training.datasets import TrainingData
 from rs_engine.detection.training.request import Request, make_request
-from rs_engine.detection.training.train import split_for_training, train_on
+from rs_engine.detection.training.train import train_on
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.lifecycle.demo import DEMO_FOLDER
@@ -88,7 +89,7 @@ class Study:
     def dataset(self, app: str) -> Dataset:
         """Return the dataset as the splits `train` and `val`."""
         data = self._request(app, Row("", "", {})).settings.data
-        return split_for_training(LabelOptions.of(data).read(self.source), data)
+        return TrainingData.of([LabelOptions.of(data).read(self.source)], data).dataset
 
     def train(
         self, app: str, row: Row, seed: int, part: Callable[[Dataset], Dataset] = lambda data: data
@@ -103,7 +104,13 @@ class Study:
             if resume:
                 stored = resumed_settings(folder, type(request.settings), request.layers)
                 request = replace(request, settings=stored)
-            train_on(request, part(self.dataset(app)), launch, HoldOut.of(launch, "blocks"), title)
+            train_on(
+                request,
+                TrainingData(part(self.dataset(app)), {}),
+                launch,
+                HoldOut.of(launch, "blocks"),
+                title,
+            )
         else:
             self._check_finished(app, row, folder)
         return folder

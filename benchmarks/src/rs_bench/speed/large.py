@@ -85,10 +85,12 @@ def merge_random_detections(columns: int, rows: int) -> tuple[int, Usage]:
     """Merge 1,000 random detections from each of a grid of windows, and return how many remain."""
     torch.manual_seed(0)
 
-    def network(_: object) -> list[Detections]:
+    def network(images: torch.Tensor) -> tuple[list[Detections], list[torch.Tensor]]:
         boxes = torch.rand(1000, 5) * torch.tensor([1024, 1024, 30, 10, 3])
         boxes += torch.tensor([0, 0, 15, 5, 0])
-        return [Detections(boxes, torch.rand(1000), torch.randint(3, (1000,)))]
+        return [Detections(boxes, torch.rand(1000), torch.randint(3, (1000,)))], [
+            images[..., ::4, ::4]
+        ]
 
     noise = np.random.default_rng(0).integers(256, size=(1024, 1024, 3), dtype=np.uint8)
     raster = Raster(lambda window: noise, 824 * columns + 200, 824 * rows + 200)

@@ -76,14 +76,18 @@ class Detector(nn.Module):
 
         Raises `FloatingPointError` if the network's outputs are not finite.
         """
+        return self.search(images)[0]
+
+    def search(self, images: Tensor) -> tuple[list[Detections], list[Tensor]]:
+        """Return what `forward` does, and the backbone's maps that it was found in."""
         with posterior_mean(self, unless_held=True):
             features = self.features(images)
             levels = self.neck(features).levels
-            found, counts = self._search(levels, images.shape[2], images.shape[3])
+            found, counts = self._search_levels(levels, images.shape[2], images.shape[3])
             columns = dict(found.columns)
             proposals = columns.pop("proposal").split(counts)
             columns |= self.sampler(features, levels, proposals, found) if self.sampler else {}
-        return replace(found, columns=columns).split(counts)
+        return replace(found, columns=columns).split(counts), features
 
     def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
         """Return the weighted terms whose sum is the loss. Bayesian layers need their KL added.
@@ -122,7 +126,7 @@ class Detector(nn.Module):
         maps = F.interpolate(logits[min(logits)], scale_factor=min(logits), mode="bilinear")
         return maps[:, 0, : images.shape[2], : images.shape[3]].sigmoid()
 
-    def _search(
+    def _search_levels(
         self, levels: Sequence[Tensor], height: int, width: int
     ) -> tuple[Detections, list[int]]:
         """Return the batch's detections as one list, and how many belong to each image.

@@ -53,7 +53,7 @@ SMALL_HEAD = HeadSettings(
     refined_proposals=64,
     quality_weight=2,
 )
-SMALL_OUTPUT = OutputSettings(passes=3, min_score=0.02, max_detections=20_000)
+SMALL_OUTPUT = OutputSettings(passes=3, min_score=0.02, nms_iou=0.5, max_detections=20_000)
 
 LARGE_BACKBONE = BackboneSettings("convnext_tiny.in12k_ft_in1k", normalise=True)
 LARGE_FGAA = replace(SMALL_FGAA, channels=256, foreground_channels=32, generator_channels=64)

@@ -139,4 +139,4 @@ def _plain(name: str) -> str:
 
 def _folded(name: str) -> str:
     """Return a class's name in a form in which `Storage tank` and `storage-tank` are equal."""
-    return re.sub(r"[\s_-]+", " ", name.casefold())
+    return re.sub(r"[\s_-]+", "", name.casefold())

@@ -82,7 +82,9 @@ def run(
             ReportSection("Settings", listing=to_yaml(recipe.settings)),
         ]
         with record.writing(REPORT_FILE) as page:
-            write_report(page, title, [effort, *notes], evaluation.headline, sections)
+            write_report(
+                page, title, [effort, *notes], evaluation.headline, sections, evaluation.lead
+            )
         checkpoint.path.unlink()
 
     ranks.on_first(finish)

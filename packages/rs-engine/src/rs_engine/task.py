@@ -32,13 +32,15 @@ class SamplesWithSources(Protocol):
 class Evaluation:
     """A trained model's scores: all `metrics`, the `headline` ones, and the report's `sections`.
 
-    If evaluating changed the model, as calibrating does, `save` writes the new one.
+    If evaluating changed the model, as calibrating does, `save` writes the new one. The report
+    opens with the sections in `lead`.
     """
 
     metrics: dict[str, Any]
     headline: dict[str, float]
     sections: Sequence[ReportSection]
     save: Callable[[Path], object] | None = None
+    lead: Sequence[ReportSection] = ()
 
 
 class Task(Protocol):

@@ -1,5 +1,6 @@
 """Scoring detections, enlarged images and classifications, and calibrating a detector's scores."""
 
+from rs_eval.audit import TileSample, Totals
 from rs_eval.average_precision import ClassScores, DetectionScores, score_detections
 from rs_eval.bootstrap import Estimate, Ranking, Resampled, resample_map
 from rs_eval.calibration.calibrator import (
@@ -40,6 +41,8 @@ __all__ = [
     "Ranking",
     "RecallRecord",
     "Resampled",
+    "TileSample",
+    "Totals",
     "assign_folds",
     "auroc",
     "brier",

@@ -11,7 +11,6 @@ from .datasets.splits import UNSPLIT as UNSPLIT
 from .demo.scenes import write_demo_backgrounds as write_demo_backgrounds
 from .demo.scenes import write_demo_dataset as write_demo_dataset
 from .drawing.boxes import draw_boxes as draw_boxes
-from .drawing.close_up import draw_close_up as draw_close_up
 from .errors import DataError as DataError
 from .errors import Problems as Problems
 from .files.atomic import require_writable as require_writable

@@ -18,7 +18,8 @@ def evaluate(
     split: options.Split = None,
     threshold: options.FailureThreshold = None,
     out: Annotated[
-        Path | None, Option(help="A folder for a map layer of hits, false alarms and misses.")
+        Path | None,
+        Option(help="A folder for likely label errors, and a map layer of the mistakes."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:

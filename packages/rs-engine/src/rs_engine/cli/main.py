@@ -9,6 +9,7 @@ import typer
 
 from rs_engine import ranks
 from rs_engine.allocator import reduce_page_faults
+from rs_engine.cli.audit import audit
 from rs_engine.cli.calibrate import calibrate
 from rs_engine.cli.convert import convert
 from rs_engine.cli.doctor import doctor
@@ -57,6 +58,7 @@ def detection_commands(
     cli.command("train")(adding(lambda: app, run_options, label_options)(train))
     cli.command("eval")(adding(Loading, to_score, label_options)(evaluate))
     cli.command("predict")(adding(Loading, to_predict)(predict))
+    cli.command("audit")(adding(label_options)(audit))
     cli.command("calibrate")(adding(Loading, to_score, label_options)(calibrate))
     cli.command("doctor")(adding(lambda: app)(doctor))
     cli.command("score")(adding(label_options)(score))

@@ -30,7 +30,7 @@ def _folder_options(
             min=0,
             max=1,
             help="The lowest score kept.",
-            show_default="a calibrated model's best, or else 0.5; files for scoring keep all",
+            show_default="a calibrated model keeps by probability, and any other from 0.5",
         ),
     ] = None,
     recall: Annotated[
@@ -90,6 +90,6 @@ def _print_summary(summary: "FolderSummary") -> None:
     if summary.images:
         print_lines(
             f"Found {counted(summary.kept, 'object')} in {counted(summary.images, 'image')}, "
-            f"keeping those that score {summary.threshold:.4g} or more.",
+            f"keeping those with {summary.rule}.",
             f"The results are in {summary.folder}",
         )

@@ -92,14 +92,23 @@ def _printable(cell: str, encoding: str) -> str:
 
 def print_scores(summary: Mapping[str, Any]) -> None:
     """Print each class's AP, the mistakes, the recall by size, and any calibration."""
-    from rs_engine.detection.evaluation.tables import confusion_rows, score_rows, size_rows
+    from rs_engine.detection.evaluation.comparison import comparison_rows
+    from rs_engine.detection.evaluation.tables import (
+        confusion_rows,
+        score_rows,
+        size_rows,
+        threshold_in,
+    )
 
     print_table(score_rows(summary), footer=True)
-    print_lines(f"Hits and mistakes at a threshold of {summary['failures']['threshold']:.4g}:")
+    print_lines(f"Hits and mistakes of the detections with {threshold_in(summary['failures'])}:")
     print_table(confusion_rows(summary), tight=True)
     print_table(size_rows(summary))
     if "calibration" in summary:
         print_calibration(summary["calibration"])
+    if "start" in summary:
+        print_table(comparison_rows(summary["start"]))
+        print_lines(summary["start"]["verdict"])
 
 
 def print_calibration(summary: Mapping[str, Any]) -> None:

@@ -15,9 +15,9 @@ def train(
     run_options: dict[str, Any],
     label_options: dict[str, Any],
     data: Annotated[
-        Path | None,
+        list[Path] | None,
         Argument(
-            help="A labelled dataset.",
+            help="One or more labelled datasets.",
             show_default="synthetic demo scenes",
             callback=options.existing,
         ),
@@ -42,6 +42,6 @@ def train(
     """Train a detector, score it, and write a report."""
     shared = run_options | label_options
     run = app.train(
-        data, preset=preset, init=init, bands=options.band_numbers(bands), gsd=gsd, **shared
+        data or None, preset=preset, init=init, bands=options.band_numbers(bands), gsd=gsd, **shared
     )
     print_run(run, print_scores)

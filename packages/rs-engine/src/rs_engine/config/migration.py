@@ -29,7 +29,13 @@ def _record_the_search(fields: Fields) -> None:
         conditions |= off | conditions
 
 
-_STEPS: list[Callable[[Fields], None]] = [_name_the_kinds, _record_the_search]
+def _add_familiarity(fields: Fields) -> None:
+    """Version 4: a calibration has a summary of its imagery, which only `calibrate` can add."""
+    if calibration := fields.get("calibration"):
+        calibration.setdefault("familiarity", None)
+
+
+_STEPS: list[Callable[[Fields], None]] = [_name_the_kinds, _record_the_search, _add_familiarity]
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rs_engine.errors import checked_options
+from rs_engine.errors import UsageError, checked_options
 from rs_engine.lifecycle.results import Metrics, Run
 from rs_engine.messages import log
 from rs_imagery.files.paths import AnyPath
@@ -34,7 +34,7 @@ class AppFunctions:
 
     def train(
         self,
-        data: AnyDataset | None = None,
+        data: AnyDataset | Sequence[AnyDataset] | None = None,
         *,
         preset: str | None = None,
         init: AnyPath | None = None,
@@ -53,10 +53,11 @@ class AppFunctions:
         `labels`, `areas`, `class_field` and `outlines` are as in `open_dataset`.
 
         Args:
-            data: A dataset's folder or label file, or what `open_dataset` returned. Without it,
-                the run trains briefly on synthetic scenes.
+            data: A dataset's folder or label file, or what `open_dataset` returned, or a list of
+                these. The options about labels apply to the first. Without any data, the run
+                trains briefly on synthetic scenes.
             preset: `small` (the default), `large` for a GPU, or `paper`.
-            init: A model file, a run or its folder, to start from.
+            init: A model file, a run or its folder, to start from. Its classes are kept.
             backbone: Your own backbone's class. It is called with no arguments.
             neck: Your own neck's class. It is called with the backbone's channels and strides.
             bands: The one or three bands to read, counted from 1.
@@ -80,11 +81,16 @@ class AppFunctions:
             checked_options(RunOptions(), run_options),
             _given(backbone=backbone, neck=neck),
         )
-        named = options_of(data).as_settings() | {"data.bands": checked_bands(bands)}
+        if isinstance(data, list | tuple) and not data:
+            raise UsageError("The list of datasets is empty. Give at least one.")
+        datasets: Any = data if isinstance(data, list | tuple) else [] if data is None else [data]
+        named = options_of(datasets[0] if datasets else None).as_settings() | {
+            "data.bands": checked_bands(bands)
+        }
         labelling = LabelOptions(labels, areas, class_field, outlines)
         layers = run.layers(named | labelling.as_settings())
         request = make_request(self.app(), preset, layers, init, modules, demo=data is None)
-        folder, metrics = train(replace(request, gsd=gsd), data, run)
+        folder, metrics = train(replace(request, gsd=gsd), datasets, run)
         return Run(folder, metrics, self.load(folder, run.device, run.precision, **modules))
 
     def load(
@@ -236,6 +242,39 @@ def score(
 
     truth = checked_options(LabelOptions(), label_options).open(data, images=False)
     return score_files(Path(predictions), truth, split, threshold)
+
+
+def audit(
+    found: AnyPath,
+    *,
+    tiles: int | None = None,
+    seed: int | None = None,
+    checked: AnyDataset | None = None,
+    progress: bool = True,
+    **label_options: Any,
+) -> Metrics:
+    """Draw a random sample of tiles from a folder of results, or count from the checked sample.
+
+    Without `checked`, this writes `audit.html` into the folder, and returns its path as `page`.
+    With it, this writes nothing. It returns `classes`, with each class's `estimate` and its 90 %
+    interval from `low` to `high`, and the model's `precision` and `recall` on these images.
+
+    Args:
+        found: The folder that `predict_to_folder` wrote.
+        tiles: How many tiles to draw. The default is 40, or the number in the page's file.
+        seed: Fixes which tiles are drawn. The default is 0, or the seed in the page's file.
+        checked: The file that the page saved, or any dataset whose labels cover the tiles.
+        progress: Show a progress bar, if there is a terminal or a notebook to show it in.
+        **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
+    """
+    from rs_engine.detection.data.opening import LabelOptions
+    from rs_engine.detection.outputs.audit import audit
+    from rs_engine.progress import showing_progress
+
+    options = checked_options(LabelOptions(), label_options)
+    labels = None if checked is None else options.open(checked, images=False)
+    with showing_progress(progress):
+        return audit(Path(found), tiles, seed, labels)
 
 
 def _given(**modules: MakeModule | None) -> dict[str, Any]:

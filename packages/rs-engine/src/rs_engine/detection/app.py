@@ -63,7 +63,8 @@ class DetectionApp(Generic[M]):
         presets: The settings that `--preset` chooses from.
         build: Takes the `model` settings, the number of classes, whether to fetch pretrained
             weights, and any `backbone=` or `neck=`. It returns a `Network`.
-        task: Takes an untrained model, the training scenes and the validation scenes.
+        task: Takes an untrained model, the training scenes, the validation scenes, and any reason
+            not to calibrate on those.
         transfer: How `--init` takes over a stored model.
     """
 
@@ -71,7 +72,7 @@ class DetectionApp(Generic[M]):
     model_type: Any
     presets: Mapping[str, RequestedSettings[M]]
     build: Callable[..., Any]
-    task: Callable[[TrainedDetector, OpenScenes, OpenScenes], Task]
+    task: Callable[[TrainedDetector, OpenScenes, OpenScenes, str], Task]
     transfer: Transfer[M]
 
     def resolved(self, requested: RequestedSettings[M], fitted: Changes) -> DetectionSettings[M]:

@@ -162,4 +162,4 @@ def demo_task(
     objects = Objects.from_polygons(to_corners(torch.tensor([box for _, box in labelled])), labels)
     scenes = [(Scene("demo", None, objects), Raster.of(picture))]
     model = app.create(settings, classes, hardware, fetch_weights=False)
-    return model, app.task(model, scenes, scenes)
+    return model, app.task(model, scenes, scenes, "")

@@ -84,7 +84,8 @@ class DetectionModel(TrainedDetector):
             image: A path, a Pillow image, an array, a tensor or an open rasterio dataset. Several
                 images are a list or tuple of these, a folder, or a batch (B, bands, H, W) with
                 B over 1. They share the network's batches, which is faster on a GPU.
-            threshold: The lowest score to keep. The default is the calibration's best, or 0.5.
+            threshold: The lowest score to keep. By default a calibrated model decides by
+                probability, and any other keeps scores from 0.5.
             recall: Choose the threshold so that this share of the objects is found.
             gsd: The image's resolution in metres a pixel, in place of what its file says.
             bands: The one or three bands to read, counted from 1.
@@ -173,7 +174,8 @@ class DetectionModel(TrainedDetector):
             split: The split to score. The default is `val`, or else `test`.
             threshold: The lowest score at which hits, misses and false alarms are counted. The
                 default is the one that `predict` uses.
-            out: A folder in which to write a map layer of hits, false alarms and misses.
+            out: A folder in which to list likely label errors. For georeferenced images, it also
+                gets a map layer of hits, false alarms and misses.
             progress: Show a progress bar, if there is a terminal or a notebook to show it in.
             **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
                 By default, those that the model was trained with are used where they fit.

@@ -25,8 +25,11 @@ class Network(Protocol):
     def nms_iou(self) -> float:
         """The IoU above which it takes two boxes of one class for one object."""
 
-    def __call__(self, images: Tensor) -> list[Detections]:
-        """Return each image's detections, best first."""
+    def search(self, images: Tensor) -> tuple[list[Detections], Sequence[Tensor]]:
+        """Return each image's detections, best first, and what `features` returns."""
+
+    def features(self, images: Tensor) -> Sequence[Tensor]:
+        """Return the backbone's maps (B, C, H, W), finest first."""
 
     def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
         """Return the named terms of the loss, given each image's labelled objects."""

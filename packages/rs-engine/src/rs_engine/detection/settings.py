@@ -12,6 +12,7 @@ from rs_engine.config.pixels import PixelSettings
 from rs_engine.config.settings import Section
 from rs_engine.detection.network import ModelSettings
 from rs_engine.optimisation import TrainSettings
+from rs_imagery.datasets.classes import class_key
 
 M = TypeVar("M", bound=ModelSettings)
 Side = Annotated[int, Field(ge=128, le=8192, multiple_of=2)]
@@ -45,6 +46,7 @@ class RequestedData(_Windows, PixelSettings):
     val_split: str | None = None
     rename: tuple[Annotated[str, Field(pattern=r"^[^=]*[^=\s][^=]*=[^=]*[^=\s][^=]*$")], ...] = ()
     ignore: tuple[str, ...] = ()
+    keep_classes: bool = True
     gsd: float | None = Field(default=None, gt=0)
     square_pixels: bool | None = None
     dota_enlargement: Enlargement | Auto | None = None
@@ -73,6 +75,12 @@ class RequestedData(_Windows, PixelSettings):
         """The new name of each class in `rename`, by its old name."""
         pairs = (pair.partition("=") for pair in self.rename)
         return {old.strip(): new.strip() for old, _, new in pairs}
+
+    def new_name(self, name: str) -> str:
+        """Return what a class is called after `rename`."""
+        return {class_key(old): new for old, new in self.new_names.items()}.get(
+            class_key(name), name
+        )
 
 
 class RequestedPredict(_Windows):

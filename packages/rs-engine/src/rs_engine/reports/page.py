@@ -56,11 +56,14 @@ def write_report(
     notes: Sequence[str],
     headline: Mapping[str, float],
     sections: Sequence[ReportSection],
+    lead: Sequence[ReportSection] = (),
 ) -> None:
-    """Write a report with a title, paragraphs of `notes`, `headline` figures and sections."""
+    """Write a report: a title, any `lead`, paragraphs of `notes`, `headline` figures, sections."""
     from jinja2 import Environment, PackageLoader
 
     environment = Environment(loader=PackageLoader("rs_engine.reports"), autoescape=True)
     template = environment.get_template("report.html")
-    page = template.render(title=title, notes=notes, headline=headline, sections=sections)
+    page = template.render(
+        title=title, notes=notes, headline=headline, sections=sections, lead=lead
+    )
     path.write_text(page, encoding="utf-8", errors="replace")

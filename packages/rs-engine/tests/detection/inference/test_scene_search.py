@@ -47,6 +47,7 @@ def find_bright_patches(images):
 def searched(image, network=find_bright_patches, scale=1, gsd=None, **predict):
     """Return what a detector around this network finds in an array or a raster."""
     network.nms_iou = getattr(network, "nms_iou", 0.1)
+    network.search = lambda images: (network(images), [images])
     settings = DetectionSettings[None](
         data=DataSettings(scale=scale, gsd=gsd),
         train=TrainSettings(steps=1),
@@ -201,13 +202,12 @@ def test_outputs_that_are_not_finite_end_in_an_error(network):
 
 def test_what_overflows_float16_is_tried_again_in_float32():
     def network(images):
-        return (
-            overflowing(images) if torch.is_autocast_enabled("cpu") else find_bright_patches(images)
-        )
+        search = overflowing if torch.is_autocast_enabled("cpu") else find_bright_patches
+        return search(images), [images]
 
     hardware = replace(Hardware.choose("cpu"), precision=Precision.FLOAT16)
     raster = Raster.of(two_bars(50, 30)[0])
-    (found,) = WindowBatches(network, hardware, 0).detect([Look(raster, raster.extent(), 1)])
+    ((found, _),) = WindowBatches(network, hardware, 0).detect([Look(raster, raster.extent(), 1)])
     assert found.boxes.tolist() == [[65, 50, 30, 20, 0]]
 
 

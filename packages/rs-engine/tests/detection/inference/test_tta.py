@@ -20,8 +20,8 @@ class Outliner:
     blind_if_tall: bool = False
     nms_iou: float = 0.1
 
-    def __call__(self, images):
-        return [self.found(image[0]) for image in images]
+    def search(self, images):
+        return [self.found(image[0]) for image in images], [images]
 
     def found(self, image):
         points = image.nonzero().flip(1) + 0.5
@@ -38,9 +38,10 @@ def search(network):
     picture = Image.new("L", (200, 120))
     ImageDraw.Draw(picture).polygon((to_corners(TRUTH) - 0.5).flatten().tolist(), 255)
     images = torch.from_numpy(np.array(picture)).expand(2, 3, -1, -1)
-    first, second = EveryOrientation(network, Hardware.choose("cpu"))(images)
+    (first, second), maps = EveryOrientation(network, Hardware.choose("cpu")).search(images)
+    assert maps[0] is images
     torch.testing.assert_close(first.boxes, second.boxes)
-    return first, network(images)[0]
+    return first, network.search(images)[0][0]
 
 
 @pytest.mark.parametrize("upright", [False, True])

@@ -31,10 +31,12 @@ def test_windows_of_one_size_go_together_as_far_as_memory_allows(fitting, batche
         if len(images) > fitting:
             raise torch.OutOfMemoryError
         seen.append(len(images))
-        return [Detections(torch.ones(1, 5), i[0, 0, :1].float(), torch.zeros(1)) for i in images]
+        return [
+            Detections(torch.ones(1, 5), i[0, 0, :1].float(), torch.zeros(1)) for i in images
+        ], [images]
 
     found = WindowBatches(network, CPU, 4 * 64**2).detect(looks_of(64, 64, 32, 64, 64, 64))
-    assert [detections.scores.item() for detections in found] == [1, 2, 3, 4, 5, 6]
+    assert [sight.found.scores.item() for sight in found] == [1, 2, 3, 4, 5, 6]
     assert seen == batches
 
 

@@ -33,12 +33,15 @@ class Calibrator:
         radius: Called with detections, it gives each an error radius in pixels.
         counts: Called with a scene's labels and probabilities, it gives each class's count.
         threshold: The score threshold that had the best F1.
+        least_probability: The threshold on the probability that had the best F1. With None,
+            detections are kept by their score.
     """
 
     correction: Linear
     radius: CornerRadius
     counts: CountModel
     threshold: float
+    least_probability: float | None = None
 
     @classmethod
     def fit(cls, evidence: Evidence, columns: tuple[str, ...] = ()) -> Self | None:
@@ -55,7 +58,9 @@ class Calibrator:
 
         counts = CountModel.fit(evidence, lambda subset: partial(_corrected, correction(subset)))
         radius = CornerRadius.fit(evidence, columns)
-        return cls(correction(evidence), radius, counts, best_threshold(evidence))
+        fitted = correction(evidence)
+        least_probability = best_threshold(evidence, _corrected(fitted, evidence.found))
+        return cls(fitted, radius, counts, best_threshold(evidence), least_probability)
 
     def probabilities(self, found: Detections) -> Floats:
         """Return the probability (N,) that each detection is right.
@@ -144,7 +149,9 @@ def _check(calibrator: Calibrator, evidence: Evidence) -> tuple[Any, ...]:
     probabilities = calibrator.probabilities(evidence.found)
     in_radius = (evidence.corner_errors <= calibrator.radius(evidence.found))[evidence.right]
     in_interval = calibrator.counts.covers(evidence, probabilities)
-    return probabilities, evidence.scores >= calibrator.threshold, in_radius, in_interval
+    least = calibrator.least_probability
+    kept = evidence.scores >= calibrator.threshold if least is None else probabilities >= least
+    return probabilities, kept, in_radius, in_interval
 
 
 def _reliability(probabilities: Floats, right: NDArray[np.bool_]) -> dict[str, Any]:

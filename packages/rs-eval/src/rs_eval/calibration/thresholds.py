@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from rs_eval.calibration.evidence import Evidence
+from rs_eval.calibration.evidence import Evidence, Floats
 
 _MISSED = -1.0
 
@@ -16,9 +16,13 @@ class NoPromiseError(ValueError):
     """A recall cannot be promised, because there is too little data or the model is too weak."""
 
 
-def best_threshold(evidence: Evidence) -> float:
-    """Return the threshold with the best F1, halfway between the last score kept and the next."""
-    scores, group = np.unique(-evidence.scores, return_inverse=True)
+def best_threshold(evidence: Evidence, ranking: Floats | None = None) -> float:
+    """Return the threshold with the best F1, halfway between the last score kept and the next.
+
+    `ranking` has a value (N,) for each detection, to use in place of its score.
+    """
+    ranking = evidence.scores if ranking is None else ranking
+    scores, group = np.unique(-ranking, return_inverse=True)
     hits, kept = np.bincount(group, evidence.right).cumsum(), np.bincount(group).cumsum()
     last = int(np.argmax(hits / (kept + evidence.objects.sum())))
     return float(-scores[last : last + 2].mean())

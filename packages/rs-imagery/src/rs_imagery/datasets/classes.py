@@ -3,6 +3,7 @@
 Two names are the same class if they differ only in letter case, or in how an accent is encoded.
 """
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -14,15 +15,25 @@ def class_key(name: str) -> str:
 
 
 def merge_classes(first: Sequence[str], others: Iterable[str]) -> tuple[tuple[str, ...], list[int]]:
-    """Return `first` plus the new names in `others`, and the index there of each of `others`."""
+    """Return `first` plus the new names in `others`, and the index there of each of `others`.
+
+    A name also matches one of `first` that has other spaces, hyphens or underscores.
+    """
     classes = list(first)
     known = {class_key(name): label for label, name in enumerate(first)}
+    loosely = {_loose_key(name): label for label, name in enumerate(first)}
     labels = []
     for name in others:
-        labels.append(known.setdefault(class_key(name), len(classes)))
+        labels.append(
+            known.setdefault(class_key(name), loosely.get(_loose_key(name), len(classes)))
+        )
         if labels[-1] == len(classes):
             classes.append(name)
     return tuple(classes), labels
+
+
+def _loose_key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", class_key(name))
 
 
 def index_classes(names: Iterable[str]) -> tuple[tuple[str, ...], dict[str, int]]:

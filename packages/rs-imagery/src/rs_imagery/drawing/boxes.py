@@ -50,7 +50,7 @@ def draw_boxes(
     width = max(2, max(image.size) // 600)
     picture = image.convert("RGB")
     pen = ImageDraw.Draw(picture)
-    colours = [_colour(label) for label in labels.tolist()]
+    colours = [class_colour(label) for label in labels.tolist()]
     for n, points in enumerate(polygons.tolist()):
         colour = _GREY if ignore is not None and ignore[n] else colours[n]
         pen.line([tuple(point) for point in (*points, *points[:2])], colour, width, joint="curve")
@@ -65,11 +65,15 @@ def draw_boxes(
     if scores is not None and len(scores) <= _MOST_CAPTIONS:
         if columns and "probability" in columns:
             scores = columns["probability"]
-            notes.append(("numbers: probability", _GREY))
-        captions = zip((f"{score:.2f}" for score in scores.tolist()), *words, strict=True)
+            unknown = ", or ? in unfamiliar imagery" if scores.isnan().any() else ""
+            notes.append((f"numbers: probability{unknown}", _GREY))
+        numbers = (f"{score:.2f}".replace("nan", "?") for score in scores.tolist())
+        captions = zip(numbers, *words, strict=True)
         _write_above(picture, polygons, [" ".join(parts) for parts in captions], colours, font)
     counts = enumerate(labels[labels != ANY_CLASS].bincount().tolist())
-    entries = [(f"{classes[label]} ({count})", _colour(label)) for label, count in counts if count]
+    entries = [
+        (f"{classes[label]} ({count})", class_colour(label)) for label, count in counts if count
+    ]
     return _with_legend(picture, entries + notes, font)
 
 
@@ -89,7 +93,8 @@ def _write_above(
             pen.text((x, y), caption, colour, font, "mb", stroke_width=2, stroke_fill=0)
 
 
-def _colour(label: int) -> Colour:
+def class_colour(label: int) -> Colour:
+    """Return the red, green and blue in which a class is drawn, the same in every picture."""
     # Golden-ratio steps keep neighbouring classes far apart in hue, however many there are.
     hue = (0.13 + label * 0.618034) % 1
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.62, 1))

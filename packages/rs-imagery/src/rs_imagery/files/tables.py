@@ -1,6 +1,7 @@
 """Tables of values, and writing them for a spreadsheet."""
 
 import csv
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,8 +19,11 @@ def rows_of(fields: Fields) -> list[dict[str, Any]]:
 
 
 def rounded(values: "Tensor", decimals: int = 5) -> list[Any]:
-    """Return a tensor as nested lists of rounded numbers."""
-    return values.double().round(decimals=decimals).tolist()
+    """Return a tensor as nested lists of rounded numbers. In a single column, NaN becomes None."""
+    numbers = values.double().round(decimals=decimals).tolist()
+    if values.ndim == 1 and values.isnan().any():
+        return [None if math.isnan(number) else number for number in numbers]
+    return numbers
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:

@@ -26,7 +26,8 @@ def ground_fields(corners: Points, georeference: Georeference, fields: Fields) -
     }
     for name, values in fields.items():
         if name.endswith("_px") and f"{name.removesuffix('_px')}_m" not in fields:
-            measures[f"{name.removesuffix('_px')}_m"] = (gsd * values).round(6)
+            metres = (gsd * np.array(values, float)).round(6)
+            measures[f"{name.removesuffix('_px')}_m"] = np.where(np.isnan(metres), None, metres)
     kept = {name: values for name, values in fields.items() if not name.endswith("_px")}
     return kept | {name: values.tolist() for name, values in measures.items()}
 

@@ -41,6 +41,9 @@ class ImageResult(Detections):
         georeference: The image's CRS and transform, if it has them.
         counts: Each class's `expected` number in the image, with a 90 % interval from `low` to
             `high`. It is empty unless the model is calibrated. Selecting rows does not change it.
+        familiar: The share of the searched area that is like the model's calibration images, or
+            None if the model cannot tell. The rest has no probabilities, radii or intervals.
+        unfamiliar: The left, top, right and bottom of each part of that rest, in pixels.
         uncertainty: A Bayesian model's `epistemic` and `aleatoric` for the whole image. It is empty
             for other models, and where nothing at all was detected.
         column_classes: The class names for each of the `columns` that holds labels.
@@ -51,6 +54,8 @@ class ImageResult(Detections):
     path: Path | None = None
     georeference: Georeference | None = None
     counts: Mapping[str, Any] = field(default_factory=dict)
+    familiar: float | None = None
+    unfamiliar: Sequence[Sequence[float]] = ()
     uncertainty: Mapping[str, float] = field(default_factory=dict)
     column_classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
 

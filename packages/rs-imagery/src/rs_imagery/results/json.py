@@ -13,11 +13,18 @@ def pixel_fields(result: ImageResult) -> Fields:
 
 
 def write(path: Path, result: ImageResult) -> None:
-    """Write the image's name and size, its detections, and any counts and uncertainty."""
+    """Write the image's name and size, its detections, and any figures for all of it."""
     name, (width, height) = result.path and result.path.name, result.size
     rows = rows_of(pixel_fields(result))
-    content = {"image": name, "width": width, "height": height, "detections": rows}
-    overall = {"counts": result.counts, "uncertainty": result.uncertainty}
+    content: dict[str, object] = {
+        "image": name,
+        "width": width,
+        "height": height,
+        "detections": rows,
+    }
+    if result.counts:
+        content |= {"counts": result.counts, "familiar": result.familiar}
+    overall = {"unfamiliar": result.unfamiliar, "uncertainty": result.uncertainty}
     text = json.dumps(content | {k: v for k, v in overall.items() if v}, ensure_ascii=False)
     path.write_text(text + "\n", "utf-8", errors="replace")
 

@@ -5,12 +5,25 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Self
 
+from rs_engine.detection.confidence.familiarity import Familiarity
 from rs_eval import MIN_HITS, CrossFit, Evidence, RecallRecord, assign_folds, summarise_calibration
+from rs_imagery.words import counted
 
 TOO_LITTLE = (
     f"To be calibrated, a model must correctly find at least {MIN_HITS} objects in images that it "
     "was not trained on. Train it for longer, or label more images."
 )
+_ENOUGH_IMAGES = 10
+
+
+def thinness(images: int) -> str:
+    """Return a warning for a calibration on so few image files, or no text if they are enough."""
+    if images >= _ENOUGH_IMAGES:
+        return ""
+    return (
+        f"The calibration rests on only {counted(images, 'image')}, so it is rough, and may not "
+        f"hold on any other. Run `calibrate` on at least {_ENOUGH_IMAGES} labelled images."
+    )
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,7 @@ class Calibration:
         recall: The scores of the objects that were found, from which a recall is promised.
         plain: The fit that uses each detection's score alone.
         with_uncertainty: The fit that also uses `misfit` and a Bayesian model's uncertainty.
+        familiarity: The summary of the imagery on which all this holds, if there is one.
     """
 
     conditions: dict[str, Any]
@@ -45,6 +59,7 @@ class Calibration:
     recall: RecallRecord
     plain: CrossFit
     with_uncertainty: CrossFit | None
+    familiarity: Familiarity | None
 
     def __post_init__(self) -> None:
         for fit in filter(None, (self.plain, self.with_uncertainty)):
@@ -61,7 +76,7 @@ class Calibration:
         columns = evidence.informative_columns
         informed = CrossFit.fit(evidence, image_folds, columns) if columns else None
         values = {**conditions.search, **conditions.draws, **conditions.stages}
-        return cls(values, folds, RecallRecord.of(evidence), plain, informed)
+        return cls(values, folds, RecallRecord.of(evidence), plain, informed, None)
 
     def summary(
         self, evidence: Evidence, images: Sequence[str], conditions: Conditions
@@ -77,9 +92,16 @@ class Calibration:
         parts = fit.parts(evidence, folds) if any(usable) else []
         return summarise_calibration(evidence, parts) | {
             "threshold": fit.whole.threshold,
+            "least_probability": fit.whole.least_probability,
+            "calibration_images": self.images,
             "cross_fitted_images": sum(fold is not None for fold in compress(folds, usable)),
             "unscored_images": usable.count(False),
         }
+
+    @property
+    def images(self) -> int:
+        """The number of image files that it was fitted on. The parts of one count once."""
+        return len({checksum.partition(" ")[0] for checksum in self.folds})
 
     def departures(self, conditions: Conditions) -> list[str]:
         """Return each setting that has changed since the fit, with the value that it had then."""

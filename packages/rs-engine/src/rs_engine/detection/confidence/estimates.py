@@ -3,12 +3,16 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
+import shapely
 import torch
+from torch import Tensor
 
 from rs_boxes import Detections
 from rs_engine.detection.confidence.calibration import Calibration, Conditions
+from rs_engine.detection.confidence.familiarity import ENOUGH_FAMILIAR, Verdict
+from rs_engine.detection.inference.appearance import Survey
 from rs_engine.errors import UsageError
 from rs_engine.messages import log
 from rs_eval import NoPromiseError
@@ -24,6 +28,28 @@ class Count(TypedDict):
     expected: float
     low: int | None
     high: int | None
+
+
+class Threshold(NamedTuple):
+    """Which detections are kept: those that reach `probability`, or else `score`.
+
+    The score decides if `probability` is None, and for any detection that has no probability.
+    """
+
+    score: float
+    probability: float | None = None
+
+    def keeps(self, found: Detections) -> Tensor:
+        """Return which of the detections (N,) are kept."""
+        by_score, chances = found.scores >= self.score, found.columns.get("probability")
+        if self.probability is None or chances is None:
+            return by_score
+        return by_score.where(chances.isnan(), chances >= self.probability)
+
+    def __str__(self) -> str:
+        if self.probability is None:
+            return f"a score of {self.score:.4g} or more"
+        return f"a probability of {self.probability:.2f} or more"
 
 
 @dataclass(frozen=True)
@@ -58,26 +84,40 @@ class Confidence:
         given: float | None = None,
         recall: float | None = None,
         labels: Collection[int] | None = None,
-    ) -> float:
-        """Return the lowest score to keep. A `recall` is promised over the classes in `labels`."""
+    ) -> Threshold:
+        """Return which detections to keep. A `recall` is promised over the classes in `labels`."""
         if given is not None and not 0 <= given <= 1:
             log.warning(f"Scores run from 0 to 1, so the threshold {given} is out of range.")
         if recall is None:
-            best = self.calibration.plain.whole.threshold if self.calibration else USUAL_THRESHOLD
-            return best if given is None else given
+            if given is not None or self.calibration is None:
+                return Threshold(USUAL_THRESHOLD if given is None else given)
+            best = self.calibration.fit_for(self.conditions).whole
+            return Threshold(best.threshold, best.least_probability)
         if given is not None:
             raise UsageError("A recall chooses the threshold. Give only one of the two.")
         record = self.require("Promising a recall").recall
         if caution := self.caution():
             raise UsageError(f"No recall can be promised. {caution}")
         try:
-            return record.threshold(recall, labels)
+            return Threshold(record.threshold(recall, labels))
         except NoPromiseError as error:
             remedy = "Ask for less, or `calibrate` on more images, or train a better model."
             raise UsageError(f"A recall of {recall:g} is out of reach: {error}. {remedy}") from None
 
-    def annotate(self, found: Detections, raster: Raster | None = None) -> Detections:
-        """Return the detections with `probability`, `radius_px` and, if known, `radius_m`."""
+    def judge(self, survey: Survey, area: shapely.Geometry = None) -> Verdict | None:
+        """Return how familiar a scene or an `area` of it is, or None if the model cannot tell."""
+        if self.calibration is None or self.calibration.familiarity is None:
+            return None
+        probabilities = self.calibration.plain.whole.probabilities(survey)
+        return self.calibration.familiarity.judge(survey, probabilities, area)
+
+    def annotate(
+        self, found: Detections, raster: Raster | None = None, verdict: Verdict | None = None
+    ) -> Detections:
+        """Return the detections with `probability`, `radius_px` and, if known, `radius_m`.
+
+        These are NaN wherever the `verdict` says that the scene is unfamiliar.
+        """
         if self.calibration is None:
             return found
         calibrator = self.calibration.fit_for(self.conditions).whole
@@ -88,15 +128,22 @@ class Confidence:
             elongation = raster.georeference.elongation(*middle) if raster.georeference else 1
             added["radius_m"] = radius * raster.gsd * elongation
         columns = {name: torch.from_numpy(values).float() for name, values in added.items()}
+        if verdict:
+            known = torch.from_numpy(verdict.covers(found.boxes[:, :2].numpy()))
+            columns = {name: values.where(known, torch.nan) for name, values in columns.items()}
         return replace(found, columns=columns | found.columns)
 
-    def counts(self, found: Detections) -> dict[str, Count]:
-        """Return each class's count from all detections in a scene, or nothing if uncalibrated."""
+    def counts(self, found: Detections, verdict: Verdict | None = None) -> dict[str, Count]:
+        """Return each class's count from all detections in a scene, or nothing if uncalibrated.
+
+        There are no intervals if the `verdict` says that too much of the scene is unfamiliar.
+        """
         if self.calibration is None:
             return {}
         calibrator = self.calibration.fit_for(self.conditions).whole
         expected, *ends = calibrator.counts(found.labels.numpy(), calibrator.probabilities(found))
-        low, high = ([None if math.isnan(n) else int(n) for n in end] for end in ends)
+        holds = verdict is None or verdict.share >= ENOUGH_FAMILIAR
+        low, high = ([int(n) if holds and not math.isnan(n) else None for n in end] for end in ends)
         return {
             name: Count(expected=round(float(expected[n]), 2), low=low[n], high=high[n])
             for n, name in enumerate(self.classes)

@@ -11,7 +11,9 @@ from rs_engine import ranks
 from rs_engine.config.model_file import checked_field, copy_model, read_fields, read_model
 from rs_engine.config.model_paths import model_target
 from rs_engine.detection.confidence.calibration import TOO_LITTLE, Calibration
+from rs_engine.detection.confidence.familiarity import UsualAppearance
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions
+from rs_engine.detection.evaluation.detected import Detected
 from rs_engine.detection.evaluation.scoring import choose_labelled, detect_labelled
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.errors import UsageError
@@ -32,7 +34,7 @@ def calibrate(
     files = _source_and_target(model, out) if out else None
     labelled = choose_labelled(model, data, split, options, training_too=False)
     detected = detect_labelled(model, labelled)
-    if (calibration := detected.fit_calibration()) is None:
+    if (calibration := detected.fit_calibration(lambda: _known_appearance(detected))) is None:
         raise UsageError(f"The model was not calibrated, and nothing was changed. {TOO_LITTLE}")
     if names := ", ".join(model.classes[label] for label in labelled.unlabelled):
         log.warning(
@@ -43,6 +45,12 @@ def calibrate(
     if files:
         _store(*files, calibration)
     return calibration, metrics, files[1].absolute() if files else model.file
+
+
+def _known_appearance(detected: Detected) -> UsualAppearance | None:
+    """Return the appearance that the model knows, unless the scenes are of another kind."""
+    known = detected.model.calibration and detected.model.calibration.familiarity
+    return known.appearance if known and known.resembles(detected.found) else None
 
 
 def _source_and_target(model: TrainedDetector, out: AnyPath) -> tuple[Path, Path]:

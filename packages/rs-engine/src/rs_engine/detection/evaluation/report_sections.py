@@ -40,7 +40,8 @@ def detection_sections(
 ) -> list[ReportSection]:
     """Return the sections on precision, recall, mistakes and calibration, with some examples."""
     chosen = varied_scenes([scene for scene, _ in scenes], _EXAMPLES)
-    kept = f"that score {model.confidence.threshold():.4g} or more"
+    kept = f"with {model.confidence.threshold()}"
+    shown = detected.kept(model.confidence.threshold())
     confusion = tables.confusion_rows(summary)
     return [
         ReportSection(
@@ -56,7 +57,7 @@ def detection_sections(
             "Examples",
             f"Validation images that show many classes, with the detections {kept}, which "
             "`predict` keeps. Grey labels count as neither hits nor misses.",
-            figures=[_example(model, *scenes[n], detected.found[n]) for n in chosen],
+            figures=[_example(model, *scenes[n], shown[n]) for n in chosen],
         ),
         _reliability_section(summary["calibration"]),
         *([_uncertainty_section(detected.evidence)] if detected.found[0].columns else []),
@@ -83,7 +84,6 @@ def _example(
     scene, raster, found = _at_model_resolution(model, scene, raster, found)
     scale, classes = model.settings.data.scale, model.classes
     window, image, labelled = draw_labelled_window(scene, raster, scale, _EXAMPLE_SIDE, classes)
-    found = model.confidence.annotate(found[found.scores >= model.confidence.threshold()])
     polygons, seen = in_window(to_corners(found.boxes), window, scale)
     found = found[seen].moved(0, 0, scale)
     drawn = draw_boxes(image, polygons, found.labels, classes, found.scores, columns=found.columns)

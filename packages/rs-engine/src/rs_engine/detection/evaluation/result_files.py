@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import numpy as np
 import shapely
 
-from rs_engine.detection.confidence.estimates import USUAL_THRESHOLD
+from rs_engine.detection.confidence.estimates import USUAL_THRESHOLD, Threshold
 from rs_engine.detection.evaluation.detected import score_detected
 from rs_engine.detection.evaluation.scoring import align_classes
 from rs_engine.lifecycle.results import Metrics
@@ -38,7 +38,7 @@ def score_files(
     table = np.array(rows).reshape(-1, 11)
     (images, labels), numbers = table[:, :2].astype(np.int64).T, table[:, 2:].astype(np.float32)
     found = Outlines(images, numbers[:, 1:].reshape(-1, 4, 2), numbers[:, 0], labels)
-    least = USUAL_THRESHOLD if threshold is None else threshold
+    least = Threshold(USUAL_THRESHOLD if threshold is None else threshold)
     objects = [scene.objects for scene in scenes]
     return Metrics(score_detected(found, objects, dataset.classes, least)[1])
 

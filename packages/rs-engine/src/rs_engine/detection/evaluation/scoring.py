@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from rs_engine import ranks
+from rs_engine.detection.confidence.estimates import Threshold
 from rs_engine.detection.data.as_trained import read_as_trained
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions
-from rs_engine.detection.evaluation.detected import Detected, Labelled, score_detected
-from rs_engine.detection.evaluation.outcome_layer import check_outcomes, write_outcomes
+from rs_engine.detection.evaluation.detected import Detected, Labelled
+from rs_engine.detection.evaluation.label_errors import LABEL_ERRORS_FILE, write_label_errors
+from rs_engine.detection.evaluation.outcome_layer import write_outcomes
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.lifecycle.classes import match_classes
 from rs_engine.lifecycle.results import Metrics
@@ -17,7 +19,16 @@ from rs_engine.lifecycle.unseen import check_readable, choose_scenes
 from rs_engine.loading.image_groups import map_in_groups
 from rs_engine.messages import log
 from rs_engine.progress import OnProgress
-from rs_imagery import DataError, Dataset, Raster, RasterStore, Scene, merge_classes
+from rs_imagery import (
+    OUTCOMES_FILE,
+    DataError,
+    Dataset,
+    Raster,
+    RasterStore,
+    Record,
+    Scene,
+    merge_classes,
+)
 from rs_imagery.datasets.hold_out.first_release import with_held_out
 from rs_imagery.datasets.hold_out.learned import Learned
 
@@ -25,17 +36,18 @@ _RENAME = "rename them in the labels, or with --set data.rename=[OLD=NEW]"
 
 
 def evaluate(
-    model: TrainedDetector, labelled: Labelled, threshold: float, out: Path | None = None
+    model: TrainedDetector, labelled: Labelled, threshold: Threshold, out: Path | None = None
 ) -> Metrics:
-    """Return the model's scores. `out` gets a map layer of its mistakes at `threshold`."""
+    """Return the model's scores. `out` gets likely label errors, and a map layer of mistakes."""
     if out:
-        check_outcomes(out, labelled.scenes)
+        Record(out, "eval").check([LABEL_ERRORS_FILE, OUTCOMES_FILE])
     detected = detect_labelled(model, labelled)
     if out:
         ranks.on_first(lambda: write_outcomes(out, detected, threshold))
+        ranks.on_first(lambda: write_label_errors(out, detected))
     elif all(detected.georeferences):
         log.info("--out FOLDER also writes the hits, false alarms and misses as a map layer.")
-    _, summary = score_detected(detected.outlines, detected.truth, labelled.classes, threshold)
+    _, summary = detected.scores(threshold)
     return Metrics(summary, calibration=detected.calibration_summary(model.calibration))
 
 

@@ -4,13 +4,19 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from rs_engine.detection.confidence.calibration import TOO_LITTLE
+from rs_engine.detection.confidence.calibration import TOO_LITTLE, thinness
+from rs_engine.detection.confidence.estimates import Threshold
 from rs_engine.reports.confusion import confusion_table
 from rs_eval import MIN_SCORE
 from rs_imagery.words import counted
 
 _UNTESTED = "cannot be tested on so few images"
 _COLUMNS = {"AP50": "ap50", "AP75": "ap75", "AP50:95": "ap", "AP50 all-point": "ap50_area"}
+
+
+def threshold_in(summary: Mapping[str, Any]) -> Threshold:
+    """Return the threshold that a summary of failures or of a calibration states."""
+    return Threshold(summary["threshold"], summary.get("least_probability"))
 
 
 def headline(summary: Mapping[str, Any]) -> dict[str, float]:
@@ -61,7 +67,7 @@ def calibration_rows(summary: Mapping[str, Any]) -> list[list[str]]:
 def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
     """Yield sentences on what a calibration was checked on, and how well its promises held."""
     if "threshold" not in summary:
-        yield f"The model is not calibrated. {TOO_LITTLE}"
+        yield f"The model is not calibrated. {summary.get('reason', TOO_LITTLE)}"
         return
     checked = counted(summary["detections"], "detection")
     yield f"Calibration is checked on {checked} with a score above {MIN_SCORE}."
@@ -75,7 +81,9 @@ def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
             f"The check leaves out {counted(unscored, 'calibration image')}, because the other "
             "images alone have too few correct detections to fit a calibration."
         )
-    threshold = f"The default threshold is {summary['threshold']:.4g}"
+    if warning := "calibration_images" in summary and thinness(summary["calibration_images"]):
+        yield warning
+    threshold = f"The default threshold is {threshold_in(summary)}"
     if {"precision", "recall"} <= summary.keys():
         threshold += ": precision {precision:.3f}, recall {recall:.3f}".format(**summary)
     yield f"{threshold}."

@@ -1,5 +1,6 @@
 """A network with all that it needs to search whole images."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,17 +13,20 @@ from torch import Tensor
 
 from rs_boxes import Detections, Objects
 from rs_engine.config.pixels import checked_bands
+from rs_engine.detection.inference.appearance import Appearance, Survey
 from rs_engine.detection.inference.scaling import TRAINING_GSD, Scaling, check_gsd
 from rs_engine.detection.inference.scene_search import SceneSearch, across_scales, search_scenes
 from rs_engine.detection.inference.tta import EveryOrientation
-from rs_engine.detection.inference.window_batches import WindowBatches
+from rs_engine.detection.inference.window_batches import Look, WindowBatches
 from rs_engine.detection.network import Network
 from rs_engine.detection.settings import DetectionSettings
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.progress import OnProgress
-from rs_imagery import Pixels, Raster, RasterStore, Window, as_tensor
+from rs_imagery import Pixels, Raster, RasterStore, Window, as_tensor, grid
 from rs_imagery.raster.derived import stretched
+
+_SAMPLED_WINDOWS, _SAMPLED_PIXELS = 400, 2**27
 
 
 @dataclass(frozen=True)
@@ -81,22 +85,23 @@ class SceneDetector:
         """Return the detector adapted to the images that it is about to search."""
         return self
 
-    def detect(self, raster: Raster, on_progress: OnProgress = lambda done: None) -> Detections:
+    def detect(self, raster: Raster, on_progress: OnProgress = lambda done: None) -> Survey:
         """Return a raster's detections, best first, in its own pixels."""
         return self.detect_each([raster], on_progress)[0]
 
     def detect_each(
         self, rasters: Sequence[Raster], on_progress: OnProgress = lambda done: None
-    ) -> list[Detections]:
+    ) -> list[Survey]:
         """Return each raster's detections. Their windows share the batches."""
         stretches = [self.scaling.stretch_for(raster) for raster in rasters]
         squared = [stretched(raster, *by) for raster, by in zip(rasters, stretches, strict=True)]
-        return [
+        surveys = (
             found if (x, y) == (1, 1) else found.stretched(1 / x, 1 / y, self.network.upright)
             for found, (x, y) in zip(self.search(squared, on_progress), stretches, strict=True)
-        ]
+        )
+        return [replace(found, gsd=r.gsd) for found, r in zip(surveys, rasters, strict=True)]
 
-    def search(self, rasters: Sequence[Raster], on_progress: OnProgress) -> list[Detections]:
+    def search(self, rasters: Sequence[Raster], on_progress: OnProgress) -> list[Survey]:
         """Return the detections in rasters whose pixels are square."""
         predict, scale_for = self.settings.predict, self.scaling.scale_for
         iou = self.network.nms_iou if predict.merge_iou is None else predict.merge_iou
@@ -109,6 +114,25 @@ class SceneDetector:
             across_scales(list(islice(found, len(shrinks))), window / scale_for(raster), iou)
             for raster in rasters
         ]
+
+    def appearances(self, rasters: Sequence[Raster]) -> list[Appearance]:
+        """Return the appearances of some windows of rasters that are at the model's resolution."""
+        scale, predict = self.settings.data.scale, self.settings.predict
+        looks = [
+            Look(raster, window, scale)
+            for raster in rasters
+            for window in grid(raster.extent(scale), predict.window, predict.overlap)
+        ]
+        pixels = sum(look.window.width * look.window.height for look in looks)
+        count = min(len(looks), _SAMPLED_WINDOWS, math.ceil(len(looks) * _SAMPLED_PIXELS / pixels))
+        nothing = Detections(torch.zeros(0, 5), torch.zeros(0), torch.zeros(0, dtype=torch.long))
+
+        def backbone_alone(images: Tensor) -> tuple[list[Detections], Sequence[Tensor]]:
+            return [nothing] * len(images), self.network.features(images)
+
+        batches = WindowBatches(backbone_alone, self.hardware, self.hardware.batch_pixels)
+        sights = batches.detect([looks[n * len(looks) // count] for n in range(count)])
+        return [sight.appearance for sight in sights if sight]
 
     def describe(self, raster: Raster, kept: Detections) -> Detections:
         """Return the kept detections with any columns that are too slow to compute for all."""
@@ -135,4 +159,4 @@ class SceneDetector:
         """The batcher of windows. It is kept, since it learns how many fit on the device."""
         tta = self.settings.predict.tta
         network = EveryOrientation(self.network, self.hardware) if tta else self.network
-        return WindowBatches(network, self.hardware, self.hardware.batch_pixels)
+        return WindowBatches(network.search, self.hardware, self.hardware.batch_pixels)

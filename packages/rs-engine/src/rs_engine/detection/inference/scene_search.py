@@ -5,16 +5,17 @@ object that all of them cut leaves *fragments*, and gets a second look that is c
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import shapely
 import torch
 
 from rs_boxes import Detections
 from rs_engine.detection.inference import seams
-from rs_engine.detection.inference.window_batches import Look, WindowBatches
+from rs_engine.detection.inference.appearance import Survey
+from rs_engine.detection.inference.window_batches import Look, Sight, WindowBatches
 from rs_engine.progress import OnProgress
 from rs_imagery import Raster, Window, grid
 from rs_imagery.sampling.training_windows import LONGEST_IN_WINDOW
@@ -23,13 +24,13 @@ _WORTH_A_SECOND_LOOK = 0.3  # a fragment's score
 _ROOM = 1.2  # A second look's window is this many times as long as the object in it.
 _SLACK = 1.3  # Two scales both give the objects within this factor of the length that parts them.
 
-_Seen = Iterator[tuple[Look, Detections]]
-"""The looks that were not blank, each with what it showed in its own pixels."""
+_Seen = list[tuple[Look, Sight | None]]
+"""Looks, each with what it showed unless it was blank."""
 
 
 def search_scenes(
     searches: Sequence["SceneSearch"], batches: WindowBatches, on_progress: OnProgress
-) -> list[Detections]:
+) -> list[Survey]:
     """Return each scene's detections, best first, in its raster's own pixels.
 
     The scenes share their batches, so many small images fill a GPU as one large image does.
@@ -42,12 +43,12 @@ def search_scenes(
     wanted = [search.second_looks(cut) for search, (_, cut) in zip(searches, parts, strict=True)]
     second = _seen(wanted, batches, lambda done: None)
     return [
-        search.merged(*part, seen)
-        for search, part, seen in zip(searches, parts, second, strict=True)
+        search.survey(search.merged(*part, again), seen)
+        for search, part, seen, again in zip(searches, parts, first, second, strict=True)
     ]
 
 
-def across_scales(found: Sequence[Detections], window: float, merge_iou: float) -> Detections:
+def across_scales(found: Sequence[Survey], window: float, merge_iou: float) -> Survey:
     """Return one scene's detections, from searches that each had half the scale of the one before.
 
     Each search gives the objects whose length suits it, as training showed them. `window` is the
@@ -61,13 +62,16 @@ def across_scales(found: Sequence[Detections], window: float, merge_iou: float) 
         too_short = (lengths < 1 / (2 * _SLACK)) & (halvings > 0)
         too_long = (lengths > _SLACK) & (halvings < len(found) - 1)
         suited.append(part[~(too_short | too_long)])
-    return Detections.cat(suited).nms(merge_iou)
+    return replace(found[0], **vars(Detections.cat(suited).nms(merge_iou)))
 
 
 def _seen(looks: list[list[Look]], batches: WindowBatches, on_progress: OnProgress) -> list[_Seen]:
     results = iter(batches.detect(list(chain(*looks)), on_progress))
-    by_scene = [list(zip(scene, islice(results, len(scene)), strict=True)) for scene in looks]
-    return [((look, found) for look, found in scene if found is not None) for scene in by_scene]
+    return [list(zip(scene, islice(results, len(scene)), strict=True)) for scene in looks]
+
+
+def _found(seen: _Seen) -> Iterator[tuple[Look, Detections]]:
+    return ((look, sight.found) for look, sight in seen if sight)
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ class SceneSearch:
         extent = self.raster.extent(self.scale)
         xs, ys = sorted({w.x for w in self._windows}), sorted({w.y for w in self._windows})
         wholes, cuts = [], []
-        for (_, window, _), local in seen:
+        for (_, window, _), local in _found(seen):
             if len(self._windows) == 1:
                 return local, local[:0]
             found = local.moved(window.x, window.y)
@@ -116,11 +120,25 @@ class SceneSearch:
     def merged(self, whole: Detections, cut: Detections, second: _Seen) -> Detections:
         """Return the scene's detections. A second look's whole object replaces its fragments."""
         if len(self._windows) > 1:
-            again = Detections.cat([whole[:0], *(self._uncut(*seen) for seen in second)])
+            again = Detections.cat([whole[:0], *(self._uncut(*seen) for seen in _found(second))])
             mending, mended = seams.covers(again, cut, self.merge_iou)
             parts = whole, again[mending], seams.as_objects(cut[~mended])
             whole = Detections.cat(parts).nms(self.merge_iou)
         return centred_in(whole.moved(0, 0, 1 / self.scale), self.raster.area)
+
+    def survey(self, found: Detections, first: _Seen) -> Survey:
+        """Return the scene's detections, with the region and the appearance of each first look."""
+        _, _, width, height = self._windows[0]
+        across = _nearest_spans({window.x for window in self._windows}, width)
+        down = _nearest_spans({window.y for window in self._windows}, height)
+        regions, appearances = [], []
+        for (_, (x, y, _, _), _), sight in first:
+            # Missing data is black. Any other window of one colour hides what lies there.
+            if sight or self.raster.read(Window(x, y, 1, 1), self.scale).any():
+                regions.append([across[x][0], down[y][0], across[x][1], down[y][1]])
+                appearances.append(sight.appearance if sight else None)
+        in_raster = torch.tensor(regions).view(-1, 4) / self.scale
+        return Survey(**vars(found), regions=in_raster, appearances=appearances, scale=self.scale)
 
     @cached_property
     def _windows(self) -> list[Window]:
@@ -148,6 +166,13 @@ class SceneSearch:
     def _touches_area(self, window: Window) -> bool:
         edges = (edge / self.scale for edge in (window.x, window.y, window.right, window.bottom))
         return self.raster.area is None or self.raster.area.intersects(shapely.box(*edges))
+
+
+def _nearest_spans(starts: set[int], size: int) -> dict[int, tuple[float, float]]:
+    """Return the stretch of an axis that is nearest to each window, by where that window starts."""
+    ordered = sorted(starts)
+    middles = ((start + size + following) / 2 for start, following in pairwise(ordered))
+    return dict(zip(ordered, pairwise([0, *middles, ordered[-1] + size]), strict=True))
 
 
 def centred_in(found: Detections, area: shapely.Geometry | None) -> Detections:

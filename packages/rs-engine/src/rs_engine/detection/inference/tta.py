@@ -27,16 +27,17 @@ class EveryOrientation:
     network: Network
     hardware: Hardware
 
-    def __call__(self, images: Tensor) -> list[Detections]:
-        """Return the detections in each of the images (B, bands, H, W), best first."""
-        by_orientation = [self._search(images, *orientation) for orientation in _ORIENTATIONS]
-        return [self._fused(found) for found in zip(*by_orientation, strict=True)]
+    def search(self, images: Tensor) -> tuple[list[Detections], Sequence[Tensor]]:
+        """Return the detections in each of the images (B, bands, H, W), and their unturned maps."""
+        unturned, maps = self.network.search(images)
+        turned = [self._search(images, *orientation) for orientation in _ORIENTATIONS[1:]]
+        return [self._fused(found) for found in zip(unturned, *turned, strict=True)], maps
 
     def _search(self, images: Tensor, exchange: bool, reverse: Sequence[int]) -> list[Detections]:
         """Return what one orientation shows, in the pixels of the images as they were given."""
         shown = (images.mT if exchange else images).flip([3 - axis for axis in reverse])
         size, restored = (shown.shape[3], shown.shape[2]), []
-        for found in self.network(self.hardware.place_images(shown)):
+        for found in self.network.search(self.hardware.place_images(shown))[0]:
             boxes, columns = found.boxes.clone(), found.columns
             for axis in reverse:
                 boxes[:, axis], boxes[:, 4] = size[axis] - boxes[:, axis], 0 - boxes[:, 4]

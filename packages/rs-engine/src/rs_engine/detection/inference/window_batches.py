@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rs_boxes import Detections
 from rs_engine.choices import Precision
+from rs_engine.detection.inference.appearance import Appearance, appearances
 from rs_engine.errors import UsageError, is_out_of_memory, needing_memory
 from rs_engine.hardware import Hardware
 from rs_engine.loading.prefetch import map_ahead
@@ -33,33 +34,40 @@ class Look(NamedTuple):
     scale: float
 
 
+class Sight(NamedTuple):
+    """What a look showed: its detections in its own pixels, and its appearance."""
+
+    found: Detections
+    appearance: Appearance
+
+
 @dataclass
 class WindowBatches:
     """Runs windows in batches of up to `pixels`, or singly. It halves that if memory runs out."""
 
-    network: Callable[[Tensor], list[Detections]]
+    search: Callable[[Tensor], tuple[list[Detections], Sequence[Tensor]]]
     hardware: Hardware
     pixels: int
 
     def detect(
         self, looks: Sequence[Look], on_progress: OnProgress = lambda done: None
-    ) -> list[Detections | None]:
-        """Return what each window holds, in its own pixels and on the CPU. A blank one has None."""
+    ) -> list[Sight | None]:
+        """Return what each window shows, on the CPU. A blank one has None."""
         by_size = sorted(enumerate(looks), key=lambda pair: pair[1].window[2:])
         ahead = min((self._count(look.window[2:]) for look in looks), default=1)
         readers = 1 if self.hardware.is_cpu else min(self.hardware.cores, _MOST_READERS)
         windows = map_ahead(_read, by_size, ahead, readers)
-        results: list[Detections | None] = [None] * len(looks)
+        results: list[Sight | None] = [None] * len(looks)
         turns = {number: turn for turn, (number, _) in enumerate(by_size, 1)}
         for numbers, images in map_ahead(self._send, self._batches(filter(None, windows))):
-            for number, found in zip(numbers, self._run(images), strict=True):
-                results[number] = found
+            for number, sight in zip(numbers, self._run(images), strict=True):
+                results[number] = sight
             on_progress(turns[numbers[-1]] / len(looks))
         return results
 
     def nothing(self) -> Detections:
         """Return empty detections. The network runs once, since only it knows their columns."""
-        return self._run(torch.zeros(1, 64, 64, 3, dtype=torch.uint8))[0][:0]
+        return self._run(torch.zeros(1, 64, 64, 3, dtype=torch.uint8))[0].found[:0]
 
     def _count(self, size: Sequence[int]) -> int:
         return min(max(self.pixels // (size[0] * size[1]), 1), _MOST_WINDOWS)
@@ -77,21 +85,23 @@ class WindowBatches:
         return numbers, self.hardware.send_ahead(staged)
 
     @torch.no_grad()
-    def _run(self, images: Tensor) -> list[Detections]:
-        """Return the detections in images (B, H, W, bands), in smaller batches if need be."""
+    def _run(self, images: Tensor) -> list[Sight]:
+        """Return what the images (B, H, W, bands) show, in smaller batches if need be."""
         count, height, width, _ = images.shape
         if count > (most := self._count((height, width))):
-            return [found for part in images.split(most) for found in self._run(part)]
+            return [sight for part in images.split(most) for sight in self._run(part)]
         remedy = (
             f"Lower predict.window, as in --set predict.window={max(height, width) // 128 * 64}."
         )
         with needing_memory(f"Predicting on a window of {width} × {height} px", remedy):
             try:
+                placed = self.hardware.place_images(images.permute(0, 3, 1, 2))
                 with self.hardware.autocast(one_off=count < most):
-                    found = self.network(self.hardware.place_images(images.permute(0, 3, 1, 2)))
+                    found, maps = self.search(placed)
                 parts = _finite(Detections.cat(found).to("cpu")).split(list(map(len, found)))
                 # Copies, since a view would keep the whole batch's, and be pickled with it.
-                return [part[torch.arange(len(part))] for part in parts]
+                copies = (part[torch.arange(len(part))] for part in parts)
+                return list(map(Sight, copies, appearances(placed, maps)))
             except FloatingPointError:
                 if self.hardware.precision != Precision.FLOAT16:
                     raise UsageError(

@@ -5,17 +5,20 @@ import json
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from rs_boxes import Detections
+from rs_engine.detection.checking.page import Sought
+from rs_engine.detection.checking.tiles import Tiling
 from rs_engine.detection.outputs.review import Doubts
-from rs_imagery import DataError, Georeference, whole
+from rs_imagery import DataError, Georeference, Reading, whole
 from rs_imagery.files.record import RECORD_FOLDER
 from rs_imagery.raster.decoding.checksums import content_checksum
 from rs_imagery.results.interface import FolderImage, ImageResult
@@ -42,8 +45,26 @@ class Finished:
     column_classes: dict[str, list[str]]
     doubts: Doubts
     coco_labels: str | None  # the label file whose ids were asked for
-    georeference: tuple[tuple[float, ...], str] | None = None  # its transform and CRS
-    uncertainty: dict[str, float] = field(default_factory=dict)
+    georeference: tuple[tuple[float, ...], str] | None  # its transform and CRS
+    uncertainty: dict[str, float]
+    familiar: float | None
+    unfamiliar: list[list[float]]
+    cause: str  # why those parts are unfamiliar
+    sought: Sought
+    tiling: Tiling
+    reading: Reading
+
+    def beside(self, out: Path) -> Path | None:
+        """Return where the image is now, if it was copied together with its results to `out`."""
+        with suppress(ValueError):  # On Windows, no relative path leads to another drive.
+            return out / os.path.relpath(self.source, self.out)
+        return None
+
+
+def sought_in(images: Sequence[Finished]) -> Sought:
+    """Return all that the searches of a folder's images looked for."""
+    labels = {label for image in images for label in image.sought.labels}
+    return replace(images[0].sought, labels=tuple(sorted(labels)))
 
 
 _DESCRIPTION = TypeAdapter(Finished)
@@ -62,25 +83,33 @@ class FinishedImages:
                 yield _DESCRIPTION.validate_python(json.loads(file.metadata()["image"]))
 
     def add(self, image: Finished, kept: Detections, scored: Detections) -> None:
-        """Store an image with its detections, which are as in `FolderImage`."""
-        tensors = {f"kept/columns/{name}": column for name, column in kept.columns.items()}
+        """Store an image with its detections, as in `FolderImage`. `scored` has their chances."""
+        tensors: dict[str, Tensor] = {}
         for part, found in (("kept", kept), ("scored", scored)):
+            tensors |= {f"{part}/columns/{name}": column for name, column in found.columns.items()}
             tensors |= {f"{part}/{name}": getattr(found, name) for name in _FIELDS}
         tensors = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
-        about = {"image": json.dumps(asdict(image)), "columns": json.dumps(list(kept.columns))}
+        columns = {"kept": list(kept.columns), "scored": list(scored.columns)}
+        about = {"image": json.dumps(asdict(image)), "columns": json.dumps(columns)}
         with whole(self._path(image.name)) as path:
             path.write_bytes(save(tensors, about))
 
     def detections(self, image: Finished) -> tuple[Detections, Detections]:
         """Return the kept and the scored detections that were stored with the image."""
         with safe_open(self._path(image.name), "pt") as file:
-            names = json.loads(file.metadata()["columns"])
-            columns = {name: file.get_tensor(f"kept/columns/{name}").clone() for name in names}
-            kept, scored = (
-                {field: file.get_tensor(f"{part}/{key}").clone() for key, field in _FIELDS.items()}
-                for part in ("kept", "scored")
-            )
-        return Detections(**kept, columns=columns), Detections(**scored)
+
+            def read(part: str) -> Detections:
+                names = json.loads(file.metadata()["columns"])[part]
+                columns = {
+                    name: file.get_tensor(f"{part}/columns/{name}").clone() for name in names
+                }
+                fields = {
+                    field: file.get_tensor(f"{part}/{key}").clone()
+                    for key, field in _FIELDS.items()
+                }
+                return Detections(**fields, columns=columns)
+
+            return read("kept"), read("scored")
 
     def result(self, image: Finished, classes: Sequence[str]) -> FolderImage:
         """Return all that is stored about an image, as a format for all images takes it."""
@@ -92,6 +121,8 @@ class FinishedImages:
             path=Path(image.given),
             georeference=image.georeference and Georeference(*image.georeference),
             counts=image.counts,
+            familiar=image.familiar,
+            unfamiliar=image.unfamiliar,
             uncertainty=image.uncertainty,
             column_classes=image.column_classes,
         )
@@ -119,10 +150,9 @@ def earlier_results(
     given = {path.resolve(): path for path in paths} if stored else {}
     for copied in (False, True):
         for image in list(unpaired.values()):
-            with suppress(ValueError):  # On Windows, no relative path leads to another drive.
-                source = out / os.path.relpath(image.source, image.out) if copied else image.source
-                if path := given.pop(Path(source).resolve(), None):
-                    paired[path] = unpaired.pop(image.name)
+            source = image.beside(out) if copied else Path(image.source)
+            if source and (path := given.pop(source.resolve(), None)):
+                paired[path] = unpaired.pop(image.name)
     by_name: dict[str, dict[str, Finished]] = {}
     for image in (image for image in unpaired.values() if not Path(image.source).exists()):
         by_name.setdefault(Path(image.given).name, {})[image.fingerprint] = image

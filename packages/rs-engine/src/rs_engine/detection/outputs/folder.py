@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 from filelock import Timeout
 
+from rs_engine.detection.checking.page import Sought, with_chances
+from rs_engine.detection.checking.tiles import Tiling
 from rs_engine.detection.outputs.finished import (
     Finished,
     FinishedImages,
     checksum_if_readable,
     earlier_results,
 )
-from rs_engine.detection.outputs.joint_files import JointFiles, reserved_stems
+from rs_engine.detection.outputs.joint_files import AUDIT_FILES, JointFiles, reserved_stems
 from rs_engine.detection.outputs.options import FolderOptions
 from rs_engine.detection.outputs.picture import Canvas, save_picture
 from rs_engine.detection.outputs.review import Review
@@ -111,11 +113,13 @@ class ResultFolder:
 
     def write(self, path: Path, findings: Findings) -> None:
         """Write one image's missing files. It counts as done only once they are all there."""
-        (raster, area, kept, found), missing = findings, self._missing[path]
-        name, current = self.names[path], self._current.get(path)
+        (raster, area, kept, found, survey, cause), search = findings, self._search
+        name, current, missing = self.names[path], self._current.get(path), self._missing[path]
+        tiling = Tiling.of(kept.size, survey, area, search.model.settings.data.window)
+        found = with_chances(found, search.threshold.keeps(found))
         # All reading comes first, so that a command that fails on its image has removed nothing.
         picture = Canvas.of(raster, area, kept).draw(kept) if self._options.pictures else None
-        doubts = self._review.doubts(findings, self._search.threshold)
+        doubts = self._review.doubts(raster, tiling, found)
         while self._dropped:
             self._remove(self._dropped.pop())
         if current is None:
@@ -141,8 +145,15 @@ class ResultFolder:
             doubts=current.doubts if current and not picture else doubts,
             coco_labels=self._label_file(current),
             georeference=(grid.transform[:6], grid.crs) if (grid := kept.georeference) else None,
+            familiar=kept.familiar,
+            unfamiliar=[list(edges) for edges in kept.unfamiliar],
+            cause=cause,
+            sought=Sought(search.model.classes, (*search.labels,), search.model.network.upright),
+            tiling=tiling,
+            reading=search.detector.store().reading,
         )
-        self._finished.add(image, kept, found if self._search.default_threshold else kept)
+        scored = found if search.default_threshold else found[found.columns["kept"]]
+        self._finished.add(image, kept, scored)
 
     def finish(self, notes: Sequence[str]) -> list[Finished]:
         """Write the files that hold all images, and return the wanted images that are done."""
@@ -153,6 +164,10 @@ class ResultFolder:
                 images.append(replace(stored, coco_labels=self._label_file(stored), **location))
                 if images[-1] != stored:
                     self._finished.add(images[-1], *self._finished.detections(stored))
+        if self._replaced or any(path not in self._current for path in self.to_do):
+            audit = Record(self._record.folder, "audit")
+            for name in AUDIT_FILES:  # Other results give another sample.
+                audit.remove(name)
         # The record is read again, since other ranks have added to it.
         self._joint.write(Record(self._record.folder, "predict"), images, notes)
         return [image for image in images if image.name in paths]

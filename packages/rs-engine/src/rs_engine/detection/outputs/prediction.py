@@ -49,6 +49,9 @@ class Prediction(ImageResult):
         classes (tuple[str, ...]): The model's class names.
         counts (dict): Each class's `expected` number in the whole image, with a 90 % interval from
             `low` to `high`. It is empty unless the model is calibrated.
+        familiar (float | None): The share of the image that is like the model's calibration
+            images. Elsewhere, `probability` and the radius are NaN.
+        unfamiliar (list): The left, top, right and bottom of each other part, in pixels.
         uncertainty (dict): A Bayesian model's `epistemic` and `aleatoric` for the whole image.
         path (Path | None): The image's file, if it has one.
         georeference (Georeference | None): The image's `crs` and `transform`, if it has them.
@@ -153,7 +156,7 @@ def predict(search: Search, given: Any) -> Prediction | list[Prediction]:
 
 def _prediction(reading: Reading, image: AnyImage, findings: Findings) -> Prediction:
     """Return the findings in a form that outlasts the open raster."""
-    raster, area, kept, _ = findings
+    raster, area, kept, *_ = findings
     if path := raster.path:
         checksum = checksum_if_readable(path)
         canvas = partial(_read_canvas, path.absolute(), checksum, reading, area, kept)

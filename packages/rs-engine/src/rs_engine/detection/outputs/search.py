@@ -10,6 +10,8 @@ import torch
 
 from rs_boxes import Detections
 from rs_engine.detection.confidence.estimates import image_uncertainty
+from rs_engine.detection.inference.appearance import Survey
+from rs_engine.detection.outputs.unfamiliar import Judged, report
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.lifecycle.classes import labels_named
 from rs_engine.loading.image_groups import map_in_groups
@@ -30,6 +32,12 @@ class Findings(NamedTuple):
     area: Any  # the shapely polygon that was searched, in pixels, or None for the whole image
     kept: ImageResult
     found: Detections  # all detections of the wanted classes, however weak
+    survey: Survey
+    cause: str  # why parts of it are unfamiliar, if any are
+
+    def judged(self) -> Judged:
+        """Return how familiar the image is."""
+        return Judged(self.raster.name, self.kept.familiar, self.cause)
 
 
 class Search:
@@ -37,7 +45,7 @@ class Search:
 
     Attributes:
         labels: The classes to keep, as positions in the model's.
-        threshold: The lowest score to keep.
+        threshold: Which detections to keep.
         default_threshold: Whether the user gave neither a threshold nor a recall.
         aoi: The layers of the area of interest, or none to search whole images.
     """
@@ -72,13 +80,18 @@ class Search:
             return [store.given(image)]
 
         def search(group: list[AnyImage], rasters: list[Raster], show: OnProgress) -> Iterator[T]:
-            return map(use, group, self.run(rasters, show))
+            for image, findings in zip(group, self.run(rasters, show), strict=True):
+                judged.append(findings.judged())
+                yield use(image, findings)
 
+        judged: list[Judged] = []
         paths = [Path(image) for image in images if isinstance(image, str | PathLike)]
         if len(paths) == len(images):
             self.look_over(paths)
         batching = self.detector.store, self.detector.hardware.batch_pixels
-        return map_in_groups(images, "Predicting", open_image, search, *batching)
+        results = map_in_groups(images, "Predicting", open_image, search, *batching)
+        report(judged, self.recall)
+        return results
 
     def run(self, rasters: Sequence[Raster], on_progress: OnProgress) -> Iterator[Findings]:
         """Yield each raster's findings. The windows of all the rasters share the batches."""
@@ -88,22 +101,29 @@ class Search:
         for raster, area, start, found in zip(rasters, areas, starts, detections, strict=True):
             yield self._findings(raster, area, found.moved(*start))
 
-    def _findings(self, raster: Raster, area: Any, found: Detections) -> Findings:
+    def _findings(self, raster: Raster, area: Any, survey: Survey) -> Findings:
         """Return a raster's findings, by filtering, calibrating and counting its detections."""
         model, confidence = self.model, self.model.confidence
-        wanted = found[torch.isin(found.labels, torch.tensor(self.labels))]
-        found, names = confidence.annotate(wanted, raster), {model.classes[n] for n in self.labels}
+        verdict = None if area is not None and area.is_empty else confidence.judge(survey, area)
+        wanted = survey[torch.isin(survey.labels, torch.tensor(self.labels))]
+        found, counts = (
+            confidence.annotate(wanted, raster, verdict),
+            confidence.counts(wanted, verdict),
+        )
+        names = {model.classes[label] for label in self.labels}
         kept = ImageResult(
-            **vars(self.detector.describe(raster, found[found.scores >= self.threshold])),
+            **vars(self.detector.describe(raster, found[self.threshold.keeps(found)])),
             classes=model.classes,
             size=(raster.width, raster.height),
             path=raster.path,
             georeference=raster.georeference,
-            counts={name: n for name, n in confidence.counts(found).items() if name in names},
+            counts={name: n for name, n in counts.items() if name in names},
+            familiar=verdict.share if verdict else None,
+            unfamiliar=verdict.unfamiliar.round(1).tolist() if verdict else [],
             uncertainty=image_uncertainty(found),
             column_classes=self.detector.column_classes,
         )
-        return Findings(raster, area, kept, found)
+        return Findings(raster, area, kept, found, survey, verdict.cause if verdict else "")
 
     def _area_in(self, raster: Raster) -> Any:
         """Return the part of the area of interest that lies on the raster, in its pixels."""

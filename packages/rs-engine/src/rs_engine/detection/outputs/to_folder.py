@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rs_engine import ranks
-from rs_engine.detection.confidence.estimates import Count
+from rs_engine.detection.confidence.calibration import thinness
+from rs_engine.detection.confidence.estimates import Count, Threshold
 from rs_engine.detection.outputs.folder import ResultFolder, Wanted, taking_turns
 from rs_engine.detection.outputs.options import FolderOptions
 from rs_engine.detection.outputs.search import Search
+from rs_engine.detection.outputs.unfamiliar import Judged, report
 from rs_engine.errors import UsageError
 from rs_engine.loading.image_groups import for_each_image
 from rs_engine.messages import log
@@ -27,7 +29,9 @@ class FolderSummary:
         folder: The folder of results.
         images: How many of the given images now have results, counting those that already had.
         kept: How many objects were kept in those images.
-        threshold: The lowest score that was kept.
+        threshold: The lowest score that was kept, wherever the probability did not decide.
+        least_probability: The lowest probability that was kept, or None if scores decided.
+        familiar: For each of those images, by its path, the share of it that is familiar.
         counts: For each of those images, by its path, what `count` returns. A model that is not
             calibrated gives empty dictionaries.
     """
@@ -36,11 +40,26 @@ class FolderSummary:
     images: int
     kept: int
     threshold: float
+    least_probability: float | None
+    familiar: dict[str, float | None]
     counts: dict[str, dict[str, Count]]
 
     def __repr__(self) -> str:
         found = f"{counted(self.kept, 'object')} in {counted(self.images, 'image')}"
-        return f"<Results in {self.folder}: {found}, at a threshold of {self.threshold:.4g}>"
+        return f"<Results in {self.folder}: {found}, with {self.rule}>"
+
+    @property
+    def rule(self) -> str:
+        """Which detections were kept, in words."""
+        rule = Threshold(self.threshold, self.least_probability)
+        if rule.probability is None or all(share in (None, 1) for share in self.familiar.values()):
+            return str(rule)
+        by_score = Threshold(self.threshold)
+        return (
+            f"{rule}, or in unfamiliar imagery {by_score}"
+            if any(self.familiar.values())
+            else str(by_score)
+        )
 
 
 class UnreadableImages(DataError):
@@ -81,7 +100,9 @@ def predict_to_folder(
     finished = [image for image in written if image.name not in failed]
     kept = sum(image.doubts.kept for image in finished)
     counts = {image.given: image.counts for image in finished}
-    summary = FolderSummary(out, len(finished), kept, search.threshold, counts)
+    familiar = {image.given: image.familiar for image in finished}
+    summary = FolderSummary(out, len(finished), kept, *search.threshold, familiar, counts)
+    report([Judged(i.given, i.familiar, i.cause) for i in finished], search.recall, out)
     if unreadable:
         error = UnreadableImages("\n".join(unreadable))
         error.summary = summary
@@ -107,15 +128,19 @@ def _notes(search: Search) -> Iterator[str]:
         yield "The model is not calibrated, so it gives no probabilities, radii or counts."
         return
     images = counted(len(model.calibration.folds), "calibration image")
+    if warning := thinness(model.calibration.images):
+        yield warning
+    if model.calibration.familiarity is None:
+        yield "This model cannot tell whether imagery is unfamiliar. Run `calibrate` to add that."
     if search.default_threshold:
-        yield f"The threshold is {threshold:.4g}, which did best on the {images}."
+        yield f"The threshold is {threshold}, which did best on the {images}."
     if search.recall:
         yield (
-            f"On images like the {images}, a threshold of {threshold:.4g} finds at least "
+            f"On images like the {images}, a threshold of {threshold.score:.4g} finds at least "
             f"{100 * search.recall:g} % of an image's objects, on average."
         )
-        if threshold > (default := model.confidence.threshold()):
-            yield f"It keeps fewer objects than the default threshold of {default:.4g} would."
+        if threshold.score > model.confidence.threshold().score:
+            yield "It keeps fewer objects than the default threshold would."
         if unseen := sorted(set(search.labels) - set(model.calibration.recall.labels)):
             names = ", ".join(model.classes[label] for label in unseen)
             yield f"That promise does not cover {names}, because those images had none."

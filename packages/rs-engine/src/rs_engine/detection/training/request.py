@@ -21,14 +21,14 @@ from rs_engine.detection.app import (
     settings_type,
 )
 from rs_engine.detection.network import MakeModule
-from rs_engine.detection.settings import DetectionSettings, M, RequestedSettings
+from rs_engine.detection.settings import DetectionSettings, M, RequestedData, RequestedSettings
 from rs_engine.detection.trained import TrainedDetector
 from rs_engine.errors import UsageError
 from rs_engine.lifecycle.demo import shortened_for_demo
 from rs_engine.lifecycle.hold_out import stored_learned
 from rs_engine.task import Samples
 from rs_engine.training.checkpoint import CHECKPOINT_KIND, read_unfinished
-from rs_imagery import fingerprint
+from rs_imagery import fingerprint, merge_classes
 from rs_imagery.files.paths import AnyPath
 
 _FINE_TUNING_RATE = 0.2  # of the preset's rate, which suits untrained heads
@@ -62,14 +62,25 @@ class Start:
         rate = preset.train.learning_rate * _FINE_TUNING_RATE
         return changed(preset, {"train.learning_rate": rate})
 
+    def kept_classes(self, data: RequestedData) -> tuple[str, ...]:
+        """Return the classes that a run with these settings keeps, under their new names."""
+        ignored = {*merge_classes(self.classes, data.ignore)[1]}
+        kept = (name for label, name in enumerate(self.classes) if label not in ignored)
+        return merge_classes([], map(data.new_name, kept))[0] if data.keep_classes else ()
+
+    def kept_sizes(self, settings: RequestedSettings[M]) -> dict[str, Any]:
+        """Return the defaults under which the kept classes appear at their known sizes."""
+        if not settings.data.keep_classes:
+            return {}
+        return {"data.scale": self.settings.data.scale, "data.gsd": self.settings.data.gsd}
+
     def fill(self, model: TrainedDetector, samples: Samples) -> str:
         """Copy the stored weights into the model, and return a note on what starts anew."""
         windows = torch.stack([samples[index][0] for index in range(_TYPICAL_WINDOWS)])
         images = model.detector.hardware.place_images(windows)
+        classes = [model.settings.data.new_name(name) for name in self.classes]
         try:
-            new = self.transfer.weights(
-                model.network, model.classes, self.weights, self.classes, images
-            )
+            new = self.transfer.weights(model.network, model.classes, self.weights, classes, images)
         except ValueError as error:
             raise UsageError(
                 f"{self.path} does not fit these settings: {error}. With --init, leave the "
@@ -134,7 +145,11 @@ def make_request(
     check_modules(str(init), settings.model.custom_modules, modules)
     # The starting model's own settings.yaml may name another kind than it becomes here.
     layers = [_without(layer, [*fixed, *["model.kind"] * bool(start)], modules) for layer in layers]
-    settings = layered(changed(settings, fixed), layers, lambda now: now.model.implied_defaults())
+
+    def implied(now: RequestedSettings[M]) -> dict[str, Any]:
+        return {**now.model.implied_defaults(), **(start.kept_sizes(now) if start else {})}
+
+    settings = layered(changed(settings, fixed), layers, implied)
     return Request(app, settings, layers, options, start, modules)
 
 

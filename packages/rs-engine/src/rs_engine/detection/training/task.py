@@ -9,7 +9,8 @@ from torch import Tensor
 from rs_boxes import Objects
 from rs_engine import ranks
 from rs_engine.detection.app import OpenScenes
-from rs_engine.detection.evaluation.detected import Detected, Labelled, score_detected
+from rs_engine.detection.confidence.familiarity import UsualAppearance
+from rs_engine.detection.evaluation.detected import Detected, Labelled
 from rs_engine.detection.evaluation.report_sections import detection_sections
 from rs_engine.detection.evaluation.tables import headline
 from rs_engine.detection.trained import TrainedDetector
@@ -25,12 +26,14 @@ class DetectionTask:
     """Trains a detector on augmented windows, and then scores and calibrates it.
 
     The `train` scenes are at the model's resolution. The `val` scenes are as `eval` reads them,
-    and there may be none.
+    and there may be none. `uncalibrated` is a reason not to calibrate on them, if there is one.
     """
 
-    def __init__(self, trained: TrainedDetector, train: OpenScenes, val: OpenScenes) -> None:
+    def __init__(
+        self, trained: TrainedDetector, train: OpenScenes, val: OpenScenes, uncalibrated: str = ""
+    ) -> None:
         self.trained, self.model, self.val = trained, trained.network, val
-        data = trained.settings.data
+        self.uncalibrated, data = uncalibrated, trained.settings.data
         scenes = [(raster, scene.objects) for scene, raster in train]
         if data.learn_difficult:
             scenes = [(raster, replace(drawn, ignore=drawn.crowds)) for raster, drawn in scenes]
@@ -69,9 +72,16 @@ class DetectionTask:
             found = self.trained.detector.detect_each(rasters, lambda done: show(done, ""))
         labelled = Labelled([scene for scene, _ in self.val], self.trained.classes)
         detected = Detected(self.trained, labelled, ranks.rejoin(found))
-        model = replace(self.trained, calibration=detected.fit_calibration())
-        least = model.confidence.threshold()
-        scores, summary = score_detected(detected.outlines, detected.truth, model.classes, least)
-        metrics = summary | {"calibration": detected.calibration_summary(model.calibration)}
+        fitted = None if self.uncalibrated else detected.fit_calibration(self._usual_appearance)
+        model = replace(self.trained, calibration=fitted)
+        detected = replace(detected, model=model)
+        scores, summary = detected.scores(model.confidence.threshold())
+        reason = {"reason": self.uncalibrated} if self.uncalibrated else {}
+        metrics = summary | {"calibration": detected.calibration_summary(fitted) | reason}
         sections = detection_sections(model, scores, metrics, self.val, detected)
         return Evaluation(metrics, headline(summary), sections, model.write)
+
+    def _usual_appearance(self) -> UsualAppearance | None:
+        """Return the appearance of the training images."""
+        windows = self.trained.detector.appearances([raster for raster, _ in self.samples.scenes])
+        return UsualAppearance.fit(windows) if windows else None

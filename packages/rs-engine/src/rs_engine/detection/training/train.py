@@ -12,37 +12,45 @@ from pathlib import Path
 from typing import Any
 
 from rs_engine import ranks
+from rs_engine.config.model_file import checked_field
 from rs_engine.config.settings import changed
 from rs_engine.detection.app import OpenScenes, check_modules, module_names
 from rs_engine.detection.data.images import at_one_resolution, describe_images, fit_to_images
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions, root_of
 from rs_engine.detection.settings import DetectionSettings, M, RequestedData
-from rs_engine.detection.training.request import DEFAULT_PRESET, Request
+from rs_engine.detection.training.datasets import TrainingData, check_class_names
+from rs_engine.detection.training.fine_tuning import (
+    ONE_IMAGE,
+    START_FILE,
+    FineTuning,
+    StartingModel,
+    keeping_start,
+)
+from rs_engine.detection.training.request import DEFAULT_PRESET, Request, Start
 from rs_engine.detection.training.sizing import (
     FITTED_TO_DEVICE,
     fitted_to_device,
     fitted_to_objects,
 )
 from rs_engine.errors import UsageError
-from rs_engine.lifecycle.classes import labels_named
 from rs_engine.lifecycle.demo import DEMO_NOTE, demo_data
+from rs_engine.lifecycle.folder import stored_run
 from rs_engine.lifecycle.hold_out import HoldOut
 from rs_engine.lifecycle.results import Metrics
 from rs_engine.lifecycle.start import Launch, RunOptions, start_run
 from rs_engine.progress import track
 from rs_engine.training.checkpoint import Checkpoint
 from rs_imagery import Dataset, RasterStore, Reading, are_upright, count_images, write_demo_dataset
-from rs_imagery.datasets.dataset import DETECTION_RULE
 from rs_imagery.datasets.hold_out.first_release import split_boxes
-from rs_imagery.datasets.hold_out.rule import Rule, Split
+from rs_imagery.datasets.hold_out.rule import Split
 from rs_imagery.words import counted
 
 
 def train(
-    request: Request[M], data: AnyDataset | None, options: RunOptions
+    request: Request[M], data: Sequence[AnyDataset], options: RunOptions
 ) -> tuple[Path, Metrics]:
-    """Train on `data`, or else on demo scenes. Return the run's folder and its metrics."""
-    app, name = request.app.name, "demo" if data is None else root_of(data).resolve().name
+    """Train on the datasets, or on demo scenes if there are none. Return the folder and metrics."""
+    app, name = request.app.name, root_of(data[0]).resolve().name if data else "demo"
     started = start_run(options, f"{app}-{name}", request.settings, request.layers)
     with started as (launch, settings):
         check_modules(f"The run in {launch.folder}", settings.model.custom_modules, request.modules)
@@ -56,38 +64,41 @@ def train(
         request = replace(request, settings=settings, options=given, fitted_to_device=free)
         hold_out = HoldOut.of(launch, "blocks", request.start.learned if request.start else ())
 
-        source = demo_data(launch.folder, write_demo_dataset) if data is None else data
+        source, *others = data or [demo_data(launch.folder, write_demo_dataset)]
         labels = LabelOptions.of(settings.data)
         if hold_out.first_release:
             source = labels.read(root_of(source), first_release=True)
-        dataset = split_for_training(labels.open(source), settings.data, hold_out.rule(split_boxes))
-        notes = [DEMO_NOTE] if data is None else []
-        return launch.folder, train_on(request, dataset, launch, hold_out, f"{app}: {name}", notes)
-
-
-def split_for_training(
-    dataset: Dataset, data: RequestedData, rule: Rule = DETECTION_RULE
-) -> Dataset:
-    """Return the dataset with its classes renamed, and split into `train` and `val`."""
-    known = [*dataset.classes, *data.new_names.values()]
-    labels_named([*data.new_names, *data.ignore], known, "data.rename or data.ignore")
-    renamed = dataset.renamed(data.new_names, data.ignore)
-    return renamed.for_training(data.train_splits, data.val_split, rule)
+        datasets = [labels.open(source), *map(LabelOptions().open, others)]
+        if launch.resume:
+            path, fields = stored_run(launch.folder)
+            known = checked_field(path, fields.get("classes", ()), tuple[str, ...])
+            copy, start = launch.folder / START_FILE, None
+            if earlier and copy.exists():
+                start = Start.read(copy, request.app.transfer)
+            request = replace(request, start=start)
+        else:
+            check_class_names(
+                datasets, settings.data, request.start.classes if request.start else ()
+            )
+            known = request.start.kept_classes(settings.data) if request.start else ()
+        joined = TrainingData.of(datasets, settings.data, hold_out.rule(split_boxes), known)
+        notes = [] if data else [DEMO_NOTE]
+        return launch.folder, train_on(request, joined, launch, hold_out, f"{app}: {name}", notes)
 
 
 def train_on(
     request: Request[M],
-    dataset: Dataset,
+    joined: TrainingData,
     launch: Launch,
     hold_out: HoldOut,
     title: str,
     notes: Sequence[str] = (),
 ) -> Metrics:
-    """Train on a dataset that has the splits `train` and `val`, and return the metrics.
+    """Train on data that is already split, and return the metrics.
 
     To resume, the request must hold the run's stored settings, which `start_run` yields.
     """
-    app, start, hardware = request.app, request.start, launch.hardware
+    app, start, hardware, dataset = request.app, request.start, launch.hardware, joined.dataset
     split = Split(dataset.splits["train"], dataset.splits["val"], list(dataset.divided))
     scored = hold_out.scored(split)
     with RasterStore(reading=Reading(gsd=request.gsd)) as store:
@@ -103,8 +114,12 @@ def train_on(
         fetch_weights = not (start or launch.resume)
         model = app.create(settings, dataset.classes, hardware, fetch_weights, request.modules)
         model = replace(model, learned=hold_out.learned(split, scored))
-        unscaled_val = [(scene, scene.open(store)) for scene in scored]
-        task = app.task(model, train, unscaled_val)
+        opened = [(scene, scene.open(store)) for scene in scored]
+        unscaled_val = [(joined.for_scoring(scene, raster), raster) for scene, raster in opened]
+        starting = StartingModel(request, start, dataset.classes, hardware) if start else None
+        taught = starting.sparing(train, joined) if starting else train
+        uncalibrated = ONE_IMAGE if start and len(scored) == 1 else ""
+        task = app.task(model, taught, unscaled_val, uncalibrated)
         if start and not launch.resume:
             notes.append(start.fill(model, task.samples))
         if fetch_weights and (name := settings.model.untrained_backbone):
@@ -116,16 +131,37 @@ def train_on(
         if fitted := ranks.on_first(lambda: fitted_to_device(task, settings.train, hardware, free)):
             settings = changed(settings, fitted)
             model = replace(model, detector=replace(model.detector, settings=settings))
-            task = app.task(model, train, unscaled_val)
+            task = app.task(model, taught, unscaled_val, uncalibrated)
             batch, rate = counted(settings.train.batch, "window"), settings.train.learning_rate
             notes.append(f"On this device a batch is {batch}, and the learning rate is {rate:g}.")
+
+        notes += _unlabelled_notes(joined, starting.labels if starting else [])
+        if starting:
+            if neglected := starting.neglected(train):
+                notes.append(
+                    f"These classes have few objects here or none: {', '.join(neglected)}. To keep "
+                    "them, the final weights are a mix of the new ones and the starting model's. "
+                    "To drop them instead, give --set data.keep_classes=false."
+                )
+            task = FineTuning(task, model, starting, unscaled_val, neglected)
 
         inputs = _inputs(dataset.classes, {"train": train, "val": val})
         inputs |= hold_out.tile_inputs(split)
         fields = {"kind": app.name, **model.stored_fields()}
         fields |= hold_out.checkpoint_fields(model.learned)
-        return launch.run(
-            task, settings, title, notes, data=inputs, options=request.options, model=fields
+        with keeping_start(launch.folder, start, launch.resume):
+            return launch.run(
+                task, settings, title, notes, data=inputs, options=request.options, model=fields
+            )
+
+
+def _unlabelled_notes(joined: TrainingData, known: Sequence[int]) -> Iterator[str]:
+    """Yield a note on the classes that some datasets lack, and that no `known` model can find."""
+    lacking = {label for labels in joined.unlabelled.values() for label in labels} - set(known)
+    if names := ", ".join(joined.dataset.classes[label] for label in sorted(lacking)):
+        yield (
+            f"Not every dataset has these classes: {names}. Where their objects are not labelled, "
+            "they are learned as background."
         )
 
 
@@ -136,7 +172,17 @@ def _resolved(request: Request[M], data: RequestedData, train: OpenScenes) -> De
     if settings.model.boxes == "auto":
         boxes = settings.model.with_boxes("upright" if are_upright(labelled) else "oriented")
         settings = settings.with_model(boxes)
-    return request.app.resolved(settings, fitted_to_objects(settings, labelled))
+    fitted = fitted_to_objects(settings, labelled)
+    if request.start and data.keep_classes:  # The kept classes may be longer than any new object.
+        stored = request.start.settings.predict
+        if settings.predict.scales == "auto":
+            fitted["predict.scales"] = max(fitted["predict.scales"], stored.scales)
+        if (
+            settings.predict.overlap == settings.predict.window == "auto"
+            and stored.overlap > fitted["predict.overlap"]
+        ):
+            fitted |= {"predict.overlap": stored.overlap, "predict.window": stored.window}
+    return request.app.resolved(settings, fitted)
 
 
 def _inputs(classes: Sequence[str], splits: Mapping[str, OpenScenes]) -> dict[str, str]:

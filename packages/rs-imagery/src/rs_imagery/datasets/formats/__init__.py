@@ -1,6 +1,16 @@
 """The label formats. Each module defines one `LabelFormat`, and `FORMATS` lists them all."""
 
-from rs_imagery.datasets.formats import coco, cvat, dota, label_studio, labelme, layers, voc, yolo
+from rs_imagery.datasets.formats import (
+    checked,
+    coco,
+    cvat,
+    dota,
+    label_studio,
+    labelme,
+    layers,
+    voc,
+    yolo,
+)
 
 FORMATS = [
     dota.FORMAT,
@@ -11,5 +21,6 @@ FORMATS = [
     labelme.FORMAT,
     label_studio.FORMAT,
     layers.FORMAT,
+    checked.FORMAT,
 ]
 """The formats in order of preference, for a folder that has the same labels in several."""

@@ -1,0 +1,1 @@
+"""Letting a person check detections: the tiles, the page that shows them, and their counts."""
