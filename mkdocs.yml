@@ -42,6 +42,7 @@ nav:
       - how-to/install.md
       - how-to/maps.md
       - how-to/error-bars.md
+      - how-to/audit.md
       - how-to/fine-tune.md
       - how-to/gpus.md
       - how-to/long-runs.md

@@ -10,6 +10,7 @@ import pytest
 import shapely
 
 import fgaa as package
+from rs_bench.uncertainty import audits
 
 
 def labels_of(survey):
@@ -165,3 +166,13 @@ def test_the_sample_stays_in_the_searched_area_and_is_a_layer(model, geotiff, tm
 
 def test_a_folder_without_results_is_refused(fgaa, tmp_path):
     assert "holds no searched image" in fgaa("audit", tmp_path, status=2).err
+
+
+def test_the_benchmark_draws_the_commands_samples(found, survey):
+    ships = audits.report(found, survey, 10, 3).results["classes"]["ship"]
+    true = sum(name == "ship" for rows in labels_of(survey).values() for _, name in rows)
+    given = [
+        package.audit(found, tiles=10, seed=n, checked=survey).classes["ship"] for n in range(3)
+    ]
+    assert ships["objects"] == true
+    assert ships["held"] == np.mean([n["low"] <= true <= n["high"] for n in given])

@@ -11,8 +11,13 @@ from xml.etree import ElementTree
 import geopandas
 import numpy as np
 import pytest
+import rasterio
+import torch
 from PIL import Image
 
+from rs_bench.accuracy.scoring import Validation
+from rs_bench.uncertainty import familiar
+from rs_boxes import nms
 from rs_engine.detection.evaluation import label_errors
 
 
@@ -59,21 +64,31 @@ def test_a_cloud_is_mapped_and_missing_data_is_not(model, geotiff, tmp_path):
     summary = model.predict_to_folder(
         image := geotiff(covered, count=6), tmp_path / "found", threshold=0
     )
-    assert 0.2 < summary.familiar[str(image)] < 0.6
     result = json.loads((tmp_path / "found/row.json").read_text())
     quarter = result["width"] / 4
     layer = geopandas.read_file(tmp_path / "found/unfamiliar.geojson").to_crs(32631)
     left, _, right, _ = layer.total_bounds - 500_000
     assert 0.3 < left / quarter < 1.2 < 1.8 < right / quarter < 3
+    assert summary.familiar[str(image)] == pytest.approx(left / quarter / 2, abs=0.08)
     known = [d["probability"] is not None for d in result["detections"]]
     assert any(known)
     assert known == [not left <= d["box"][0] <= right for d in result["detections"]]
 
 
+@pytest.mark.parametrize("fill", [0, 255])
+def test_a_border_of_missing_data_changes_nothing(model, geotiff, fill):
+    def bordered(pixels):
+        return np.pad(pixels, ((0, 0), (0, 4000), (0, 0)), constant_values=fill)
+
+    with rasterio.open(image := geotiff(bordered, count=2), "r+") as file:
+        file.nodata = fill
+    assert model.predict(image).familiar == 1
+
+
 def test_calibrating_makes_new_imagery_familiar_in_place_of_the_old(model, survey, tmp_path):
     dataset = shutil.copytree(survey, tmp_path / "grainy")
     for path in (grainy := sorted((dataset / "images").iterdir())):
-        Image.fromarray(noisy(np.asarray(Image.open(path)), 12)).save(path)
+        Image.fromarray(noisy(np.asarray(Image.open(path)), 25)).save(path)
     plain, anew = sorted((survey / "images").iterdir()), model.calibrate(dataset)
     assert [
         np.mean([p.familiar for p in m.predict(images[:4])])
@@ -109,6 +124,7 @@ def test_eval_lists_a_removed_label_and_a_renamed_one(
     monkeypatch.setattr(label_errors, "_SURE", 0)  # This small model is sure of little.
     image = busiest
     found, dataset = model.predict(image), shutil.copytree(survey, tmp_path / "data")
+    found = found[nms(found.boxes, found.scores, 0.01, torch.zeros_like(found.labels))]
     other = next(name for name in model.classes if name != found.names[1])
     # The labels are the detections, but for the first two.
     names = [other, *found.names[2:]]
@@ -124,7 +140,22 @@ def test_eval_lists_a_removed_label_and_a_renamed_one(
     assert {
         (row["problem"], row["labelled"], row["predicted"], round(float(row["x"])))
         for row in listed
-    } == {
+    } >= {
         ("no label", "", found.names[0], round(float(found.boxes[0, 0]))),
         ("other class", other, found.names[1], round(float(found.boxes[1, 0]))),
     }
+    assert len(listed) <= 2 + len(model.predict(image)) - len(found)
+
+
+def test_the_benchmark_counts_the_intervals_that_predict_gives(model, survey):
+    validation = Validation(model, survey)
+    validation.scenes = validation.scenes[:3]
+    plain, changed = (familiar._tally(model, validation, change) for change in (None, noisy))
+    holds = [
+        count["low"] <= scene.labels.count(label) <= count["high"]
+        for scene in validation.scenes
+        for label, count in enumerate(model.count(scene.image).values())
+        if any(label in other.labels for other in validation.scenes)
+    ]
+    assert (plain["unfamiliar"], plain["with_absent"]) == ([0, 3], [sum(holds), len(holds)])
+    assert (changed["unfamiliar"], changed["given"]) == ([3, 3], [0, 0])

@@ -76,7 +76,9 @@ def test_train_eval_and_score_agree(bayes_rcnn, run, scenes, tmp_path):
     same = "--json", "--threshold", evaluated["failures"]["threshold"]
     scored = json.loads(bayes_rcnn("score", tmp_path, scenes / "upright", *same).out)
     del trained["training"], trained["sigma_over_start"]
-    assert trained == evaluated == scored | {"calibration": trained["calibration"]}
+    assert trained == evaluated
+    by_score = json.loads(bayes_rcnn("eval", run, scenes / "upright", *same).out)
+    assert by_score == scored | {"calibration": trained["calibration"]}
     assert trained["map50"] > 0.05
     on_oriented_labels = json.loads(bayes_rcnn("eval", run, scenes, "--json").out)
     assert on_oriented_labels["map50_area"] == pytest.approx(trained["map50_area"], abs=0.01)

@@ -165,7 +165,7 @@ def test_bayesian_heads_calibrate_on_their_uncertainty(bayes_rcnn, run, scenes, 
     bayes_rcnn("train", scenes, "--init", run, "--steps=1", "--out", tmp_path, *sizes)
     assert "trained on 8 images" in bayes_rcnn("calibrate", tmp_path, region).err
     image = next((scenes / "val/images").iterdir())
-    usual, none, few = (load(tmp_path, draws=n).predict(image) for n in (None, 0, 5))
+    usual, none, few = (load(tmp_path, draws=n).predict(image, 0) for n in (None, 0, 5))
     assert len(usual) == len(none) > 0
     assert not torch.equal(usual.columns["probability"], none.columns["probability"])
     assert torch.equal(few.columns["probability"], none.columns["probability"])

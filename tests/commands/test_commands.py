@@ -105,7 +105,7 @@ def test_bad_data_stops_before_training(tiny, fgaa, scenes, tmp_path):
 @pytest.mark.parametrize(
     ("key", "old", "new", "message"),
     [
-        ("format_version", "3", "4", "newer format"),
+        ("format_version", "4", "5", "newer format"),
         ("settings", "test_resnet", "local-dir:elsewhere", "no model called"),
         ("settings", '"width": 64', '"width": 32', "do not fit"),
         ("settings", '"width": 64', '"width": 64, "depth": 2', "depth"),

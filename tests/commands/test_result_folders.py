@@ -23,7 +23,8 @@ from pycocotools.cocoeval import COCOeval
 from pyproj import Geod
 
 import fgaa as package
-from rs_boxes import Detections, from_corners
+from rs_boxes import from_corners
+from rs_engine.detection.inference.appearance import Survey
 from rs_engine.detection.inference.detector import SceneDetector
 from rs_engine.detection.outputs.folder import taking_turns
 from rs_engine.detection.outputs.picture import Canvas
@@ -233,7 +234,8 @@ def test_pixels_in_degrees_at_60_north_reach_the_model_square(fgaa, run, images,
         white = np.argwhere(rasters[0].read(rasters[0].extent())[..., 0] > 127)
         outline = shapely.oriented_envelope(shapely.multipoints(white[:, ::-1] + 0.5))
         boxes = from_corners(torch.tensor(shapely.get_coordinates(outline)[None, :4]).float())
-        return [Detections(boxes, torch.ones(1), torch.zeros(1).long())]
+        whole = torch.tensor([rasters[0].extent()]).float()
+        return [Survey(boxes, torch.ones(1), torch.zeros(1).long(), regions=whole)]
 
     monkeypatch.setattr(SceneDetector, "search", search)
     fgaa("predict", run, "north.tif", "--out=found")
@@ -317,7 +319,10 @@ def test_the_call_writes_what_the_command_does_and_prints_nothing(fgaa, run, ima
     assert capsys.readouterr().out == ""
     assert contents("call") == contents("command")
     kept = sum(len(json.loads(Path(f"call/{n}.json").read_text())["detections"]) for n in "abc")
-    assert repr(summary) == f"<Results in call: {kept} objects in 3 images, at a threshold of 0.03>"
+    assert (
+        repr(summary)
+        == f"<Results in call: {kept} objects in 3 images, with a score of 0.03 or more>"
+    )
     assert f"Found {kept} objects in 3 images" in printed
     assert list(summary.counts) == [str(image) for image in images]
 

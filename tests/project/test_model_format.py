@@ -46,7 +46,7 @@ def test_format_1_gains_its_kinds_and_is_saved_in_todays_format(tmp_path, app, f
     assert (model.settings.model.kind, model.settings.model.neck.kind) == kinds
     assert (tmp_path / "model.safetensors").read_bytes() == before
     with safe_open(copy := model.save(tmp_path / "copy"), "pt") as opened:
-        assert opened.metadata()["format_version"] == "3"
+        assert opened.metadata()["format_version"] == "4"
     assert app.load(copy).settings == model.settings
 
 
@@ -98,7 +98,7 @@ def test_a_new_model_has_the_documented_metadata_and_tensors(run):
         metadata, parts = file.metadata(), {name.split(".")[0] for name in file.keys()}  # noqa: SIM118
     assert parts == {"backbone", "neck", "rpn", "head", "mean", "std"}
     assert all(f"| `{key}` |" in page for key in metadata)
-    assert (metadata.pop("format_version"), metadata.pop("kind")) == ("3", "fgaa")
+    assert (metadata.pop("format_version"), metadata.pop("kind")) == ("4", "fgaa")
     fields = {key: json.loads(text) for key, text in metadata.items()}
     assert fields.keys() == {"classes", "settings", "calibration", "learned"}
     assert list(fields["settings"]) == ["data", "train", "predict", "model"]
@@ -112,7 +112,7 @@ def test_a_new_model_has_the_documented_metadata_and_tensors(run):
         (lambda whole: b"", "is damaged"),
         (lambda whole: save({"weight": torch.ones(1)}), "not one of our model files"),
         (lambda whole: pickle.dumps({"weight": 1}), "not one of our model files"),
-        (lambda whole: whole.replace(b'"format_version":"3"', b'"format_version":"4"'), "newer"),
+        (lambda whole: whole.replace(b'"format_version":"4"', b'"format_version":"5"'), "newer"),
     ],
 )
 def test_truncated_foreign_and_newer_files_are_refused(run, tmp_path, spoil, message):

@@ -114,9 +114,9 @@ def test_save_writes_what_the_command_does(found, folder, tmp_path, suffix):
 
 
 def test_the_map_forms_agree_with_the_commands_layers(found, folder, tmp_path):
-    layer = geopandas.read_file(folder / "scene.gpkg")
+    layer = geopandas.read_file(folder / "scene.gpkg", layer="detections")
     assert_geodataframe_equal(found.to_frame(), layer)
-    assert_geodataframe_equal(geopandas.read_file(found.save(tmp_path / "a.gpkg")), layer)
+    assert_geodataframe_equal(geopandas.read_file(found.save(tmp_path / "a.gpkg"), layer=0), layer)
     centres = shapely.get_coordinates(found.to_frame().centroid)
     assert centres == pytest.approx(
         found.boxes[:, :2].double().numpy() * (0.5, -0.5) + (5e5, 4e6), abs=1e-3
@@ -152,7 +152,7 @@ def test_no_objects_work_everywhere(model, scene, found, plain, tmp_path):
     for frame, full in ((empty.to_frame(), found), (plain[:0].to_frame(), plain)):
         assert list(frame) == list(full.to_frame())
         assert frame["class"].str.upper().empty
-    assert geopandas.read_file(empty.save(tmp_path / "a.gpkg")).empty
+    assert geopandas.read_file(empty.save(tmp_path / "a.gpkg"), layer=0).empty
     assert ([*empty.names], empty.__geo_interface__["features"]) == ([], [])
     assert Image.open(empty.save(tmp_path / "a.png")).width == 320
 

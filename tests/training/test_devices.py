@@ -11,7 +11,9 @@ from rs_bench.cost.calls import count_calls
 from rs_engine.devices import best_device
 
 
-@pytest.mark.parametrize("device", ["pretend", best_device().type])
+@pytest.mark.parametrize(
+    "device", [pytest.param("pretend", marks=pytest.mark.slow), best_device().type]
+)
 def test_every_command_works_on_a_device(device):
     if device == "cpu":
         pytest.skip("needs a GPU")

@@ -233,6 +233,40 @@ def shift(
 
 @cli.command()
 @adding(Output)
+def familiar(
+    output: Output,
+    model: options.Model,
+    data: options.Data,
+    others: Annotated[
+        list[Path] | None, _optional_path("Datasets that share a class with it.", "none", Argument)
+    ] = None,
+) -> None:
+    """Test whether a model withholds the count intervals that would not hold on other imagery."""
+    from rs_bench.apps import load_either
+    from rs_bench.uncertainty.familiar import report
+
+    output.publish(report(load_either(model), data, others or ()))
+
+
+@cli.command()
+@adding(Output)
+def audit(
+    output: Output,
+    found: Annotated[
+        Path, Argument(help="A folder that `predict` wrote.", callback=options.existing)
+    ],
+    data: options.Data,
+    tiles: Annotated[int, Option(min=10, help="The tiles of each sample.")] = 40,
+    seeds: Annotated[int, Option(min=1, help="The number of samples.")] = 200,
+) -> None:
+    """Test how often an audit's intervals hold, given labels for all of its images."""
+    from rs_bench.uncertainty.audits import report
+
+    output.publish(report(found, data, tiles, seeds))
+
+
+@cli.command()
+@adding(Output)
 def speed(
     output: Output,
     checkpoint: Annotated[

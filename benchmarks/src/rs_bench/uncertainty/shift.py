@@ -1,6 +1,7 @@
 """`rs-bench shift`: telling wrong detections from right ones on imagery that has changed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from PIL import Image, ImageFilter
 from rs_bench.accuracy.scoring import Validation
 from rs_bench.report import Report, data_name, escaped, table
 from rs_bench.uncertainty.intervals import Floats, interval, shown
+from rs_engine.detection.inference.appearance import Survey
 from rs_engine.detection.model import DetectionModel
 from rs_engine.errors import UsageError
 from rs_engine.progress import track
@@ -19,7 +21,7 @@ from rs_imagery import Pixels, Raster
 
 Change = Callable[[Pixels], Pixels]
 _HAZE, _HAZE_GREY, _BLUR = 0.6, 215, 2.5
-_CHANGES: dict[str, Change | None] = {
+CHANGES: dict[str, Change | None] = {
     "Unchanged": None,
     "Haze": lambda pixels: (pixels * (1 - _HAZE) + _HAZE * _HAZE_GREY).astype(np.uint8),
     "Blur": lambda pixels: np.asarray(
@@ -36,7 +38,7 @@ def report(model: DetectionModel, data: Path, others: Sequence[Path]) -> Report:
         raise UsageError("This model reports no uncertainty. Give one that does.")
     fits = calibration.plain, calibration.with_uncertainty
     own = Validation(model, data)
-    sets = [(title, own, change) for title, change in _CHANGES.items()]
+    sets = [(title, own, change) for title, change in CHANGES.items()]
     sets += [(data_name(other), Validation(model, other), None) for other in others]
     rows = {}
     for title, validation, change in sets:
@@ -67,20 +69,26 @@ def report(model: DetectionModel, data: Path, others: Sequence[Path]) -> Report:
     return Report("shift", {"imagery": rows}, blocks)
 
 
-def _evidence(validation: Validation, classes: int, change: Change | None) -> Evidence:
-    """Return the detections that are worth judging, matched to the labels."""
-    detector, found = validation.detector, []
-    truth = [detector.truth(scene.objects) for scene in validation.scenes]
-    labelled = torch.cat([objects.labels for objects in truth]).unique()
+def surveys(validation: Validation, change: Change | None) -> Iterator[Survey]:
+    """Yield what the detector finds in each scene, after any change to its pixels."""
+    detector = validation.detector
     for scene in track(validation.scenes, "Detecting"):
         with detector.store() as store:
             raster = scene.open(store)
             if change:
-                at_its_scale = detector.at_scale(detector.scaling.scale_for(raster))
-                seen = at_its_scale.detect(Raster.of(change(raster.read(raster.extent()))))
-            else:
-                seen = detector.detect(raster)
-        found.append(seen[torch.isin(seen.labels, labelled) & (seen.scores > MIN_SCORE)])
+                changed = Raster.of(change(raster.read(raster.extent())))
+                raster = replace(changed, gsd=raster.gsd, georeference=raster.georeference)
+            yield detector.detect(raster)
+
+
+def _evidence(validation: Validation, classes: int, change: Change | None) -> Evidence:
+    """Return the detections that are worth judging, matched to the labels."""
+    truth = [validation.detector.truth(scene.objects) for scene in validation.scenes]
+    labelled = torch.cat([objects.labels for objects in truth]).unique()
+    found = [
+        seen[torch.isin(seen.labels, labelled) & (seen.scores > MIN_SCORE)]
+        for seen in surveys(validation, change)
+    ]
     return Evidence.of(found, truth, classes)
 
 

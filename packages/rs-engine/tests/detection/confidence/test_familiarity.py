@@ -7,7 +7,7 @@ import torch
 from scipy.spatial.distance import mahalanobis
 
 from rs_engine.detection.confidence.familiarity import Familiarity, UsualAppearance
-from rs_engine.detection.inference.appearance import Appearance, Survey, appearances
+from rs_engine.detection.inference.appearance import Appearance, Survey, cells_of
 
 MIXING = np.random.default_rng(0).normal(size=(6, 6))
 
@@ -36,13 +36,13 @@ def familiarity(request):
 
 
 def test_an_appearance_is_the_mean_and_spread_of_each_cell():
-    images, maps = torch.ones(1, 3, 128, 256), [torch.randn(1, 3, 16, 40)]  # with padding
+    has_data, maps = np.ones((16, 32), bool), [torch.randn(1, 3, 16, 40)]  # with padding
     cells = [maps[0][0, :, :, start : start + 16].flatten(1) for start in (0, 16)]
     each = [torch.cat([cell.mean(1), cell.std(1, correction=0)]) for cell in cells]
-    (whole,) = appearances(images, maps)
+    whole = Appearance.of(cells_of(maps, (128, 256))[0], has_data)
     torch.testing.assert_close(whole.mean, (each[0] + each[1]) / 2)
-    images[..., 128:] = 0
-    (half_filled,) = appearances(images, maps)
+    has_data[:, 16:] = False
+    half_filled = Appearance.of(cells_of(maps, (128, 256))[0], has_data)
     torch.testing.assert_close(half_filled.mean, each[0], atol=1e-4, rtol=0)
     assert (whole.cells, half_filled.cells) == (2, 1)
 
@@ -83,4 +83,9 @@ def test_only_the_strange_and_the_clouded_windows_are_unfamiliar(familiarity):
     assert (verdict.share, verdict.unfamiliar[:, 0].tolist()) == (0.5, [100, 300])
     assert verdict.covers(np.array([[50, 9], [150, 9], [250, 9]])).tolist() == [True, False, True]
     assert familiarity.judge(survey, chances, shapely.box(25, 0, 125, 50)).share == 0.75
-    assert familiarity.judge(replace(survey, regions=survey.regions[:0]), chances).share == 0
+    assert (
+        familiarity.judge(
+            replace(survey, regions=survey.regions[:0], appearances=[]), chances
+        ).share
+        == 0
+    )

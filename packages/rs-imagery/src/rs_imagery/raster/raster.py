@@ -106,6 +106,11 @@ class Raster:
         """Return neutral grey pixels of the window's size, with the image's bands and type."""
         return _grey_like(self._inside(Window(0, 0, 1, 1)), window)
 
+    def has_data(self, pixels: Pixels) -> NDArray[np.bool_]:
+        """Return where (H, W) pixels that were read have none of the colours of missing data."""
+        fills = neutral(pixels), 0, self.rendering.nodata.colour or 0
+        return np.logical_and.reduce([(pixels != fill).any(2) for fill in fills])
+
     def square(self, x: float, y: float, side: float, size: int) -> Pixels:
         """Return the square of `side` pixels around (x, y), resized to (size, size, bands).
 

@@ -119,5 +119,5 @@ def _own_objects(scene: Scene) -> Objects:
         hulls = shapely.convex_hull(shapely.multipoints(objects.polygons.numpy()))
         crowds = crowds & torch.from_numpy(shapely.covers(scene.area, hulls))
         centres = shapely.points(objects.boxes[:, :2].numpy())
-        own &= torch.from_numpy(shapely.dwithin(scene.area, centres, _SLACK))
+        own &= torch.from_numpy(shapely.distance(scene.area, centres) <= _SLACK)
     return replace(objects, ignore=crowds, crowd=crowds)[own]

@@ -30,6 +30,7 @@ _KEPT_IMAGES = 0.95  # The share of new images like the calibration's that keep 
 _LEAST_LIMIT, _FEW_IMAGES = 1.5, 10  # The limit is higher where few images show what is usual.
 _LEAST_RANGES = (0.1, 0.05, 0.25)  # of the three signals
 _MOST_COARSER = 2
+_SLIVER = 0.1  # A window with a smaller share of data shows the edge of that, and not its look.
 _FAINT = 0.02  # Detections whose probabilities add up to less than this show nothing.
 _PRIOR_OBJECTS, _PRIOR_SPREAD = 5, 0.3  # for the log of a class's sizes
 _FOLDS = 5
@@ -177,6 +178,8 @@ class Familiarity:
         regions = survey.regions.double().numpy()
         boxes = shapely.box(*regions.T)
         areas = shapely.area(boxes if area is None else shapely.intersection(boxes, area))
+        with_data = np.array([window.with_data if window else 1 for window in survey.appearances])
+        areas *= with_data
         if not areas.any():
             return Verdict(0, regions[:0], "it has no data")
         if survey.gsd and self.coarsest and survey.gsd > _MOST_COARSER * self.coarsest:
@@ -185,6 +188,7 @@ class Familiarity:
             )
             return Verdict(0, regions[areas > 0], f"its pixels are {sizes}")
         distances = self.appearance.distances(survey.appearances)
+        distances[with_data < _SLIVER] = -np.inf
         excess = self._excess(self._signals(survey, probabilities, distances))
         strange = (excess.sum(1) > self.limit) & (areas > 0)
         share = round(float(areas[~strange].sum() / areas.sum()), 4)

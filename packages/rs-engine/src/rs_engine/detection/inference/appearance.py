@@ -11,8 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rs_boxes import Detections
@@ -28,22 +30,38 @@ class Appearance(NamedTuple):
     Attributes:
         mean: The mean (D,) over its cells.
         deviations: How a few of its cells (4, D) differ from that.
-        cells: How many of its cells have data.
+        cells: How many of its cells have data, counting parts of cells too.
+        with_data: The share of its cells that that is.
     """
 
     mean: Tensor
     deviations: Tensor
     cells: float
+    with_data: float = 1
+
+    @classmethod
+    def of(cls, cells: Tensor, has_data: NDArray[np.bool_]) -> Self:
+        """Return a window's appearance, from its cells (D, rows, columns) and a coarse mask."""
+        shares = F.adaptive_avg_pool2d(
+            torch.tensor(has_data)[None].float(), (cells.shape[1], cells.shape[2])
+        ).flatten()
+        weights, cells = (
+            shares**4 + 1e-6,
+            cells.flatten(1),
+        )  # Partly missing cells count for little.
+        mean = cells @ weights / weights.sum()
+        sampled = torch.linspace(0, len(weights) - 1, _SAMPLED_CELLS + 2)[1:-1].round().long()
+        deviations = (cells[:, sampled].T - mean) * weights[sampled, None]
+        return cls(mean, deviations, max(float(shares.sum()), 1), float(shares.mean()))
 
 
-def appearances(images: Tensor, maps: Sequence[Tensor]) -> list[Appearance]:
-    """Return the appearance of each of the images (B, bands, H, W), given the backbone's maps."""
-    size = images.shape[2:]
+def cells_of(maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+    """Return the cells (B, D, rows, columns) of images of this size, given the backbone's maps."""
     grid = [max(round(side / _CELL), 1) for side in size]
 
     def by_cell(values: Tensor) -> Tensor:
         kernel = [max(side // cells, 1) for side, cells in zip(values.shape[2:], grid, strict=True)]
-        return F.avg_pool2d(values, kernel)[..., : grid[0], : grid[1]].flatten(2)
+        return F.avg_pool2d(values, kernel)[..., : grid[0], : grid[1]]
 
     parts: list[Tensor] = []
     for level in maps[:_MAPS]:
@@ -53,18 +71,7 @@ def appearances(images: Tensor, maps: Sequence[Tensor]) -> list[Appearance]:
         values = level[:, :_CHANNELS, :rows:step, :columns:step].float()
         means = by_cell(values)
         parts += means, (by_cell(values.square()) - means.square()).clamp(min=0).sqrt()
-    has_data = by_cell((images[..., ::8, ::8].amax(1, keepdim=True) > 0).float())
-    both = torch.cat([has_data, *parts], 1).cpu()  # as one tensor, which waits for a GPU once
-    has_data, cells = both[:, :1], both[:, 1:]
-    weights = has_data**4 + 1e-6  # A cell that is partly black fill counts for little.
-    means = (cells * weights).sum(2) / weights.sum(2)
-    sampled = torch.linspace(0, cells.shape[2] - 1, _SAMPLED_CELLS + 2)[1:-1].round().long()
-    deviations = ((cells - means[..., None]) * weights)[..., sampled].mT
-    counts = has_data.sum((1, 2)).clamp(min=1).tolist()
-    return [
-        Appearance(m.clone(), d.clone(), n)
-        for m, d, n in zip(means, deviations, counts, strict=True)
-    ]
+    return torch.cat(parts, 1)
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,7 @@ class SceneDetector:
 
         batches = WindowBatches(backbone_alone, self.hardware, self.hardware.batch_pixels)
         sights = batches.detect([looks[n * len(looks) // count] for n in range(count)])
-        return [sight.appearance for sight in sights if sight]
+        return [sight.appearance for sight in sights if sight and sight.appearance.with_data]
 
     def describe(self, raster: Raster, kept: Detections) -> Detections:
         """Return the kept detections with any columns that are too slow to compute for all."""

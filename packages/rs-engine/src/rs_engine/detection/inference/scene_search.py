@@ -133,8 +133,7 @@ class SceneSearch:
         down = _nearest_spans({window.y for window in self._windows}, height)
         regions, appearances = [], []
         for (_, (x, y, _, _), _), sight in first:
-            # Missing data is black. Any other window of one colour hides what lies there.
-            if sight or self.raster.read(Window(x, y, 1, 1), self.scale).any():
+            if sight.appearance.with_data if sight else self._hides_ground(x, y):
                 regions.append([across[x][0], down[y][0], across[x][1], down[y][1]])
                 appearances.append(sight.appearance if sight else None)
         in_raster = torch.tensor(regions).view(-1, 4) / self.scale
@@ -143,6 +142,10 @@ class SceneSearch:
     @cached_property
     def _windows(self) -> list[Window]:
         return grid(self.raster.extent(self.scale), self.size, self.overlap)
+
+    def _hides_ground(self, x: int, y: int) -> bool:
+        """Return whether the window of one colour that starts here is data, as thick cloud is."""
+        return bool(self.raster.has_data(self.raster.read(Window(x, y, 1, 1), self.scale)).any())
 
     def _window_around(
         self, left: float, top: float, right: float, bottom: float

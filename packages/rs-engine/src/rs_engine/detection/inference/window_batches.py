@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rs_boxes import Detections
 from rs_engine.choices import Precision
-from rs_engine.detection.inference.appearance import Appearance, appearances
+from rs_engine.detection.inference.appearance import Appearance, cells_of
 from rs_engine.errors import UsageError, is_out_of_memory, needing_memory
 from rs_engine.hardware import Hardware
 from rs_engine.loading.prefetch import map_ahead
@@ -21,9 +22,11 @@ from rs_imagery import Pixels, Raster, Window, is_blank
 
 _MOST_WINDOWS = 64
 _MOST_READERS = 8
+_MASK_STEP = 8  # pixels
 
-_Read = tuple[int, Pixels]
-"""A look's number, and its pixels (H, W, bands)."""
+_Mask = NDArray[np.bool_]
+_Read = tuple[int, Pixels, _Mask]
+"""A look's number, its pixels (H, W, bands), and a coarse mask of where those have data."""
 
 
 class Look(NamedTuple):
@@ -59,15 +62,15 @@ class WindowBatches:
         windows = map_ahead(_read, by_size, ahead, readers)
         results: list[Sight | None] = [None] * len(looks)
         turns = {number: turn for turn, (number, _) in enumerate(by_size, 1)}
-        for numbers, images in map_ahead(self._send, self._batches(filter(None, windows))):
-            for number, sight in zip(numbers, self._run(images), strict=True):
-                results[number] = sight
+        for numbers, masks, images in map_ahead(self._send, self._batches(filter(None, windows))):
+            for number, mask, (found, cells) in zip(numbers, masks, self._run(images), strict=True):
+                results[number] = Sight(found, Appearance.of(cells, mask))
             on_progress(turns[numbers[-1]] / len(looks))
         return results
 
     def nothing(self) -> Detections:
         """Return empty detections. The network runs once, since only it knows their columns."""
-        return self._run(torch.zeros(1, 64, 64, 3, dtype=torch.uint8))[0].found[:0]
+        return self._run(torch.zeros(1, 64, 64, 3, dtype=torch.uint8))[0][0][:0]
 
     def _count(self, size: Sequence[int]) -> int:
         return min(max(self.pixels // (size[0] * size[1]), 1), _MOST_WINDOWS)
@@ -77,19 +80,19 @@ class WindowBatches:
             while batch := list(islice(alike, self._count(shape))):
                 yield batch
 
-    def _send(self, batch: list[_Read]) -> tuple[Sequence[int], Tensor]:
-        numbers, windows = zip(*batch, strict=True)
+    def _send(self, batch: list[_Read]) -> tuple[Sequence[int], Sequence[_Mask], Tensor]:
+        numbers, windows, masks = zip(*batch, strict=True)
         dtype = getattr(torch, windows[0].dtype.name)
         staged = self.hardware.staging(len(windows), *windows[0].shape, dtype=dtype)
         np.stack(windows, out=staged.numpy())
-        return numbers, self.hardware.send_ahead(staged)
+        return numbers, masks, self.hardware.send_ahead(staged)
 
     @torch.no_grad()
-    def _run(self, images: Tensor) -> list[Sight]:
-        """Return what the images (B, H, W, bands) show, in smaller batches if need be."""
+    def _run(self, images: Tensor) -> list[tuple[Detections, Tensor]]:
+        """Return the detections and cells of images (B, H, W, bands), in parts if need be."""
         count, height, width, _ = images.shape
         if count > (most := self._count((height, width))):
-            return [sight for part in images.split(most) for sight in self._run(part)]
+            return [seen for part in images.split(most) for seen in self._run(part)]
         remedy = (
             f"Lower predict.window, as in --set predict.window={max(height, width) // 128 * 64}."
         )
@@ -101,7 +104,7 @@ class WindowBatches:
                 parts = _finite(Detections.cat(found).to("cpu")).split(list(map(len, found)))
                 # Copies, since a view would keep the whole batch's, and be pickled with it.
                 copies = (part[torch.arange(len(part))] for part in parts)
-                return list(map(Sight, copies, appearances(placed, maps)))
+                return list(zip(copies, cells_of(maps, (height, width)).cpu(), strict=True))
             except FloatingPointError:
                 if self.hardware.precision != Precision.FLOAT16:
                     raise UsageError(
@@ -129,4 +132,8 @@ def _finite(found: Detections) -> Detections:
 def _read(numbered: tuple[int, Look]) -> _Read | None:
     number, look = numbered
     pixels = look.raster.read(look.window, look.scale)
-    return None if is_blank(pixels) else (number, pixels)
+    if is_blank(pixels):
+        return None
+    # The sample avoids the edges, which resizing blends with the padding.
+    top, left = (min(_MASK_STEP, side) // 2 for side in pixels.shape[:2])
+    return number, pixels, look.raster.has_data(pixels[top::_MASK_STEP, left::_MASK_STEP])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def audit(folder: Path, tiles: int | None, seed: int | None, checked: Dataset | 
     seed = drawn.get("seed", 0) if seed is None else seed
     if tiles < _FEWEST_TILES or seed < 0:
         raise UsageError(f"Give at least {_FEWEST_TILES} --tiles, and a --seed of 0 or more.")
-    sample = Audit(folder, _searched_images(folder), tiles, seed)
+    sample = Audit.of(folder, tiles, seed)
     about = {"tiles": len(sample.drawn), "all_tiles": len(sample.population), "seed": seed}
     return Metrics(about | (sample.totals(checked) if checked else sample.write()))
 
@@ -70,6 +70,17 @@ class Audit:
     images: Sequence[Finished]
     count: int
     seed: int
+
+    @classmethod
+    def of(cls, folder: Path, count: int, seed: int) -> Self:
+        """Return the audit of all that a folder holds."""
+        images = sorted(FinishedImages(folder), key=lambda image: image.name.casefold())
+        if not any(image.tiling.areas.any() for image in images):
+            raise UsageError(
+                f"{folder} holds no searched image. Give the --out folder of a `predict`, together "
+                "with the hidden folder `.written` inside it."
+            )
+        return cls(folder, images, count, seed)
 
     @cached_property
     def population(self) -> list[tuple[int, int]]:
@@ -98,7 +109,7 @@ class Audit:
         with record.writing(_PAGE) as path:
             arguments = {"tiles": self.count, "seed": self.seed}
             ordered = [pictured[tile] for tile in self.drawn]
-            write_page(path, [_ABOUT_THE_PAGE], self._sought, ordered, arguments)
+            write_page(path, [_ABOUT_THE_PAGE], self.sought, ordered, arguments)
 
         images = [self.images[number] for number, _ in self.drawn]
         windows = [self.images[number].tiling.window(tile) for number, tile in self.drawn]
@@ -124,11 +135,9 @@ class Audit:
 
     def totals(self, checked: Dataset) -> dict[str, Any]:
         """Return each class's total with its interval, and the model's precision and recall."""
-        classes, labelled = merge_classes(self._sought.classes, checked.classes)
-        counts = self._counts(checked.with_classes_first(self._sought.classes))
-        detected = np.pad(
-            self._per_tile[:, 1:], ((0, 0), (0, len(classes) - len(self._sought.classes)))
-        )
+        classes, labelled = merge_classes(self.sought.classes, checked.classes)
+        counts = self.counts(checked.with_classes_first(self.sought.classes))
+        detected = self.detected(len(classes))
         totals = self._sample.totals(detected, counts.objects)
         weighted = TileCounts(*(self._sample.weights @ column for column in counts))
 
@@ -140,14 +149,14 @@ class Audit:
             return {"precision": precision, "recall": recall}
 
         by_class = {}
-        for label in sorted({*self._sought.labels, *labelled}):
+        for label in sorted({*self.sought.labels, *labelled}):
             estimate, low, high = (float(column[label]) for column in totals)
             total = {"estimate": round(estimate, 1), "low": int(low), "high": int(high)}
             figures = total | {"checked": int(counts.objects[:, label].sum())} | quality([label])
             known = label in labelled and not weighted.crowds[label]
             kept = {"kept": int(detected[:, label].sum())}
             by_class[classes[label]] = (figures if known else dict.fromkeys(figures)) | kept
-        if lacking := ", ".join(classes[n] for n in self._sought.labels if n not in labelled):
+        if lacking := ", ".join(classes[n] for n in self.sought.labels if n not in labelled):
             log.info(f"The labels have none of these classes, which so get no total: {lacking}.")
         if crowded := ", ".join(classes[n] for n in np.flatnonzero(weighted.crowds)):
             log.info(f"These classes get no total, as the tiles hold uncounted crowds: {crowded}.")
@@ -156,7 +165,7 @@ class Audit:
         more = math.ceil(4 * drawn * every / (every + 3 * drawn)) - drawn
         return {"classes": by_class, **quality(sorted(set(labelled))), "more_tiles": more}
 
-    def _counts(self, checked: Dataset) -> TileCounts:
+    def counts(self, checked: Dataset) -> TileCounts:
         """Return the counts in the drawn tiles, or refuse labels that do not cover them all."""
         scenes = CheckedScenes([scene for split in checked.splits.values() for scene in split])
         counts, unchecked = dict[tuple[int, int], Any](), []
@@ -182,10 +191,18 @@ class Audit:
             )
         return TileCounts(*np.array([counts[tile] for tile in self.drawn]).swapaxes(0, 1))
 
+    def draw(self, count: int, seed: int) -> TileSample:
+        """Return a sample of the `population`."""
+        areas = np.concatenate([image.tiling.areas for image in self.images])
+        return TileSample.draw(self._per_tile[:, 0], areas[areas > 0], count, seed)
+
+    def detected(self, classes: int) -> np.ndarray:
+        """Return the kept detections (tiles, classes). The model's classes come first."""
+        return np.pad(self._per_tile[:, 1:], ((0, 0), (0, classes - len(self.sought.classes))))
+
     @cached_property
     def _sample(self) -> TileSample:
-        areas = np.concatenate([image.tiling.areas for image in self.images])
-        return TileSample.draw(self._per_tile[:, 0], areas[areas > 0], self.count, self.seed)
+        return self.draw(self.count, self.seed)
 
     @cached_property
     def _per_tile(self) -> np.ndarray:
@@ -201,7 +218,8 @@ class Audit:
         return np.concatenate(tables)
 
     @cached_property
-    def _sought(self) -> Sought:
+    def sought(self) -> Sought:
+        """What the searches looked for."""
         return sought_in(self.images)
 
     def _found(self, number: int) -> Detections:
@@ -216,14 +234,3 @@ class Audit:
             f"{image.source} has been moved or changed since it was searched. Put it back, or run "
             "`predict` on it again."
         )
-
-
-def _searched_images(folder: Path) -> list[Finished]:
-    """Return the descriptions of a folder's images, in the order of their names."""
-    images = sorted(FinishedImages(folder), key=lambda image: image.name.casefold())
-    if not any(image.tiling.areas.any() for image in images):
-        raise UsageError(
-            f"{folder} holds no searched image. Give the --out folder of a `predict`, together "
-            "with the hidden folder `.written` inside it."
-        )
-    return images

@@ -35,6 +35,7 @@ class NodataRule:
         ends: A low and a high value. They and all values beyond them are nodata.
         high: A value from which up pixels are nodata, but only in large areas or along the edge.
         has_fill: Whether a sample of the file held nodata that it does not declare.
+        colour: The nodata value of an 8-bit file, whose pixels are read as they are.
     """
 
     masked: bool = False
@@ -43,6 +44,7 @@ class NodataRule:
     ends: tuple[float, float] | None = None
     high: float | None = None
     has_fill: bool = False
+    colour: float | None = None
 
     @classmethod
     def of(cls, file: Any, deep: bool, driver: str) -> "NodataRule":
@@ -51,15 +53,16 @@ class NodataRule:
         # In 8 bits the nodata value is a colour too: 255 is also every white roof.
         masked = ("per_dataset" in flags and "alpha" not in flags) or (deep and "nodata" in flags)
         ends = (-HUGE, HUGE) if file.dtypes[0].startswith("float") else None
+        colour = None if deep else file.nodata
         marks = [mark.name for mark in file.colorinterp]
         if "alpha" not in marks[1:]:
-            return cls(masked, ends=ends)
+            return cls(masked, ends=ends, colour=colour)
         alpha = len(marks) - marks[::-1].index("alpha")
         bands = [*range(1, min(alpha, 4)), alpha]
         real = driver in ALPHA_FORMATS or is_alpha(
             [file.read(bands, window=patch.slices) for patch in _patches(file)]
         )
-        return cls(masked, alpha, not real, ends)
+        return cls(masked, alpha, not real, ends, colour=colour)
 
     def read(
         self, file: Any, bands: Sequence[int], window: Window
