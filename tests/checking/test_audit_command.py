@@ -88,7 +88,10 @@ def test_the_pages_file_counts_as_the_whole_labels_do(fgaa, found, survey, saved
     assert sum(n["checked"] for n in from_page.classes.values()) == file.read_text().count(
         "corners"
     )
-    assert f"--tiles {10 + from_page.more_tiles}" in fgaa("audit", found, "--checked", file).out
+    assert (
+        f"--tiles {10 + from_page.more_tiles} --seed 5"
+        in fgaa("audit", found, "--checked", file).out
+    )
 
 
 def test_only_the_tiles_that_are_done_count_as_labelled(fgaa, found, saved):
@@ -160,6 +163,17 @@ def test_the_sample_stays_in_the_searched_area_and_is_a_layer(model, geotiff, tm
     assert layer.bounds.minx.tolist() == pytest.approx(
         [500_000 + tile["x"] for tile in sample], abs=0.01
     )
+    (tmp_path / "qgis").mkdir()
+    drawn = geopandas.GeoDataFrame(
+        {"class": ["ship"]},
+        geometry=[shapely.box(500_200, 4_999_900, 500_230, 4_999_910)],
+        crs=32631,
+    )
+    drawn.to_file(labels := tmp_path / "qgis/labels.gpkg")
+    counted = package.audit(
+        tmp_path / "found", tiles=99, checked=labels, areas=tmp_path / "found/audit.geojson"
+    )
+    assert counted.classes["ship"]["estimate"] == 1
     model.predict_to_folder(image, tmp_path / "found")
     assert not list((tmp_path / "found").glob("audit.*"))
 

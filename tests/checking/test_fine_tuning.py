@@ -77,6 +77,21 @@ def test_classes_that_the_labels_lack_are_kept_and_not_taught_as_background(
     assert not (tmp_path / "init.safetensors").exists()
 
 
+def test_a_new_class_joins_the_old_ones_and_is_not_mixed_away(model, ships, tmp_path, monkeypatch):
+    rows, save = [], FineTuning.save
+
+    def saving(task, path):
+        rows.append(task.model.head.logits.weight[len(model.classes)].detach().clone())
+        save(task, path)
+
+    monkeypatch.setattr(FineTuning, "save", saving)
+    dataset = package.open_dataset(ships).renamed({"ship": "barge"})
+    run = tuned(dataset, model.file, tmp_path)
+    assert run.model.classes == (*model.classes, "barge")
+    assert run.metrics.start["classes"]["barge"]["before"] is None
+    torch.testing.assert_close(run.model.network.head.logits.weight[len(model.classes)], rows[0])
+
+
 def test_a_resumed_run_needs_no_init_and_ends_with_the_same_weights(
     model, ships, tmp_path, monkeypatch
 ):

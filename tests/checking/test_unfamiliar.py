@@ -15,10 +15,13 @@ import rasterio
 import torch
 from PIL import Image
 
+import fgaa as package
 from rs_bench.accuracy.scoring import Validation
 from rs_bench.uncertainty import familiar
 from rs_boxes import nms
+from rs_engine.detection.confidence.familiarity import NO_DATA, NOTHING_FOUND
 from rs_engine.detection.evaluation import label_errors
+from rs_engine.detection.outputs.unfamiliar import Judged, report
 
 
 def rows(path):
@@ -44,7 +47,7 @@ def test_the_calibration_images_are_familiar_and_are_kept_by_probability(model, 
 def test_unfamiliar_imagery_has_boxes_but_no_figures(fgaa, model, geotiff, tmp_path):
     command = "predict", model.file, geotiff(noisy), "--out", (out := tmp_path / "found")
     printed = fgaa(*command, "--threshold=0", "--format=json", "--format=gpkg", "--format=geojson")
-    assert f"`audit {out}`" in printed.err
+    assert f"`audit` on {out}" in printed.err
     result = json.loads((out / "row.json").read_text(), parse_constant=pytest.fail)
     assert (result["familiar"], bool(result["detections"])) == (0, True)
     assert {(d["probability"], d["radius_px"], d["radius_m"]) for d in result["detections"]} == {
@@ -83,6 +86,15 @@ def test_a_border_of_missing_data_changes_nothing(model, geotiff, fill):
     with rasterio.open(image := geotiff(bordered, count=2), "r+") as file:
         file.nodata = fill
     assert model.predict(image).familiar == 1
+
+
+def test_empty_tiles_do_not_end_the_promise_of_a_recall_for_the_others(caplog):
+    good, empty, fill = Judged("a", 1, ""), Judged("b", 0, NOTHING_FOUND), Judged("c", 0, NO_DATA)
+    report([good, empty, empty, fill], 0.8)
+    assert "2 of the 3 images" in caplog.text
+    for images in ([empty, fill], [good, Judged("d", 0.5, "it is cloud")]):
+        with pytest.raises(package.UsageError, match="No recall"):
+            report(images, 0.8)
 
 
 def test_calibrating_makes_new_imagery_familiar_in_place_of_the_old(model, survey, tmp_path):

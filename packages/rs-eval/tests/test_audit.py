@@ -62,6 +62,16 @@ def test_a_larger_sample_starts_with_the_smaller_one():
     assert len(set(large)) == 160
 
 
+def test_an_interval_shrinks_as_the_sample_nears_a_census():
+    true, detected = TRUE[:18], MODELS["blind in half"][:18]
+    for seed in range(50):
+        samples = (draw(detected, count, seed) for count in (10, 17))
+        (_, low, high), (_, later_low, later_high) = (
+            s.totals(detected, true[s.tiles]) for s in samples
+        )
+        assert (later_high - later_low).sum() < (high - low).sum()
+
+
 def test_checking_every_tile_gives_the_exact_total():
     sample = draw(detected := MODELS["poor"], TILES + 5, 0)
     np.testing.assert_equal(sample.totals(detected, TRUE[sample.tiles]), [TRUE.sum(0)] * 3)

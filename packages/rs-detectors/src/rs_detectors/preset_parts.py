@@ -25,7 +25,9 @@ SMALL_FGAA = NeckSettings(
     guide_features=True,
     tile=256,
 )
-SMALL_BFPN = BFPNSettings(channels=64, bdlam_from=16, residual=True, before_fusion=True, tile=256)
+SMALL_BFPN = BFPNSettings(
+    channels=64, mlffm=False, bdlam_from=16, residual=True, before_fusion=True, tile=256
+)
 SMALL_RPN = RPNSettings(
     anchor_scale=4,
     border_anchors=True,

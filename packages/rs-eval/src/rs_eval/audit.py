@@ -1,9 +1,9 @@
 """Counting objects from a checked sample of tiles, whatever the quality of the detector.
 
-The sample is a priority sample (Duffield, Lund and Thorup, 2007), which is drawn without
-replacement and grows without losing tiles. The total is the detector's count, corrected by its
+The tiles are drawn one after another, by unequal chances and without replacement, so a sample grows
+without losing tiles. The total is the detector's count, corrected by its
 errors in the sample, as in prediction-powered inference. The interval treats missed and spurious
-objects as two weighted counts of rare events (Fay and Feuer, 1997), so it has a width even if the
+objects as two weighted counts of rare events, so it has a width even if the
 sample shows no error at all.
 
 Shapes: T tiles, S of them in the sample, K classes.
@@ -21,7 +21,6 @@ _BY_AREA = 0.65  # This share of the sample ignores the detector, and so finds w
 _Z = 2.05
 _MOST_TRUST = 2
 _LEAST_FALLIBILITY, _PRIOR_OBJECTS = 0.65, 10
-_LEAST_ODDS = 1e-3
 
 
 class Totals(NamedTuple):
@@ -54,12 +53,12 @@ class TileSample:
         shares = _BY_AREA * areas / areas.sum()
         if (spread := np.sqrt(expected)).any():  # A count's error grows with its root.
             shares = shares + (1 - _BY_AREA) * spread / spread.sum()
-        keys = np.random.default_rng(seed).random(len(shares)) / shares
+        keys = np.random.default_rng(seed).exponential(size=len(shares)) / shares
         drawn, rest = np.split(np.argsort(keys), [count])
         if not len(rest):
             return cls(drawn, np.zeros(len(keys)))
-        odds = (1 / (shares * keys[rest[0]]) - 1).clip(min=_LEAST_ODDS)
-        # Making the drawn tiles stand for exactly the rest removes the last key's noise.
+        odds = 1 / np.expm1((shares * _typical_last_key(shares, count)).clip(max=30))
+        # Making the drawn tiles stand for exactly the rest narrows the error in a dense scene.
         return cls(drawn, odds * shares[rest].sum() / (odds * shares)[drawn].sum())
 
     @property
@@ -87,6 +86,14 @@ class TileSample:
         less_false, more_false = _reach(false, odds, unseen_alarm)
         low, high = estimate - np.hypot(fewer, more_false), estimate + np.hypot(more, less_false)
         return Totals(*(np.maximum(n, certain) for n in (estimate, np.floor(low), np.ceil(high))))
+
+
+def _typical_last_key(shares: Floats, count: int) -> float:
+    """Return the key under which `count` tiles are expected to fall, by Newton's method."""
+    key = 0.0
+    while (short := count + np.expm1(-shares * key).sum()) > 1e-6:
+        key += short / (shares @ np.exp(-shares * key))
+    return key
 
 
 def _objects_per_detection(seen: Floats, counted: Floats, weights: Floats) -> Floats:

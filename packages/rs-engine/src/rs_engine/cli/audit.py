@@ -1,10 +1,11 @@
 """The command `audit`."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from rs_engine.cli import options
 from rs_engine.cli.printing import print_json, print_lines, print_table
@@ -14,6 +15,7 @@ from rs_imagery.words import counted
 
 def audit(
     label_options: dict[str, Any],
+    context: Context,
     found: Annotated[
         Path, Argument(help="A folder that `predict` wrote.", callback=options.existing)
     ],
@@ -33,7 +35,7 @@ def audit(
     if as_json:
         print_json(result)
     elif checked:
-        _print_totals(result)
+        _print_totals(result, found, context.find_root().command_path)
     else:
         print_lines(
             f"Drew {result.tiles:,} of the {counted(result.all_tiles, 'tile')}.",
@@ -42,7 +44,7 @@ def audit(
         )
 
 
-def _print_totals(result: Mapping[str, Any]) -> None:
+def _print_totals(result: Mapping[str, Any], found: Path, app: str) -> None:
     def share(value: float | None) -> str:
         return "" if value is None else f"{value:.2f}"
 
@@ -59,5 +61,7 @@ def _print_totals(result: Mapping[str, Any]) -> None:
         return
     print_lines(
         f"The totals rest on {tiles:,} of the {result['all_tiles']:,} tiles. About {more:,} more "
-        f"would halve the intervals: give --tiles {tiles + more}, which keeps those that are done."
+        "would halve the intervals.",
+        "To add them to the page, which keeps the tiles that are done, run:",
+        f"  {app} audit {shlex.quote(str(found))} --tiles {tiles + more} --seed {result['seed']}",
     )

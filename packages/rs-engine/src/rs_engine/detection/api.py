@@ -272,9 +272,8 @@ def audit(
     from rs_engine.progress import showing_progress
 
     options = checked_options(LabelOptions(), label_options)
-    labels = None if checked is None else options.open(checked, images=False)
     with showing_progress(progress):
-        return audit(Path(found), tiles, seed, labels)
+        return audit(Path(found), tiles, seed, checked, options)
 
 
 def _given(**modules: MakeModule | None) -> dict[str, Any]:

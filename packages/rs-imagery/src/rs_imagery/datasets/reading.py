@@ -1,6 +1,7 @@
 """Reading a dataset in whichever label format it has, choosing among several sets of labels."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def read_dataset(
     class_field: str | None = None,
     problems: Problems | None = None,
     first_release: bool = False,
+    other_images: Sequence[Path] = (),
 ) -> Dataset:
     """Return the dataset in a folder, in any of the formats of docs/reference/labels.md.
 
@@ -49,11 +51,14 @@ def read_dataset(
         problems: Where to report faults. By default the first one is raised as a `DataError`.
         first_release: Whether to choose images and objects as the first release did, which is
             needed to resume its runs.
+        other_images: The images on which to lay a map layer that has none beside it.
     """
     if not root.exists():
         raise DataError(f"{root}: no such folder. Give the folder that holds the dataset.")
     problems = problems or Problems()
-    options = ReadOptions(labels, images, outlines, areas, class_field, problems, first_release)
+    options = ReadOptions(
+        labels, images, outlines, areas, class_field, problems, first_release, other_images
+    )
     folder = Folder(root, options)
     if not (dataset := _read_chosen(folder)):
         raise DataError(_why_no_labels(folder))

@@ -34,6 +34,7 @@ _SLIVER = 0.1  # A window with a smaller share of data shows the edge of that, a
 _FAINT = 0.02  # Detections whose probabilities add up to less than this show nothing.
 _PRIOR_OBJECTS, _PRIOR_SPREAD = 5, 0.3  # for the log of a class's sizes
 _FOLDS = 5
+NO_DATA, NOTHING_FOUND = "it has no data", "the model finds nothing there, so it may be blind to it"
 _CAUSES = (
     "its colours and textures differ from those that the model knows",
     "the model is less sure of what it sees there than it was in calibration",
@@ -181,7 +182,7 @@ class Familiarity:
         with_data = np.array([window.with_data if window else 1 for window in survey.appearances])
         areas *= with_data
         if not areas.any():
-            return Verdict(0, regions[:0], "it has no data")
+            return Verdict(0, regions[:0], NO_DATA)
         if survey.gsd and self.coarsest and survey.gsd > _MOST_COARSER * self.coarsest:
             sizes = (
                 f"{survey.gsd:.3g} m, and those of calibration were {self.coarsest:.3g} m at most"
@@ -193,6 +194,8 @@ class Familiarity:
         strange = (excess.sum(1) > self.limit) & (areas > 0)
         share = round(float(areas[~strange].sum() / areas.sum()), 4)
         cause = _CAUSES[excess[strange].sum(0).argmax()] if strange.any() else ""
+        if cause == _CAUSES[1] and not (probabilities > 0.5).any():
+            cause = NOTHING_FOUND
         return Verdict(share, regions[strange], cause)
 
     def resembles(self, surveys: Sequence[Survey]) -> bool:

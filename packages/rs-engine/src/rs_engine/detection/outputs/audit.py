@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ import numpy as np
 from rs_boxes import Detections
 from rs_engine.detection.checking.counting import CheckedScenes, TileCounts, count_tiles, covered
 from rs_engine.detection.checking.page import PageImage, PageTile, Sought, write_page
+from rs_engine.detection.data.opening import AnyDataset, LabelOptions
 from rs_engine.detection.outputs.finished import (
     Finished,
     FinishedImages,
@@ -50,14 +51,26 @@ _ABOUT_THE_PAGE = (
 )
 
 
-def audit(folder: Path, tiles: int | None, seed: int | None, checked: Dataset | None) -> Metrics:
-    """Write a sample of the folder's tiles, or return the totals that `checked` labels give."""
+def audit(
+    folder: Path,
+    tiles: int | None,
+    seed: int | None,
+    labels: AnyDataset | None,
+    options: LabelOptions,
+) -> Metrics:
+    """Write a sample of the folder's tiles, or return the totals that checked `labels` give."""
+    sample, checked = Audit.of(folder, USUAL_TILES, 0), None
+    if isinstance(labels, Dataset):
+        checked = options.open(labels)
+    elif labels is not None:
+        on_map = [Path(image.source) for image in sample.images if image.georeference]
+        checked = options.read(labels, images=False, other_images=[*filter(Path.exists, on_map)])
     drawn = sample_of(checked.root) if checked and checked.format == "checked" else {}
     tiles = drawn.get("tiles", USUAL_TILES) if tiles is None else tiles
     seed = drawn.get("seed", 0) if seed is None else seed
     if tiles < _FEWEST_TILES or seed < 0:
         raise UsageError(f"Give at least {_FEWEST_TILES} --tiles, and a --seed of 0 or more.")
-    sample = Audit.of(folder, tiles, seed)
+    sample = replace(sample, count=tiles, seed=seed)
     about = {"tiles": len(sample.drawn), "all_tiles": len(sample.population), "seed": seed}
     return Metrics(about | (sample.totals(checked) if checked else sample.write()))
 
@@ -74,7 +87,12 @@ class Audit:
     @classmethod
     def of(cls, folder: Path, count: int, seed: int) -> Self:
         """Return the audit of all that a folder holds."""
-        images = sorted(FinishedImages(folder), key=lambda image: image.name.casefold())
+        images = sorted(stored := FinishedImages(folder), key=lambda image: image.name.casefold())
+        if stored.unreadable:
+            raise DataError(
+                f"The record of {counted(len(stored.unreadable), 'image')} in {folder} is "
+                "damaged or outdated. Run `predict` on all of its images again, with --overwrite."
+            )
         if not any(image.tiling.areas.any() for image in images):
             raise UsageError(
                 f"{folder} holds no searched image. Give the --out folder of a `predict`, together "
@@ -131,6 +149,8 @@ class Audit:
             with record.writing(_LAYER) as path:
                 rows = {name: [values[n] for n in on_map] for name, values in fields.items()}
                 write_geojson(path, np.array(corners), rows)
+        if 0 < len(on_map) < len(images):
+            log.info(f"{_LAYER} has only the tiles of georeferenced images. {_TABLE} lists all.")
         return {"page": str(self.folder / _PAGE), "sample": rows_of(fields)}
 
     def totals(self, checked: Dataset) -> dict[str, Any]:
@@ -142,6 +162,7 @@ class Audit:
         weighted = TileCounts(*(self._sample.weights @ column for column in counts))
 
         def quality(labels: list[int]) -> dict[str, float | None]:
+            labels = [label for label in labels if label in self.sought.labels]
             objects, found, kept, right, _ = (float(column[labels].sum()) for column in weighted)
             precision, recall = (
                 round(a / b, 3) if b else None for a, b in ((right, kept), (found, objects))
@@ -186,8 +207,10 @@ class Audit:
             raise DataError(
                 f"{checked.root} does not cover {len(unchecked):,} of the sample's "
                 f"{counted(len(self.drawn), 'tile')}, starting with tile {first + 1}, in "
-                f"{self.images[self.drawn[first][0]].given}. Check every tile and mark it as done, "
-                "and give the same --tiles and --seed that drew the sample."
+                f"{self.images[self.drawn[first][0]].given}. This is the sample of --tiles "
+                f"{self.count} --seed {self.seed}. Run `audit` with those and no --checked, "
+                "and finish the tiles on its page. If `predict` has changed the folder since you "
+                "began, the sample has changed too."
             )
         return TileCounts(*np.array([counts[tile] for tile in self.drawn]).swapaxes(0, 1))
 

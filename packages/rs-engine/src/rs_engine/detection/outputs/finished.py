@@ -75,12 +75,16 @@ class FinishedImages:
 
     def __init__(self, out: Path) -> None:
         self._folder = out / RECORD_FOLDER / "images"
+        self.unreadable: set[Path] = set()  # the files that going through them had to leave out
 
     def __iter__(self) -> Iterator[Finished]:
         """Yield the descriptions. One that is damaged is left out, so its image is done again."""
         for path in self._folder.glob("*.safetensors"):
+            self.unreadable.add(path)
             with suppress(SafetensorError, ValueError, OSError), safe_open(path, "pt") as file:
-                yield _DESCRIPTION.validate_python(json.loads(file.metadata()["image"]))
+                image = _DESCRIPTION.validate_python(json.loads(file.metadata()["image"]))
+                self.unreadable.remove(path)
+                yield image
 
     def add(self, image: Finished, kept: Detections, scored: Detections) -> None:
         """Store an image with its detections, as in `FolderImage`. `scored` has their chances."""

@@ -166,8 +166,19 @@ class ResultFolder:
                     self._finished.add(images[-1], *self._finished.detections(stored))
         if self._replaced or any(path not in self._current for path in self.to_do):
             audit = Record(self._record.folder, "audit")
+            if audit.is_ours(AUDIT_FILES[0]):
+                log.warning("The results have changed, so their audit must be drawn again.")
             for name in AUDIT_FILES:  # Other results give another sample.
                 audit.remove(name)
+        for record in filter(Path.exists, self._finished.unreadable):
+            if self._options.overwrite:
+                record.unlink()
+        if self._finished.unreadable and not self._options.overwrite:
+            lost = counted(len(self._finished.unreadable), "earlier image")
+            log.warning(
+                f"The record of {lost} is damaged or outdated, so the files for all images leave "
+                "those out. Predict all the images again, with --overwrite."
+            )
         # The record is read again, since other ranks have added to it.
         self._joint.write(Record(self._record.folder, "predict"), images, notes)
         return [image for image in images if image.name in paths]

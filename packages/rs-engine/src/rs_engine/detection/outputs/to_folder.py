@@ -130,6 +130,8 @@ def _notes(search: Search) -> Iterator[str]:
     images = counted(len(model.calibration.folds), "calibration image")
     if warning := thinness(model.calibration.images):
         yield warning
+    if model.calibration.plain.whole.counts.stretch is None:
+        yield "The calibration is too small to give counts an interval. For one, run `audit`."
     if model.calibration.familiarity is None:
         yield "This model cannot tell whether imagery is unfamiliar. Run `calibrate` to add that."
     if search.default_threshold:

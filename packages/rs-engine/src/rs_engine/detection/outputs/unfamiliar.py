@@ -1,13 +1,13 @@
 """Telling the user where imagery is unfamiliar, and what to do about it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from rs_engine.detection.confidence.familiarity import ENOUGH_FAMILIAR
+from rs_engine.detection.confidence.familiarity import ENOUGH_FAMILIAR, NO_DATA, NOTHING_FOUND
 from rs_engine.errors import UsageError
 from rs_engine.messages import log
 from rs_imagery import LON_LAT, Georeference, write_geojson
@@ -28,42 +28,46 @@ class Judged(NamedTuple):
 
 def report(images: Sequence[Judged], recall: float | None, folder: Path | None = None) -> None:
     """Warn of the unfamiliar images, or refuse a `recall` if chance cannot explain them."""
-    strange = [i for i in images if i.familiar is not None and i.familiar < ENOUGH_FAMILIAR]
-    if not strange:
+    images = [image for image in images if image.cause != NO_DATA] or images
+    if not (strange := list(filter(_is_strange, images))):
         if partly := sum(image.familiar not in (None, 1) for image in images):
             log.info(
                 f"Small parts of {counted(partly, 'image')} are unfamiliar to the model, so the "
                 "detections there have no probability or radius."
             )
         return
-    cause = Counter(image.cause for image in strange).most_common(1)[0][0]
-    first = next(image for image in strange if image.cause == cause)
-    beyond_chance = len(strange) > _BEYOND_CHANCE * len(images)
-    message = (
-        f"{1 - (first.familiar or 0):.0%} of {first.name} is unfamiliar to the model, because "
-        f"{cause}. Counts there have no interval, and detections no probability or radius."
-    ).replace("%", " %", 1)
-    if len(strange) == len(images) > 1:
-        message = f"All {len(images):,} images are unfamiliar. {message}"
-    elif len(images) > 1:
-        doubt = (
-            "That is too many to trust the others' figures"
-            if beyond_chance
-            else ("About one familiar image in twenty is marked so by chance")
-        )
-        verb = "is" if len(strange) == 1 else "are"
-        message = (
-            f"{len(strange):,} of the {len(images):,} images {verb} unfamiliar. {doubt}. {message}"
-        )
-    where = f"`audit {folder}`" if folder else "`audit` on a folder of results"
-    message += (
-        f" For a count that holds, run {where}. To get the other figures back, run `calibrate` on "
-        "labelled images of this kind."
-    )
+    # A survey may well have empty tiles, which say nothing about its other tiles.
+    telling = [image for image in images if image.cause != NOTHING_FOUND] or images
+    beyond_chance = sum(map(_is_strange, telling)) > _BEYOND_CHANCE * len(telling)
+    message = " ".join(_sentences(strange, len(images), beyond_chance, folder))
     if recall and beyond_chance:
         written = " The boxes and scores are written all the same." * bool(folder)
         raise UsageError(f"No recall can be promised. {message}{written}")
-    log.warning(message)
+    log.warning(message + " The recall is not promised for unfamiliar images." * bool(recall))
+
+
+def _is_strange(image: Judged) -> bool:
+    return image.familiar is not None and image.familiar < ENOUGH_FAMILIAR
+
+
+def _sentences(
+    strange: Sequence[Judged], images: int, beyond_chance: bool, folder: Path | None
+) -> Iterator[str]:
+    """Yield which images are unfamiliar, why, what that costs, and the remedies."""
+    cause = Counter(image.cause for image in strange).most_common(1)[0][0]
+    first = next(image for image in strange if image.cause == cause)
+    name = first.name.replace("The image", "the image")
+    if images > 1:
+        verb, listed = "is" if len(strange) == 1 else "are", ", as counts.csv shows" * bool(folder)
+        yield f"{len(strange):,} of the {images:,} images {verb} unfamiliar{listed}. For example,"
+    share = 100 * (1 - (first.familiar or 0))
+    yield f"{share:.0f} % of {name} is unfamiliar to the model, because {cause}."
+    yield "Counts there have no interval, and detections have no probability or radius."
+    if beyond_chance and len(strange) < images:
+        yield "If the other images are of the same kind, do not trust their figures either."
+    where = folder or "a folder of results"
+    yield f"For a count that holds, run the command `audit` on {where}."
+    yield "To get the other figures back, run `calibrate` on labelled images of this kind."
 
 
 def write_layer(

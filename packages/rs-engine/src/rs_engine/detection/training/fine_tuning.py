@@ -28,6 +28,7 @@ from rs_engine.progress import progress_bar
 from rs_engine.task import Evaluation, Samples, Task
 from rs_eval import MIN_SCORE, Outlines, score_detections
 from rs_imagery import Raster, Record, merge_classes
+from rs_imagery.datasets.hold_out.learned import Learned
 
 START_FILE = "init.safetensors"
 ONE_IMAGE = (
@@ -94,6 +95,8 @@ class StartingModel:
         counts = Counter(label for scene, _ in train for label in scene.labels)
         # In a small dataset, even the class that was labelled most may have few.
         few = min(_FEW_OBJECTS, max(counts.values(), default=1))
+        if Learned(self.start.learned).knows_any(scene for scene, _ in train):
+            few = 1  # A class that was always rare loses nothing by being so again.
         kept = [n for n in dict.fromkeys(self.labels) if n < len(self.classes) and counts[n] < few]
         return [self.classes[n] for n in kept] if self.request.settings.data.keep_classes else []
 
@@ -178,6 +181,8 @@ class FineTuning:
             return evaluation
         known = [name for n, name in enumerate(self._trained.classes) if n in self._starting.labels]
         comparison = compare(before, evaluation.metrics, known)
+        if "threshold" not in evaluation.metrics["calibration"]:
+            comparison["verdict"] += " The new model is not calibrated, so run `calibrate` on it."
         if comparison["worse"]:
             log.warning(comparison["verdict"])
         metrics = evaluation.metrics | {"start": comparison}

@@ -141,7 +141,8 @@ def train_on(
                 notes.append(
                     f"These classes have few objects here or none: {', '.join(neglected)}. To keep "
                     "them, the final weights are a mix of the new ones and the starting model's. "
-                    "To drop them instead, give --set data.keep_classes=false."
+                    "That gives up part of the gain on the new labels. To learn those fully and "
+                    "drop these classes, give --set data.keep_classes=false."
                 )
             task = FineTuning(task, model, starting, unscaled_val, neglected)
 

@@ -65,6 +65,11 @@ def read(folder: Folder, files: list[Path]) -> Dataset:
         assert scene.size
         return scenes_within(scene, areas[scene.require_image()], scene.size)
 
+    if not all(map(sample_of, files)):
+        draft.notes.append(
+            "The tiles of review.html are the model's hardest. They suit training, but a score "
+            "or a calibration on them does not hold for other tiles."
+        )
     dataset = draft.dataset("checked").with_classes_first(index_classes(class_lists[0])[0])
     return dataset.with_scenes(checked_parts)
 

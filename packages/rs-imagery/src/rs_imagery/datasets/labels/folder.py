@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -38,6 +38,7 @@ class ReadOptions:
     class_field: str | None = None
     problems: Problems = field(default_factory=Problems)
     first_release: bool = False
+    other_images: Sequence[Path] = ()
 
 
 class Folder:

@@ -29,10 +29,14 @@ function remembered(tile) {
 
 const work = data.tiles.map((tile) => remembered(tile) ?? untouched(tile));
 const undone = [], redone = [];
-let current = 0, selected = null, drawnClass = names[0], atRisk = false;
+// A new box has the class that was last chosen, and at first the one that the model found most.
+const timesFound = (name) => work.reduce((sum, tile) => sum + tile.boxes.filter((box) => box.name === name).length, 0);
+let drawnClass = names.map((name) => [timesFound(name), name]).sort((a, b) => b[0] - a[0])[0][1];
+let current = 0, selected = null, atRisk = false;
 const boxes = () => work[current].boxes;
 
 function remember(number) {
+  $("message").textContent = "";
   try {
     localStorage.setItem(keyOf(data.tiles[number]), JSON.stringify(work[number]));
   } catch {
@@ -98,7 +102,8 @@ function save() {
     const listed = (inside) => counted.filter((box) => belongs(box, tile) === inside)
       .map((box) => ({ class: box.name, corners: cornersOf(box) }));
     const { done } = work[number];
-    return { image: tile.image, area: tile.area, done, objects: listed(true), neighbours: listed(false) };
+    const edited = JSON.stringify(work[number]) !== JSON.stringify(untouched(tile));
+    return { image: tile.image, area: tile.area, done, edited, objects: listed(true), neighbours: listed(false) };
   });
   const text = JSON.stringify({ ...data.signature, sample: data.sample, classes: names, tiles });
   const link = document.createElement("a");
@@ -107,7 +112,7 @@ function save() {
   link.click();
   atRisk = false;
   const left = work.filter((tile) => !tile.done).length;
-  $("message").textContent = `Saved as ${link.download}.` + (left ? ` Tiles that are not done (${left}) will not be used.` : "");
+  $("message").textContent = `Saved as ${link.download}.` + (left ? ` Tiles that are not done yet: ${left}.` : "");
 }
 
 async function openSaved(file) {
@@ -117,18 +122,20 @@ async function openSaved(file) {
   try {
     const saved = JSON.parse(await file.text());
     if (JSON.stringify(saved.classes) !== JSON.stringify(names)) throw new Error("other classes");
-    opened = saved.tiles.filter((tile) => numbers.has(identity(tile))).map((tile) => {
+    opened = saved.tiles.filter((tile) => (tile.done || tile.edited) && numbers.has(identity(tile))).map((tile) => {
       const listed = [...tile.objects, ...tile.neighbours];
       const restored = listed.map((box) => ({ ...boxAround(box.corners), name: box.class, state: "counted" }));
-      return [numbers.get(identity(tile)), { done: tile.done === true, boxes: restored }];
+      const number = numbers.get(identity(tile)), taken = (box) => restored.some(({ x, y }) => Math.hypot(x - box.x, y - box.y) < 1);
+      const suggested = untouched(data.tiles[number]).boxes.filter((box) => box.state === "suggested" && !taken(box));
+      return [number, { done: tile.done === true, boxes: [...restored, ...suggested] }];
     }).filter(([number, tile]) => tile.done || !work[number].done);
   } catch {
     opened = [];
   }
-  $("message").textContent = opened.length
-    ? `Tiles opened from ${file.name}: ${opened.length}.` : `${file.name} has no labels for this page's tiles and classes.`;
   redone.length = 0;
   if (opened.length) travel([opened], undone);
+  $("message").textContent = opened.length
+    ? `Tiles opened from ${file.name}: ${opened.length}.` : `${file.name} has no labels for this page's tiles and classes.`;
 }
 
 // Drawing
@@ -136,6 +143,7 @@ async function openSaved(file) {
 const stage = new Konva.Stage({ container: "canvas", width: 1, height: 1 });
 const picture = new Konva.Image(), pictureLayer = new Konva.Layer({ listening: false });
 const shade = new Konva.Path({ fill: "rgba(0, 0, 0, 0.5)", fillRule: "evenodd" });
+const border = new Konva.Path({ stroke: "white", strokeWidth: 1, strokeScaleEnabled: false });
 const boxLayer = new Konva.Layer(), shapes = new Konva.Group();
 const outline = { strokeWidth: 2, strokeScaleEnabled: false, perfectDrawEnabled: false };
 const sketch = new Konva.Rect({ ...outline, listening: false, visible: false });
@@ -143,7 +151,7 @@ const handles = new Konva.Transformer({
   rotateEnabled: !data.upright, keepRatio: false, flipEnabled: false, ignoreStroke: true,
   anchorSize: 8, rotateAnchorOffset: 24, borderStroke: "white",
 });
-stage.add(pictureLayer.add(picture, shade), boxLayer.add(shapes, sketch, handles));
+stage.add(pictureLayer.add(picture, shade, border), boxLayer.add(shapes, sketch, handles));
 Konva.dragButtons = [0];
 
 const placed = ({ x, y, width, height, angle }) => (
@@ -167,7 +175,7 @@ function shapeOf(box) {
 function captionOf(box) {
   const [x, y] = cornersOf(box).reduce((top, corner) => (corner[1] < top[1] ? corner : top));
   return new Konva.Text({
-    x, y, text: names.indexOf(box.name) + 1, fontSize: 12, offsetX: 4, offsetY: 13, fill: colourOf(box.name), listening: false,
+    x, y, text: box === selected ? box.name : names.indexOf(box.name) + 1, fontStyle: "bold", fontSize: 12, offsetX: 4, offsetY: 13, fill: colourOf(box.name), listening: false,
     stroke: "black", strokeWidth: 3, fillAfterStrokeEnabled: true, lineJoin: "round",
   });
 }
@@ -191,7 +199,7 @@ function render() {
   const place = [`Tile ${current + 1}`, `boxes counted: ${counted.length}`, `${file} at x ${x}, y ${y}`, tile.position];
   $("where").textContent = $("where").title = place.filter(Boolean).join(" · ");
   $("done").textContent = work[current].done ? "Mark as not done" : "Done, next tile";
-  $("selection").textContent = selected ? describe(selected, tile) : "None. Click a box, or press J.";
+  $("selection").textContent = selected ? describe(selected, tile) : hint();
   $("reject").textContent = selected && selected.state !== "counted" ? "Accept" : "Reject";
   $("reject").disabled = !selected;
   $("undo").disabled = !undone.length;
@@ -204,6 +212,8 @@ function render() {
     button.ariaCurrent = names[number] === (selected?.name ?? drawnClass);
   });
 }
+
+const hint = () => (axis ? "Now click beside the line, to set the box's width." : `None. A new box will be: ${drawnClass}.`);
 
 function describe(box, tile) {
   const score = box.score === undefined ? "" : `, score ${box.score.toFixed(2)}`;
@@ -224,7 +234,9 @@ function show(number) {
   image.src = tile.picture;
   picture.setAttrs({ image, x, y, width, height });
   const rings = [[[x, y], [x + width, y], [x + width, y + height], [x, y + height]], ...tile.area.flat()];
-  shade.data(rings.map((ring) => `M${ring.join("L")}Z`).join(""));
+  const paths = rings.map((ring) => `M${ring.join("L")}Z`);
+  shade.data(paths.join(""));
+  border.data(paths.slice(1).join(""));
   boxLayer.show();
   $("tiles").children[current].scrollIntoView({ block: "nearest" });
   fit();
@@ -257,7 +269,6 @@ function zoom(factor, onScreen = middle()) {
 
 function select(box) {
   selected = box;
-  drawnClass = box?.name ?? drawnClass;
   render();
 }
 
@@ -309,6 +320,7 @@ function turn(degrees) {
 }
 
 function finishTile() {
+  if (axis) return; // A box is half drawn.
   if (!work[current].done) change(() => { work[current].done = true; });
   const next = work.findIndex((tile, number) => !tile.done && number > current);
   const left = next >= 0 ? next : work.findIndex((tile) => !tile.done);

@@ -35,11 +35,17 @@ class MapImage:
         return shapely.box(0, 0, *self.size)
 
 
-def find_map_images(folder: Path, problems: Problems) -> list[MapImage]:
-    """Return the georeferenced images in `folder`, sorted by name."""
+def find_map_images(
+    folder: Path, problems: Problems, others: Sequence[Path] = ()
+) -> list[MapImage]:
+    """Return the georeferenced images in `folder`, or else among the `others`, sorted by name."""
+    in_folder = _map_images(without_tiles(find_files(folder, IMAGE_SUFFIXES)), problems)
+    return in_folder or _map_images(others, problems)
+
+
+def _map_images(paths: Sequence[Path], problems: Problems) -> list[MapImage]:
     headers = {}
     # A link to an image of the same name is that image.
-    paths = without_tiles(find_files(folder, IMAGE_SUFFIXES))
     for path in sorted({(p.stem.casefold(), p.resolve()): p for p in reversed(paths)}.values()):
         with problems.noting(), open_image(path) as file:
             if georeference := georeference_of(file):

@@ -85,7 +85,7 @@ def lay_on_images(
     for split, path in ((not folder.is_file and split_folders(top)) or {UNSPLIT: top}).items():
         near = [layer for layer in layers if path in layer.file.parents or layer.file.parent == top]
         if near:
-            images = find_map_images(path, folder.problems)
+            images = find_map_images(path, folder.problems, folder.options.other_images)
             splits[split] = near, images, named_images(near, images)
     image_of = {layer: image for _, _, named in splits.values() for layer, image in named.items()}
     used = list(dict.fromkeys(layer for near, _, _ in splits.values() for layer in near))
