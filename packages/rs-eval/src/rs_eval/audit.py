@@ -78,8 +78,13 @@ class TileSample:
 
         # The next error may lie in a tile that nobody checked: a missed clump, or a false alarm.
         missed, false = errors.clip(min=0), (-errors).clip(min=0)
-        clump = np.sqrt(_clump(np.abs(errors).ravel()) * _clump(counted))
-        unseen_miss = self.odds.mean() * clump * _fallibility(missed, counted, detected.any(0))
+        fallibility = _fallibility(missed, counted, detected.any(0))
+        of_errors, of_objects = _clump(np.abs(errors).ravel()), _clump(counted)
+        # A detector that misses much may miss a whole clump of the larger kind.
+        clump = np.where(
+            fallibility < 1, np.sqrt(of_errors * of_objects), np.maximum(of_errors, of_objects)
+        )
+        unseen_miss = self.odds.mean() * clump * fallibility
         at_stake = self.odds @ detected / detected.sum(0).clip(min=1)
         unseen_alarm = at_stake * np.minimum(trust, 1) * _fallibility(false, seen, seen.any())
         fewer, more = _reach(missed, odds, unseen_miss)
