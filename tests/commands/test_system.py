@@ -132,10 +132,10 @@ def test_enlarging_finds_what_is_too_small_for_the_detector(
 def test_enlarging_does_not_hurt_images_that_are_fine_enough(bayes_rcnn, detector, superres, root):
     command = "eval", detector, root / "huts", "--split=all", "--json"
     without = json.loads(bayes_rcnn(*command).out)
-    judged, forced = (bayes_rcnn(*command, "--superres", superres, *z) for z in ((), ["--zoom=2"]))
+    judged, forced = (bayes_rcnn(*command, "--superres", superres, *z) for z in ((), ["--zoom=4"]))
     assert json.loads(judged.out) == without
     assert "none is enlarged" in judged.err
-    assert json.loads(forced.out)["map"] < without["map"] - 0.1
+    assert json.loads(forced.out)["map"] < without["map"] - 0.2
 
 
 def test_known_resolutions_give_the_zoom(bayes_rcnn, detector, superres, root):

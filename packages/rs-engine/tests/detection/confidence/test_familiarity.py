@@ -67,7 +67,8 @@ def test_few_new_images_of_the_same_kind_are_unfamiliar(familiarity):
     ("change", "cause"),
     [
         ({"shifts": [20]}, "colours and textures"),
-        ({"chance": 0.4}, "less sure"),
+        ({"chance": 0.6}, "less sure"),
+        ({"chance": 0.4}, "finds nothing"),
         ({"side": 10}, "unusual sizes"),
         ({"gsd": 2}, "pixels are 2 m"),
     ],
