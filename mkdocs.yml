@@ -41,6 +41,7 @@ nav:
   - How-to guides:
       - how-to/install.md
       - how-to/maps.md
+      - how-to/survey.md
       - how-to/error-bars.md
       - how-to/audit.md
       - how-to/fine-tune.md

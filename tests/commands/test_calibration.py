@@ -91,7 +91,7 @@ def test_predict_gives_error_bars_counts_and_a_review(fgaa, calibrated, scenes, 
         count["low"] <= round(count["expected"]) <= count["high"]
         for count in written["counts"].values()
     )
-    assert len(rows(tmp_path / "counts.csv")) == 4 * len(model.classes)
+    assert len(rows(tmp_path / "counts.csv")) == (4 + 1) * len(model.classes)
     ranked = [row["image"] for row in rows(tmp_path / "review.csv")]
     assert ranked == sorted(bits, key=bits.get, reverse=True)
     page = (tmp_path / "review.html").read_text()

@@ -177,7 +177,7 @@ def test_mistakes_get_one_message(fgaa, run, survey, tmp_path):
     for arguments, message in (
         ((*predict, plain, "--format=gpkg"), "not georeferenced"),
         ((*predict, plain), "no band 4"),
-        ((*predict, coast, "--bands=1,2"), "one band or three"),
+        ((*predict, coast, "--bands=1,2"), "takes 3 bands"),
         ((*predict, coast, "--classes=ship"), "no class 'ship'"),
         ((*predict, coast, "--gsd=500"), "too far from"),
         (

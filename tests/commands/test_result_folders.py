@@ -94,7 +94,11 @@ def test_what_has_changed_is_done_again_and_nothing_stale_is_left(fgaa, run, ima
     assert "b.json was edited" in fgaa(*command, status=2).err
     Path("found/b.json").unlink()
     fgaa(*command, "--no-pictures")
-    assert contents("found").keys() - {"counts.csv"} == {"a.json", "b.json", "review.csv"}
+    assert contents("found").keys() - {"counts.csv", "summary.html"} == {
+        "a.json",
+        "b.json",
+        "review.csv",
+    }
 
 
 def test_a_namesake_gets_its_own_results_and_a_moved_image_keeps_its(fgaa, run, images, searched):
@@ -339,7 +343,7 @@ def test_an_unreadable_image_is_reported_after_the_rest_is_done(fgaa, run, image
 def test_the_calls_mistakes_are_refused_before_a_folder_is_made(run, images):
     model = package.load(run)
     for given, options, message in (
-        (images, {"formats": ["shp"]}, "no result format 'shp'. Choose from: json, geojson"),
+        (images, {"formats": ["dxf"]}, "no result format 'dxf'. Choose from: json, geojson"),
         (images, {"formats": "gpkg"}, "not georeferenced.* leave out --format gpkg"),
         (images, {"coco_labels": "labels.json"}, "needs --format coco"),
         (images, {"coco_labels": "labels.json", "formats": "coco"}, "no such file"),

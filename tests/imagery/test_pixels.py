@@ -109,7 +109,7 @@ def test_python_can_choose_the_bands_and_arrays_get_the_models(stored, tmp_path)
     path = tiff(tmp_path / "a.tif", pixels.transpose(2, 0, 1), photometric="minisblack")
     with pytest.raises(DataError, match=r"bands=\[3, 2, 1\]"):
         plain.predict(path)
-    with pytest.raises(UsageError, match="one band or three"):
+    with pytest.raises(UsageError, match="counted from 1"):
         plain.predict(path, bands=[0, 1, 2])
     assert torch.equal(plain.predict(path, threshold=0, bands=[3, 2, 1]).scores, wanted)
     chosen = package.load(stored(band_layouts=[UNMARKED], bands=[3, 2, 1]))

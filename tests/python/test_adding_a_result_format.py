@@ -33,10 +33,10 @@ def rows(path):
 def added(tmp_path, monkeypatch):
     """Put the page's two modules in the package, and list them."""
     (modules := tmp_path / "modules").mkdir()
-    for name, code in zip(("csv", "totals"), blocks("python"), strict=True):
+    for name, code in zip(("table", "totals"), blocks("python"), strict=True):
         (modules / f"{name}.py").write_text(code)
     exec(blocks("text")[0], listed := {})
-    assert listed["FORMATS"] == [*results.FORMATS, "csv"]
+    assert listed["FORMATS"] == [*results.FORMATS, "table"]
     monkeypatch.setattr(results, "FORMATS", [*listed["FORMATS"], "totals"])
     monkeypatch.setattr(results, "__path__", [*results.__path__, str(modules)])
     monkeypatch.chdir(tmp_path)
@@ -46,19 +46,19 @@ def test_the_example_writes_the_pages_table(added):
     boxes = torch.tensor([[50, 40, 60, 20, 0], [120, 80, 30, 10, math.pi / 4]])
     scores, labels = torch.tensor([0.98, 0.75]), torch.tensor([0, 1])
     result = ImageResult(boxes, scores, labels, classes=["ship", "small boat"], size=(200, 100))
-    results.formats_of(ImageFormat)["csv"].write(Path("a.csv"), result)
+    results.formats_of(ImageFormat)["table"].write(Path("a.csv"), result)
     assert Path("a.csv").read_text() == blocks("csv")[0]
-    assert runpy.run_path(choices.__file__)["Format"]("csv").name == "CSV"
+    assert runpy.run_path(choices.__file__)["Format"]("table").name == "TABLE"
 
 
 def test_the_examples_reach_the_folder_and_save(added, run, scenes):
     Image.open(min(scenes.glob("val/images/*"))).crop((100, 100, 356, 356)).save("scene.png")
-    shutil.copy("scene.png", "review.png")  # Its table must not replace review.csv.
+    shutil.copy("scene.png", "review.png")
     model, options = fgaa.load(run), {"threshold": 0.03, "pictures": False}
-    model.predict_to_folder("scene.png", "found", formats=["csv", "totals"], **options)
-    model.predict_to_folder("review.png", "found", formats="csv", **options)
+    model.predict_to_folder("scene.png", "found", formats=["table", "totals"], **options)
+    model.predict_to_folder("review.png", "found", formats="table", **options)
     found = model.predict("scene.png", 0.03)
-    assert rows(found.save("ships.csv")) == rows("found/scene.csv")
+    assert rows(found.save("ships.table.csv")) == rows("found/scene.table.csv")
     assert [total for _, total in rows("found/totals.csv")] == [str(len(found))] * 2
     assert rows("found/review.csv")[0] == ["image", "bits", "doubtful", "kept"]
 
@@ -66,5 +66,5 @@ def test_the_examples_reach_the_folder_and_save(added, run, scenes):
 def test_help_lists_the_formats_without_importing_them():
     command = [sys.executable, "-X", "importtime", "-m", "fgaa", "predict", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "json|geojson|gpkg|dota|coco" in done.stdout
+    assert "json, geojson, gpkg" in done.stdout
     assert not {"torch", "rasterio", "shapely"} & set(done.stderr.split())

@@ -90,7 +90,11 @@ def test_a_dataset_is_summarised_as_inspect_does(fgaa, dataset, tmp_path):
             "Did you mean minutes",
         ),
         (lambda run, data: package.train(data, steps=1, minutes=1), package.UsageError, "only one"),
-        (lambda run, data: package.train(data, bands="3,2,1"), package.UsageError, "one band"),
+        (
+            lambda run, data: package.train(data, bands="3,2,1"),
+            package.UsageError,
+            "counted from 1",
+        ),
         (lambda run, data: package.train(data, config="no.yaml"), package.UsageError, "no.yaml"),
         (lambda run, data: package.train(data, labels="x"), package.UsageError, "already open"),
         (

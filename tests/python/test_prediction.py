@@ -130,8 +130,8 @@ def test_an_image_without_a_georeference_stays_in_pixels(plain, tmp_path):
     assert not hasattr(plain, "__geo_interface__")
     with pytest.raises(DataError, match="not georeferenced"):
         plain.save(tmp_path / "a.geojson")
-    with pytest.raises(UsageError, match=r"a\.shp cannot be written.*\.gpkg, \.jpg"):
-        plain.save(tmp_path / "a.shp")
+    with pytest.raises(UsageError, match=r"a\.dxf cannot be written.*\.gpkg, .*\.jpg"):
+        plain.save(tmp_path / "a.dxf")
     assert [path.name for path in tmp_path.glob("[!.]*")] == ["a.json"]
 
 

@@ -309,6 +309,21 @@ def draws(
 
 @cli.command()
 @adding(Output)
+def survey(
+    output: Output,
+    model: options.Model,
+    fraction: Annotated[
+        float, Option(min=1e-4, max=1, help="The share of the tiles, zones and pixels to use.")
+    ] = 1,
+) -> None:
+    """Compare mosaics with an uncut scene, and measure surveys of many tiles and zones."""
+    from rs_bench.speed.survey import report
+
+    output.publish(report(model, fraction))
+
+
+@cli.command()
+@adding(Output)
 def large(
     output: Output,
     model: options.Model,

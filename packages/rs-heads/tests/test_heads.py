@@ -186,3 +186,10 @@ def test_refining_proposals_under_autocast_leaves_the_layers_their_gradient():
         losses = head.losses(levels(), [random_boxes(4)] * 2, Targets.of([objects(2)] * 2))
     sum(losses.values()).backward()
     assert head.first.weight.grad.any()
+
+
+def test_a_crowd_lends_only_a_few_of_its_boxes_to_the_proposals():
+    targets, none = Targets.of([objects(200), objects(1)]), [torch.zeros(0, 5)] * 2
+    candidates = make_head(truth_copies=4, most_from_truth=20)._candidates(none, targets)
+    crowded, sparse = candidates[..., 0].isfinite().sum(1).tolist()
+    assert (10 <= crowded <= 30, sparse) == (True, 5)

@@ -19,6 +19,7 @@ from rs_engine.messages import log
 from rs_engine.progress import OnProgress
 from rs_imagery import Raster, RasterStore, lacks_georeference
 from rs_imagery.files.paths import AnyPath
+from rs_imagery.raster.derived import in_colour
 
 _ENLARGING = 0.8  # the rough share of the time that enlarging takes
 _LARGEST_ZOOM = 8
@@ -88,7 +89,7 @@ class StagedDetector(SceneDetector):
         ]
 
     def _enlarged(self, superres: SuperresModel, raster: Raster, on_window: OnProgress) -> Survey:
-        times = superres.scale
+        times, raster = superres.scale, in_colour(raster)
         if self.zoom is None and raster.gsd and self.settings.data.gsd:
             scale = self.scaling.scale_for(raster)
         else:
@@ -108,7 +109,9 @@ class StagedDetector(SceneDetector):
         """Return the detections with the columns `background` and `background_score`."""
         if self.background is None:
             return kept
-        scores, labels = self.background.answers(self.background.around(raster, kept.boxes))
+        scores, labels = self.background.answers(
+            self.background.around(in_colour(raster), kept.boxes)
+        )
         columns = {"background": labels, "background_score": scores}
         return replace(kept, columns=kept.columns | columns)
 
@@ -146,6 +149,10 @@ def with_stages(
         raise UsageError(f"--zoom must be from 1 to {_LARGEST_ZOOM}.")
     if surroundings is not None and background is None:
         raise UsageError("--surroundings is for a background model. Give --background too.")
+    if superres is not None and (bands := model.settings.data.channels) > 3:
+        raise UsageError(
+            f"--superres gives three bands, and this detector takes {bands}. Leave that out."
+        )
     hardware = model.detector.hardware
     enlarger = None if superres is None else SuperresModel.load(superres, hardware, restore=True)
     classifier = None if background is None else BackgroundModel.load(background, hardware)

@@ -45,7 +45,7 @@ def parts_of(raster: Raster) -> Iterator[Raster]:
     """Yield the parts of a raster that are not blank, in a fixed, shuffled order."""
     windows = grid(raster.extent(), _PART, 0)
     for window in random.Random(0).sample(windows, len(windows)):
-        if not is_blank(pixels := raster.read(window)):
+        if not is_blank(pixels := raster.picture(window)):
             yield Raster.of(pixels)
 
 

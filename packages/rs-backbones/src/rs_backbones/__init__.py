@@ -5,6 +5,7 @@ detector's backbone from any timm model. Importing this package registers three 
 timm: `mrenet`, `mrenet_tiny` and `shufflenet_v2_x2_0`.
 """
 
+from rs_backbones.bands import add_bands
 from rs_backbones.classifier import TimmClassifier
 from rs_backbones.csam import CSAM
 from rs_backbones.dhfl import DHFLStem
@@ -23,6 +24,7 @@ __all__ = [
     "TimmClassifier",
     "TimmPyramid",
     "WeightsUnavailableError",
+    "add_bands",
     "shufflenet_v2_x2_0",
     "starts_from_scratch",
 ]

@@ -35,6 +35,8 @@ class Objects:
     - `ignore` (N,): true for an object that counts as neither a hit nor a miss.
     - `crowd` (N,): true for an ignored box that is a region of many objects. It may be None, so
       read it through `crowds`.
+    - `points`: whether the objects were marked as points, so that only each square's centre is
+      known. They are then scored by distance.
     """
 
     boxes: Tensor
@@ -42,6 +44,7 @@ class Objects:
     polygons: Tensor
     ignore: Tensor
     crowd: Tensor | None = None
+    points: bool = False
 
     @classmethod
     def from_polygons(
@@ -66,7 +69,8 @@ class Objects:
             )
             for o in parts
         ]
-        return cls(*map(torch.cat, zip(*rows, strict=True)))
+        boxes, labels, polygons, ignore, crowd = map(torch.cat, zip(*rows, strict=True))
+        return cls(boxes, labels, polygons, ignore, crowd, parts[0].points)
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -100,7 +104,8 @@ class Objects:
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Objects":
         columns = self.boxes, self.labels, self.polygons, self.ignore, self.crowds
-        return Objects(*map(change, columns))
+        boxes, labels, polygons, ignore, crowd = map(change, columns)
+        return Objects(boxes, labels, polygons, ignore, crowd, self.points)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from rs_backbones import TimmPyramid
+from rs_backbones import TimmPyramid, add_bands
 from rs_bayes import BayesConv2d, BayesLinear
 from rs_boxes import hull_iou, sparse_iou, usual_nms_iou
 from rs_detectors.custom import CustomBackbone, MakeModule, custom_neck
@@ -62,6 +62,7 @@ def build_detector(
         linear = partial(BayesLinear, prior_scale=prior_scale, sigma_start=sigma_start)
 
     body = CustomBackbone(backbone) if backbone else _backbone(settings.backbone, fetch_weights)
+    add_bands(body, settings.bands)
     if neck:
         pyramid, channels, strides = custom_neck(neck, body.channels, body.strides)
     else:
@@ -78,9 +79,12 @@ def build_detector(
     if output.nms_iou is None:
         output = replace(output, nms_iou=usual_nms_iou(upright))
     counts = settings.rpn.training_proposals, settings.rpn.proposals, settings.rpn.max_proposals
-    return Detector(
-        body, pyramid, rpn, head, *counts, **asdict(output), upright=upright, sampler=sampler
-    )
+    options: dict[str, Any] = asdict(output) | {
+        "upright": upright,
+        "sampler": sampler,
+        "bands": settings.bands,
+    }
+    return Detector(body, pyramid, rpn, head, *counts, **options)
 
 
 def _backbone(settings: BackboneSettings | CustomModule, fetch_weights: bool) -> TimmPyramid:
@@ -152,6 +156,7 @@ def _head(
         width=settings.width,
         layer_norm=settings.layer_norm,
         truth_copies=settings.truth_copies,
+        most_from_truth=settings.most_from_truth,
         refined_proposals=settings.refined_proposals,
         quality_weight=settings.quality_weight,
         linear=linear,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from statistics import fmean
 
 import torch
 import torch.nn.functional as F
@@ -29,7 +30,9 @@ from rs_necks import Pyramid
 
 
 class Detector(nn.Module):
-    """A two-stage detector for RGB images (B, 3, H, W) with values from 0 to 255, of any type.
+    """A two-stage detector for images (B, bands, H, W) of any type, in which white is 255.
+
+    The first three bands are red, green and blue. For more `bands`, see `rs_backbones.add_bands`.
 
     With several `passes`, the RoI head looks again at each likely box that it has refined. An
     image so crowded that `proposals` may have run out gets more: up to `max_proposals` in any
@@ -61,6 +64,7 @@ class Detector(nn.Module):
         max_detections: int = 2000,
         upright: bool = False,
         sampler: PosteriorSampler | None = None,
+        bands: int = 3,
     ) -> None:
         super().__init__()
         self.backbone, self.neck, self.rpn, self.head = backbone, neck, rpn, head
@@ -68,8 +72,9 @@ class Detector(nn.Module):
         self.proposals, self.max_proposals = proposals, max_proposals
         self.min_score, self.nms_iou, self.max_detections = min_score, nms_iou, max_detections
         self.upright, self.sampler = upright, sampler
-        self.register_buffer("mean", torch.tensor(backbone.mean).view(3, 1, 1) * 255)
-        self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1) * 255)
+        for name, colours in (("mean", backbone.mean), ("std", backbone.std)):
+            values = [*colours, *[fmean(colours)] * (bands - 3)]
+            self.register_buffer(name, torch.tensor(values).view(bands, 1, 1) * 255)
 
     def forward(self, images: Tensor) -> list[Detections]:
         """Return each image's detections, best first. The batch's other images have no effect.

@@ -49,6 +49,7 @@ SMALL_HEAD = HeadSettings(
     samples=128,
     positive_share=0.5,
     truth_copies=4,
+    most_from_truth=8,
     box_beta=0.1,
     box_weight=0.25,
     iou_weight=2,

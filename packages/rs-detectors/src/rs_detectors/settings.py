@@ -150,6 +150,7 @@ class HeadSettings:
     samples: int = _boxes(512)
     positive_share: float = _share(0.25)
     truth_copies: int = _within(0, 0, 64)
+    most_from_truth: int | None = _within(None, 0, _MOST_BOXES)
     refined_proposals: int = _within(0, 0, _MOST_BOXES)
     box_beta: float = _weight(1.0)
     box_weight: float = _weight(1.0)
@@ -207,6 +208,7 @@ class TwoStageSettings:
     head: HeadSettings = HeadSettings()
     output: OutputSettings = OutputSettings()
     boxes: BoxKind = "oriented"
+    bands: int = _within(3, 3, 256)
 
     @property
     def custom_modules(self) -> dict[str, str]:
@@ -230,10 +232,15 @@ class TwoStageSettings:
         """Return the settings of a detector that predicts this kind of boxes."""
         return replace(self, boxes=boxes)
 
+    def with_bands(self, bands: int) -> Self:
+        """Return the settings of a detector that takes images of this many bands."""
+        return replace(self, bands=bands)
+
     def without_random_samples(self) -> Self:
         """Return the settings of a detector that trains on every candidate, not on a sample."""
         rpn = replace(self.rpn, samples=_MOST_BOXES)
-        return replace(self, rpn=rpn, head=replace(self.head, samples=_MOST_BOXES, truth_copies=0))
+        head = replace(self.head, samples=_MOST_BOXES, truth_copies=0, most_from_truth=None)
+        return replace(self, rpn=rpn, head=head)
 
     def search_settings(self) -> dict[str, Any]:
         """Return the settings that decide the detections and may change after training."""
@@ -251,6 +258,10 @@ class TwoStageSettings:
         bayesian = isinstance(self, BayesianParts)
         thawed = {"pretrained": False, "frozen_stages": 0, "frozen_statistics": not bayesian}
         return _dotted("backbone", thawed) | {"train.backbone_rate": 1}
+
+    def point_defaults(self) -> dict[str, Any]:
+        """Return the defaults for labels that are points, whose squares locate them loosely."""
+        return _dotted("output", {"nms_iou": 0.05})
 
     def backbone_from_file(self, name: str, file: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the new defaults, and the fixed settings, for starting from a distilled backbone.

@@ -24,7 +24,7 @@ _RPN = ("hidden_channels", "anchor_scale", "anchor_ratios")
 _HEAD = ("pooled_size", "context_along", "context_across", "finest_size", "width", "layer_norm")
 
 _MAY_BE_NEW = re.compile(
-    r"neck\.(fgfm|aamha|bdlam)\.|(rpn|head)\.offsets\.|head\.quality\.|.*\.rho_"
+    r"neck\.(fgfm|aamha|bdlam)\.|(rpn|head)\.offsets\.|head\.quality\.|.*\.(rho_|of_others)"
 )
 
 
@@ -59,6 +59,8 @@ def transfer_weights(
     typical `images` (B, 3, H, W) set the scale that a new AAMHA starts with.
     """
     trained = {_plain(name): value for name, value in weights.items()}
+    if (bands := len(trained.get("mean", detector.mean))) not in (3, len(detector.mean)):
+        raise ValueError(f"it takes {bands} bands, and not {len(detector.mean)}")
     known = {_folded(name): row for row, name in enumerate(trained_classes)}
     rows = {n: known[_folded(name)] for n, name in enumerate(classes) if _folded(name) in known}
     rows[len(classes)] = len(trained_classes)  # the background
@@ -72,6 +74,8 @@ def transfer_weights(
             if value.shape != (len(trained_classes) + 1, *target.shape[1:]):
                 raise ValueError(f"its {name} does not fit its classes")
             target[list(rows)] = value[list(rows.values())].to(target)
+        elif value is not None and name in ("mean", "std") and len(value) < len(target):
+            target[: len(value)] = value
         elif value is not None and value.shape == target.shape:
             target.copy_(value)
         elif "neck." in custom and value is not None and _plain(name) == "rpn.hidden.weight":
@@ -90,6 +94,7 @@ def transfer_weights(
     parts |= {"head.offsets": "the box layers", "head.quality": "the estimate of IoU", **custom}
     return [
         *(f"the class {name}" for row, name in enumerate(classes) if row not in rows),
+        *["the further bands"] * any(".of_others." in name for name in new),
         *(words for part, words in parts.items() if any(name.startswith(part) for name in new)),
     ]
 
@@ -134,7 +139,7 @@ def _taking(section: Any, other: Any, names: Sequence[str]) -> Any:
 
 
 def _plain(name: str) -> str:
-    return name.replace(".mu_kernel", ".weight").replace(".mu_", ".")
+    return name.replace(".mu_kernel", ".weight").replace(".mu_", ".").replace(".of_colours.", ".")
 
 
 def _folded(name: str) -> str:

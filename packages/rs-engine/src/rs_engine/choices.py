@@ -2,7 +2,7 @@
 
 from enum import StrEnum, auto
 
-from rs_imagery.results import FORMATS
+from rs_imagery.results import FORMATS, OTHER_NAMES
 
 
 class Precision(StrEnum):
@@ -14,5 +14,5 @@ class Precision(StrEnum):
     FLOAT16 = auto()
 
 
-Format = StrEnum("Format", [name.upper() for name in FORMATS])  # type: ignore[misc]
+Format = StrEnum("Format", [name.upper() for name in (*FORMATS, *OTHER_NAMES)])  # type: ignore[misc]
 """A result format that `--format` takes. `rs_imagery.results.FORMATS` lists them."""

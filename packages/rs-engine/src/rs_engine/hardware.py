@@ -132,6 +132,11 @@ class Hardware:
         """Return images (B, C, H, W) on the device, in the same memory layout as the model."""
         return images.to(self.device).contiguous(memory_format=self._layout)
 
+    def place_pixels(self, pixels: Tensor) -> Tensor:
+        """Return windows of rasters (B, bands, H, W) as `place_images` does, with white at 255."""
+        images = self.place_images(pixels)
+        return images * 255 if images.is_floating_point() else images
+
     def staging(self, *shape: int, dtype: torch.dtype = torch.uint8) -> Tensor:
         """Return an empty CPU tensor to fill and give to `send_ahead`. For CUDA it is pinned."""
         pinned = self.device.type == "cuda"

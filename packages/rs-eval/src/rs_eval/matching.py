@@ -6,6 +6,7 @@ Shapes: N detections, T thresholds, I images, K classes.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import groupby
 
 import numpy as np
 import shapely
@@ -100,8 +101,10 @@ def best_overlaps(
 
     This returns the detections' indices in order of falling score, their objects' indices, and the
     IoUs. A detection that is near no such object is left out. With `of_detection`, an overlap is
-    divided by the detection's area instead of the union.
+    divided by the detection's area instead of the union. Points go by `_nearest_points` instead.
     """
+    if truth.points and not of_detection:
+        return _nearest_points(found, truth)
     detected, labelled = _polygons(found.polygons), _polygons(truth.polygons.numpy())
     pairs = shapely.STRtree(labelled).query(detected)
     labels = truth.labels.numpy()[pairs[1]]
@@ -112,6 +115,29 @@ def best_overlaps(
     order = np.lexsort((j, -iou, i, -found.scores[i]))
     best = order[np.diff(i[order], prepend=-1) != 0]
     return i[best], j[best], iou[best]
+
+
+def _nearest_points(
+    found: Outlines, truth: Objects
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
+    """Match each detection, best score first, to the nearest point that is still free.
+
+    A point's reach is the side of its square. In place of the IoU, this gives a closeness that is
+    1 on the point and 0.5 at that distance. A detection with no free point gets the nearest.
+    """
+    centres, points = found.polygons.mean(1, np.float64), truth.boxes[:, :2].double().numpy()
+    reach = truth.boxes[:, 2:4].double().prod(1).sqrt().numpy()
+    j, i = shapely.STRtree(shapely.points(centres)).query(shapely.points(points), "dwithin", reach)
+    closeness = 1 - np.linalg.norm(centres[i] - points[j], axis=1) / (2 * reach[j])
+    pairs = np.flatnonzero((found.labels[i] == truth.labels.numpy()[j]) & (closeness > 0.5))
+    pairs = pairs[np.lexsort((j[pairs], -closeness[pairs], i[pairs], -found.scores[i[pairs]]))]
+    best, taken, ignored = [], set[int](), truth.ignore.numpy()
+    for _, group in groupby(pairs.tolist(), i.__getitem__):
+        options = list(group)
+        best.append(next((pair for pair in options if j[pair] not in taken), options[0]))
+        if not ignored[j[best[-1]]]:
+            taken.add(j[best[-1]])
+    return i[best], j[best], closeness[best]
 
 
 def _polygons(points: NDArray[np.float32]) -> NDArray[np.object_]:

@@ -65,6 +65,8 @@ class RoIHead(nn.Module):
     - `layer_norm`: whether a LayerNorm follows each hidden layer.
     - `truth_copies`: the number of randomly displaced copies of each object that join the proposals
       in training. They let the head learn before the RPN finds anything.
+    - `most_from_truth`: about how many of an image's objects and their copies join its proposals,
+      if not all. Where they outnumber the RPN's hits, the head learns to distrust the RPN's boxes.
     - `refined_proposals`: how many of each image's best proposals join the others in training after
       the head has refined them. A second pass in prediction meets such boxes.
     - `quality_weight`: above 0, the head also predicts each refined box's IoU with its object, with
@@ -86,6 +88,7 @@ class RoIHead(nn.Module):
         width: int = 1024,
         layer_norm: bool = False,
         truth_copies: int = 0,
+        most_from_truth: int | None = None,
         refined_proposals: int = 0,
         quality_weight: float = 0,
         linear: LayerClass = nn.Linear,
@@ -94,6 +97,7 @@ class RoIHead(nn.Module):
         self.pooler, self.coder, self.matcher, self.sampler = pooler, coder, matcher, sampler
         self.class_loss, self.box_loss = class_loss, box_loss
         self.background, self.truth_copies = classes, truth_copies
+        self.most_from_truth = most_from_truth
         norm = nn.LayerNorm if layer_norm else nn.Identity
         self.first = initialised(nn.Linear(channels * pooler.size**2, width))
         self.first_norm = norm(width)
@@ -198,6 +202,12 @@ class RoIHead(nn.Module):
             copies.flatten(0, 1), noise * 1.5 * torch.rand_like(noise[:, :1])
         )
         labelled = torch.cat([truth[:, None], copies.view(len(truth), self.truth_copies, 5)], 1)
+        if self.most_from_truth is not None:
+            objects = truth.new_zeros(len(proposals)).index_add_(
+                0, targets.image, truth[:, 0].isfinite().float()
+            )
+            share = self.most_from_truth / (objects[targets.image, None, None] * labelled.shape[1])
+            labelled = labelled.where(torch.rand_like(labelled[..., :1]) < share, torch.nan)
         parts = zip(labelled.split(targets.counts), proposals, strict=True)
         return _padded([(objects.flatten(0, 1), proposed) for objects, proposed in parts])
 

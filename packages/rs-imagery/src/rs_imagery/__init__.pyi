@@ -10,6 +10,7 @@ from .datasets.scene import count_images as count_images
 from .datasets.splits import UNSPLIT as UNSPLIT
 from .demo.scenes import write_demo_backgrounds as write_demo_backgrounds
 from .demo.scenes import write_demo_dataset as write_demo_dataset
+from .demo.survey import write_demo_survey as write_demo_survey
 from .drawing.boxes import draw_boxes as draw_boxes
 from .errors import DataError as DataError
 from .errors import Problems as Problems
@@ -24,8 +25,8 @@ from .files.record import Record as Record
 from .files.tables import write_csv as write_csv
 from .geo.georeference import LON_LAT as LON_LAT
 from .geo.georeference import Georeference as Georeference
+from .geo.layer_files import read_areas as read_areas
 from .geo.layers import area_in_pixels as area_in_pixels
-from .geo.layers import read_areas as read_areas
 from .raster.bands.layout import Reading as Reading
 from .raster.bands.rendering import pooled_ranges as pooled_ranges
 from .raster.bands.stretch import describe_ranges as describe_ranges

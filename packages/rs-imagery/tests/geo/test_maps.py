@@ -162,7 +162,7 @@ def test_overlapping_images_do_not_share_objects_and_a_sliver_is_ignored(tmp_pat
     drawn(tmp_path / "huts.gpkg", georeference, [(350, 50, 20), (392, 99, 20), (500, 50, 20)])
     a, b = read_dataset(tmp_path).splits["all"]
     assert (a.objects.ignore.tolist(), b.objects.crowds.tolist()) == ([False] * 2, [True, False])
-    assert (a.window, b.window) == (None, (100, 0, 200, 300))
+    assert (a.area.bounds, b.window) == ((0, 0, 400, 400), (100, 0, 200, 300))
 
 
 def test_predictions_beside_labels_are_not_merged_with_them(tmp_path):

@@ -70,10 +70,10 @@ def test_shrunk_and_enlarged_copies_keep_their_depth(tmp_path, store):
     Image.fromarray(PIXELS[..., 0].repeat(2, 0).repeat(2, 1) * np.uint16(4)).save(
         tmp_path / "a.png"
     )
-    store.reading = Reading(ranges=((0, 2040),), full_depth=True)
+    store.reading = Reading(ranges=((0, 2040),) * 3, full_depth=True)
     shrunk, side = store.open_shrunk(tmp_path / "a.png", 90)
     pixels = shrunk.read(shrunk.extent())
-    assert (side, pixels.shape, pixels.dtype) == (180, (90, 120, 1), np.float32)
+    assert (side, pixels.shape, pixels.dtype) == (180, (90, 120, 3), np.float32)
     assert pixels[1:-1, 1:-1].mean() == pytest.approx(PIXELS[1:-1, 1:-1, 0].mean() / 510, abs=1e-3)
     joined = store.enlarged(shrunk, 1, [(shrunk.extent(), pixels)])
     assert np.array_equal(joined.read(joined.extent()), pixels)

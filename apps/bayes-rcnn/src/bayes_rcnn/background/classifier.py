@@ -14,7 +14,7 @@ from rs_backbones import TimmClassifier
 from rs_engine.config.pixels import checked_bands
 from rs_engine.hardware import Hardware
 from rs_imagery import AnyImage, Pixels, Raster, RasterStore
-from rs_imagery.raster.bands.layout import as_three_bands, has_colours, usual_bands
+from rs_imagery.raster.bands.layout import as_channels, has_colours, usual_bands
 
 UNSURE = "unsure"
 _BATCH = 32
@@ -82,7 +82,9 @@ class Classifier:
         """Yield a detector's raster, read with this model's own bands and value ranges."""
         bands = self._bands_for(raster)
         if bands == raster.rendering.bands or not raster.path or callable(raster.source):
-            yield replace(raster, rendering=raster.rendering.with_ranges(self.settings.data.levels))
+            yield replace(
+                raster, rendering=raster.rendering.scaled_for(self.settings.data.reading())
+            )
         else:
             with self.store(bands) as store:
                 yield store.open(raster.path)
@@ -92,7 +94,7 @@ class Classifier:
         data, layout, opened = self.settings.data, raster.rendering.layout, raster.rendering.bands
         usual = usual_bands(layout)
         if layout in data.band_layouts and (data.bands or len(layout.split()) > 3):
-            return as_three_bands(data.bands or usual)
+            return as_channels(data.bands or usual)
         return usual if has_colours(layout) and set(opened) != set(usual) else opened
 
     def _square(self, raster: Raster, x: float, y: float, side: float) -> Pixels:

@@ -16,7 +16,7 @@ def convert(
     data: options.Data,
     out: Annotated[Path, Argument(help="A new folder.")],
     format_name: Annotated[
-        str, Option("--format", metavar="NAME", help="What to write, such as dota, yolo or coco.")
+        str, Option("--format", metavar="NAME", help="dota, yolo, coco, cvat or anylabeling.")
     ],
     bands: options.Bands = None,
 ) -> None:

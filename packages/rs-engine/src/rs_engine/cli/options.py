@@ -46,7 +46,10 @@ Sets = Annotated[
 ]
 Bands = Annotated[
     str | None,
-    Option(metavar="R,G,B", help="The bands to read, counted from 1. One alone is grey."),
+    Option(
+        metavar="R,G,B,...",
+        help="The bands to read, counted from 1, colours first. One alone is grey.",
+    ),
 ]
 Gsd = Annotated[
     float | None,
@@ -94,6 +97,12 @@ def label_options(
     outlines: Annotated[
         bool, Option("--outlines", help="Fit oriented boxes to COCO's polygons and masks.")
     ] = False,
+    point_size: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE", help="For labels that are points: an object's width, as 4m or 12px."
+        ),
+    ] = None,
 ) -> dict[str, Any]:
     """Return the options of every command that reads labels, as keyword arguments."""
     return locals()
@@ -155,8 +164,8 @@ class Loading:
 def band_numbers(bands: str | None) -> list[int] | None:
     """Return the numbers in the text of `--bands`."""
     words = re.findall(r"[^\s,;]+", bands or "")
-    if bands and not (len(words) in (1, 3) and all(w.isdecimal() and int(w[:9]) for w in words)):
-        raise UsageError(f"--bands {bands}: give one band or three, counted from 1, as in 3,2,1.")
+    if bands and not (words and all(word.isdecimal() and int(word[:9]) for word in words)):
+        raise UsageError(f"--bands {bands}: give numbers of bands, counted from 1, as in 3,2,1.")
     return [int(word[:9]) for word in words] or None
 
 

@@ -8,6 +8,7 @@ from typer import Option
 from rs_engine.choices import Format
 from rs_engine.cli import options
 from rs_engine.cli.printing import print_lines
+from rs_imagery.results import FORMATS
 from rs_imagery.words import counted
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ def _folder_options(
         Option(
             "--format",
             case_sensitive=False,
-            help="What to write. Repeatable.",
+            metavar="NAME",
+            help=f"What to write: {', '.join(FORMATS)}. Repeatable.",
             show_default="json, and geojson if georeferenced",
         ),
     ] = None,
@@ -41,6 +43,13 @@ def _folder_options(
     ] = "",
     aoi: Annotated[
         Path | None, Option(help="A map layer of the area to search.", callback=options.existing)
+    ] = None,
+    mosaic: Annotated[
+        bool, Option("--mosaic", help="Search georeferenced tiles as one scene.")
+    ] = False,
+    zones: Annotated[
+        Path | None,
+        Option(help="A map layer of polygons to count in.", callback=options.existing),
     ] = None,
     pictures: Annotated[bool, Option(help="Draw the detections, and the review page.")] = True,
     overwrite: Annotated[
@@ -74,22 +83,21 @@ def predict(
     try:
         summary = loaded.predict_to_folder(images, out, **chosen, **loading.reading)
     except UnreadableImages as error:
-        _print_summary(error.summary)
+        _print_summary(error.summary, chosen["mosaic"])
         raise
-    _print_summary(summary)
+    _print_summary(summary, chosen["mosaic"])
 
 
-def _print_summary(summary: "FolderSummary") -> None:
-    """Print what was written, if anything, and for a single image each class's expected count."""
-    if summary.images == 1:
-        (counts,) = summary.counts.values()
-        for name, count in counts.items():
-            if count["expected"] >= 0.5:
-                interval = ", 90 % interval {low} to {high}" * (count["low"] is not None)
-                print_lines(f"{name}: {count['expected']:.1f} expected{interval.format(**count)}")
+def _print_summary(summary: "FolderSummary", mosaic: bool) -> None:
+    """Print each class's expected count in the whole folder, and what was written, if anything."""
+    for name, total in summary.totals.items():
+        if (total["expected"] or 0) >= 0.5:
+            interval = ", 90 % interval {low} to {high}" * (total["low"] is not None)
+            print_lines(f"{name}: {total['expected']:.1f} expected{interval.format(**total)}")
     if summary.images:
+        searched = "the mosaic" if mosaic else counted(summary.images, "image")
         print_lines(
-            f"Found {counted(summary.kept, 'object')} in {counted(summary.images, 'image')}, "
-            f"keeping those with {summary.rule}.",
+            f"Found {counted(summary.kept, 'object')} in {searched}, keeping those with "
+            f"{summary.rule}.",
             f"The results are in {summary.folder}",
         )

@@ -94,16 +94,23 @@ def print_scores(summary: Mapping[str, Any]) -> None:
     """Print each class's AP, the mistakes, the recall by size, and any calibration."""
     from rs_engine.detection.evaluation.comparison import comparison_rows
     from rs_engine.detection.evaluation.tables import (
+        POINT_SCORES,
         confusion_rows,
+        f1_score,
         score_rows,
         size_rows,
         threshold_in,
     )
 
+    if summary.get("points"):
+        print_lines(POINT_SCORES)
     print_table(score_rows(summary), footer=True)
     print_lines(f"Hits and mistakes of the detections with {threshold_in(summary['failures'])}:")
     print_table(confusion_rows(summary), tight=True)
-    print_table(size_rows(summary))
+    if summary.get("points"):
+        print_lines(f1_score(summary))
+    else:
+        print_table(size_rows(summary))
     if "calibration" in summary:
         print_calibration(summary["calibration"])
     if "start" in summary:

@@ -1,15 +1,15 @@
 """What a model keeps about its training images' pixels, so that it reads new images alike."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Container, Sequence
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from rs_engine.config.settings import Section
 from rs_engine.errors import UsageError
 from rs_imagery import Reading, pooled_ranges
-from rs_imagery.raster.bands.layout import has_colours, is_ambiguous
+from rs_imagery.raster.bands.layout import MOST_CHANNELS, has_colours, is_ambiguous
 from rs_imagery.raster.bands.rendering import Rendering
 
 Band = Annotated[int, Field(ge=1)]
@@ -27,9 +27,19 @@ Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 class PixelSettings(Section):
     """The bands that a model reads, and in `levels` the value range of each."""
 
-    bands: tuple[Band] | tuple[Band, Band, Band] | None = None
+    band_counts: ClassVar[Container[int]] = (1, 3)
+
+    bands: tuple[Band, ...] | None = None
     band_layouts: tuple[str, ...] = ()
-    levels: tuple[Range, Range, Range] | None = None
+    levels: tuple[Range, ...] | None = None
+
+    @field_validator("bands", "levels")
+    @classmethod
+    def _suit_the_network(cls, given: Any, field: ValidationInfo) -> Any:
+        least = 3 if field.field_name == "levels" else 1
+        if given is not None and (len(given) < least or len(given) not in cls.band_counts):
+            raise ValueError(f"this model cannot take {len(given)} of these, so try three")
+        return given
 
     def reading(self, chosen: Sequence[int] | None = None) -> Reading:
         """Return how the model reads an image. Any bands that are `chosen` replace the model's."""
@@ -60,11 +70,17 @@ class PixelSettings(Section):
         return {"band_layouts": sorted(names), "levels": ranges}
 
 
-def checked_bands(bands: Sequence[int] | None) -> tuple[int, ...] | None:
-    """Return a user's choice of bands as a tuple, or refuse it unless it is one band or three."""
+def checked_bands(bands: Sequence[int] | None, any_count: bool = False) -> tuple[int, ...] | None:
+    """Return a user's choice of bands as a tuple. Without `any_count`, it must be one or three."""
     if bands is None:
         return None
-    chosen = np.atleast_1d(bands)
-    if not (chosen.shape in ((1,), (3,)) and chosen.dtype.kind in "iu" and chosen.min() >= 1):
-        raise UsageError(f"bands={bands}: give one band or three, counted from 1, as in [3, 2, 1].")
+    chosen, counts = np.atleast_1d(bands), range(1, MOST_CHANNELS + 1) if any_count else (1, 3)
+    if (
+        chosen.ndim > 1
+        or len(chosen) not in counts
+        or chosen.dtype.kind not in "iu"
+        or min(chosen) < 1
+    ):
+        wanted = f"up to {MOST_CHANNELS} bands" if any_count else "one band or three"
+        raise UsageError(f"bands={bands}: give {wanted}, counted from 1, as in [3, 2, 1].")
     return tuple(chosen.tolist())

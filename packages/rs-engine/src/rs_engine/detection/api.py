@@ -46,11 +46,12 @@ class AppFunctions:
         areas: AnyPath | None = None,
         class_field: str | None = None,
         outlines: bool = False,
+        point_size: str | None = None,
         **run_options: Any,
     ) -> Run[DetectionModel]:
         """Train a detector, score and calibrate it on held-out images, and write a report.
 
-        `labels`, `areas`, `class_field` and `outlines` are as in `open_dataset`.
+        `labels`, `areas`, `class_field`, `outlines` and `point_size` are as in `open_dataset`.
 
         Args:
             data: A dataset's folder or label file, or what `open_dataset` returned, or a list of
@@ -60,7 +61,8 @@ class AppFunctions:
             init: A model file, a run or its folder, to start from. Its classes are kept.
             backbone: Your own backbone's class. It is called with no arguments.
             neck: Your own neck's class. It is called with the backbone's channels and strides.
-            bands: The one or three bands to read, counted from 1.
+            bands: The bands to read, counted from 1, with red, green and blue first. The default
+                is all but an alpha band.
             gsd: The images' resolution in metres a pixel, in place of what the files say.
             **run_options: `minutes`, `steps`, `epochs`, `out`, `settings`, `config`, `seed`,
                 `resume`, `overwrite`, `tensorboard`, `device`, `devices`, `precision` and
@@ -85,9 +87,9 @@ class AppFunctions:
             raise UsageError("The list of datasets is empty. Give at least one.")
         datasets: Any = data if isinstance(data, list | tuple) else [] if data is None else [data]
         named = options_of(datasets[0] if datasets else None).as_settings() | {
-            "data.bands": checked_bands(bands)
+            "data.bands": checked_bands(bands, any_count=True)
         }
-        labelling = LabelOptions(labels, areas, class_field, outlines)
+        labelling = LabelOptions(labels, areas, class_field, outlines, point_size)
         layers = run.layers(named | labelling.as_settings())
         request = make_request(self.app(), preset, layers, init, modules, demo=data is None)
         folder, metrics = train(replace(request, gsd=gsd), datasets, run)
@@ -141,6 +143,7 @@ def open_dataset(
     areas: AnyPath | None = None,
     class_field: str | None = None,
     outlines: bool = False,
+    point_size: str | None = None,
 ) -> OpenDataset:
     """Return the labelled dataset in a folder or a label file, in whichever format it has.
 
@@ -153,10 +156,12 @@ def open_dataset(
         areas: A map layer of the areas that were labelled. Only those are used.
         class_field: The field of a map layer that holds the class names.
         outlines: Fit oriented boxes to COCO's polygons and masks.
+        point_size: For labels that are points, the width of a typical object, such as `"4m"` or
+            `"12px"`. A detection within that distance of a point is right.
     """
     from rs_engine.detection.data.opening import LabelOptions
 
-    return LabelOptions(labels, areas, class_field, outlines).read(path)
+    return LabelOptions(labels, areas, class_field, outlines, point_size).read(path)
 
 
 def inspect(
@@ -175,10 +180,10 @@ def inspect(
     Args:
         data: A dataset's folder or label file, or what `open_dataset` returned.
         out: An HTML file to write, with pictures of the labels on their images.
-        bands: The one or three bands to read, counted from 1.
+        bands: The bands to read, counted from 1.
         images: Read every image through, to find damaged ones.
         progress: Show progress bars, if there is a terminal or a notebook to show them in.
-        **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
+        **label_options: `labels`, `areas` and the other options of `open_dataset`.
     """
     from rs_engine.config.pixels import checked_bands
     from rs_engine.detection.data.inspection import inspect_dataset
@@ -187,7 +192,9 @@ def inspect(
 
     options = checked_options(options_of(data), label_options)
     with showing_progress(progress):
-        return inspect_dataset(root_of(data), options, checked_bands(bands), images, _path(out))
+        return inspect_dataset(
+            root_of(data), options, checked_bands(bands, any_count=True), images, _path(out)
+        )
 
 
 def convert(
@@ -205,16 +212,19 @@ def convert(
     Args:
         data: A dataset's folder or label file, or what `open_dataset` returned.
         out: A new folder.
-        format: The format to write, such as `dota`, `yolo` or `coco`.
+        format: The format to write, which is `dota`, `yolo`, `coco`, `cvat` or `anylabeling`.
         bands: The one or three bands to copy, counted from 1.
-        **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
+        **label_options: `labels`, `areas` and the other options of `open_dataset`.
     """
     from rs_engine.config.pixels import checked_bands
     from rs_engine.detection.data.opening import LabelOptions
     from rs_imagery import write_dataset
 
     dataset = checked_options(LabelOptions(), label_options).open(data, images=False)
-    for note in (*dataset.notes, *write_dataset(dataset, Path(out), format, checked_bands(bands))):
+    for note in (
+        *dataset.notes,
+        *write_dataset(dataset, Path(out), format, checked_bands(bands, any_count=True)),
+    ):
         log.info(note)
     return dataset
 
@@ -235,7 +245,7 @@ def score(
         split: The split to score. The default is `val`, or else `test`.
         threshold: The lowest score at which hits, misses and false alarms are counted. The
             default is 0.5.
-        **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
+        **label_options: `labels`, `areas` and the other options of `open_dataset`.
     """
     from rs_engine.detection.data.opening import LabelOptions
     from rs_engine.detection.evaluation.result_files import score_files
@@ -265,7 +275,7 @@ def audit(
         seed: Fixes which tiles are drawn. The default is 0, or the seed in the page's file.
         checked: The file that the page saved, or any dataset whose labels cover the tiles.
         progress: Show a progress bar, if there is a terminal or a notebook to show it in.
-        **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
+        **label_options: `labels`, `areas` and the other options of `open_dataset`.
     """
     from rs_engine.detection.data.opening import LabelOptions
     from rs_engine.detection.outputs.audit import audit

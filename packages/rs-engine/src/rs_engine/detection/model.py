@@ -38,7 +38,7 @@ class DetectionModel(TrainedDetector):
     """A trained detector that predicts, counts, is scored and is calibrated.
 
     Every method that reads images takes `gsd`, their resolution in metres a pixel, in place of
-    what their georeferencing says, and `bands`, the one or three bands to read, counted from 1.
+    what their georeferencing says, and `bands`, the bands to read, counted from 1.
 
     Attributes:
         classes (tuple[str, ...]): The class names. A detection's label is a position in these.
@@ -88,7 +88,7 @@ class DetectionModel(TrainedDetector):
                 probability, and any other keeps scores from 0.5.
             recall: Choose the threshold so that this share of the objects is found.
             gsd: The image's resolution in metres a pixel, in place of what its file says.
-            bands: The one or three bands to read, counted from 1.
+            bands: The bands to read, counted from 1.
             classes: The names of the classes to keep. The default is all of them.
             aoi: A map layer of the area to search. The images must be georeferenced.
             progress: Show a progress bar, if there is a terminal or a notebook to show it in.
@@ -107,6 +107,8 @@ class DetectionModel(TrainedDetector):
         recall: float | None = None,
         classes: str | Sequence[str] = (),
         aoi: AnyPath | None = None,
+        mosaic: bool = False,
+        zones: AnyPath | None = None,
         pictures: bool = True,
         overwrite: bool = False,
         coco_labels: AnyPath | None = None,
@@ -123,14 +125,16 @@ class DetectionModel(TrainedDetector):
         Args:
             images: Image files, or folders of them.
             out: The folder of results.
-            formats: Any of `json`, `geojson`, `gpkg`, `dota` and `coco`. The default is `json`,
-                with `geojson` too for a georeferenced image.
+            formats: Any of `json`, `geojson`, `gpkg`, `shp`, `parquet`, `csv`, `anylabeling`,
+                `dota` and `coco`. The default is `json`, and `geojson` too if there is a map.
+            mosaic: Search the georeferenced images as one scene, so each object is found once.
+            zones: A map layer of polygons, in each of which the objects are counted.
             pictures: Draw each image's detections, and write the review page.
             overwrite: Remove all of the folder's earlier results.
             coco_labels: The label file whose ids the COCO results use.
         """
         search = Search(self._reading(gsd, bands), threshold, recall, classes, aoi)
-        options = FolderOptions(formats, pictures, overwrite, coco_labels)
+        options = FolderOptions(formats, pictures, overwrite, coco_labels, mosaic, zones)
         with showing_progress(progress):
             return predict_to_folder(search, as_paths(images), Path(out), options)
 
@@ -177,7 +181,7 @@ class DetectionModel(TrainedDetector):
             out: A folder in which to list likely label errors. For georeferenced images, it also
                 gets a map layer of hits, false alarms and misses.
             progress: Show a progress bar, if there is a terminal or a notebook to show it in.
-            **label_options: `labels`, `areas`, `class_field` and `outlines`, as in `open_dataset`.
+            **label_options: `labels`, `areas` and the other options of `open_dataset`.
                 By default, those that the model was trained with are used where they fit.
 
         Returns:

@@ -63,6 +63,9 @@ class ModelSettings(Protocol):
     def with_boxes(self, boxes: Literal["oriented", "upright"]) -> Self:
         """Return the settings of a network that predicts this kind of boxes."""
 
+    def with_bands(self, bands: int) -> Self:
+        """Return the settings of a network that takes this many bands."""
+
     def without_random_samples(self) -> Self:
         """Return settings under which the loss depends on no random numbers."""
 
@@ -74,6 +77,9 @@ class ModelSettings(Protocol):
 
     def implied_defaults(self) -> Mapping[str, Any]:
         """Return the defaults of other settings that follow from these."""
+
+    def point_defaults(self) -> Mapping[str, Any]:
+        """Return the defaults for labels that are points."""
 
     def backbone_from_file(self, name: str, file: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the new defaults, and the fixed settings, for starting from a stored backbone."""

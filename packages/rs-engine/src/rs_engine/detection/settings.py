@@ -4,7 +4,9 @@ What a user asks for may hold `auto`, and has the `Requested` types. Training fi
 the data. A model has only the resolved types, in which every value is a number.
 """
 
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -13,6 +15,7 @@ from rs_engine.config.settings import Section
 from rs_engine.detection.network import ModelSettings
 from rs_engine.optimisation import TrainSettings
 from rs_imagery.datasets.classes import class_key
+from rs_imagery.raster.bands.layout import MOST_CHANNELS, Reading
 
 M = TypeVar("M", bound=ModelSettings)
 Side = Annotated[int, Field(ge=128, le=8192, multiple_of=2)]
@@ -38,10 +41,17 @@ class _Windows(Section):
 class RequestedData(_Windows, PixelSettings):
     """Which labels to read, and how to scale, cut and augment the training images."""
 
+    band_counts: ClassVar[Container[int]] = range(1, MOST_CHANNELS + 1)
+
+    full_depth: bool | None = None
+    band_names: tuple[str, ...] = ()
+    gammas: tuple[Annotated[float, Field(ge=0.1, le=10)], ...] | None = None
     labels: str | None = None
     areas: str | None = None
     class_field: str | None = None
     outlines: bool = False
+    point_size: str | None = None
+    points: bool = False
     train_splits: tuple[str, ...] = ()
     val_split: str | None = None
     rename: tuple[Annotated[str, Field(pattern=r"^[^=]*[^=\s][^=]*=[^=]*[^=\s][^=]*$")], ...] = ()
@@ -61,6 +71,21 @@ class RequestedData(_Windows, PixelSettings):
     scale_jitter: float = Field(default=0, ge=0, le=3)
     light_jitter: float = Field(default=0, ge=0, le=3)
     mosaic: float = Field(default=0, ge=0, le=1)
+
+    def reading(self, chosen: Sequence[int] | None = None) -> Reading:
+        """Return how the model reads an image. Any bands that are `chosen` replace the model's."""
+        return self.at_depth(super().reading(chosen))
+
+    def at_depth(self, reading: Reading) -> Reading:
+        """Return the reading at full depth, if the model takes that."""
+        if not self.full_depth:
+            return reading
+        return replace(reading, full_depth=True, names=self.band_names, gammas=self.gammas)
+
+    @property
+    def channels(self) -> int:
+        """The number of bands in the network's input."""
+        return max(len(self.band_names), 3)
 
     @property
     def squares_pixels(self) -> bool:

@@ -207,7 +207,7 @@ def test_what_overflows_float16_is_tried_again_in_float32():
 
     hardware = replace(Hardware.choose("cpu"), precision=Precision.FLOAT16)
     raster = Raster.of(two_bars(50, 30)[0])
-    ((found, _),) = WindowBatches(network, hardware, 0).detect([Look(raster, raster.extent(), 1)])
+    ((found, *_),) = WindowBatches(network, hardware, 0).detect([Look(raster, raster.extent(), 1)])
     assert found.boxes.tolist() == [[65, 50, 30, 20, 0]]
 
 

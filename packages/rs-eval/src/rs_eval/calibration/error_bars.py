@@ -133,9 +133,17 @@ class CountModel:
 
     def __call__(self, labels: NDArray[np.int64], probabilities: Floats) -> Counts:
         """Return one scene's counts. Give it all the scene's detections (N,), however weak."""
+        counts = self.of_groups(np.zeros_like(labels), labels, probabilities, 1)
+        return Counts(*(column[0] for column in counts))
+
+    def of_groups(
+        self, groups: NDArray[np.intp], labels: NDArray[np.int64], probabilities: Floats, count: int
+    ) -> Counts:
+        """Return the counts (count, K) in each of several areas, given each detection's (N,)."""
+        cells, shape = groups * len(self.factors) + labels, (count, len(self.factors))
         terms = probabilities, probabilities * (1 - probabilities)
-        sums = (np.bincount(labels, term, len(self.factors)).astype(float) for term in terms)
-        return self._counts(*sums)
+        sums = (np.bincount(cells, term, math.prod(shape)).reshape(shape) for term in terms)
+        return self._counts(*(total.astype(float) for total in sums))
 
     def covers(self, evidence: Evidence, probabilities: Floats) -> NDArray[np.bool_]:
         """Return whether the interval holds, for each image and class that is there or expected."""

@@ -31,7 +31,7 @@ class Evidence:
         images: The index (N,) of each detection's image.
         right: Whether each detection (N,) is a hit at IoU 0.5.
         corner_errors: The largest distance (N,) in pixels between a detection's corner and the
-            true one. It is NaN for a wrong detection.
+            true one, or for points between the centres. It is NaN for a wrong detection.
         objects: How many objects (I, K) there are to find in each image, by class.
     """
 
@@ -54,7 +54,11 @@ class Evidence:
             hits, singles = rows[outcome[rows] == Outcome.HIT], objects[~objects.crowds]
             order, targets, _ = best_overlaps(outlines[hits], singles)
             labelled = singles.polygons.numpy()[targets]
-            errors[hits[order]] = corner_errors(corners[hits[order]], labelled)
+            detected = corners[hits[order]]
+            if objects.points:
+                errors[hits[order]] = np.linalg.norm(detected.mean(1) - labelled.mean(1), axis=1)
+            else:
+                errors[hits[order]] = corner_errors(detected, labelled)
         counts = count_objects(truth, classes)
         everything = cls(joined, outlines.images, outcome == Outcome.HIT, errors, counts)
         return everything.where(outcome != Outcome.IGNORED)

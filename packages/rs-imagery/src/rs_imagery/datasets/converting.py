@@ -18,7 +18,8 @@ from rs_imagery.words import counted
 
 def writable_formats() -> list[str]:
     """Return the names of the label formats that `write_dataset` can write."""
-    return [label_format.name for label_format in formats.FORMATS if label_format.write]
+    writable = (label_format for label_format in formats.FORMATS if label_format.write)
+    return [name for known in writable for name in (known.name, *known.other_names)]
 
 
 def write_dataset(
@@ -32,7 +33,7 @@ def write_dataset(
         format_name: One of `writable_formats()`, in any letter case.
         bands: The bands to write for VRTs and for parts of images, which cannot be copied.
     """
-    chosen = next((found for found in formats.FORMATS if found.name == format_name.lower()), None)
+    chosen = next((found for found in formats.FORMATS if found.is_called(format_name)), None)
     if not (chosen and chosen.write):
         choices = ", ".join(writable_formats())
         raise DataError(f"Labels cannot be written as {format_name!r}. Choose from: {choices}.")

@@ -7,7 +7,9 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from rs_boxes import Objects
+import torch
+
+from rs_boxes import Objects, to_corners
 from rs_imagery.datasets.scene import Scene
 from rs_imagery.datasets.splits import UNSPLIT
 from rs_imagery.errors import DataError
@@ -16,6 +18,7 @@ from rs_imagery.raster.decoding.opening import image_size, open_image
 from rs_imagery.raster.store import RasterStore
 from rs_imagery.raster.writing import write_enlarged
 from rs_imagery.windows import tiles
+from rs_imagery.words import counted
 
 # A leading dot, a separator, a control character, or a byte that was not UTF-8.
 _NOT_IN_A_NAME = re.compile(r"^\.|[\\/:\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -72,6 +75,14 @@ class NewDataset(NamedTuple):
     def count_crowds(self) -> int:
         """Return the number of regions to ignore, such as COCO's crowds."""
         return sum(int(objects.crowds.sum()) for objects in self.objects)
+
+    def notes_on_rectangles(self) -> Iterator[str]:
+        """Yield notes on what is lost in a format that has only rectangles, and no crowds."""
+        gaps = (torch.cdist(o.polygons, to_corners(o.boxes)).amin(2).amax(1) for o in self.objects)
+        if slanted := sum(int((gap > 1).sum()) for gap in gaps):
+            yield f"{counted(slanted, 'outline')} became the smallest rectangles around them."
+        if crowds := self.count_crowds():
+            yield f"{counted(crowds, 'crowd')} or cut objects became single difficult objects."
 
     def write_lines(self, path: Path | str, lines: Iterable[str]) -> None:
         """Write a UTF-8 text file at `path`, which is relative to `root`."""

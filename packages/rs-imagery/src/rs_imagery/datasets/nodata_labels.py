@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 import torch
 from numpy.typing import NDArray
 
@@ -27,6 +28,7 @@ from rs_imagery.raster.bands.nodata import HUGE
 from rs_imagery.raster.bands.rendering import open_validity
 from rs_imagery.raster.decoding import orientation
 from rs_imagery.raster.decoding.opening import open_image
+from rs_imagery.raster.mosaic_files import is_mosaic_file
 from rs_imagery.windows import Window
 from rs_imagery.words import counted
 
@@ -66,7 +68,7 @@ def ignore_missing_data(dataset: Dataset) -> Dataset:
 
 def _objects_on_nodata(image: Path, scenes: list[Scene]) -> Iterator[tuple[Scene, torch.Tensor]]:
     """Yield each scene that has objects on missing data, with flags (N,) that mark them."""
-    if _is_plain_image(image):
+    if _is_plain_image(image) or is_mosaic_file(image):
         return
     with open_image(image) as file:
         if not _may_have_nodata(file):
@@ -74,6 +76,8 @@ def _objects_on_nodata(image: Path, scenes: list[Scene]) -> Iterator[tuple[Scene
         turn = orientation.exif_orientation(file)
         points = np.concatenate([_sample_points(scene) for scene in scenes])
         inside = ((points >= 0) & (points < orientation.shown_size(file, turn))).all(2)
+        if neighbours := scenes[0].neighbours:  # They fill in what this image lacks.
+            inside &= ~shapely.intersects_xy(neighbours.area, *np.moveaxis(points, 2, 0))
         if not inside.any():
             return
         values = _read_at(points[inside], partial(_read_bands, file, turn))

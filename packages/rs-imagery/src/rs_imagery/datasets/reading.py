@@ -13,11 +13,12 @@ from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.labels.folder import Folder, ReadOptions
 from rs_imagery.datasets.labels.interface import Guessed, LabelFormat
 from rs_imagery.datasets.labels.labelled_areas import within_areas
+from rs_imagery.datasets.labels.points import PointSize
 from rs_imagery.datasets.nodata_labels import ignore_missing_data
 from rs_imagery.datasets.splits import ROLE_WORDS, split_named
 from rs_imagery.errors import DataError, Problems
 from rs_imagery.files.text import read_json
-from rs_imagery.geo.layers import read_areas
+from rs_imagery.geo.layer_files import read_areas
 
 _SAME_WITHIN = 2.1  # pixels along a diagonal, which allows for rounding and VOC's shift by one
 _DIRECTIONS = np.array([[1, 0, 1, 1], [0, 1, 1, -1]])
@@ -34,6 +35,7 @@ def read_dataset(
     outlines: bool = False,
     areas: Path | None = None,
     class_field: str | None = None,
+    point_size: str | None = None,
     problems: Problems | None = None,
     first_release: bool = False,
     other_images: Sequence[Path] = (),
@@ -48,6 +50,7 @@ def read_dataset(
         outlines: Whether to fit boxes to COCO's polygons and masks, instead of using each `bbox`.
         areas: A map layer of the areas that were labelled. Everything outside them is left out.
         class_field: The field of a map layer that holds the classes.
+        point_size: The side of the square that each point stands for, such as "4m" or "12px".
         problems: Where to report faults. By default the first one is raised as a `DataError`.
         first_release: Whether to choose images and objects as the first release did, which is
             needed to resume its runs.
@@ -56,8 +59,9 @@ def read_dataset(
     if not root.exists():
         raise DataError(f"{root}: no such folder. Give the folder that holds the dataset.")
     problems = problems or Problems()
+    size = None if point_size is None else PointSize.parse(point_size)
     options = ReadOptions(
-        labels, images, outlines, areas, class_field, problems, first_release, other_images
+        labels, images, outlines, areas, class_field, problems, first_release, other_images, size
     )
     folder = Folder(root, options)
     if not (dataset := _read_chosen(folder)):
@@ -126,7 +130,7 @@ def _asked_for(folder: Folder, sets: list[LabelSet], wanted: str) -> list[LabelS
         first, second = (in_name, in_folder) if labels.format.lists_images else (in_folder, in_name)
         return exact or first or second
 
-    if named := [labels for labels in sets if word == labels.format.name]:
+    if named := [labels for labels in sets if labels.format.is_called(word)]:
         return [replace(named[0], files=matching(named[0]) or named[0].files)]
     chosen = [replace(labels, files=files) for labels in sets if (files := matching(labels))]
     chosen = chosen or [labels for labels in sets if labels.format.has_named_parts]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -14,7 +15,7 @@ from rs_boxes import Objects, to_xyxy
 from rs_imagery.errors import DataError
 from rs_imagery.raster.decoding.checksums import content_checksum, fingerprint
 from rs_imagery.raster.decoding.opening import image_size
-from rs_imagery.raster.derived import cropped, window_around
+from rs_imagery.raster.derived import cropped, moved_area, window_around
 from rs_imagery.raster.raster import Raster
 from rs_imagery.raster.store import RasterStore
 from rs_imagery.windows import Window
@@ -22,6 +23,16 @@ from rs_imagery.words import counted
 
 MIN_VISIBLE_FRACTION = 0.7
 """An object that an edge cuts is ignored if less than this fraction of its area is left."""
+
+
+_CONTEXT = 0.25  # An object on an edge is shown with this share of its length around it.
+
+
+class Neighbours(NamedTuple):
+    """The tiles that touch an image and share its labels, and their area in its pixels."""
+
+    images: tuple[Path, ...]
+    area: Geometry
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,8 @@ class Scene:
         label_file: The label file, if there is one.
         sources: The file and line that each object was read from, for messages.
         size_slack: The fraction by which `size` may differ from the image's real size.
+        neighbours: The tiles from which an object that crosses the image's edge is completed. It
+            belongs to the scene that has its centre, whose `window` then reaches past that edge.
     """
 
     name: str
@@ -52,6 +65,7 @@ class Scene:
     label_file: Path | None = None
     sources: Sequence[str] = ()
     size_slack: float = 0
+    neighbours: Neighbours | None = None
 
     def __repr__(self) -> str:
         where = f" in {self.image.name}" if self.image else ", no image"
@@ -122,6 +136,16 @@ class Scene:
         self.check_size((raster.width, raster.height))
         if self.label_file and self.has_objects:
             raster.require_data()
+        if self.neighbours and raster.georeference:
+            window = self.window or raster.extent()
+            grid, images = raster.georeference.moved(*self.corner), self.neighbours.images
+            joined = store.join([self.require_image(), *images], grid, window.width, window.height)
+            raster = replace(joined, path=raster.path, gsd=raster.gsd)
+            if self.area is None:
+                return raster
+            area = moved_area(self.area, -window.x, -window.y)
+            shown = shapely.union_all([area, *_overhangs(self.objects, area)])
+            return replace(cropped(raster, raster.extent(), shown, blank_outside=True), area=area)
         if self.window:
             return cropped(raster, self.window, self.area, blank_outside=True)
         if 2 * (outside := self.count_outside(raster)) > len(self.objects):
@@ -164,29 +188,53 @@ def scenes_within(scene: Scene, area: Geometry, size: tuple[int, int]) -> list[S
     """Return a scene for each separate polygon that `scene` and `area` have in common.
 
     `area` is in the pixels of the image, whose width and height are `size`. Objects outside it are
-    dropped, and those with less than `MIN_VISIBLE_FRACTION` inside become ignored regions.
+    dropped, and those with less than `MIN_VISIBLE_FRACTION` inside become ignored regions. A point
+    needs only its centre inside. The part of `area` on the scene's neighbours is inside too.
     """
     extent = Window(0, 0, *size)
     objects = scene.objects.moved(*scene.corner)
-    hulls = shapely.convex_hull(shapely.multipoints(objects.polygons.numpy()))
+    hulls, centres = _hulls(objects), objects.boxes[:, :2].numpy()
     tree, scenes = shapely.STRtree(hulls), []
+    beyond = area.intersection(scene.neighbours.area) if scene.neighbours else None
     parts = shapely.get_parts(area.intersection(scene.area or shapely.box(*extent)))
     parts = parts[shapely.area(parts) >= 1]
     for number, part in enumerate(parts, 1):
         rows = np.sort(tree.query(part, "intersects"))
         inside = shapely.area(shapely.intersection(hulls[rows], part))
         rows, visible = rows[inside > 0], (inside / shapely.area(hulls[rows]))[inside > 0]
+        is_own = shapely.intersects_xy(part, *centres[rows].T)
+        if objects.points:
+            visible = is_own
+        elif beyond is not None:
+            seen = shapely.area(shapely.intersection(hulls[rows], part | beyond))
+            visible = is_own * seen / shapely.area(hulls[rows])
         is_cut = torch.from_numpy(visible < MIN_VISIBLE_FRACTION)
         kept = as_ignored_regions(objects[torch.from_numpy(rows)], is_cut)
         name = scene.name if len(parts) == 1 else f"{scene.name}-{number}"
         sources = [scene.sources[row] for row in rows if scene.sources]
         clipped = replace(scene, name=name, objects=kept, sources=sources)
-        if part.area < extent.width * extent.height:
-            window = window_around(part, 0, extent)
+        overhangs = _overhangs(kept, part) if scene.neighbours else []
+        if overhangs or part.area < extent.width * extent.height:
+            reach = Window(-size[0], -size[1], 3 * size[0], 3 * size[1]) if overhangs else extent
+            window = window_around(shapely.GeometryCollection([part, *overhangs]), 0, reach)
             kept = kept.moved(-window.x, -window.y)
             clipped = replace(clipped, objects=kept, window=window, area=part)
+        elif scene.window is None:
+            clipped = replace(clipped, area=None)
         scenes.append(clipped)
     return scenes
+
+
+def _hulls(objects: Objects) -> Any:
+    return shapely.convex_hull(shapely.multipoints(objects.polygons.numpy()))
+
+
+def _overhangs(objects: Objects, area: Geometry) -> list[Geometry]:
+    """Return the surroundings of each object that is to be learned, but reaches out of `area`."""
+    learned = objects[~objects.crowds]
+    hulls, margins = _hulls(learned), _CONTEXT * learned.boxes[:, 2].numpy()
+    crossing = ~shapely.covers(area, hulls)
+    return list(shapely.buffer(hulls[crossing], margins[crossing], quad_segs=2))
 
 
 def as_ignored_regions(objects: Objects, flags: torch.Tensor) -> Objects:

@@ -77,6 +77,13 @@ def draw_boxes(
     return _with_legend(picture, entries + notes, font)
 
 
+def as_circles(corners: Tensor) -> Tensor:
+    """Return small circles (N, 12, 2) on the centres of boxes (N, 4, 2), to draw them as points."""
+    centres, angles = corners.mean(1, keepdim=True), torch.arange(12) * torch.pi / 6
+    radii = (corners - centres).norm(dim=2).mean(1) / 5
+    return centres + radii[:, None, None] * torch.stack([angles.cos(), angles.sin()], 1)
+
+
 def _write_above(
     picture: Image.Image, polygons: Tensor, captions: list[str], colours: list[Colour], font: Font
 ) -> None:
@@ -132,7 +139,8 @@ def _draw_uncertainty(
 
     `line` is the width of the boxes' outlines, in pixels.
     """
-    for points, colour in zip(_halos(corners, columns).tolist(), colours, strict=True):
+    halos = _halos(corners, columns).tolist() if corners.shape[1] == 4 else []  # Points have none.
+    for points, colour in zip(halos, colours, strict=False):
         pen.line([tuple(point) for point in (*points, points[0])], colour, max(1, line // 2))
     low, high = corners.amin(1), corners.amax(1)
     lengths = ((high - low)[:, 0] * 0.8).clamp(6 * line, 20 * line)

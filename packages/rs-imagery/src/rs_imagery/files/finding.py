@@ -45,6 +45,9 @@ def without_results(files: Sequence[Path]) -> list[Path]:
     A result that the user has edited counts as input, and so does an image that we enlarged.
     """
     ours = written_by_us(file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES)
+    # A Shapefile keeps its fields in a file of their own, which may be edited alone.
+    tables = {file.with_suffix(".dbf"): file for file in ours if file.suffix == ".shp"}
+    ours -= {tables[table] for table in tables.keys() - written_by_us(tables)}
     return [file for file in files if not (file.name.endswith(RESULT_ENDINGS) or file in ours)]
 
 

@@ -56,14 +56,14 @@ class Georeference:
         """Return the map coordinates of points given in pixels, in the image's CRS or in `crs`."""
         matrix = np.reshape(self.transform[:6], (2, 3))
         points = np.asarray(pixels, float) @ matrix[:, :2].T + matrix[:, 2]
-        return points if crs is None else _reprojected(points, self.crs, crs)
+        return points if crs is None else reprojected(points, self.crs, crs)
 
     def to_pixels(self, points: Any, crs: str) -> Points:
         """Return the columns and rows of points that are given in `crs`."""
         # `~transform` rounds differently, and would put 40 % of a 0.3 m grid's corners in another
         # pixel. Stored checksums of labelled areas depend on these values.
         matrix = np.reshape(self.transform[:6], (2, 3))
-        offsets = _reprojected(points, crs, self.crs) - matrix[:, 2]
+        offsets = reprojected(points, crs, self.crs) - matrix[:, 2]
         return offsets @ np.linalg.inv(matrix[:, :2]).T
 
     def ground_steps(self, starts: Any, ends: Any) -> Points:
@@ -111,6 +111,22 @@ class Georeference:
         return self.ground_steps([(x, y), (x, y)], [(x + 1, y), (x, y + 1)])
 
 
+def outline_on(grid: Georeference, image: Georeference | None, width: int, height: int) -> Any:
+    """Return the edge of a georeferenced image, as a shapely polygon in the pixels of `grid`."""
+    import shapely
+
+    assert image
+    edge = shapely.box(0, 0, width, height)
+    if image.crs != grid.crs:  # Its sides are curves in another CRS.
+        edge = edge.segmentize(max(width, height) / 8)
+    return shapely.transform(edge, lambda pixels: grid.to_pixels(image.to_map(pixels), image.crs))
+
+
+def equal_area_crs(longitude: float, latitude: float) -> str:
+    """Return a CRS in metres that keeps areas everywhere, and shapes near this point."""
+    return f"+proj=laea +lon_0={longitude:.3f} +lat_0={latitude:.3f} +datum=WGS84 +units=m"
+
+
 def stretched_transform(transform: Affine, x: float, y: float) -> Affine:
     """Return the transform of an image made `x` times as wide and `y` times as high."""
     # Dividing rounds once, where `@ Affine.scale(1 / x, 1 / y)` would round twice.
@@ -145,7 +161,8 @@ def horizontal_crs(text: str) -> str | None:
     return None
 
 
-def _reprojected(points: Any, source: str, target: str) -> Points:
+def reprojected(points: Any, source: str, target: str) -> Points:
+    """Return points that are given in the CRS `source`, in the CRS `target`."""
     # Stored checksums hold these bits, which pyproj changes in up to 27 % of the coordinates.
     from rasterio import warp
     from rasterio._err import CPLE_BaseError
@@ -155,7 +172,14 @@ def _reprojected(points: Any, source: str, target: str) -> Points:
     if source == target or not points.size:
         return points
     try:
-        moved = warp.transform(source, target, *points.reshape(-1, 2).T.copy())
+        moved = warp.transform(_parsed(source), _parsed(target), *points.reshape(-1, 2).T.copy())
     except (CPLE_BaseError, CRSError, SystemError) as error:
         raise DataError(f"its coordinates do not fit its CRS ({str(error)[:100]})") from None
     return np.transpose(moved).reshape(points.shape)
+
+
+@lru_cache(maxsize=64)
+def _parsed(crs: str) -> Any:
+    from rasterio.crs import CRS
+
+    return CRS.from_user_input(crs)

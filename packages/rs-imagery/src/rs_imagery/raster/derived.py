@@ -33,7 +33,26 @@ def cropped(raster: Raster, window: Window, area: Any, blank_outside: bool = Fal
         origin=None,
         georeference=raster.georeference and raster.georeference.moved(window.x, window.y),
         area=moved_area(area, -window.x, -window.y),
+        overviews=[
+            overview._replace(offset=(overview.offset[0] + window.x, overview.offset[1] + window.y))
+            for overview in (() if blank_outside else raster.overviews)
+        ],
     )
+
+
+def in_colour(raster: Raster) -> Raster:
+    """Return the raster as 8-bit RGB, for a network that takes only that."""
+    if not raster.rendering.full_depth:
+        return raster
+    shown = replace(raster.rendering, bands=raster.rendering.bands[:3], full_depth=False)
+    return replace(raster, source=raster.picture, rendering=shown, origin=None, overviews=())
+
+
+def first_bands(raster: Raster, count: int) -> Raster:
+    """Return the raster with only its first `count` bands."""
+    if len(raster.rendering.bands) <= count:
+        return raster
+    return replace(raster, source=lambda window: raster.read(window)[..., :count], overviews=())
 
 
 def resampled(raster: Raster, scale: float) -> Raster:
@@ -66,6 +85,7 @@ def _scaled(raster: Raster, read: Callable[[Window], Pixels], x: float, y: float
         georeference=raster.georeference and raster.georeference.stretched(x, y),
         gsd=raster.gsd and raster.gsd / (x * y) ** 0.5,
         area=moved_area(raster.area, 0, 0, (x, y)),
+        overviews=(),
     )
 
 

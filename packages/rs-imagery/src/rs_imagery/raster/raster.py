@@ -1,10 +1,11 @@
 """An image of any size whose windows are read as arrays, at any scale."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,14 +17,24 @@ from rs_imagery.geo.georeference import Georeference
 from rs_imagery.raster.arrays import ArrayFile, InMemory
 from rs_imagery.raster.bands.layout import Reading
 from rs_imagery.raster.bands.rendering import Rendering, neutral
+from rs_imagery.raster.decoding.open_files import OpenFiles
 from rs_imagery.raster.decoding.opening import SharedDataset, open_image, unreadable
 from rs_imagery.raster.resampling import resized
 from rs_imagery.windows import Window, tiles
 
 _LARGEST_READ = 4096  # pixels a side
+_ROUNDING = 1e-5  # Resizing changes a float of one colour by less than this.
 
 Pixels = NDArray[Any]
 """An image's values (height, width, bands)."""
+
+
+class Overview(NamedTuple):
+    """A coarser copy of a raster. The raster's point (x, y) lies at ((x, y) + offset) / factors."""
+
+    raster: "Raster"
+    factors: tuple[float, float]
+    offset: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,8 @@ class Raster:
         path: The file that the user gave, even if its pixels have since been turned or cut.
         source_bytes: The size that a file as `source` had when it was opened.
         most_enlargement: The most that resampling may enlarge it, where `gsd` is from a DOTA label.
+        overviews: Coarser copies, finest first, which are read in its place when it is shrunk.
+        files: Where a file as `source` is kept open between windows.
     """
 
     source: Pixels | Callable[[Window], Pixels] | Path | ArrayFile | SharedDataset
@@ -58,6 +71,8 @@ class Raster:
     path: Path | None = None
     source_bytes: int | None = None
     most_enlargement: float | None = None
+    overviews: Sequence[Overview] = ()
+    files: OpenFiles | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, image: InMemory, reading: Reading | None = None) -> "Raster":
@@ -94,13 +109,19 @@ class Raster:
         """
         if scale == 1:
             return self._padded(window).copy()
-        parts = tiles(window, max(1, int(_LARGEST_READ * scale)))
+        fine_enough = (o for o in reversed(self.overviews) if max(o.factors) * scale < 1.01)
+        source = next(fine_enough, Overview(self, (1, 1)))
+        parts = tiles(window, max(1, int(_LARGEST_READ * scale * min(source.factors))))
         if len(parts) == 1:
-            return self._resized(window, scale)
+            return _resized(source, window, scale)
         pixels = self.blank(window)
         for part in parts:
-            pixels[part.relative_to(window).slices] = self._resized(part, scale)
+            pixels[part.relative_to(window).slices] = _resized(source, part, scale)
         return pixels
+
+    def picture(self, window: Window, scale: float = 1) -> NDArray[np.uint8]:
+        """Return what `read` does as 8-bit RGB (H, W, 3), to be shown to a person."""
+        return self.rendering.in_colour(self.read(window, scale))
 
     def blank(self, window: Window) -> Pixels:
         """Return neutral grey pixels of the window's size, with the image's bands and type."""
@@ -108,8 +129,16 @@ class Raster:
 
     def has_data(self, pixels: Pixels) -> NDArray[np.bool_]:
         """Return where (H, W) pixels that were read have none of the colours of missing data."""
-        fills = neutral(pixels), 0, self.rendering.nodata.colour or 0
-        return np.logical_and.reduce([(pixels != fill).any(2) for fill in fills])
+        colour, has_data = self.rendering.nodata.colour or 0, np.ones(pixels.shape[:2], bool)
+        floats, bands = pixels.dtype.kind == "f", np.moveaxis(pixels, 2, 0)
+        for fill in {(*neutral(pixels),), (0,), (colour / 255 if floats else colour,)}:
+            differs = np.zeros_like(has_data)
+            for band, value in zip(bands, cycle(fill), strict=False):
+                differs |= np.abs(band - value) > _ROUNDING if floats else band != value
+                if differs.all():
+                    break
+            has_data &= differs
+        return has_data
 
     def square(self, x: float, y: float, side: float, size: int) -> Pixels:
         """Return the square of `side` pixels around (x, y), resized to (size, size, bands).
@@ -125,15 +154,6 @@ class Raster:
         """Return the whole image, shrunk if need be to fit `longest_side`, and its scale."""
         scale = min(1, longest_side / max(self.width, self.height))
         return self.read(self.extent(scale), scale), scale
-
-    def _resized(self, window: Window, scale: float) -> Pixels:
-        # Shrinking averages over neighbours, so some pixels beyond the window are read too.
-        margin = math.ceil(1 / scale) + 1
-        x, y = math.floor(window.x / scale) - margin, math.floor(window.y / scale) - margin
-        right, bottom = window.right / scale - x, window.bottom / scale - y
-        around = self._padded(Window(x, y, math.ceil(right) + margin, math.ceil(bottom) + margin))
-        box = window.x / scale - x, window.y / scale - y, right, bottom
-        return resized(around, window.width, window.height, box=box)
 
     def _padded(self, window: Window) -> Pixels:
         """Return a window that may reach past the edges. It may share memory with the source."""
@@ -158,7 +178,8 @@ class Raster:
             with source.borrowed() as file:
                 return self.rendering.read(file, window)
         if isinstance(source, Path):
-            with open_image(source, checked=True) as file:
+            opened = self.files.borrowed(source) if self.files else open_image(source, checked=True)
+            with opened as file:
                 if self.source_bytes not in (None, source.stat().st_size):
                     raise unreadable(source, "it has changed since it was opened")
                 return self.rendering.read(file, window)
@@ -167,12 +188,28 @@ class Raster:
 
 def is_blank(pixels: Pixels) -> bool:
     """Return whether all the pixels have one colour, as those of an area without data do."""
+    if pixels.dtype.kind == "f":
+        rows = pixels[:1], pixels  # The first row settles it for most windows.
+        return all(np.abs(part - pixels[0, 0]).max() <= _ROUNDING for part in rows)
     return bool((pixels[0] == pixels[0, 0]).all() and (pixels == pixels[0]).all())
 
 
 def as_tensor(pixels: Pixels) -> Tensor:
     """Return a copy of pixels (H, W, bands) as a tensor (bands, H, W) of the same type."""
     return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
+
+
+def _resized(source: Overview, window: Window, scale: float) -> Pixels:
+    """Return a window of a raster that is resized by `scale`, from one of its overviews."""
+    (across, down), (dx, dy) = source.factors, source.offset
+    left, right = ((edge / scale + dx) / across for edge in (window.x, window.right))
+    top, bottom = ((edge / scale + dy) / down for edge in (window.y, window.bottom))
+    # Shrinking averages over neighbours, so some pixels beyond the window are read too.
+    margin = math.ceil(1 / (scale * min(across, down))) + 1
+    x, y = math.floor(left) - margin, math.floor(top) - margin
+    box = left - x, top - y, right - x, bottom - y
+    around = Window(x, y, math.ceil(box[2]) + margin, math.ceil(box[3]) + margin)
+    return resized(source.raster._padded(around), window.width, window.height, box=box)
 
 
 def _grey_like(pixels: Pixels, window: Window) -> Pixels:

@@ -28,13 +28,19 @@ def resized(
     return _applied(lambda image: image.resize((width, height), kernel, box), pixels)
 
 
-def warped(pixels: NDArray[Any], width: int, height: int, matrix: Sequence[float]) -> NDArray[Any]:
-    """Return an affine warp of the pixels, sampled bilinearly, with the same bands and type.
+def warped(
+    pixels: NDArray[Any],
+    width: int,
+    height: int,
+    matrix: Sequence[float],
+    method: Literal["bilinear", "bicubic", "nearest"] = "bilinear",
+) -> NDArray[Any]:
+    """Return an affine warp of the pixels, with the same bands and type.
 
     With `matrix` as (a, b, c, d, e, f), the result's point (x, y) comes from the point
     (a·x + b·y + c, d·x + e·y + f). Points outside the input become zero.
     """
-    how = Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR
+    how = Image.Transform.AFFINE, matrix, Image.Resampling[method.upper()]
     return _applied(lambda image: image.transform((width, height), *how), pixels)
 
 

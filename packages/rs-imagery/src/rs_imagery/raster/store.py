@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -10,18 +10,24 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import shapely
 
 from rs_imagery.errors import DataError
 from rs_imagery.files.atomic import require_utf8_name
+from rs_imagery.geo.georeference import Georeference, outline_on
+from rs_imagery.geo.layers import Layer, area_in_pixels
 from rs_imagery.raster.arrays import InMemory
 from rs_imagery.raster.bands.layout import Reading
 from rs_imagery.raster.bands.rendering import Rendering
 from rs_imagery.raster.decoding import opening
 from rs_imagery.raster.decoding.dota_gsd import dota_gsd
 from rs_imagery.raster.decoding.georeferencing import georeference_of
+from rs_imagery.raster.decoding.open_files import OpenFiles
 from rs_imagery.raster.decoding.orientation import shown_size
 from rs_imagery.raster.derived import moved_area
-from rs_imagery.raster.raster import Pixels, Raster
+from rs_imagery.raster.mosaic import joined, stretched_alike
+from rs_imagery.raster.mosaic_files import is_mosaic_file
+from rs_imagery.raster.raster import Overview, Pixels, Raster
 from rs_imagery.raster.writing import Part, write_enlarged
 from rs_imagery.windows import Window
 
@@ -29,6 +35,9 @@ AnyImage = str | PathLike[str] | InMemory | opening.RasterioDataset
 """A path, a Pillow image, a numpy array, a torch tensor or an open rasterio dataset."""
 
 _SMALL_IMAGE_PIXELS = 2048**2
+_LARGEST_BLOCK = 1024  # pixels a side
+_ROWS_IN_USE = 2048  # The strips under one row of windows have about this many rows.
+_SMALL_SHARE = 0.1  # of an image
 
 
 class RasterStore:
@@ -44,6 +53,10 @@ class RasterStore:
         reading: The bands, value ranges and resolution with which images are read.
         verify: Whether a large file that needs no copy is read through once, to find any damage.
         on_open: A function that is called with each raster before it is returned.
+
+    Attributes:
+        swept: If it is not None, images are read once from top to bottom, within the polygons of
+            these layers if there are any. A striped TIFF or a JPEG 2000 then needs no copy.
     """
 
     def __init__(
@@ -59,26 +72,31 @@ class RasterStore:
         self._on_open = on_open
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._opened: dict[Path, Raster] = {}
-        self._copies = 0
+        self._tiled: dict[Path, Path] = {}
+        self._overview_sizes: dict[Path | None, list[tuple[int, int]]] = {}
+        self._copies, self._reserved, self._files = 0, 0, OpenFiles()
+        self.swept: Sequence[Layer] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._files.close()
         if self._folder:
             self._folder.cleanup()
 
+    def forget(self) -> None:
+        """Open each image anew when it is next asked for, as a reading of other bands needs."""
+        self._opened, self._reserved = {}, 0
+
     def open(self, path: Path) -> Raster:
         """Return the raster of a file, turned as its EXIF tag says, as labelling tools show it."""
-        if path not in self._opened:
-            with opening.open_image(path) as file:
-                raster = _georeferenced(self._prepared(file, path), file)
-                opening.check_jpeg(file, path)
-            self._opened[path] = raster
-        raster = self._opened[path]
-        raster = replace(raster, rendering=raster.rendering.with_ranges(self.reading.ranges))
-        self._on_open(raster := self._with_resolution(raster))
+        self._on_open(raster := self._with_resolution(self._rendered(path)))
         return raster
+
+    def join(self, paths: Sequence[Path], grid: Georeference, width: int, height: int) -> Raster:
+        """Return georeferenced images as one raster on a grid. `joined` has the rules."""
+        return self._with_resolution(joined([*map(self._rendered, paths)], grid, width, height))
 
     def open_shrunk(self, path: Path, short_side: int) -> tuple[Raster, int]:
         """Return the image with its shorter side at most `short_side`, and that side as it was."""
@@ -137,17 +155,59 @@ class RasterStore:
             return replace(raster, gsd=gsd, most_enlargement=most)
         return raster
 
-    def _prepared(self, file: Any, path: Path) -> Raster:
+    def _rendered(self, path: Path, keep: bool = True) -> Raster:
+        """Return a file's raster, with the reading's value ranges. `keep` allows it in memory."""
+        if path not in self._opened:
+            with opening.open_image(path) as file:
+                if is_mosaic_file(path):
+                    raster = self._mosaic(file, path)
+                else:
+                    raster = self._prepared(file, path, keep)
+                self._opened[path] = _georeferenced(raster, file)
+                opening.check_jpeg(file, path)
+        raster = self._opened[path]
+        if not isinstance(raster.source, Path):
+            return raster
+        raster = replace(raster, rendering=raster.rendering.scaled_for(self.reading))
+        return self._with_overviews(raster)
+
+    def _mosaic(self, file: Any, path: Path) -> Raster:
+        """Return the raster of a file that lists tiles. Its `area` is what those cover."""
+        if (grid := georeference_of(file)) is None:
+            raise opening.unreadable(path, "it has no georeference")
+        tiles = [self._rendered(tile, keep=False) for tile in opening.tile_paths(path)]
+        if lost := next((tile for tile in tiles if not tile.georeference), None):
+            raise opening.unreadable(lost.name, "it has no georeference")
+        tiles = [tile for tile in tiles if not tile.rendering.empty] or tiles[:1]
+        tiles = [self._with_overviews(tile) for tile in stretched_alike(tiles)]
+        outlines = [outline_on(grid, tile.georeference, tile.width, tile.height) for tile in tiles]
+        covered = shapely.union_all(shapely.buffer(outlines, 1, join_style="mitre")).simplify(0.1)
+        shapely.prepare(covered)
+        return replace(joined(tiles, grid, file.width, file.height), path=path, area=covered)
+
+    def _with_overviews(self, raster: Raster) -> Raster:
+        """Return the raster with its file's overviews, which must share its rendering."""
+        overviews = []
+        for level, size in enumerate(self._overview_sizes.get(raster.origin, ())):
+            read = partial(_read_overview, self._files, raster, level)
+            factors = raster.width / size[0], raster.height / size[1]
+            overviews.append(Overview(Raster(read, *size), factors))
+        return replace(raster, overviews=overviews)
+
+    def _prepared(self, file: Any, path: Path, keep: bool) -> Raster:
         """Return a raster that reads from memory, from the file itself or from a tiled copy."""
-        size = path.stat().st_size
+        size, small = path.stat().st_size, file.width * file.height <= _SMALL_IMAGE_PIXELS
 
         def raster_of(opened: Any) -> Raster:
             rendering = Rendering.of(opened, path, self.reading, original=file)
             width, height = shown_size(file, rendering.turn)
             origin = None if rendering.turn else path
-            return Raster(path, width, height, origin, rendering, path=path, source_bytes=size)
+            raster = Raster(path, width, height, origin, rendering, path=path, source_bytes=size)
+            return replace(raster, files=self._files if not (small and keep) else None)
 
-        if file.width * file.height <= _SMALL_IMAGE_PIXELS:
+        if small and not keep:
+            return raster_of(file)
+        if small:
             raster = raster_of(file)
             pixels = raster.rendering.read(file, raster.extent())
             # Deep pixels are not kept, because their value ranges may still change.
@@ -155,17 +215,40 @@ class RasterStore:
                 return replace(raster, source=pixels)
             if not self._spill:
                 return raster
-        if file.driver == "VRT" or (file.driver == "GTiff" and max(file.block_shapes[0]) <= 1024):
+        elif file.driver in ("GTiff", "JP2OpenJPEG"):
+            self._overview_sizes[path] = _overview_sizes(file, path)
+        if self._reads_in_place(file):
             if self._verify:
                 opening.read_through(file)
             return raster_of(file)
-        with opening.open_image(copy := self._tiled_copy(file), checked=True) as tiled:
+        if path not in self._tiled:
+            self._tiled[path] = self._tiled_copy(file)
+        with opening.open_image(copy := self._tiled[path], checked=True) as tiled:
             return replace(raster_of(tiled), source=copy, source_bytes=None)
+
+    def _reads_in_place(self, file: Any) -> bool:
+        """Return whether the windows that will be asked for are quick to read without a copy."""
+        rows, columns = file.block_shapes[0]
+        if file.driver == "VRT" or (
+            file.driver == "GTiff" and max(rows, columns) <= _LARGEST_BLOCK
+        ):
+            return True
+        if self.swept is None or file.driver not in ("GTiff", "JP2OpenJPEG"):
+            return False
+        row_bytes = file.width * file.count * np.dtype(file.dtypes[0]).itemsize
+        if (rows + _ROWS_IN_USE) * row_bytes <= opening.BLOCK_CACHE:
+            return True
+        # The windows of a row would each decode its blocks again, so this pays only for a few.
+        if not (self.swept and (georeference := georeference_of(file))):
+            return False
+        whole = shapely.box(0, 0, file.width, file.height)
+        wanted = area_in_pixels(self.swept, georeference) & whole
+        return bool(wanted.area <= _SMALL_SHARE * whole.area) and rows <= _ROWS_IN_USE
 
     def _reserve(self, pixels: Pixels) -> bool:
         """Take the memory for these pixels if that much is left, and return whether it was."""
-        if fits := pixels.nbytes <= self._memory:
-            self._memory -= pixels.nbytes
+        if fits := self._reserved + pixels.nbytes <= self._memory:
+            self._reserved += pixels.nbytes
         return fits
 
     def _tiled_copy(self, file: Any) -> Path:
@@ -195,6 +278,21 @@ def _georeferenced(raster: Raster, file: Any) -> Raster:
     georeference = georeference_of(file)
     gsd = georeference.gsd(raster.width / 2, raster.height / 2) if georeference else None
     return replace(raster, georeference=georeference, gsd=gsd)
+
+
+def _overview_sizes(file: Any, path: Path) -> list[tuple[int, int]]:
+    """Return the width and height of each of an open file's overviews."""
+    sizes = []
+    for level in range(len(file.overviews(1))):
+        with opening.open_checked(path, level) as overview:
+            sizes.append((overview.width, overview.height))
+    return sizes
+
+
+def _read_overview(files: OpenFiles, raster: Raster, level: int, window: Window) -> Pixels:
+    assert raster.origin
+    with files.borrowed(raster.origin, level) as file:
+        return raster.rendering.read(file, window)
 
 
 def _read_saved(path: Path, window: Window) -> Pixels:

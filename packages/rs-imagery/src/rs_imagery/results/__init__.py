@@ -9,8 +9,9 @@ from typing import TypeVar
 
 Kind = TypeVar("Kind")
 
-FORMATS = ["json", "geojson", "gpkg", "dota", "coco"]
+FORMATS = ["json", "geojson", "gpkg", "shp", "parquet", "csv", "anylabeling", "dota", "coco"]
 """The names that `--format` takes."""
+OTHER_NAMES = {"shapefile": "shp", "geoparquet": "parquet", "x-anylabeling": "anylabeling"}
 
 
 def formats_of(kind: type[Kind]) -> dict[str, Kind]:

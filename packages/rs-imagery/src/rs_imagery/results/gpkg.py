@@ -1,43 +1,45 @@
-"""GeoPackage: a map layer for each image, in the image's CRS."""
+"""GeoPackage: a map layer in its own CRS, which QGIS opens already coloured by class."""
 
-import io
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-
-import numpy as np
-import shapely
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from rs_imagery.drawing.boxes import class_colour
-from rs_imagery.files.tables import Fields
-from rs_imagery.geo.georeference import Points
-from rs_imagery.results.features import rings
-from rs_imagery.results.interface import ImageFormat, ImageResult
-from rs_imagery.results.qgis_style import categorised
+from rs_imagery.results.features import MapLayer
+from rs_imagery.results.interface import ImageFormat
 
-_TEXT_FIELDS = ("class", "background")  # An empty layer has no values to tell their type by.
+_OWN_COLUMNS = {"FID": "fid", "GEOMETRY_NAME": "geom"}  # which make way for a field of that name
 
 
-def write(path: Path, result: ImageResult) -> None:
-    """Write a polygon for each detection, and a style that colours them by class."""
-    corners, fields = result.on_map()
-    assert result.georeference
-    write_geopackage(path, corners, fields, result.georeference.crs)
-    colours = {name: class_colour(label) for label, name in enumerate(result.classes)}
-    _add_style(path, categorised("class", colours))
-
-
-def write_geopackage(path: Path, corners: Points, fields: Fields, crs: str) -> None:
-    """Write boxes with these corners (N, 4, 2), in `crs`, as the layer `detections`."""
-    import pyogrio
-
-    shapes = shapely.to_wkb(shapely.polygons(rings(corners)))
-    columns = [np.array(fields[name], object if name in _TEXT_FIELDS else float) for name in fields]
-    options = {"layer": "detections", "driver": "GPKG", "geometry_type": "Polygon", "crs": crs}
-    # It is made in memory, since pyogrio takes `!` and `;` in a path for an archive or an address.
+def write(path: Path, layer: MapLayer) -> None:
+    """Write the layer, with a style if it has classes."""
+    taken = {name.lower() for name in layer.fields}
+    own = {option: f"gpkg_{name}" for option, name in _OWN_COLUMNS.items() if name in taken}
     # GDAL before 3.7 warns of any version after 1.2.
-    pyogrio.raw.write(made := io.BytesIO(), shapes, columns, list(fields), **options, VERSION="1.2")
-    path.write_bytes(made.getbuffer())
+    path.write_bytes(layer.written_by("GPKG", VERSION="1.2", **own))
+    if layer.classes:
+        _add_style(path, _style(layer))
+
+
+def _style(layer: MapLayer) -> str:
+    """Return the QML of a style that draws each shape in the colour of its class."""
+    root = Element("qgis", version="3.22", styleCategories="Symbology")
+    renderer = SubElement(root, "renderer-v2", type="categorizedSymbol", attr="class")
+    categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
+    kind, painter = ("marker", "SimpleMarker") if layer.points else ("fill", "SimpleFill")
+    for label, name in enumerate(layer.classes):
+        SubElement(categories, "category", value=name, label=name, symbol=str(label), render="true")
+        symbol = SubElement(symbols, "symbol", name=str(label), type=kind, alpha="1")
+        painting = SubElement(symbol, "layer", {"class": painter, "enabled": "1"})
+        options, rgb = (
+            SubElement(painting, "Option", type="Map"),
+            ",".join(map(str, class_colour(label))),
+        )
+        look = {"color": f"{rgb},40", "outline_color": f"{rgb},255", "outline_width": "0.5"}
+        for key, value in look.items():
+            SubElement(options, "Option", name=key, value=value, type="QString")
+    return tostring(root, "unicode")
 
 
 def _add_style(path: Path, qml: str) -> None:
@@ -61,4 +63,4 @@ def _add_style(path: Path, qml: str) -> None:
         )
 
 
-FORMAT = ImageFormat(".gpkg", write, needs_georeference=True)
+FORMAT = ImageFormat.of_layers(".gpkg", write)

@@ -12,7 +12,7 @@ from rs_boxes import Detections, to_corners
 from rs_imagery.errors import DataError
 from rs_imagery.files.tables import Fields, rounded
 from rs_imagery.geo.georeference import Georeference, Points
-from rs_imagery.results.features import ground_fields
+from rs_imagery.results.features import MapLayer, ground_fields
 
 
 class ClassNames(list[str]):
@@ -47,6 +47,7 @@ class ImageResult(Detections):
         uncertainty: A Bayesian model's `epistemic` and `aleatoric` for the whole image. It is empty
             for other models, and where nothing at all was detected.
         column_classes: The class names for each of the `columns` that holds labels.
+        points: Whether the model was trained on points, so that only each box's centre counts.
     """
 
     classes: Sequence[str]
@@ -58,6 +59,7 @@ class ImageResult(Detections):
     unfamiliar: Sequence[Sequence[float]] = ()
     uncertainty: Mapping[str, float] = field(default_factory=dict)
     column_classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    points: bool = False
 
     @property
     def names(self) -> ClassNames:
@@ -74,15 +76,25 @@ class ImageResult(Detections):
         return fields
 
     def on_map(self, crs: str | None = None) -> tuple[Points, Fields]:
-        """Return the corners (N, 4, 2) in the image's CRS or in `crs`, and a map layer's fields."""
+        """Return the corners (N, 4, 2) in the image's CRS or in `crs`, and a map layer's fields.
+
+        Each of `points` has its centre as its only corner.
+        """
         if self.georeference is None:
             raise not_georeferenced(
                 self.path or "The image", "use a format in pixels, such as JSON"
             )
         exact = to_corners(self.boxes.double()) if self.polygons is None else self.polygons.double()
         corners = exact.numpy()
-        fields = ground_fields(corners, self.georeference, self.fields())
-        return self.georeference.to_map(corners, crs), fields
+        fields = ground_fields(corners, self.georeference, self.fields(), not self.points)
+        shapes = corners.mean(1, keepdims=True) if self.points else corners
+        return self.georeference.to_map(shapes, crs), fields
+
+    def layer(self) -> MapLayer:
+        """Return the detections as a map layer in the image's CRS."""
+        corners, fields = self.on_map()
+        assert self.georeference
+        return MapLayer.of(corners, fields, self.georeference.crs, self.classes)
 
     def __getitem__(self, index: Any) -> Self:
         if isinstance(index, bool | np.bool_ | str):
@@ -133,6 +145,26 @@ class ImageFormat:
 
     needs_georeference: bool = False
     """Whether images without a georeference are refused before the search starts."""
+
+    companions: tuple[str, ...] = ()
+    """The suffixes of further files that `write` makes beside the path."""
+
+    write_layer: Callable[[Path, MapLayer], None] | None = None
+    """For a map format: writes any layer, such as that of a mosaic or of zones."""
+
+    @classmethod
+    def of_layers(
+        cls,
+        suffix: str,
+        write_layer: Callable[[Path, MapLayer], None],
+        companions: tuple[str, ...] = (),
+    ) -> Self:
+        """Return a map format, given the function that writes a layer."""
+
+        def write(path: Path, result: ImageResult) -> None:
+            write_layer(path, result.layer())
+
+        return cls(suffix, write, True, companions, write_layer)
 
 
 @dataclass(frozen=True)

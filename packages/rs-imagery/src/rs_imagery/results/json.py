@@ -8,8 +8,13 @@ from rs_imagery.results.interface import ImageFormat, ImageResult
 
 
 def pixel_fields(result: ImageResult) -> Fields:
-    """Return the result's fields, followed by each detection's `box` and `polygon` in pixels."""
-    return result.fields() | {"box": rounded(result.boxes), "polygon": rounded(result.corners)}
+    """Return the result's fields, and each detection's `box`, `polygon` and any `point`."""
+    shapes = {"box": rounded(result.boxes), "polygon": rounded(result.corners)}
+    return (
+        result.fields()
+        | ({"point": rounded(result.boxes[:, :2])} if result.points else {})
+        | shapes
+    )
 
 
 def write(path: Path, result: ImageResult) -> None:

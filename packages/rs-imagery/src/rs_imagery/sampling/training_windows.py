@@ -241,7 +241,7 @@ def _crowds_within(objects: Objects, side: int) -> Objects:
 def _relit(pixels: Pixels, gamma: float, gain: float) -> Pixels:
     """Return the pixels, as shares of white, raised to `gamma` and multiplied by `gain`."""
     if pixels.dtype.kind == "f":
-        return (pixels.clip(0) ** gamma * gain).clip(0, 1)
+        return pixels.clip(0) ** gamma * gain
     top = white(pixels)
     shares = np.linspace(0, 1, top + 1) ** gamma * gain
     table = (shares.clip(0, 1) * top).round().astype(pixels.dtype)

@@ -59,5 +59,5 @@ def test_the_examples_error_is_the_one_on_the_page(survey, monkeypatch):
 def test_messages_that_list_the_formats_include_the_new_one(tmp_path, survey):
     with pytest.raises(DataError, match="a CSV file of boxes for each image"):
         read_dataset(survey / "val/images")
-    with pytest.raises(DataError, match=r"as 'voc'.* Choose from: dota, coco, yolo, boxes"):
+    with pytest.raises(DataError, match=r"as 'voc'.* Choose from: dota, coco, yolo, .*, boxes"):
         write_dataset(read_dataset(survey), tmp_path / "out", "voc")

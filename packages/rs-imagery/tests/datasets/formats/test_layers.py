@@ -207,7 +207,7 @@ def test_geojson_named_json_is_told_from_other_json(survey):
 def test_points_are_refused_as_points(survey):
     layer(survey / "coast.json", [{}], [square(9, 9).centroid])
     layer(survey / "bare.json", [])
-    with pytest.raises(DataError, match=r"coast\.json: the labels are points.*Draw a polygon"):
+    with pytest.raises(DataError, match=r"coast\.json: the labels are points.*--point-size 4m"):
         read_dataset(survey)
 
 

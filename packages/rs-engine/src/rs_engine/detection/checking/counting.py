@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from rs_boxes import ANY_CLASS, Detections, Objects
+from rs_engine.detection.checking.page import Sought
 from rs_engine.detection.checking.tiles import Tiling
 from rs_eval import Outcome, Outlines, verdicts
 from rs_imagery import Scene
@@ -85,11 +86,11 @@ def count_tiles(
     tiling: Tiling,
     tiles: Sequence[int],
     classes: int,
-    upright: bool,
+    sought: Sought,
 ) -> TileCounts:
     """Return the counts in some tiles of one image, given its scenes and its kept detections."""
     truth = Objects.cat([_own_objects(scene) for scene in _distinct(scenes)])
-    truth = truth.upright() if upright else truth
+    truth = replace(truth.upright() if sought.upright else truth, points=sought.points)
     judged = verdicts(Outlines.of([kept]), truth)
 
     def by_tile(rows: Objects | Detections, flags: NDArray[np.bool_]) -> Floats:

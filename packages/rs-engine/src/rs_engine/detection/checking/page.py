@@ -66,7 +66,9 @@ class PageTile:
         scale = min(1, _LONGEST_SIDE / max(view.width, view.height))
         read = Window(*(math.floor(value * scale) for value in view))
         read = read._replace(width=max(read.width, 1), height=max(read.height, 1))
-        Image.fromarray(raster.read(read, scale)).save(content := io.BytesIO(), "jpeg", quality=85)
+        Image.fromarray(raster.picture(read, scale)).save(
+            content := io.BytesIO(), "jpeg", quality=85
+        )
         picture = f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
         left, top, right, bottom = to_xyxy(found.boxes).T
@@ -103,11 +105,13 @@ class Sought:
         classes: The model's class names.
         labels: The positions in those of the classes that were searched for.
         upright: Whether the model's boxes are upright.
+        points: Whether it was trained on points.
     """
 
     classes: tuple[str, ...]
     labels: tuple[int, ...]
     upright: bool
+    points: bool = False
 
 
 def write_page(

@@ -5,6 +5,7 @@ An object belongs to the tile that holds its centre. Shapes: T tiles, N points.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -42,16 +43,26 @@ class Tiling:
         area &= whole if aoi is None else aoi
         return cls(size, side, None if area.equals(whole) else area.wkb_hex)
 
+    @property
+    def searched(self) -> shapely.Geometry:
+        """The part of the image that was searched."""
+        return shapely.box(0, 0, *self.size) if self.area is None else self._area
+
     @cached_property
     def areas(self) -> NDArray[np.float64]:
         """The searched area (T,) of each tile, in units of a whole one."""
         xs, ys = self._edges
         if self.area is None:
             return np.outer(np.diff(ys), np.diff(xs)).ravel() / self.side**2
-        boxes = shapely.box(xs[:-1], ys[:-1, None], xs[1:], ys[1:, None]).ravel()
-        areas = shapely.area(boxes) * shapely.contains(self._area, boxes)
-        on_edge = (areas == 0) & shapely.intersects(self._area, boxes)
-        areas[on_edge] = shapely.area(shapely.intersection(boxes[on_edge], self._area))
+        rows = []
+        for top, bottom in pairwise(ys):  # A row at a time, since a mosaic may have millions.
+            strip = self._area & shapely.box(xs[0], top, xs[-1], bottom)
+            shapely.prepare(strip)
+            boxes = shapely.box(xs[:-1], top, xs[1:], bottom)
+            rows.append(areas := shapely.area(boxes) * shapely.contains(strip, boxes))
+            on_edge = (areas == 0) & shapely.intersects(strip, boxes)
+            areas[on_edge] = shapely.area(shapely.intersection(boxes[on_edge], strip))
+        areas = np.concatenate(rows)
         return areas * (areas >= 1) / self.side**2
 
     def window(self, tile: int) -> Window:

@@ -1,21 +1,22 @@
 """Putting a model's calibration to use: its threshold, probabilities, radii and counts."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict
 
+import numpy as np
 import shapely
 import torch
 from torch import Tensor
 
 from rs_boxes import Detections
 from rs_engine.detection.confidence.calibration import Calibration, Conditions
-from rs_engine.detection.confidence.familiarity import ENOUGH_FAMILIAR, Verdict
+from rs_engine.detection.confidence.familiarity import ENOUGH_FAMILIAR, Floats, Verdict
 from rs_engine.detection.inference.appearance import Survey
 from rs_engine.errors import UsageError
 from rs_engine.messages import log
 from rs_eval import NoPromiseError
+from rs_eval.calibration.evidence import Integers
 from rs_imagery import Raster
 
 USUAL_THRESHOLD = 0.5
@@ -133,21 +134,42 @@ class Confidence:
             columns = {name: values.where(known, torch.nan) for name, values in columns.items()}
         return replace(found, columns=columns | found.columns)
 
+    def probabilities(self, found: Detections) -> Floats:
+        """Return each detection's probability (N,), familiar or not, or NaN if uncalibrated."""
+        if self.calibration is None:
+            return np.full(len(found), np.nan)
+        return self.calibration.fit_for(self.conditions).whole.probabilities(found)
+
     def counts(self, found: Detections, verdict: Verdict | None = None) -> dict[str, Count]:
         """Return each class's count from all detections in a scene, or nothing if uncalibrated.
 
         There are no intervals if the `verdict` says that too much of the scene is unfamiliar.
         """
+        labels, familiar = found.labels.numpy(), verdict.share if verdict else 1
+        return self.counts_in(np.zeros_like(labels), labels, self.probabilities(found), [familiar])[
+            0
+        ]
+
+    def counts_in(
+        self, areas: Integers, labels: Integers, probabilities: Floats, familiar: Sequence[float]
+    ) -> list[dict[str, Count]]:
+        """Return the `counts` of several areas, given the share of each that is `familiar`.
+
+        `areas` (N,) holds the number of the area that each detection lies in.
+        """
         if self.calibration is None:
-            return {}
-        calibrator = self.calibration.fit_for(self.conditions).whole
-        expected, *ends = calibrator.counts(found.labels.numpy(), calibrator.probabilities(found))
-        holds = verdict is None or verdict.share >= ENOUGH_FAMILIAR
-        low, high = ([int(n) if holds and not math.isnan(n) else None for n in end] for end in ends)
-        return {
-            name: Count(expected=round(float(expected[n]), 2), low=low[n], high=high[n])
-            for n, name in enumerate(self.classes)
-        }
+            return [{} for _ in familiar]
+        model = self.calibration.fit_for(self.conditions).whole.counts
+        expected, *ends = model.of_groups(areas, labels, probabilities, len(familiar))
+        holds = np.greater_equal(familiar, ENOUGH_FAMILIAR)[:, None] & np.isfinite(ends[0])
+        low, high = (np.ma.masked_array(np.nan_to_num(end), ~holds, int).tolist() for end in ends)
+        return [
+            {
+                name: Count(expected=round(mean, 2), low=least, high=most)
+                for name, mean, least, most in zip(self.classes, *row, strict=True)
+            }
+            for row in zip(expected.tolist(), low, high, strict=True)
+        ]
 
 
 def image_uncertainty(found: Detections) -> dict[str, float]:

@@ -61,13 +61,13 @@ def _within_areas(dataset: Dataset, trained: LabelOptions, learned: Learned) -> 
 
 def _choices(root: Path, given: LabelOptions, trained: LabelOptions) -> Iterator[LabelOptions]:
     """Yield the options to try, from all of training's down to none."""
-    labels, fields, outlines = (
+    labels, fields, outlines, sizes = (
         dict.fromkeys([getattr(given, name) or getattr(trained, name), getattr(given, name)])
-        for name in ("labels", "class_field", "outlines")
+        for name in ("labels", "class_field", "outlines", "point_size")
     )
     areas = [given.areas_file] if given.areas else [*_files_like(trained.areas_file, root), None]
-    for label_set, field, fitted, layer in product(labels, fields, outlines, areas):
-        yield replace(given, labels=label_set, class_field=field, outlines=fitted, areas=layer)
+    for label_set, field, fitted, size, layer in product(labels, fields, outlines, sizes, areas):
+        yield LabelOptions(label_set, layer, field, fitted, size)
 
 
 def _files_like(stored: Path | None, root: Path) -> list[Path]:

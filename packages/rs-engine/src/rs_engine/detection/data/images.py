@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from rs_engine.config.settings import changed
+from rs_engine.detection.data.bands import describe_bands, fit_bands
 from rs_engine.detection.inference.scaling import SAME_RESOLUTION, resampling
 from rs_engine.detection.settings import MOST_ENLARGEMENT, DataSettings, RequestedData
-from rs_engine.errors import UsageError
 from rs_engine.progress import track
-from rs_imagery import Raster, RasterStore, Scene, describe_ranges, resampled
-from rs_imagery.raster.bands.layout import as_three_bands
+from rs_imagery import Raster, RasterStore, Reading, Scene, resampled
 from rs_imagery.raster.derived import squaring, stretched
 from rs_imagery.words import counted
 
@@ -32,20 +31,25 @@ def fit_to_images(
     From then on, `store` reads by those. A `resumed` run keeps the settings that it has. A run
     that fine-tunes keeps the bands of the model whose settings are `start`.
     """
-    inherited = start if start and start.bands and not (data.bands or resumed) else None
-    reading, gsd = data.training_reading(resumed), store.reading.gsd
-    first = replace(inherited.reading(), by_description=True) if inherited else reading
-    store.reading = replace(first, gsd=gsd, dota_enlargement=_most_enlargement(data))
-    rasters = [scene.open(store) for scene in track(scenes, "Reading images")]
-    if inherited:
-        data = changed(data, {"bands": _kept_bands(inherited, rasters)})
-    if not resumed:
-        pixels = data.fitted_to([(raster.name, raster.rendering) for raster in rasters])
-        data = changed(data, pixels | _resolution(data, rasters))
+    gsd = store.reading.gsd
+
+    def use(reading: Reading) -> None:
+        if reading.full_depth != store.reading.full_depth:
+            store.forget()
+        store.reading = replace(reading, gsd=gsd, dota_enlargement=_most_enlargement(data))
+
+    def open_with(reading: Reading) -> list[Raster]:
+        use(reading)
+        return [scene.open(store) for scene in track(scenes, "Reading images")]
+
+    if resumed:
+        open_with(data.at_depth(data.training_reading(resumed)))
+    else:
+        data, rasters = fit_bands(data, open_with, start)
+        data = changed(data, _resolution(data, rasters))
     # Validation images must have the training images' bands, unless the user has chosen some.
     layouts = None if data.bands else data.band_layouts or None
-    reading = replace(reading, bands=data.bands, ranges=data.levels, layouts=layouts)
-    store.reading = replace(reading, gsd=gsd, dota_enlargement=_most_enlargement(data))
+    use(data.at_depth(replace(data.training_reading(resumed), layouts=layouts)))
     return data
 
 
@@ -67,8 +71,7 @@ def at_one_resolution(
 
 def describe_images(data: DataSettings, rasters: Sequence[Raster]) -> Iterator[str]:
     """Yield notes on how the training images' values and resolutions are treated."""
-    if data.levels:
-        yield f"These value ranges are stretched to 8 bits: {describe_ranges(data.levels)}."
+    yield from describe_bands(data, rasters)
     if not data.gsd:
         if known := [raster.name for raster in rasters if raster.gsd]:
             yield (
@@ -101,18 +104,6 @@ def _resolution(data: RequestedData, rasters: Sequence[Raster]) -> dict[str, Any
     if data.dota_enlargement == "auto":
         return {"gsd": gsd, "dota_enlargement": _affordable_enlargement(rasters, gsd)}
     return {"gsd": gsd}
-
-
-def _kept_bands(stored: RequestedData, rasters: Sequence[Raster]) -> Sequence[int] | None:
-    """Return a stored model's bands, or None if these images hold its colours in other bands."""
-    wanted = as_three_bands(stored.bands or ())
-    alike = {raster.rendering.bands == wanted: raster.name for raster in rasters}
-    if len(alike) > 1:
-        raise UsageError(
-            f"{alike[True]} has the bands that the --init model learned from, and {alike[False]} "
-            "has others. Give all the same bands, or choose for all with --bands."
-        )
-    return stored.bands if True in alike else None
 
 
 def _affordable_enlargement(rasters: Sequence[Raster], gsd: float | None) -> float:

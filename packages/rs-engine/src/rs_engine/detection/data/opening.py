@@ -27,11 +27,12 @@ class LabelOptions:
     areas: AnyPath | None = None
     class_field: str | None = None
     outlines: bool = False
+    point_size: str | None = None
 
     @classmethod
     def of(cls, data: RequestedData) -> "LabelOptions":
         """Return the options that these settings hold."""
-        return cls(data.labels, data.areas, data.class_field, data.outlines)
+        return cls(data.labels, data.areas, data.class_field, data.outlines, data.point_size)
 
     @property
     def areas_file(self) -> Path | None:

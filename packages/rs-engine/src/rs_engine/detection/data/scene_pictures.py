@@ -56,7 +56,7 @@ def draw_labelled_window(
     left = int(np.clip(x - width / 2, 0, extent.width - width))
     top = int(np.clip(y - height / 2, 0, extent.height - height))
     window = Window(left, top, width, height)
-    image = Image.fromarray(raster.read(window, scale))
+    image = Image.fromarray(raster.picture(window, scale))
     polygons, seen = in_window(scene.objects.polygons, window, scale)
     truth = scene.objects[seen]
     return window, image, draw_boxes(image, polygons, truth.labels, classes, ignore=truth.ignore)

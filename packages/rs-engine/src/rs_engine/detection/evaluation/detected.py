@@ -116,4 +116,5 @@ def score_detected(
     else:
         failures = summarise_failures(kept, truth, classes, 0)
     failures |= {"threshold": threshold.score, "least_probability": threshold.probability}
-    return scores, scores.summary() | {"failures": failures}
+    by_distance = {"points": True} if truth[0].points else {}
+    return scores, scores.summary() | by_distance | {"failures": failures}

@@ -47,11 +47,15 @@ def detection_sections(
         ReportSection(
             "Average precision",
             f"On {counted(scores.images, 'validation image')}, by the DOTA devkit's rules. "
-            "AP is the 11-point average unless the column says otherwise.",
+            "AP is the 11-point average unless the column says otherwise."
+            + f"\n{tables.POINT_SCORES}"
+            * ("points" in summary),
             table=tables.score_rows(summary),
         ),
         ReportSection("Precision and recall", figures=[[_curves(scores)]]),
-        ReportSection("Confusion", f"Detections {kept}, at IoU 0.5.", table=confusion),
+        ReportSection(
+            "Confusion", f"Detections {kept}. {tables.f1_score(summary)}", table=confusion
+        ),
         ReportSection("Recall by size", table=tables.size_rows(summary)),
         ReportSection(
             "Examples",

@@ -14,6 +14,12 @@ _UNTESTED = "cannot be tested on so few images"
 _COLUMNS = {"AP50": "ap50", "AP75": "ap75", "AP50:95": "ap", "AP50 all-point": "ap50_area"}
 
 
+POINT_SCORES = (
+    "These labels are points. A detection is right for AP50 if it lies within the point size of "
+    "one, and for AP75 within half of that."
+)
+
+
 def threshold_in(summary: Mapping[str, Any]) -> Threshold:
     """Return the threshold that a summary of failures or of a calibration states."""
     return Threshold(summary["threshold"], summary.get("least_probability"))
@@ -42,6 +48,17 @@ def confusion_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     confusion, missed, false = failures["confusion"], failures["missed"], failures["false_alarms"]
     names = list(dict.fromkeys(chain(summary["classes"], false, *confusion.values())))
     return confusion_table(names, confusion, missed, false, tight=True)
+
+
+def f1_score(summary: Mapping[str, Any]) -> str:
+    """Return a sentence with the F1, the precision and the recall of the kept detections."""
+    failures = summary["failures"]
+    hits = sum(row.get(name, 0) for name, row in failures["confusion"].items())
+    matched = sum(sum(row.values()) for row in failures["confusion"].values())
+    kept, objects = (matched + sum(failures[key].values()) for key in ("false_alarms", "missed"))
+    precision, recall = hits / max(kept, 1), hits / max(objects, 1)
+    f1 = 2 * hits / max(kept + objects, 1)
+    return f"Their F1 is {f1:.3f}, with precision {precision:.3f} and recall {recall:.3f}."
 
 
 def size_rows(summary: Mapping[str, Any]) -> list[list[str]]:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rs_boxes import Detections
+from rs_imagery.raster.derived import moved_area
 
 _CELL = 128  # pixels
 _MAPS, _CHANNELS = 2, 32
@@ -86,21 +87,25 @@ class Survey(Detections):
         appearances: Each window's appearance. One of a single colour, like thick cloud, has None.
         scale: The network's pixels for each of the scene's.
         gsd: The scene's resolution in metres a pixel, if it is known.
+        gaps: The parts of the regions that have no data, as a shapely geometry, if any do.
     """
 
     regions: Tensor = field(default_factory=lambda: torch.zeros(0, 4))
     appearances: Sequence[Appearance | None] = ()
     scale: float = 1
     gsd: float | None = None
+    gaps: Any = None
 
     def moved(self, x: float, y: float, scale: float = 1) -> Self:
         """Return the survey shifted by (x, y) pixels, then scaled about the origin."""
         regions = (self.regions + torch.tensor([x, y, x, y])) * scale
         changes: dict[str, Any] = {"regions": regions, "scale": self.scale / scale}
+        changes["gaps"] = moved_area(self.gaps, x, y, scale)
         return replace(self, **vars(self[:].moved(x, y, scale)) | changes)
 
     def stretched(self, x: float, y: float, upright: bool = False) -> Self:
         """Return the survey as it lies in an image `x` times as wide and `y` times as high."""
         regions = self.regions * torch.tensor([x, y, x, y])
         changes: dict[str, Any] = {"regions": regions, "scale": self.scale / math.sqrt(x * y)}
+        changes["gaps"] = moved_area(self.gaps, 0, 0, (x, y))
         return replace(self, **vars(self[:].stretched(x, y, upright)) | changes)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch import Tensor
 from rs_boxes import Detections, Objects
 from rs_engine.config.pixels import checked_bands
 from rs_engine.detection.inference.appearance import Appearance, Survey
+from rs_engine.detection.inference.journal import Journal
 from rs_engine.detection.inference.scaling import TRAINING_GSD, Scaling, check_gsd
 from rs_engine.detection.inference.scene_search import SceneSearch, across_scales, search_scenes
 from rs_engine.detection.inference.tta import EveryOrientation
@@ -24,7 +25,9 @@ from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.progress import OnProgress
 from rs_imagery import Pixels, Raster, RasterStore, Window, as_tensor, grid
+from rs_imagery.raster.bands.layout import COLOURS, as_channels
 from rs_imagery.raster.derived import stretched
+from rs_imagery.words import counted
 
 _SAMPLED_WINDOWS, _SAMPLED_PIXELS = 400, 2**27
 
@@ -35,12 +38,14 @@ class SceneDetector:
 
     An app adds stages before or after the network in a subclass. It may override `store`,
     `suited_to`, `search` and `describe`, and the three properties that describe those stages.
+    `journals` holds, by an image's path, where its search is saved as it goes.
     """
 
     network: Network
     settings: DetectionSettings[Any]
     hardware: Hardware
     scaling: Scaling
+    journals: Mapping[Path | None, Journal] = field(default_factory=dict, kw_only=True)
 
     @property
     def column_classes(self) -> Mapping[str, Sequence[str]]:
@@ -69,13 +74,23 @@ class SceneDetector:
             )
         if gsd is None and bands is None:
             return self
-        gsd, bands = gsd or self.scaling.gsd, checked_bands(bands) or self.scaling.bands
+        gsd, bands = (
+            gsd or self.scaling.gsd,
+            checked_bands(bands, any_count=True) or self.scaling.bands,
+        )
+        if bands and len(as_channels(bands)) != self.settings.data.channels:
+            names = dict.fromkeys(self.settings.data.band_names or COLOURS)
+            raise UsageError(
+                f"The model takes {counted(len(names), 'band')} ({', '.join(names)}), and --bands "
+                f"gives {len(bands)}. Give a band's number for each, in that order."
+            )
         return replace(self, scaling=replace(self.scaling, gsd=gsd, bands=bands))
 
     def at_scale(self, scale: float) -> "SceneDetector":
         """Return the bare detector, resizing images by `scale` whatever their resolution."""
         data = self.settings.data.model_copy(update={"scale": scale, "gsd": None})
-        return SceneDetector(self.network, self.settings, self.hardware, Scaling(data))
+        parts = self.network, self.settings, self.hardware, Scaling(data)
+        return SceneDetector(*parts, journals=self.journals)
 
     def store(self) -> RasterStore:
         """Return a store that opens images as this detector needs them."""
@@ -107,7 +122,11 @@ class SceneDetector:
         iou = self.network.nms_iou if predict.merge_iou is None else predict.merge_iou
         sizes = predict.window, predict.overlap, iou
         shrinks = [2**halvings for halvings in range(predict.scales)]
-        searches = [SceneSearch(r, scale_for(r) / by, *sizes) for r in rasters for by in shrinks]
+        searches = [
+            SceneSearch(raster, scale_for(raster) / by, *sizes, self.journals.get(raster.path))
+            for raster in rasters
+            for by in shrinks
+        ]
         found = iter(search_scenes(searches, self._batches, on_progress))
         window = self.settings.data.window
         return [
@@ -140,6 +159,7 @@ class SceneDetector:
 
     def truth(self, objects: Objects) -> Objects:
         """Return what to score against. An upright model must find the boxes around the labels."""
+        objects = replace(objects, points=True) if self.settings.data.points else objects
         return objects.upright() if self.network.upright else objects
 
     @torch.no_grad()
@@ -152,11 +172,12 @@ class SceneDetector:
 
     def as_batch(self, pixels: Pixels) -> Tensor:
         """Return one window's pixels as the network's input (1, bands, H, W), on its device."""
-        return self.hardware.place_images(as_tensor(pixels)[None])
+        return self.hardware.place_pixels(as_tensor(pixels)[None])
 
     @cached_property
     def _batches(self) -> WindowBatches:
         """The batcher of windows. It is kept, since it learns how many fit on the device."""
         tta = self.settings.predict.tta
         network = EveryOrientation(self.network, self.hardware) if tta else self.network
-        return WindowBatches(network.search, self.hardware, self.hardware.batch_pixels)
+        bands = self.settings.data.channels
+        return WindowBatches(network.search, self.hardware, self.hardware.batch_pixels, bands)

@@ -7,21 +7,27 @@ object that all of them cut leaves *fragments*, and gets a second look that is c
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice, pairwise
+from itertools import pairwise
 
+import numpy as np
 import shapely
 import torch
+from affine import Affine
+from numpy.typing import NDArray
 
 from rs_boxes import Detections
 from rs_engine.detection.inference import seams
 from rs_engine.detection.inference.appearance import Survey
-from rs_engine.detection.inference.window_batches import Look, Sight, WindowBatches
+from rs_engine.detection.inference.journal import Journal
+from rs_engine.detection.inference.window_batches import MASK_STEP, Look, Sight, WindowBatches
 from rs_engine.progress import OnProgress
 from rs_imagery import Raster, Window, grid
+from rs_imagery.raster.derived import moved_area
 from rs_imagery.sampling.training_windows import LONGEST_IN_WINDOW
 
 _WORTH_A_SECOND_LOOK = 0.3  # a fragment's score
 _ROOM = 1.2  # A second look's window is this many times as long as the object in it.
+_SMALLEST_GAP = 48**2  # pixels. A smaller patch of black or of the nodata colour is a thing.
 _SLACK = 1.3  # Two scales both give the objects within this factor of the length that parts them.
 
 _Seen = list[tuple[Look, Sight | None]]
@@ -35,13 +41,13 @@ def search_scenes(
 
     The scenes share their batches, so many small images fill a GPU as one large image does.
     """
-    first = _seen([search.first_looks() for search in searches], batches, on_progress)
+    first = _seen(searches, [search.first_looks() for search in searches], batches, on_progress)
     parts = [
         search.whole_and_cut(seen, batches.nothing)
         for search, seen in zip(searches, first, strict=True)
     ]
     wanted = [search.second_looks(cut) for search, (_, cut) in zip(searches, parts, strict=True)]
-    second = _seen(wanted, batches, lambda done: None)
+    second = _seen(searches, wanted, batches, lambda done: None)
     return [
         search.survey(search.merged(*part, again), seen)
         for search, part, seen, again in zip(searches, parts, first, second, strict=True)
@@ -65,9 +71,30 @@ def across_scales(found: Sequence[Survey], window: float, merge_iou: float) -> S
     return replace(found[0], **vars(Detections.cat(suited).nms(merge_iou)))
 
 
-def _seen(looks: list[list[Look]], batches: WindowBatches, on_progress: OnProgress) -> list[_Seen]:
-    results = iter(batches.detect(list(chain(*looks)), on_progress))
-    return [list(zip(scene, islice(results, len(scene)), strict=True)) for scene in looks]
+def _seen(
+    searches: Sequence["SceneSearch"],
+    looks: list[list[Look]],
+    batches: WindowBatches,
+    on_progress: OnProgress,
+) -> list[_Seen]:
+    """Return what each search's looks show. Those that its journal holds are not taken again."""
+    seen = [
+        [(look, None if search.journal is None else search.journal.get(look)) for look in own]
+        for search, own in zip(searches, looks, strict=True)
+    ]
+    to_do = [(n, k) for n, own in enumerate(seen) for k, (_, sight) in enumerate(own) if not sight]
+    left = len(to_do) / max(sum(map(len, looks)), 1)
+
+    def keep(number: int, sight: Sight) -> None:
+        n, k = to_do[number]
+        seen[n][k] = looks[n][k], sight
+        if (journal := searches[n].journal) is not None:
+            journal.add(looks[n][k], sight)
+
+    batches.detect(
+        [looks[n][k] for n, k in to_do], lambda done: on_progress(1 - left * (1 - done)), keep
+    )
+    return seen
 
 
 def _found(seen: _Seen) -> Iterator[tuple[Look, Detections]]:
@@ -83,6 +110,7 @@ class SceneSearch:
     size: int
     overlap: int
     merge_iou: float
+    journal: Journal | None = None
 
     def first_looks(self) -> list[Look]:
         """Return the grid of windows that covers the scene, or its area of interest."""
@@ -131,13 +159,22 @@ class SceneSearch:
         _, _, width, height = self._windows[0]
         across = _nearest_spans({window.x for window in self._windows}, width)
         down = _nearest_spans({window.y for window in self._windows}, height)
-        regions, appearances = [], []
+        regions, appearances, gaps = [], [], []
         for (_, (x, y, _, _), _), sight in first:
             if sight.appearance.with_data if sight else self._hides_ground(x, y):
                 regions.append([across[x][0], down[y][0], across[x][1], down[y][1]])
                 appearances.append(sight.appearance if sight else None)
+                if sight and sight.has_data.size:
+                    gaps.append(_gaps(sight.has_data, x, y) & shapely.box(*regions[-1]))
         in_raster = torch.tensor(regions).view(-1, 4) / self.scale
-        return Survey(**vars(found), regions=in_raster, appearances=appearances, scale=self.scale)
+        missing = moved_area(shapely.union_all(gaps), 0, 0, 1 / self.scale) if gaps else None
+        return Survey(
+            **vars(found),
+            regions=in_raster,
+            appearances=appearances,
+            scale=self.scale,
+            gaps=missing,
+        )
 
     @cached_property
     def _windows(self) -> list[Window]:
@@ -169,6 +206,16 @@ class SceneSearch:
     def _touches_area(self, window: Window) -> bool:
         edges = (edge / self.scale for edge in (window.x, window.y, window.right, window.bottom))
         return self.raster.area is None or self.raster.area.intersects(shapely.box(*edges))
+
+
+def _gaps(has_data: NDArray[np.bool_], x: int, y: int) -> shapely.Geometry:
+    """Return the large areas without data, from the coarse mask of a window that starts here."""
+    from rasterio.features import shapes
+
+    cells = Affine.translation(x, y) @ Affine.scale(MASK_STEP)
+    outlines = shapes(has_data.view(np.uint8), ~has_data, transform=cells)
+    parts = (shapely.geometry.shape(outline) for outline, _ in outlines)
+    return shapely.MultiPolygon([part for part in parts if part.area >= _SMALLEST_GAP])
 
 
 def _nearest_spans(starts: set[int], size: int) -> dict[int, tuple[float, float]]:

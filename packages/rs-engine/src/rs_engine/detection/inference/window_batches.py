@@ -22,7 +22,7 @@ from rs_imagery import Pixels, Raster, Window, is_blank
 
 _MOST_WINDOWS = 64
 _MOST_READERS = 8
-_MASK_STEP = 8  # pixels
+MASK_STEP = 8  # pixels
 
 _Mask = NDArray[np.bool_]
 _Read = tuple[int, Pixels, _Mask]
@@ -38,10 +38,14 @@ class Look(NamedTuple):
 
 
 class Sight(NamedTuple):
-    """What a look showed: its detections in its own pixels, and its appearance."""
+    """What a look showed: its detections in its own pixels, its appearance, and its data.
+
+    `has_data` has a value for every `MASK_STEP` pixels, or no values if the window is all data.
+    """
 
     found: Detections
     appearance: Appearance
+    has_data: _Mask
 
 
 @dataclass
@@ -51,9 +55,13 @@ class WindowBatches:
     search: Callable[[Tensor], tuple[list[Detections], Sequence[Tensor]]]
     hardware: Hardware
     pixels: int
+    bands: int = 3
 
     def detect(
-        self, looks: Sequence[Look], on_progress: OnProgress = lambda done: None
+        self,
+        looks: Sequence[Look],
+        on_progress: OnProgress = lambda done: None,
+        on_sight: Callable[[int, Sight], None] = lambda number, sight: None,
     ) -> list[Sight | None]:
         """Return what each window shows, on the CPU. A blank one has None."""
         by_size = sorted(enumerate(looks), key=lambda pair: pair[1].window[2:])
@@ -64,13 +72,15 @@ class WindowBatches:
         turns = {number: turn for turn, (number, _) in enumerate(by_size, 1)}
         for numbers, masks, images in map_ahead(self._send, self._batches(filter(None, windows))):
             for number, mask, (found, cells) in zip(numbers, masks, self._run(images), strict=True):
-                results[number] = Sight(found, Appearance.of(cells, mask))
+                gaps = np.zeros((0, 0), bool) if mask.all() else mask
+                results[number] = sight = Sight(found, Appearance.of(cells, mask), gaps)
+                on_sight(number, sight)
             on_progress(turns[numbers[-1]] / len(looks))
         return results
 
     def nothing(self) -> Detections:
         """Return empty detections. The network runs once, since only it knows their columns."""
-        return self._run(torch.zeros(1, 64, 64, 3, dtype=torch.uint8))[0][0][:0]
+        return self._run(torch.zeros(1, 64, 64, self.bands, dtype=torch.uint8))[0][0][:0]
 
     def _count(self, size: Sequence[int]) -> int:
         return min(max(self.pixels // (size[0] * size[1]), 1), _MOST_WINDOWS)
@@ -98,7 +108,7 @@ class WindowBatches:
         )
         with needing_memory(f"Predicting on a window of {width} × {height} px", remedy):
             try:
-                placed = self.hardware.place_images(images.permute(0, 3, 1, 2))
+                placed = self.hardware.place_pixels(images.permute(0, 3, 1, 2))
                 with self.hardware.autocast(one_off=count < most):
                     found, maps = self.search(placed)
                 parts = _finite(Detections.cat(found).to("cpu")).split(list(map(len, found)))
@@ -135,5 +145,5 @@ def _read(numbered: tuple[int, Look]) -> _Read | None:
     if is_blank(pixels):
         return None
     # The sample avoids the edges, which resizing blends with the padding.
-    top, left = (min(_MASK_STEP, side) // 2 for side in pixels.shape[:2])
-    return number, pixels, look.raster.has_data(pixels[top::_MASK_STEP, left::_MASK_STEP])
+    top, left = (min(MASK_STEP, side) // 2 for side in pixels.shape[:2])
+    return number, pixels, look.raster.has_data(pixels[top::MASK_STEP, left::MASK_STEP])

@@ -21,6 +21,7 @@ from rs_engine.detection.outputs.finished import (
     sought_in,
 )
 from rs_engine.detection.outputs.joint_files import AUDIT_FILES
+from rs_engine.detection.totals.searched import Coverage
 from rs_engine.errors import UsageError
 from rs_engine.lifecycle.results import Metrics
 from rs_engine.messages import log
@@ -98,6 +99,12 @@ class Audit:
                 f"{folder} holds no searched image. Give the --out folder of a `predict`, together "
                 "with the hidden folder `.written` inside it."
             )
+        if overlaps := Coverage([stored.searched(image) for image in images]).overlaps:
+            first, second, _ = overlaps[0]
+            raise UsageError(
+                f"The images in {folder} overlap, such as {first.name} and {second.name}, so an "
+                "audit would count some objects twice. Run `predict` again with --mosaic."
+            )
         return cls(folder, images, count, seed)
 
     @cached_property
@@ -121,6 +128,7 @@ class Audit:
             image, found = self.images[number], self._found(number)
             source = PageImage(str(self._source(image)), image.fingerprint, image.size)
             with RasterStore(reading=image.reading, verify=False) as store:
+                store.swept = ()
                 raster = store.open(Path(source.path))
                 for tile in tiles:
                     pictured[number, tile] = source, PageTile.of(raster, image.tiling, tile, found)
@@ -200,7 +208,7 @@ class Audit:
             if all(done):
                 own[0].check_size(image.size)
                 kept, kinds = found[found.columns["kept"]], len(checked.classes)
-                columns = count_tiles(own, kept, image.tiling, tiles, kinds, image.sought.upright)
+                columns = count_tiles(own, kept, image.tiling, tiles, kinds, image.sought)
                 counts |= {(number, t): rows for t, *rows in zip(tiles, *columns, strict=True)}
         if unchecked:
             first = min(map(self.drawn.index, unchecked))

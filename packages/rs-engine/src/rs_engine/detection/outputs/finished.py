@@ -9,15 +9,18 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import shapely
+import torch
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
 
 from rs_boxes import Detections
 from rs_engine.detection.checking.page import Sought
 from rs_engine.detection.checking.tiles import Tiling
 from rs_engine.detection.outputs.review import Doubts
+from rs_engine.detection.totals.searched import Searched, Tally
 from rs_imagery import DataError, Georeference, Reading, whole
 from rs_imagery.files.record import RECORD_FOLDER
 from rs_imagery.raster.decoding.checksums import content_checksum
@@ -39,7 +42,7 @@ class Finished:
     state: str  # a checksum of its time of change, its georeference and its resolution
     model: str  # a checksum of the model
     options: str  # a checksum of the search's options
-    files: list[str]  # the names of its result files
+    files: dict[str, str]  # the format of each of its result files, by the file's name
     size: tuple[int, int]  # its width and height
     counts: dict[str, Any]  # each class's `Count`
     column_classes: dict[str, list[str]]
@@ -53,6 +56,9 @@ class Finished:
     sought: Sought
     tiling: Tiling
     reading: Reading
+    seen: str  # the searched part that has data, as hexadecimal WKB
+    tiles: list[str]  # the file names of the tiles, if it is a mosaic
+    rule: str  # which detections were kept, in words
 
     def beside(self, out: Path) -> Path | None:
         """Return where the image is now, if it was copied together with its results to `out`."""
@@ -86,9 +92,12 @@ class FinishedImages:
                 self.unreadable.remove(path)
                 yield image
 
-    def add(self, image: Finished, kept: Detections, scored: Detections) -> None:
+    def add(
+        self, image: Finished, kept: Detections, scored: Detections, tally: Tally, thumbnail: bytes
+    ) -> None:
         """Store an image with its detections, as in `FolderImage`. `scored` has their chances."""
-        tensors: dict[str, Tensor] = {}
+        tensors = {"tally": torch.from_numpy(np.array(tally, np.float32))}
+        tensors["thumbnail"] = torch.from_numpy(np.frombuffer(thumbnail, np.uint8).copy())
         for part, found in (("kept", kept), ("scored", scored)):
             tensors |= {f"{part}/columns/{name}": column for name, column in found.columns.items()}
             tensors |= {f"{part}/{name}": getattr(found, name) for name in _FIELDS}
@@ -97,6 +106,26 @@ class FinishedImages:
         about = {"image": json.dumps(asdict(image)), "columns": json.dumps(columns)}
         with whole(self._path(image.name)) as path:
             path.write_bytes(save(tensors, about))
+
+    def update(self, image: Finished) -> None:
+        """Store a new description of an image, with the detections that it has."""
+        self.add(image, *self.detections(image), self.searched(image).tally, self.thumbnail(image))
+
+    def searched(self, image: Finished) -> Searched:
+        """Return what counting needs to know about an image."""
+        with safe_open(self._path(image.name), "np") as file:
+            tally = Tally(*file.get_tensor("tally").copy())
+        georeference = image.georeference and Georeference(*image.georeference)
+        familiar = 1 if image.familiar is None else image.familiar
+        seen = shapely.from_wkb(image.seen)
+        return Searched(
+            image.given, image.size, georeference, seen, familiar, image.unfamiliar, tally
+        )
+
+    def thumbnail(self, image: Finished) -> bytes:
+        """Return a small JPEG of the image, or no bytes if no picture of all of it was drawn."""
+        with safe_open(self._path(image.name), "np") as file:
+            return bytes(file.get_tensor("thumbnail"))
 
     def detections(self, image: Finished) -> tuple[Detections, Detections]:
         """Return the kept and the scored detections that were stored with the image."""
@@ -129,6 +158,7 @@ class FinishedImages:
             unfamiliar=image.unfamiliar,
             uncertainty=image.uncertainty,
             column_classes=image.column_classes,
+            points=image.sought.points,
         )
         label_file = Path(image.coco_labels) if image.coco_labels else None
         return FolderImage(image.name, Path(image.source), kept, scored, label_file)

@@ -11,6 +11,7 @@ from PIL import Image
 from rs_boxes import Detections
 from rs_engine.detection.inference.scene_search import centred_in
 from rs_imagery import Raster, Window, cropped, draw_boxes, window_around
+from rs_imagery.drawing.boxes import as_circles
 from rs_imagery.results.interface import ImageResult
 
 _LONGEST_SIDE = 4096
@@ -34,7 +35,7 @@ class Canvas:
         """Return the canvas of a whole raster, or of an `area` and the objects on its edge."""
         if area is None:
             pixels, scale = raster.overview(_LONGEST_SIDE)
-            return cls(Image.fromarray(pixels), scale)
+            return cls(Image.fromarray(raster.rendering.in_colour(pixels)), scale)
         reach = float(kept.boxes[:, 2:4].norm(dim=1).max()) / 2 if len(kept) else 0
         parts = [part for part in shapely.get_parts(area.buffer(reach, 2)) if part.area]
         if not parts:
@@ -52,14 +53,15 @@ class Canvas:
         for number, (part, window) in enumerate(zip(parts, windows, strict=True)):
             corner = number % columns * across, number // columns * down
             panel = cropped(raster, window, part, blank_outside=True)
-            picture.paste(Image.fromarray(panel.read(panel.extent(scale), scale)), corner)
+            picture.paste(Image.fromarray(panel.picture(panel.extent(scale), scale)), corner)
             panels.append((part, window, corner))
         return cls(picture, scale, panels)
 
     def draw(self, result: ImageResult) -> Image.Image:
         """Return a new picture with the detections on it, and a legend beneath it."""
         shown = self._on_picture(result)
-        objects = shown.corners, shown.labels, result.classes, shown.scores
+        outlines = as_circles(shown.corners) if result.points else shown.corners
+        objects = outlines, shown.labels, result.classes, shown.scores
         return draw_boxes(
             self.picture, *objects, columns=shown.columns, column_classes=result.column_classes
         )

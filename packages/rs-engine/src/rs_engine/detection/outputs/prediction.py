@@ -1,6 +1,7 @@
 """What `model.predict` returns: detections that can be printed, drawn, tabulated and saved."""
 
 import io
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ from os.path import isfile
 from pathlib import Path
 from typing import Any
 
+import shapely
 from PIL import Image
 
 from rs_boxes import Detections
@@ -19,11 +21,10 @@ from rs_engine.detection.outputs.finished import checksum_if_readable
 from rs_engine.detection.outputs.picture import Canvas, save_picture
 from rs_engine.detection.outputs.search import Findings, Search
 from rs_engine.errors import UsageError
-from rs_imagery import LON_LAT, AnyImage, DataError, RasterStore, Record, find_images
+from rs_imagery import AnyImage, DataError, RasterStore, Record, find_images
 from rs_imagery.files.paths import AnyPath
 from rs_imagery.raster.bands.layout import Reading
 from rs_imagery.results import formats_of
-from rs_imagery.results.features import rings
 from rs_imagery.results.geojson import features
 from rs_imagery.results.interface import ImageFormat, ImageResult
 from rs_imagery.results.json import pixel_fields
@@ -53,6 +54,7 @@ class Prediction(ImageResult):
             images. Elsewhere, `probability` and the radius are NaN.
         unfamiliar (list): The left, top, right and bottom of each other part, in pixels.
         uncertainty (dict): A Bayesian model's `epistemic` and `aleatoric` for the whole image.
+        points (bool): Whether the model was trained on points. Only each box's centre counts then.
         path (Path | None): The image's file, if it has one.
         georeference (Georeference | None): The image's `crs` and `transform`, if it has them.
     """
@@ -80,11 +82,9 @@ class Prediction(ImageResult):
                 f"to_frame needs {library}, which is not installed. Run `pip install {library}`."
             ) from None
         if self.georeference:
-            import shapely
-
-            corners, fields = self.on_map()
-            polygons = shapely.polygons(rings(corners))
-            frame = tables.GeoDataFrame(fields, geometry=polygons, crs=self.georeference.crs)
+            layer = self.layer()
+            shapes = shapely.orient_polygons(layer.shapes)
+            frame = tables.GeoDataFrame(layer.fields, geometry=shapes, crs=layer.crs)
         else:
             frame = tables.DataFrame(pixel_fields(self))
         # An empty column would be taken for numbers.
@@ -93,9 +93,10 @@ class Prediction(ImageResult):
     def save(self, path: AnyPath, *, overwrite: bool = False) -> Path:
         """Write the file that the command `predict` would, and return its path.
 
-        The suffix chooses the format: `.json`, `.geojson` or `.gpkg`, or `.jpg` or `.png` for the
-        picture. Unless you give `overwrite=True`, an existing file is replaced only if `save` wrote
-        it and it has not changed since. A hidden folder `.written` keeps track of that.
+        The suffix chooses the format: `.json`, `.geojson`, `.gpkg`, `.shp`, `.parquet` or `.csv`,
+        or `.jpg` or `.png` for the picture. Unless you give `overwrite=True`, an existing file is
+        replaced only if `save` wrote it and it has not changed since.
+        A hidden folder `.written` keeps track of that.
         """
         path = Path(path)
         write = self._writer(path)
@@ -114,7 +115,7 @@ class Prediction(ImageResult):
                 f"There is no __geo_interface__, because {self.path or 'the image'} is not "
                 "georeferenced. Use `corners` or `to_frame()` for positions in pixels."
             )
-        return {"type": "FeatureCollection", "features": features(*self.on_map(LON_LAT))}
+        return {"type": "FeatureCollection", "features": [*map(json.loads, features(self.layer()))]}
 
     def __repr__(self) -> str:
         image = self.path.name if self.path else "a {} × {} image".format(*self.size)
@@ -131,7 +132,9 @@ class Prediction(ImageResult):
 
     def _writer(self, path: Path) -> Callable[[Path, ImageResult], None]:
         """Return the function that writes the format of the path's longest known suffix."""
-        writers = {format.suffix: format.write for format in formats_of(ImageFormat).values()}
+        writers: dict[str, Callable[[Path, ImageResult], None]] = {}
+        for format in formats_of(ImageFormat).values():
+            writers.setdefault(format.suffix, format.write)
         writers |= dict.fromkeys(_PICTURE_SUFFIXES, lambda to, _: save_picture(to, self.plot()))
         if not (fitting := [suffix for suffix in writers if path.name.lower().endswith(suffix)]):
             raise UsageError(
@@ -178,4 +181,5 @@ def _read_canvas(
             "drawn. Put it back, or predict again."
         )
     with RasterStore(reading=reading, verify=False) as store:
+        store.swept = ()
         return Canvas.of(store.open(path), area, kept)

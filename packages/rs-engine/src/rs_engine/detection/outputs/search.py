@@ -10,6 +10,7 @@ import torch
 
 from rs_boxes import Detections
 from rs_engine.detection.confidence.estimates import image_uncertainty
+from rs_engine.detection.confidence.familiarity import Floats
 from rs_engine.detection.inference.appearance import Survey
 from rs_engine.detection.outputs.unfamiliar import Judged, report
 from rs_engine.detection.trained import TrainedDetector
@@ -34,6 +35,12 @@ class Findings(NamedTuple):
     found: Detections  # all detections of the wanted classes, however weak
     survey: Survey
     cause: str  # why parts of it are unfamiliar, if any are
+    probabilities: Floats  # of `found`, even where they are not given out, or else NaN
+
+    @property
+    def wanted_area(self) -> Any:
+        """The polygon in which objects were wanted, which a mosaic's tiles also limit, or None."""
+        return _shared(self.area, self.raster.area)
 
     def judged(self) -> Judged:
         """Return how familiar the image is."""
@@ -69,6 +76,11 @@ class Search:
         if caution := model.confidence.caution():
             log.warning(caution)
 
+    def store(self) -> RasterStore:
+        """Return a store that opens images for this search."""
+        (store := self.detector.store()).swept = self.aoi
+        return store
+
     def look_over(self, images: Sequence[Path]) -> None:
         """Let the detector adapt to all the images before the first is searched."""
         self.detector = self.detector.suited_to(images)
@@ -88,7 +100,7 @@ class Search:
         paths = [Path(image) for image in images if isinstance(image, str | PathLike)]
         if len(paths) == len(images):
             self.look_over(paths)
-        batching = self.detector.store, self.detector.hardware.batch_pixels
+        batching = self.store, self.detector.hardware.batch_pixels
         results = map_in_groups(images, "Predicting", open_image, search, *batching)
         report(judged, self.recall)
         return results
@@ -122,8 +134,10 @@ class Search:
             unfamiliar=verdict.unfamiliar.round(1).tolist() if verdict else [],
             uncertainty=image_uncertainty(found),
             column_classes=self.detector.column_classes,
+            points=model.settings.data.points,
         )
-        return Findings(raster, area, kept, found, survey, verdict.cause if verdict else "")
+        cause = verdict.cause if verdict else ""
+        return Findings(raster, area, kept, found, survey, cause, confidence.probabilities(wanted))
 
     def _area_in(self, raster: Raster) -> Any:
         """Return the part of the area of interest that lies on the raster, in its pixels."""
@@ -144,4 +158,9 @@ class Search:
         room = round(predict.overlap * 2 ** (predict.scales - 1) / scale)
         around = shapely.Point(0, 0) if area.is_empty else area
         window = window_around(around, room, raster.extent())
-        return cropped(raster, window, area), (window.x, window.y)
+        return cropped(raster, window, _shared(area, raster.area)), (window.x, window.y)
+
+
+def _shared(first: Any, second: Any) -> Any:
+    """Return the intersection of two areas, of which None is everywhere."""
+    return first if second is None else second if first is None else first & second

@@ -29,6 +29,7 @@ from rs_engine.task import Evaluation, Samples, Task
 from rs_eval import MIN_SCORE, Outlines, score_detections
 from rs_imagery import Raster, Record, merge_classes
 from rs_imagery.datasets.hold_out.learned import Learned
+from rs_imagery.raster.derived import first_bands
 
 START_FILE = "init.safetensors"
 ONE_IMAGE = (
@@ -129,6 +130,7 @@ class StartingModel:
     def _detect(self, rasters: Sequence[Raster], title: str) -> list[Detections]:
         if not (rasters and self.detector):
             return []
+        rasters = [first_bands(raster, self.start.settings.data.channels) for raster in rasters]
         with progress_bar(title) as show:
             share = self.detector.detect_each(ranks.share(rasters), lambda done: show(done, ""))
         labels = torch.tensor(self.labels)

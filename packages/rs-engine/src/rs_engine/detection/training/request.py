@@ -77,7 +77,7 @@ class Start:
     def fill(self, model: TrainedDetector, samples: Samples) -> str:
         """Copy the stored weights into the model, and return a note on what starts anew."""
         windows = torch.stack([samples[index][0] for index in range(_TYPICAL_WINDOWS)])
-        images = model.detector.hardware.place_images(windows)
+        images = model.detector.hardware.place_pixels(windows)
         classes = [model.settings.data.new_name(name) for name in self.classes]
         try:
             new = self.transfer.weights(model.network, model.classes, self.weights, classes, images)
@@ -147,7 +147,12 @@ def make_request(
     layers = [_without(layer, [*fixed, *["model.kind"] * bool(start)], modules) for layer in layers]
 
     def implied(now: RequestedSettings[M]) -> dict[str, Any]:
-        return {**now.model.implied_defaults(), **(start.kept_sizes(now) if start else {})}
+        points = now.data.point_size or (start and start.settings.data.points)
+        defaults = {
+            **now.model.implied_defaults(),
+            **(now.model.point_defaults() if points else {}),
+        }
+        return defaults | (start.kept_sizes(now) if start else {})
 
     settings = layered(changed(settings, fixed), layers, implied)
     return Request(app, settings, layers, options, start, modules)

@@ -57,7 +57,7 @@ class DetectionTask:
     def losses(self, batch: list[tuple[Tensor, Objects]], progress: float) -> dict[str, Tensor]:
         """Return the network's losses on windows (bands, H, W), each with its objects."""
         (images, targets), detector = zip(*batch, strict=True), self.trained.detector
-        return detector.network.losses(detector.hardware.place_images(torch.stack(images)), targets)
+        return detector.network.losses(detector.hardware.place_pixels(torch.stack(images)), targets)
 
     def save(self, path: Path) -> None:
         """Write the model, which is not calibrated yet."""

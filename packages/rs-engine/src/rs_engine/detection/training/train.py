@@ -68,7 +68,9 @@ def train(
         labels = LabelOptions.of(settings.data)
         if hold_out.first_release:
             source = labels.read(root_of(source), first_release=True)
-        datasets = [labels.open(source), *map(LabelOptions().open, others)]
+        sized = LabelOptions(point_size=labels.point_size)
+        datasets = [labels.open(source)]
+        datasets += [other if isinstance(other, Dataset) else sized.read(other) for other in others]
         if launch.resume:
             path, fields = stored_run(launch.folder)
             known = checked_field(path, fields.get("classes", ()), tuple[str, ...])
@@ -168,8 +170,12 @@ def _unlabelled_notes(joined: TrainingData, known: Sequence[int]) -> Iterator[st
 
 def _resolved(request: Request[M], data: RequestedData, train: OpenScenes) -> DetectionSettings[M]:
     """Return the model's settings, with the sizes and the kind of boxes that suit the labels."""
-    settings = request.settings.model_copy(update={"data": data})
     labelled = [scene.objects for scene, _ in train]
+    from_points = request.start and request.start.settings.data.points
+    if from_points or all(objects.points for objects in labelled):
+        data = changed(data, {"points": True})
+    settings = request.settings.model_copy(update={"data": data})
+    settings = settings.with_model(settings.model.with_bands(data.channels))
     if settings.model.boxes == "auto":
         boxes = settings.model.with_boxes("upright" if are_upright(labelled) else "oriented")
         settings = settings.with_model(boxes)
@@ -221,4 +227,5 @@ def _describe(
     yield f"Images are {scaled}cut into windows of {data.window} px."
     if (scales := settings.predict.scales) > 1:
         yield f"Some objects are too long for that, so images are searched at {scales} scales."
-    yield f"The model predicts {settings.model.boxes} boxes."
+    shapes = "points" if data.points else f"{settings.model.boxes} boxes"
+    yield f"The model predicts {shapes}."

@@ -4,6 +4,7 @@ from rs_imagery.datasets.formats import (
     checked,
     coco,
     cvat,
+    deepforest,
     dota,
     label_studio,
     labelme,
@@ -20,6 +21,7 @@ FORMATS = [
     cvat.FORMAT,
     labelme.FORMAT,
     label_studio.FORMAT,
+    deepforest.FORMAT,
     layers.FORMAT,
     checked.FORMAT,
 ]

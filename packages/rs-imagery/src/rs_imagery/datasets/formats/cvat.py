@@ -4,8 +4,10 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rs_imagery.datasets.dataset import Dataset
+from rs_imagery.datasets.image_copies import NewDataset
 from rs_imagery.datasets.labels import values
 from rs_imagery.datasets.labels.annotations import (
     Label,
@@ -18,6 +20,7 @@ from rs_imagery.datasets.labels.folder import Folder
 from rs_imagery.datasets.labels.interface import LabelFormat
 from rs_imagery.datasets.labels.listed_images import ImageFinder, ListedImage, splits_by_name
 from rs_imagery.datasets.labels.outlines import Groups, mask_corners
+from rs_imagery.datasets.labels.points import point_label
 from rs_imagery.datasets.splits import split_named
 from rs_imagery.files.xml_tree import Node, read_xml
 from rs_imagery.grouping import grouped
@@ -87,15 +90,29 @@ def _add_shape(draft: Draft, shape: Node, named: Node, entry: ListedImage, group
     if shape.tag in ("tag", "attribute"):  # These describe the whole image.
         return
     with draft.problems.noting(), values.blaming(shape.file, where := f"line {shape.line}"):
+        if shape.tag == "points":
+            if draft.takes_points(shape.tag, shape.file, where):
+                name, points = values.class_name(named.attributes["label"]), _points(shape)
+                entry.labels += [
+                    point_label(x, y, name, where, _is_difficult(shape)) for x, y in points
+                ]
+            return
         outline = _outline(shape)
         if (corners := fitted_corners(outline) if outline else _box(shape)) is None:
             draft.skip_shape(shape.tag, shape.file, where)
             return
-        attributes = {node.attributes.get("name", "").lower(): node.text for node in shape.children}
-        difficult = values.flag(attributes.get("difficult"), "difficult")
-        name = values.class_name(named.attributes["label"])
+        difficult, name = _is_difficult(shape), values.class_name(named.attributes["label"])
         group = named.attributes.get("group_id", "").lstrip("0") or None  # 0 is no group.
         groups.add(entry.labels, Label(corners, name, where, difficult), group, outline)
+
+
+def _is_difficult(shape: Node) -> bool:
+    attributes = {node.attributes.get("name", "").lower(): node.text for node in shape.children}
+    return values.flag(attributes.get("difficult"), "difficult")
+
+
+def _points(shape: Node) -> values.Points:
+    return values.points(_FIELD.findall(shape.attributes["points"]))
 
 
 def _box(shape: Node) -> list[float] | None:
@@ -114,7 +131,7 @@ def _outline(shape: Node) -> values.Points:
     """Return the points of a polygon or a mask, and none for any other shape."""
     match shape.tag:
         case "polygon":
-            return values.points(_FIELD.findall(shape.attributes["points"]))
+            return _points(shape)
         case "mask":
             left, top, width, height = _numbers(shape, "left", "top", "width", "height")
             runs = list(map(int, _FIELD.findall(shape.attributes["rle"])))
@@ -127,4 +144,50 @@ def _numbers(shape: Node, *names: str) -> list[float]:
     return [values.number(shape.attributes[name]) for name in names]
 
 
-FORMAT = LabelFormat("cvat", "CVAT's XML", recognise, read, lists_images=True)
+def write(dataset: NewDataset) -> Iterator[str]:
+    """Write `annotations.xml` beside each split's images, as "CVAT for images 1.1"."""
+    for images in filter(None, dataset.splits.values()):
+        root = Element("annotations")
+        SubElement(root, "version").text = "1.1"
+        labels = SubElement(SubElement(SubElement(root, "meta"), "task"), "labels")
+        for name in dataset.classes:
+            SubElement(SubElement(labels, "label"), "name").text = name
+        for number, image in enumerate(images):
+            (width, height), objects = map(str, image.require_size()), image.scene.objects
+            node = SubElement(
+                root, "image", id=str(number), name=image.path.name, width=width, height=height
+            )
+            for box, label, ignored in zip(
+                objects.boxes.tolist(),
+                objects.labels.tolist(),
+                objects.ignore.tolist(),
+                strict=True,
+            ):
+                tag, position = _position(box, objects.points)
+                shape = SubElement(node, tag, position, label=dataset.classes[label], occluded="0")
+                if ignored:
+                    SubElement(shape, "attribute", name="difficult").text = "true"
+        indent(root)
+        lines = '<?xml version="1.0" encoding="utf-8"?>', tostring(root, "unicode")
+        dataset.write_lines(images[0].path.parent.with_name("annotations.xml"), lines)
+    yield from dataset.notes_on_rectangles()
+
+
+def _position(box: list[float], as_point: bool) -> tuple[str, dict[str, str]]:
+    """Return the tag and the attributes of a box or its centre. An upright one is not turned."""
+    x, y, width, height, angle = box
+    if as_point:
+        return "points", {"points": f"{x:.3f},{y:.3f}"}
+    turns = round(angle / (math.pi / 2))
+    width, height = (height, width) if turns % 2 else (width, height)
+    edges = {
+        "xtl": x - width / 2,
+        "ytl": y - height / 2,
+        "xbr": x + width / 2,
+        "ybr": y + height / 2,
+    }
+    rotation = round(math.degrees(angle) - 90 * turns, 3) % 360
+    return "box", {name: f"{n:.3f}" for name, n in (edges | {"rotation": rotation}).items()}
+
+
+FORMAT = LabelFormat("cvat", "CVAT's XML", recognise, read, write, lists_images=True)

@@ -15,6 +15,7 @@ from rs_imagery.datasets.labels.draft import Draft
 from rs_imagery.datasets.labels.folder import Folder, subject_of
 from rs_imagery.datasets.labels.interface import LabelFormat
 from rs_imagery.datasets.labels.listed_images import ImageFinder, ListedImage, splits_by_name
+from rs_imagery.datasets.labels.points import point_label
 from rs_imagery.files.finding import IMAGE_SUFFIXES, as_path
 from rs_imagery.files.text import read_json
 from rs_imagery.raster.decoding.opening import image_size
@@ -121,8 +122,12 @@ def read(folder: Folder, files: list[Path]) -> Dataset:
                     if corners := region.corners(*entry.size):
                         name = region.name(region.tool in with_choices)
                         entry.labels.append(Label(corners, name, position))
-                    else:
+                    elif "x" not in region.fields:
                         draft.skip_shape(region.kind, file, position)
+                    elif draft.takes_points(region.kind, file, position):
+                        x, y = (values.number(region.fields[axis]) / 100 for axis in "xy")
+                        name, (width, height) = region.name(region.tool in with_choices), entry.size
+                        entry.labels.append(point_label(x * width, y * height, name, position))
             entries.append(entry)
         draft.add(split, finder.pair(entries, file, split))
     return draft.dataset("label-studio", all_in_splits=True)

@@ -1,17 +1,22 @@
 """LabelMe: a JSON file for each image, as AnyLabeling and X-AnyLabeling also save it."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from rs_boxes import to_corners
 from rs_imagery.datasets.dataset import Dataset
+from rs_imagery.datasets.image_copies import NewDataset
 from rs_imagery.datasets.labels import values
 from rs_imagery.datasets.labels.annotations import Label, fitted_corners, upright_corners
+from rs_imagery.datasets.labels.anylabeling import anylabeling_text
 from rs_imagery.datasets.labels.draft import Draft
-from rs_imagery.datasets.labels.folder import Folder, glimpse
+from rs_imagery.datasets.labels.folder import Folder, glimpse, json_keys_of
 from rs_imagery.datasets.labels.interface import LabelFormat
 from rs_imagery.datasets.labels.outlines import Groups
 from rs_imagery.datasets.labels.pairing import LabelFile, read_per_image
+from rs_imagery.datasets.labels.points import point_label
 from rs_imagery.files.text import MAX_BYTES, read_json
 
 _KEYS = (
@@ -49,14 +54,19 @@ def _read_file(draft: Draft, file: Path) -> LabelFile:
     for number, shape in enumerate(shapes):
         with draft.problems.noting(), values.blaming(file, where := f"shapes[{number}]"):
             kind = (shape.get("shape_type") or "polygon").lower()
-            if kind not in (*_ENCLOSING, "circle"):
+            if kind not in (*_ENCLOSING, "circle", "point"):
                 draft.skip_shape(kind, file, where)
+                continue
+            if kind == "point" and not draft.takes_points(kind, file, where):
                 continue
             flags = shape.get("flags") or {}
             difficult = values.flag(shape.get("difficult") or flags.get("difficult"), "difficult")
             points, name = values.pairs(shape["points"]), values.class_name(shape["label"])
             name = "DontCare" if name == "__ignore__" else name
             group = None if shape.get("group_id") in (None, "") else values.key(shape["group_id"])
+            if kind == "point":
+                labels += [point_label(x, y, name, where, difficult) for x, y in points]
+                continue
             label = Label(_corners(kind, points), name, where, difficult)
             groups.add(labels, label, group, points if kind == "polygon" else [])
     groups.join()
@@ -77,4 +87,34 @@ def _corners(kind: str, points: values.Points) -> list[float]:
     return fitted_corners(points)
 
 
-FORMAT = LabelFormat("labelme", "LabelMe's JSON files", recognise, read)
+def write(dataset: NewDataset) -> Iterator[str]:
+    """Write X-AnyLabeling's file beside each image, where that tool looks for it."""
+    for image in dataset.images:
+        objects = image.scene.objects
+        marked = zip(objects.labels.tolist(), objects.ignore.tolist(), strict=True)
+        fields = [{"label": dataset.classes[n], "difficult": ignored} for n, ignored in marked]
+        corners, size = to_corners(objects.boxes), image.require_size()
+        text = anylabeling_text(image.path.name, size, corners, fields, objects.points)
+        dataset.write_lines(image.path.with_suffix(".json"), [text])
+    yield from dataset.notes_on_rectangles()
+
+
+def hint(folder: Folder) -> str | None:
+    """Return advice for a folder that has only unedited predictions in this format."""
+    if results := [file for file in folder.results(".json") if "shapes" in json_keys_of(file)]:
+        return (
+            f"{folder.root} has no labels, only unedited results such as {results[0]}. Correct "
+            "those, or move them to another folder of the dataset to accept them as they are."
+        )
+    return None
+
+
+FORMAT = LabelFormat(
+    "labelme",
+    "LabelMe's or X-AnyLabeling's JSON files",
+    recognise,
+    read,
+    write,
+    hint=hint,
+    other_names=("anylabeling", "x-anylabeling"),
+)

@@ -30,6 +30,7 @@ class Label(NamedTuple):
         where: Where it is in its file, for messages, such as "line 3".
         difficult: Whether scoring ignores it.
         crowd: Whether it is a region to ignore, and not a single object.
+        point: Whether it was marked as a point. See `point_label`.
     """
 
     corners: Sequence[float]
@@ -37,6 +38,7 @@ class Label(NamedTuple):
     where: str
     difficult: bool = False
     crowd: bool = False
+    point: bool = False
 
 
 class LabelledImage(NamedTuple):
@@ -127,6 +129,11 @@ def assemble(
                 skipped += compress(lines, flat)
                 kept, lines = kept[torch.from_numpy(~flat)], list(compress(lines, ~flat))
             scenes[split].append(Scene(name, path, kept, size, label_file=file, sources=lines))
+    if not objects.points and (points := sum(label.point for label in labels)):
+        notes = (
+            f"The labels mix shapes with {counted(points, 'point')}, so all are scored as boxes.",
+            *notes,
+        )
     if skipped:
         problems.doubts += [f"{line}: a box with no area is skipped." for line in skipped]
         boxes = counted(len(skipped), "box")
@@ -146,4 +153,5 @@ def _objects(labels: Sequence[Label], index: Mapping[str, int]) -> Objects:
         polygons,
         crowd | torch.tensor([label.difficult for label in labels], dtype=torch.bool),
         crowd,
+        bool(labels) and all(label.point for label in labels),
     )

@@ -9,6 +9,7 @@ from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.labels.annotations import LabelledImage, assemble
 from rs_imagery.datasets.labels.background import without_unlabelled
 from rs_imagery.datasets.labels.folder import Folder, Subject
+from rs_imagery.datasets.labels.points import NEEDS_SIZE
 from rs_imagery.datasets.splits import UNSPLIT, splits_of_folders
 from rs_imagery.errors import DataError
 from rs_imagery.files.names import distinct_stems
@@ -28,7 +29,7 @@ class Draft:
         self.folder, self.problems = folder, folder.problems
         self.images: list[LabelledImage] = []
         self.notes: list[str] = []
-        self._skipped_shapes = Counter[str]()
+        self._skipped_shapes, self._skipped_points = Counter[str](), False
 
     def add(self, split: str | None, images: Iterable[LabelledImage], listed: bool = False) -> None:
         """Add images to a split, or to none. `LabelledImage` explains `listed`."""
@@ -47,6 +48,13 @@ class Draft:
         self._skipped_shapes[kind[:40]] += 1
         self.problems.doubts.append(f"{file}, {where}: a shape of type {kind[:40]} is skipped.")
 
+    def takes_points(self, kind: str, file: Path, where: str) -> bool:
+        """Return whether points have a size. If not, this reports the shape as skipped."""
+        if not (sized := self.folder.options.point_size is not None):
+            self.skip_shape(kind, file, where)
+            self._skipped_points = True
+        return sized
+
     def dataset(self, format_name: str, all_in_splits: bool = False) -> Dataset:
         """Return the finished dataset, which `inspect` shows as having the format `format_name`.
 
@@ -55,15 +63,20 @@ class Draft:
         """
         if shapes := self._skipped_shapes.items():
             counts = ", ".join(f"{count:,} of type {kind}" for kind, count in shapes)
+            remedy = (
+                NEEDS_SIZE if self._skipped_points else "Draw the objects as boxes or polygons."
+            )
             if not any(image.labels for image in self.images):
                 self.problems.fault(
-                    f"{self.folder.root} has only shapes that give no box ({counts}). Draw the "
-                    "objects as boxes or polygons."
+                    f"{self.folder.root} has only shapes that give no box ({counts}). {remedy}"
                 )
-            self.notes.append(f"Shapes that give no box are skipped ({counts}).")
+            for_points = " To use points too, give --point-size." * self._skipped_points
+            self.notes.append(f"Shapes that give no box are skipped ({counts}).{for_points}")
         kept = _without_copies(
             without_unlabelled(self.images, self.folder, self.notes), self.folder
         )
+        if size := self.folder.options.point_size:
+            kept = [size.applied_to(image) for image in kept]
         splits = self._by_split(kept, all_in_splits)
         named = {split: _with_unique_names(images) for split, images in splits.items()}
         return assemble(self.folder.root, format_name, named, self.problems, self.notes)

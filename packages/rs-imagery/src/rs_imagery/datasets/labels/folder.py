@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from rs_imagery.datasets.labels.points import PointSize
 from rs_imagery.datasets.splits import ROLE_WORDS, SPLIT_NAMES, words_of
 from rs_imagery.errors import Problems
 from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files, shared_folder, without_results
@@ -39,6 +40,7 @@ class ReadOptions:
     problems: Problems = field(default_factory=Problems)
     first_release: bool = False
     other_images: Sequence[Path] = ()
+    point_size: PointSize | None = None
 
 
 class Folder:

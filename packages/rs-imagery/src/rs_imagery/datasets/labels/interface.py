@@ -43,6 +43,13 @@ class LabelFormat:
     hint: Callable[[Folder], str | None] = lambda folder: None
     """Returns advice for a folder with no labels, if it has files that were meant as these."""
 
+    other_names: tuple[str, ...] = ()
+    """Further names that `--labels` and `--format` take for it."""
+
+    def is_called(self, name: str) -> bool:
+        """Return whether this is one of its names, in any letter case."""
+        return name.lower() in (self.name, *self.other_names)
+
 
 class Guessed(list[Path]):
     """The result of `recognise` for files that count as labels only if they can be read as such."""

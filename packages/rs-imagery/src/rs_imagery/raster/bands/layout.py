@@ -6,6 +6,7 @@ A layout names the bands in order, leaving out a real alpha band, as in "red gre
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 from rs_imagery.errors import DataError
@@ -13,6 +14,9 @@ from rs_imagery.raster.bands.stretch import ValueRanges
 from rs_imagery.words import counted
 
 COLOURS, OTHER = ("red", "green", "blue"), "other"
+MOST_CHANNELS = 256
+_UNNAMED = re.compile(r"band \d+")
+_LONGEST_NAME = 40  # characters
 _FILLERS = {"b", "band", "channel", "nm", "um", "reflectance", "surface", "sr", "toa", "visible"}
 
 
@@ -21,7 +25,7 @@ class Reading:
     """What a user or a model says about how images are to be read.
 
     Attributes:
-        bands: The bands to read, counted from 1: one or three, or any number with `full_depth`.
+        bands: The bands to read, counted from 1. Without `full_depth`, only the first three count.
         ranges: The value range (low, high) of each band that is read, for images deeper than
             8 bits. Without it, each image is stretched between its percentiles.
         gsd: The resolution in metres a pixel, in place of what the image says.
@@ -30,8 +34,11 @@ class Reading:
         by_description: Whether a band's description may name its colour.
         dota_enlargement: The most that the `gsd:` line of a DOTA label may enlarge an image by.
             With None, those lines are not used.
-        full_depth: Whether pixels are float32 from 0 to 1 across each band's value range, and not
-            three bands of uint8. Unless `bands` are given, all but an alpha band are then read.
+        full_depth: Whether pixels are float32, with 0 and 1 at the ends of each band's value range,
+            and not three bands of uint8. Unless `bands` or `names` say otherwise, all but an alpha
+            band are then read, starting with the three that would be read without this.
+        names: The name of each band that a model takes, with `full_depth`.
+        gammas: The power to which each band of a deep image is raised, with `full_depth`.
     """
 
     bands: Sequence[int] | None = None
@@ -41,9 +48,11 @@ class Reading:
     by_description: bool = True
     dota_enlargement: float | None = None
     full_depth: bool = False
+    names: Sequence[str] = ()
+    gammas: Sequence[float] | None = None
 
 
-def band_names(file: Any, by_description: bool) -> list[str]:
+def band_colours(file: Any, by_description: bool) -> list[str]:
     """Return each band's colour, or "other".
 
     Descriptions count before GDAL's colour interpretation, which is often a mere default.
@@ -52,6 +61,15 @@ def band_names(file: Any, by_description: bool) -> list[str]:
     if set(COLOURS) <= set(described):
         return described
     return [mark.name if mark.name in COLOURS else OTHER for mark in file.colorinterp]
+
+
+def band_names(file: Any, layout: str) -> tuple[str, ...]:
+    """Return each band's colour, or else its description, or else a name such as "band 4"."""
+    bands = enumerate(zip(layout.split(), chain(file.descriptions, repeat("")), strict=False), 1)
+    return tuple(
+        colour if colour != OTHER else " ".join((text or "").split())[:_LONGEST_NAME] or f"band {n}"
+        for n, (colour, text) in bands
+    )
 
 
 def has_colours(layout: str) -> bool:
@@ -72,21 +90,62 @@ def usual_bands(layout: str) -> tuple[int, ...]:
     return (1, 2, 3) if len(names) >= 3 else (1, 1, 1)
 
 
-def as_three_bands(bands: Sequence[int]) -> tuple[int, ...]:
-    """Return a choice of bands as three, by repeating a single band."""
-    return tuple(bands) * (3 // len(bands))
+def all_bands(layout: str) -> tuple[int, ...]:
+    """Return the `usual_bands`, followed by all the others."""
+    first = usual_bands(layout)
+    return *first, *(n for n in range(1, len(layout.split()) + 1) if n not in first)
+
+
+def as_channels(bands: Sequence[int]) -> tuple[int, ...]:
+    """Return a choice of bands as three or more. Of one or two, the first is taken thrice."""
+    return (*bands[:1], *bands[:1], *bands) if len(bands) < 3 else tuple(bands)
 
 
 def chosen_bands(
-    name: object, layout: str, count: int, deep: bool, reading: Reading
+    name: object, layout: str, names: Sequence[str], count: int, deep: bool, reading: Reading
 ) -> tuple[int, ...]:
     """Return the bands to read from the image `name`, which has `count` bands with any alpha."""
-    if reading.full_depth:
-        usual = tuple(range(1, len(layout.split()) + 1))
-        wanted = tuple(reading.bands or usual)
-    else:
-        usual = usual_bands(layout)
-        wanted = as_three_bands(reading.bands) if reading.bands else usual
+    if not reading.full_depth or len(reading.names) == 3:
+        return _three_bands(name, layout, count, deep, reading)
+    if not (wanted := _many_bands(layout, names, reading)):
+        model, numbers = dict.fromkeys(reading.names), range(1, len(set(reading.names)) + 1)
+        remedy = (
+            f"If it holds those, give their numbers in that order, as in --bands {_listed(numbers)}"
+            if count >= len(model)
+            else "Give images that have those, or train a model on fewer bands with --bands"
+        )
+        raise DataError(
+            f"{name} has {counted(len(names), 'band')} ({', '.join(names)}), but the model expects "
+            f"{len(model)} ({', '.join(model)}). {remedy}."
+        )
+    if max(wanted) > count:
+        raise DataError(
+            f"{name} has no band {max(wanted)}, since it has only {counted(count, 'band')}. Leave "
+            "the image out, or choose other --bands."
+        )
+    if len(wanted) > MOST_CHANNELS:
+        raise DataError(f"{name} has too many bands. Choose at most {MOST_CHANNELS} with --bands.")
+    return wanted
+
+
+def _many_bands(layout: str, names: Sequence[str], reading: Reading) -> tuple[int, ...] | None:
+    """Return the bands that a model of more than three takes, or None if it cannot be told."""
+    if reading.bands and reading.layouts is None:
+        return as_channels(reading.bands)
+    own, wanted = ([name.casefold() for name in listed] for listed in (names, reading.names))
+    if wanted and all(own.count(name) == 1 and not _UNNAMED.fullmatch(name) for name in wanted):
+        return tuple(own.index(name) + 1 for name in wanted)
+    if reading.layouts is None or layout in reading.layouts:
+        return as_channels(reading.bands) if reading.bands else all_bands(layout)
+    marked = all(map(has_colours, [layout, *reading.layouts]))
+    return all_bands(layout) if marked and not reading.bands and len(own) == len(wanted) else None
+
+
+def _three_bands(
+    name: object, layout: str, count: int, deep: bool, reading: Reading
+) -> tuple[int, ...]:
+    usual = usual_bands(layout)
+    wanted = as_channels(reading.bands)[:3] if reading.bands else usual
     fits = reading.layouts is None or _was_trained_on(layout, deep, reading)
     if not fits and is_ambiguous(layout):
         raise DataError(

@@ -1,13 +1,14 @@
 """Turning an image's stored bands into the pixels that a network sees.
 
-These are three bands of uint8, or any number of float32 bands from 0 to 1. One stretch holds for
-the whole image, so a pixel's value does not depend on the window in which it is read.
+These are three bands of uint8, or three or more of float32 in which white is 1. One stretch holds
+for the whole image, so a pixel's value does not depend on the window in which it is read.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rs_imagery.errors import DataError
-from rs_imagery.raster.bands.layout import COLOURS, Reading, band_names, chosen_bands, is_ambiguous
+from rs_imagery.raster.bands.layout import (
+    COLOURS,
+    Reading,
+    band_colours,
+    band_names,
+    chosen_bands,
+    has_colours,
+    is_ambiguous,
+    usual_bands,
+)
 from rs_imagery.raster.bands.nodata import NodataRule, Valid, holds_data, outside_nodata_colour
-from rs_imagery.raster.bands.stretch import Statistics, ValueRanges, pooled
+from rs_imagery.raster.bands.stretch import Statistics, ValueRanges, pooled, scaled
 from rs_imagery.raster.decoding import orientation
 from rs_imagery.raster.decoding.opening import open_image, tile_bounds
 from rs_imagery.windows import Window
@@ -44,7 +54,9 @@ class Rendering:
         palette: The red, green and blue of each index, if the image has a palette.
         statistics: What a sample of the values shows, or None for an 8-bit image.
         model_ranges: The value ranges of a model's training images.
-        full_depth: Whether the pixels are float32 from 0 to 1, and not uint8.
+        full_depth: Whether the pixels are float32 in which white is 1, and not uint8.
+        names: The name of each of the image's bands, as in `band_names`.
+        gammas: The power to which each band that is read is raised, at full depth.
     """
 
     bands: tuple[int, ...] = (1, 2, 3)
@@ -57,6 +69,8 @@ class Rendering:
     statistics: Statistics | None = None
     model_ranges: ValueRanges | None = None
     full_depth: bool = False
+    names: tuple[str, ...] = COLOURS
+    gammas: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, file: Any, name: object, reading: Reading, original: Any = None) -> "Rendering":
@@ -68,17 +82,16 @@ class Rendering:
         palette, turn = _palette(file), orientation.exif_orientation(original)
         deep = file.dtypes[0] != "uint8" and not palette
         nodata = NodataRule.of(file, deep, original.driver)
-        names = list(COLOURS) if palette else band_names(original, reading.by_description)
-        count = len(names)
+        colours = list(COLOURS) if palette else band_colours(original, reading.by_description)
+        count = len(colours)
         if nodata.alpha == count and not nodata.infrared:
-            names.pop()
-        layout = " ".join(names)
-        bands = chosen_bands(name, layout, count, deep, reading)
+            colours.pop()
+        names = band_names(original, layout := " ".join(colours))
+        bands = chosen_bands(name, layout, names, count, deep, reading)
         told = reading.bands or reading.full_depth or reading.layouts is not None
         guessed = is_ambiguous(layout) and not told
-        rendering = cls(
-            bands, layout, guessed, nodata, False, turn, palette, full_depth=reading.full_depth
-        )
+        rendering = cls(bands, layout, guessed, nodata, False, turn, palette)
+        rendering = replace(rendering, full_depth=reading.full_depth, names=names)
         if deep:
             if reading.ranges and len(reading.ranges) != len(bands):
                 raise DataError(
@@ -87,18 +100,29 @@ class Rendering:
                 )
             nodata, sample = nodata.with_fills(file, bands)
             rendering = replace(rendering, nodata=nodata, statistics=Statistics.of(sample))
-            rendering = rendering.with_ranges(reading.ranges)
+            rendering = rendering.scaled_for(reading)
             if sample.size:
                 return rendering
         valid_in = partial(rendering._stored_validity, file)
         empty = rendering.may_lack_data(file) and not holds_data(file, valid_in)
         return replace(rendering, empty=empty)
 
-    def with_ranges(self, ranges: ValueRanges | None) -> "Rendering":
-        """Return the rendering for a model with these value ranges. 8-bit images ignore them."""
-        return replace(self, model_ranges=ranges) if self.statistics else self
+    def scaled_for(self, reading: Reading) -> "Rendering":
+        """Return the rendering with a model's value ranges and gammas. 8-bit images ignore them."""
+        if not self.statistics:
+            return self
+        return replace(self, model_ranges=reading.ranges, gammas=tuple(reading.gammas or ()))
 
-    @property
+    def in_colour(self, pixels: NDArray[Any]) -> NDArray[np.uint8]:
+        """Return pixels that were read as 8-bit RGB, in natural colour if those bands were read."""
+        if pixels.dtype == np.uint8:
+            return pixels
+        colours = usual_bands(self.layout)
+        natural = has_colours(self.layout) and len(self.bands) > 3 and {*colours} <= {*self.bands}
+        channels = [self.bands.index(band) for band in colours] if natural else [0, 1, 2]
+        return np.ascontiguousarray((pixels[..., channels].clip(0, 1) * 255).round(), np.uint8)
+
+    @cached_property
     def ranges(self) -> ValueRanges | None:
         """The values that become black and white in each band, or None for an 8-bit image."""
         return self.statistics.stretch(self.model_ranges)[0] if self.statistics else None
@@ -116,8 +140,9 @@ class Rendering:
         window = orientation.stored_window(file, window, self.turn)
         values, valid = self.nodata.read(file, self._stored_bands, window)
         if ranges := self.ranges:
-            bands = zip(values, ranges, strict=True)
-            pixels = np.stack([self._stretched(band, *ends) for band, ends in bands], -1)
+            bands = zip(values, ranges, chain(self.gammas, repeat(1)), strict=False)
+            stretched = [self._stretched(band, *ends, gamma) for band, ends, gamma in bands]
+            pixels = np.stack(stretched, -1)
         else:
             pixels = self._unstretched(file, values)
         if valid is not None:
@@ -136,10 +161,10 @@ class Rendering:
         stored = orientation.stored_window(file, window, self.turn)
         return orientation.turned(self._stored_validity(file, stored), self.turn)
 
-    def _stretched(self, band: NDArray[Any], low: float, high: float) -> NDArray[Any]:
-        above_low = np.nan_to_num(band.astype(float)).clip(low, high) - low
+    def _stretched(self, band: NDArray[Any], low: float, high: float, gamma: float) -> NDArray[Any]:
         if self.full_depth:
-            return np.asarray(above_low / (high - low), np.float32)
+            return scaled(band, low, high, gamma)
+        above_low = np.nan_to_num(band.astype(float)).clip(low, high) - low
         return np.asarray((above_low * (255 / (high - low))).round(), np.uint8)
 
     def _unstretched(self, file: Any, values: NDArray[Any]) -> NDArray[Any]:

@@ -25,6 +25,10 @@ _FLAT = 1 / 4  # Water, shadow or cloud spans less than this share of a model's 
 _FLAT_TOPS = (1 / 20, 2)  # A flat image outside these may be in other units.
 _FAR_DARKER = 1 / 100  # Floats under this are in other units.
 
+# A band whose median lies under the first share of its range is brightened to the second.
+_DARK, _BRIGHTENED, _LEAST_GAMMA = 0.15, 0.25, 0.25
+_SHOULDER, _BRIGHTEST = 4, 4  # how hard values above the range are compressed, and their limit
+
 _CONTRAST = 4  # A whole scene's high is at least this many times its low, and water's is not.
 _TEN_BITS = 1023  # A whole scene in a sensor's counts reaches at least this.
 _REFLECTANCE = 2  # A scene in reflectance stays under this.
@@ -37,12 +41,14 @@ class Statistics:
     Attributes:
         dtype: The name of the values' type.
         percentiles: Each band's 0.5 and 99.5 percentiles.
+        medians: Each band's median.
         unit: A step of which every value is a multiple from 0 to 255, if there is one.
         brightest: The largest of those multiples.
     """
 
     dtype: str
     percentiles: ValueRanges
+    medians: tuple[float, ...]
     unit: float | None = None
     brightest: int = 0
 
@@ -50,14 +56,14 @@ class Statistics:
     def of(cls, sample: NDArray[Any]) -> "Statistics":
         """Return the statistics of a sample (bands, N)."""
         values = sample.astype(float) if sample.size else np.eye(len(sample))
-        lows, highs = np.percentile(values, _PERCENTILES, 1).tolist()
+        lows, highs, medians = np.percentile(values, (*_PERCENTILES, 50), 1).tolist()
         ranges = tuple((a, b if b > a else a + 1) for a, b in zip(lows, highs, strict=True))
         for unit in _PICTURE_UNITS:
             if values.min() >= 0 and (brightest := round(values.max() / unit)) < 256:
                 steps = values / unit
                 if brightest and np.allclose(steps, steps.round(), 0, 0.01):
-                    return cls(sample.dtype.name, ranges, unit, brightest)
-        return cls(sample.dtype.name, ranges)
+                    return cls(sample.dtype.name, ranges, tuple(medians), unit, brightest)
+        return cls(sample.dtype.name, ranges, tuple(medians))
 
     @property
     def picture(self) -> ValueRanges | None:
@@ -127,6 +133,34 @@ def pooled(images: Sequence[Statistics]) -> ValueRanges | None:
     lows, highs = np.array(ranges).transpose(2, 0, 1)
     ends = np.percentile(lows, 10, 0).tolist(), np.percentile(highs, 90, 0).tolist()
     return tuple(zip(*ends, strict=True))
+
+
+def gammas_for(images: Sequence[Statistics], ranges: ValueRanges) -> tuple[float, ...]:
+    """Return the power that spreads each band over its range, which is 1 for most imagery.
+
+    Radar has a few very bright pixels, which would leave all the others nearly black.
+    """
+    lows, highs = np.transpose(ranges)
+    shares = (np.median([image.medians for image in images], 0) - lows) / (highs - lows)
+    gammas = np.log(_BRIGHTENED) / np.log(shares.clip(1e-9, _DARK))
+    is_dark = (shares < _DARK) & (not all(image.picture for image in images))
+    return tuple(np.where(is_dark, gammas.clip(_LEAST_GAMMA).round(2), 1).tolist())
+
+
+def scaled(band: NDArray[Any], low: float, high: float, gamma: float) -> NDArray[np.float32]:
+    """Return a band with `low` at 0 and `high` at 1, raised to `gamma`.
+
+    Brighter values are compressed and not cut, since the objects may be the brightest things.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):  # Nodata may be the largest float.
+        shares = ((band - np.result_type(band, np.float32).type(low)) / (high - low)).astype("f4")
+    np.fmax(shares, 0, out=shares)  # This also replaces NaN.
+    if gamma != 1:
+        shares **= gamma
+    above = shares > 1
+    excess = np.log1p(_SHOULDER * (shares[above].astype(float) - 1)) / _SHOULDER
+    shares[above] = np.minimum(1 + excess, _BRIGHTEST)
+    return shares
 
 
 def describe_ranges(ranges: ValueRanges) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rs_imagery.errors import DataError
 from rs_imagery.files.finding import below_shared_folder
-from rs_imagery.raster.decoding.opening import open_image, tile_paths
+from rs_imagery.raster.decoding.opening import file_state, open_image, tile_paths
 from rs_imagery.windows import Window
 
 _BLOCK, _BLOCKS = 2**18, 64
@@ -18,7 +18,7 @@ _PATCHES, _PATCH_REACH = 5, 64  # by this many patches a side, each reaching thi
 
 def fingerprint(path: Path) -> str:
     """Return a file's checksum as 16 hexadecimal digits. Past 16 MiB, it samples even blocks."""
-    return _digest(*_cache_key(path))
+    return _digest(*file_state(path))
 
 
 def fingerprints(paths: Sequence[Path]) -> dict[str, str]:
@@ -45,12 +45,6 @@ def tile_fingerprints(path: Path) -> dict[Path, str]:
     return tiles
 
 
-def _cache_key(path: Path) -> tuple[Path, int, int, int]:
-    """Return what changes when a file does. On Windows, ctime is only the time of creation."""
-    status = path.stat()
-    return path.absolute(), status.st_size, status.st_ctime_ns, status.st_mtime_ns
-
-
 @lru_cache(maxsize=2**16)
 def _digest(path: Path, size: int, *_changed_at: int) -> str:
     digest = hashlib.sha256(str(size).encode())
@@ -68,7 +62,7 @@ def pixel_checksum(path: Path) -> str | None:
     """
     if path.suffix.lower() not in (".tif", ".tiff", ".jp2"):
         return None
-    return _pixel_digest(*_cache_key(path))
+    return _pixel_digest(*file_state(path))
 
 
 @lru_cache(maxsize=2**16)

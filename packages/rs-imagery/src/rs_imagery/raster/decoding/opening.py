@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -17,15 +18,19 @@ from rs_imagery.files.xml_tree import Node, read_xml
 from rs_imagery.raster.decoding.jpeg_damage import damage_in, decoder_warnings, unreported_damage
 from rs_imagery.raster.decoding.orientation import exif_orientation, shown_size
 
+TILE_TAG = "mosaictile"
+"""The element by which a VRT of ours lists a tile that we, and not GDAL, lay on its grid."""
 MAX_SIDE = 250_000
 MAX_BANDS = 1024
+BLOCK_CACHE = 2**28
+"""The bytes in which GDAL keeps decoded blocks."""
 _MAX_NESTING = 4
 
 # Only these are tried, so that a file cannot pose as an image and have GDAL fetch something else.
 _DRIVERS = ["PNG", "JPEG", "BMP", "GTiff", "JP2OpenJPEG", "WEBP"]
 _REFUSED_IN_VRT = ("subclass", "openoptions", "arraysource")
 _GDAL_OPTIONS = {
-    "GDAL_CACHEMAX": 2**28,
+    "GDAL_CACHEMAX": BLOCK_CACHE,
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
     # GDAL's quick path for whole PNGs takes a truncated file for a complete one.
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
@@ -51,15 +56,26 @@ def open_image(path: Path, checked: bool = False) -> Iterator[Any]:
     A failure to decode it inside the block becomes a `DataError`. `checked` says that the file was
     opened before, so the files that it refers to are not checked again.
     """
-    mosaic = path.suffix.lower() == ".vrt"
     if not checked:
         require_utf8_name(path)
         _check_companions(path)
-        if mosaic:
+        if is_vrt(path):
             _check_sources(path, set())
-    with _decoding(path), _reader(path.absolute(), ["VRT"] if mosaic else _DRIVERS) as file:
-        _check_header(file, path)
+    with decoding(path), open_checked(path) as file:
         yield file
+
+
+def open_checked(path: Path, overview: int | None = None) -> Any:
+    """Return the dataset of a file that is known to be safe. Use it inside `decoding`."""
+    options = {} if overview is None else {"overview_level": overview}
+    file = _reader(path.absolute(), ["VRT"] if is_vrt(path) else _DRIVERS, **options)
+    _check_header(file, path)
+    return file
+
+
+def is_vrt(path: Path) -> bool:
+    """Return whether a file is named as one of GDAL's virtual rasters, which list other files."""
+    return path.suffix.lower() == ".vrt"
 
 
 @runtime_checkable
@@ -82,7 +98,7 @@ class SharedDataset:
 
         self.name, self._lock = str(dataset.name), threading.Lock()
         if isinstance(dataset, MemoryFile):
-            with _decoding(self.name):
+            with decoding(self.name):
                 # It is kept, because its content goes when it does.
                 self._memory, dataset = dataset, _reader(dataset.name, _DRIVERS)
         if not isinstance(dataset, DatasetReaderBase):
@@ -92,7 +108,7 @@ class SharedDataset:
     @contextmanager
     def borrowed(self) -> Iterator[Any]:
         """Yield the dataset. A failure to decode it inside the block becomes a `DataError`."""
-        with self._lock, _decoding(self.name):
+        with self._lock, decoding(self.name):
             if self._dataset.closed or self._dataset.mode == "w":
                 raise DataError(
                     f"{self.name} is not open for reading. Keep the dataset open while it is "
@@ -103,7 +119,7 @@ class SharedDataset:
 
 
 @contextmanager
-def _decoding(name: object) -> Iterator[None]:
+def decoding(name: object) -> Iterator[None]:
     """Set GDAL's options, and raise `DataError` if it fails or warns of damage in the block."""
     import rasterio
     from rasterio._err import CPLE_BaseError
@@ -197,8 +213,20 @@ def without_tiles(images: Sequence[Path]) -> list[Path]:
 
 def tile_paths(mosaic: Path) -> list[Path]:
     """Return the files that a VRT names, each once."""
-    nodes = (node for node in read_xml(mosaic).walk() if node.tag == "sourcefilename")
-    return list(dict.fromkeys(_tile_path(mosaic, node) for node in nodes))
+    return list(_tile_paths(*file_state(mosaic), mosaic))
+
+
+def file_state(path: Path) -> tuple[Path, int, int, int]:
+    """Return what changes when a file does. On Windows, ctime is only the time of creation."""
+    status = path.stat()
+    return path.absolute(), status.st_size, status.st_ctime_ns, status.st_mtime_ns
+
+
+@lru_cache(maxsize=8)
+def _tile_paths(*state_and_path: Any) -> tuple[Path, ...]:
+    *_, mosaic = state_and_path
+    nodes = (node for node in read_xml(mosaic).walk() if node.tag in ("sourcefilename", TILE_TAG))
+    return tuple(dict.fromkeys(_tile_path(mosaic, node) for node in nodes))
 
 
 def tile_bounds(mosaic: Path) -> NDArray[np.float64]:
@@ -252,19 +280,29 @@ def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
     remedy = "Write it out as a GeoTIFF with gdal_translate."
     if depth > _MAX_NESTING:
         raise DataError(f"{mosaic} is nested more than {_MAX_NESTING} VRTs deep. {remedy}")
+    named = set[Path]()
     for node in read_xml(mosaic).walk():
         if node.tag in _REFUSED_IN_VRT or {"sourcefilename", *_REFUSED_IN_VRT} & {*node.attributes}:
             raise node.error(f"this VRT does more than join image files. {remedy}")
         # GDAL's error would cut a multi-byte letter in two, and rasterio would print a traceback.
         if odd := next((name for name in (node.tag, *node.attributes) if not name.isascii()), None):
             raise node.error(f"{odd!r} is not a name that a VRT can hold. Correct it.")
-        if node.tag == "sourcefilename":
-            source = _tile_path(mosaic, node)
+        if node.tag in ("sourcefilename", TILE_TAG):
+            if (source := _tile_path(mosaic, node)) in named:  # Each band lists the same tiles.
+                continue
+            named.add(source)
             if ":" in node.text[2:] or "<" in node.text or not os.path.isfile(source):  # noqa: PTH113
                 raise node.error(f"{node.text} is not a local file. Correct the path.")
             if source.resolve() not in seen:
                 if source.suffix.lower() == ".vrt":
                     _check_sources(source, seen, depth + 1)
                 _check_companions(source)
-                with open_image(source, checked=True):
-                    seen.add(source.resolve())
+                _check_tile(*file_state(source))
+                seen.add(source.resolve())
+
+
+@lru_cache(maxsize=2**16)
+def _check_tile(path: Path, *_state: int) -> None:
+    """Refuse a tile that is no image. One that has not changed is opened only once."""
+    with open_image(path, checked=True):
+        pass

@@ -1,7 +1,9 @@
-"""Map layers: polygons in GeoJSON or GeoPackage files, drawn over georeferenced images."""
+"""Map layers: polygons or points in the files of a GIS, drawn over georeferenced images."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rs_imagery.datasets.dataset import Dataset
 from rs_imagery.datasets.formats.layers import roles
@@ -11,10 +13,11 @@ from rs_imagery.datasets.labels.annotations import assemble
 from rs_imagery.datasets.labels.folder import Folder
 from rs_imagery.datasets.labels.interface import Guessed, LabelFormat
 from rs_imagery.datasets.labels.labelled_areas import count_objects, within_areas
-from rs_imagery.datasets.scene import scenes_within
+from rs_imagery.datasets.scene import Neighbours, Scene, scenes_within
 from rs_imagery.errors import DataError
 from rs_imagery.files.names import OUTCOMES_FILE
-from rs_imagery.geo.layers import LAYER_SUFFIXES, Layer
+from rs_imagery.geo.layer_files import LAYER_SUFFIXES, format_of, is_layer
+from rs_imagery.geo.layers import Layer
 from rs_imagery.words import counted
 
 
@@ -43,9 +46,11 @@ def read(folder: Folder, files: list[Path]) -> Dataset:
             "No labelled areas are given, so any object without a label counts as background. If "
             "you labelled only parts of the images, outline those in a layer called areas."
         )
-    name = "gpkg" if layers[0].file.suffix.lower() == ".gpkg" else "geojson"
+    if size := options.point_size:
+        splits = {split: [*map(size.applied_to, images)] for split, images in splits.items()}
+    name = format_of(layers[0].file)
     whole = assemble(folder.root, name, splits, folder.problems, dict.fromkeys(notes))
-    dataset = whole.with_scenes(lambda s: scenes_within(s, parts[s.image], s.read_size()))
+    dataset = whole.with_scenes(lambda scene: _own_parts(scene, *parts[scene.image]))
     if options.areas or not areas:
         return dataset
     inside, doubtful = within_areas(dataset, areas), list(filter(roles.may_be_objects, areas))
@@ -57,6 +62,14 @@ def read(folder: Folder, files: list[Path]) -> Dataset:
     return inside
 
 
+def _own_parts(scene: Scene, part: Any, neighbours: Neighbours | None) -> list[Scene]:
+    """Return the scenes in the part of an image that is its own."""
+    if neighbours is None:
+        return scenes_within(scene, part, scene.read_size())
+    scene = replace(scene, area=part, neighbours=neighbours)
+    return scenes_within(scene, part | neighbours.area, scene.read_size())
+
+
 def names_classes(folder: Folder, files: list[Path]) -> bool:
     """Return whether any layer of labels has a field of classes."""
     layers, _ = roles.sort_layers(folder, files, [])
@@ -64,10 +77,8 @@ def names_classes(folder: Folder, files: list[Path]) -> bool:
 
 
 def hint(folder: Folder) -> str | None:
-    """Return advice for a folder that has only Shapefiles or unedited predictions."""
-    if shapefiles := folder.files(".shp"):
-        return f"{shapefiles[0]} is a Shapefile. Save it as a GeoPackage."
-    if results := folder.results(*LAYER_SUFFIXES):
+    """Return advice for a folder that has only unedited predictions."""
+    if results := _unedited(folder):
         return (
             f"{folder.root} has no labels, only unedited results such as {results[0]}. Correct "
             "those, or move them to another folder of the dataset to accept them as they are."
@@ -75,12 +86,16 @@ def hint(folder: Folder) -> str | None:
     return None
 
 
+def _unedited(folder: Folder) -> list[Path]:
+    return list(filter(is_layer, folder.results(*LAYER_SUFFIXES)))
+
+
 def _notes_on_predictions(folder: Folder, layers: Sequence[Layer]) -> Iterator[str]:
     """Yield notes that say which layers of predictions are read as labels, and which are not."""
     if used := list(filter(roles.holds_predictions, layers)):
         count = counted(len(used), "layer")
         yield f"The labels include {count} of predictions, starting with {used[0]}."
-    if unedited := [f for f in folder.results(*LAYER_SUFFIXES) if f.name != OUTCOMES_FILE]:
+    if unedited := [file for file in _unedited(folder) if file.name != OUTCOMES_FILE]:
         yield (
             f"Skipped {counted(len(unedited), 'file')} of unedited predictions, starting with "
             f"{unedited[0]}. To accept one as labels, move it to another folder of the dataset."
@@ -89,7 +104,7 @@ def _notes_on_predictions(folder: Folder, layers: Sequence[Layer]) -> Iterator[s
 
 FORMAT = LabelFormat(
     "layers",
-    "a map layer (GeoJSON or GeoPackage)",
+    "a map layer, such as a GeoPackage or a Shapefile",
     recognise,
     read,
     has_named_parts=True,

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import shapely
 
+from rs_imagery.datasets.scene import Neighbours
 from rs_imagery.errors import Problems
 from rs_imagery.files.finding import IMAGE_SUFFIXES, find_files
 from rs_imagery.files.names import distinct_stems
@@ -33,6 +35,13 @@ class MapImage:
     def outline(self) -> Any:
         """The image's edge, as a shapely polygon in its pixels."""
         return shapely.box(0, 0, *self.size)
+
+
+class Share(NamedTuple):
+    """The polygon of an image's pixels that is its own, and the images that go on beyond it."""
+
+    part: Any
+    neighbours: Neighbours | None
 
 
 def find_map_images(
@@ -78,8 +87,8 @@ def _match_keys(file: Path) -> list[tuple[object, ...]]:
     return [(stem, "in", file.parent), *((stem, folder) for folder in file.parents), *ends]
 
 
-def unshared_parts(images: Sequence[MapImage]) -> Iterator[tuple[MapImage, Any]]:
-    """Yield each image with the polygon of its pixels that no larger image covers.
+def unshared_parts(images: Sequence[MapImage]) -> Iterator[tuple[MapImage, Share]]:
+    """Yield each image with the part of it that no larger image covers, and its neighbours.
 
     An object in an overlap then belongs to one image only, so val cannot repeat train.
     """
@@ -99,4 +108,10 @@ def unshared_parts(images: Sequence[MapImage]) -> Iterator[tuple[MapImage, Any]]
         # Tiles that only touch overlap by a rounding error, and copies differ by one.
         box = image.outline
         overlaps = not box.intersection(taken).buffer(-1).is_empty
-        yield image, box.difference(taken.buffer(0.01, join_style="mitre")) if overlaps else box
+        part = box.difference(taken.buffer(0.01, join_style="mitre")) if overlaps else box
+        around = shapely.transform(box.buffer(2), partial(image.georeference.to_map, crs=crs))
+        touching = np.sort(tree.query(around, "intersects"))
+        others = [n for n in touching if n != rank and images[n].path not in enlarged]
+        beyond = shapely.transform(shapely.union_all([outlines[n] for n in others]), to_pixels)
+        neighbours = Neighbours(tuple(images[n].path for n in others), beyond.buffer(1, 1))
+        yield image, Share(part, neighbours if others else None)

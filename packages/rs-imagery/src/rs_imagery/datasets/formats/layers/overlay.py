@@ -13,6 +13,7 @@ from rs_imagery.datasets.classes import class_key
 from rs_imagery.datasets.formats.layers.class_fields import class_fields, field_names, field_text
 from rs_imagery.datasets.formats.layers.images import (
     MapImage,
+    Share,
     find_map_images,
     named_images,
     unshared_parts,
@@ -57,11 +58,11 @@ class LayerLabels:
             return (np.reshape(fitted, (4, 2)) / aspect).flatten().tolist()
 
         return [
-            label._replace(corners=corners(ring))
+            label._replace(corners=corners(ring), point=len(ring) == 1)
             for n in near
             if (label := self._labels[n])
             for part in shapely.get_parts(self._tree(image).geometries[n])
-            if len(ring := shapely.get_coordinates(part.exterior))
+            if len(ring := shapely.get_coordinates(getattr(part, "exterior", part)))
         ]
 
     def _tree(self, image: MapImage) -> Any:
@@ -74,8 +75,8 @@ class LayerLabels:
 
 def lay_on_images(
     folder: Folder, layers: Sequence[Layer], has_areas: bool, notes: list[str]
-) -> tuple[dict[str, list[LabelledImage]], dict[Path | None, Any]]:
-    """Return each split's labelled images, and for each image the polygon of its pixels to use.
+) -> tuple[dict[str, list[LabelledImage]], dict[Path | None, Share]]:
+    """Return each split's labelled images, and for each image its `Share`.
 
     A layer belongs to the image that its file is named after, or else to every image that it lies
     on. A layer at the dataset's top serves every split. An image with no labels is background only
@@ -90,13 +91,15 @@ def lay_on_images(
     image_of = {layer: image for _, _, named in splits.values() for layer, image in named.items()}
     used = list(dict.fromkeys(layer for near, _, _ in splits.values() for layer in near))
     labels = _read_labels(used, image_of, folder.options, notes)
-    labelled, parts = dict[str, list[LabelledImage]](), dict[Path | None, Any]()
+    labelled, parts = dict[str, list[LabelledImage]](), dict[Path | None, Share]()
     for split, (near, images, named) in splits.items():
         general = [labels[layer] for layer in near if layer not in image_of]
         particular = grouped((image, labels[layer]) for layer, image in named.items())
-        for laid, part in _lay(images, general, particular, has_areas, notes):
+        for laid, share in _lay(images, general, particular, has_areas, notes):
             labelled.setdefault(split, []).append(laid)
-            parts[laid.path] = part
+            parts[laid.path] = (
+                share._replace(neighbours=None) if folder.options.first_release else share
+            )
     layer_of = {image: layer for layer, image in image_of.items()}
     for layer, found in labels.items():
         notes += _left_over(found, {} if layer in image_of else layer_of, top)
@@ -109,7 +112,7 @@ def _lay(
     particular: Mapping[MapImage, Sequence[LayerLabels]],
     has_areas: bool,
     notes: list[str],
-) -> Iterator[tuple[LabelledImage, Any]]:
+) -> Iterator[tuple[LabelledImage, Share]]:
     """Yield the images and their parts, labelled by `particular` layers or else `general` ones."""
     parts = dict(unshared_parts([image for image in images if image not in particular]))
     skipped: dict[str, list[Path]] = {}
@@ -117,7 +120,7 @@ def _lay(
         found = {labels.layer: labels.lay_on(image) for labels in particular.get(image, general)}
         _refuse_rivals(found, image.path)
         labels = [label for of_layer in found.values() for label in of_layer]
-        if (part := parts.get(image, image.outline)).is_empty:
+        if (part := parts.get(image, Share(image.outline, None))).part.is_empty:
             skipped.setdefault("that other images cover completely", []).append(image.path)
         elif found and (labels or has_areas or image in particular):
             file = max(found, key=lambda layer: len(found[layer])).file

@@ -4,11 +4,13 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from rs_imagery.datasets.formats.layers.class_fields import class_fields, field_text
+from rs_imagery.datasets.formats.layers.class_fields import class_fields, field_names, field_text
 from rs_imagery.datasets.labels.folder import Folder, ReadOptions
+from rs_imagery.datasets.labels.points import NEEDS_SIZE
 from rs_imagery.errors import DataError
 from rs_imagery.files.finding import files_in
-from rs_imagery.geo.layers import LAYER_SUFFIXES, Layer, read_layers, starts_as_geojson
+from rs_imagery.geo.layer_files import LAYER_SUFFIXES, is_layer, read_layers
+from rs_imagery.geo.layers import Layer
 
 _SUFFIXES = (*LAYER_SUFFIXES, ".json")
 _AREAS = re.compile(r"areas?|aois?", re.IGNORECASE)
@@ -22,16 +24,16 @@ _SOME_AREAS = re.compile(r"(.*[ ._-])?(areas?|aois?)", re.IGNORECASE)
 
 
 def layer_files(folder: Folder) -> list[Path]:
-    """Return the folder's GeoJSON and GeoPackage files, without the one given as `--areas`."""
+    """Return the folder's files of map layers, without the one given as `--areas`."""
     given = folder.options.areas and folder.options.areas.resolve()
-    files = (f for f in folder.files(*_SUFFIXES) if _is_layer(f, folder.is_file or _names_areas(f)))
+    files = (f for f in folder.files(*_SUFFIXES) if is_layer(f, folder.is_file or _names_areas(f)))
     return [file for file in files if not given or file.resolve() != given]
 
 
 def sort_layers(
     folder: Folder, files: list[Path], notes: list[str]
 ) -> tuple[list[Layer], list[Layer]]:
-    """Return the layers of labels and those of labelled areas, each with only its polygons.
+    """Return the layers of labels and those of labelled areas, each with only its usable shapes.
 
     If one file was given instead of a folder, labelled areas are also looked for beside it.
     """
@@ -50,12 +52,18 @@ def sort_layers(
     areas = [layer for layer in areas if layer not in labels]
     if folder.is_file and not options.areas:
         beside = (f for f in files_in(root.parent, _SUFFIXES) if f != root and _names_areas(f))
-        others = (layer for f in beside if _is_layer(f, single=True) for layer in read_layers(f))
+        others = (layer for f in beside if is_layer(f, single=True) for layer in read_layers(f))
         areas += [layer for layer in others if _holds_areas(layer, options)]
-    if not any(layer.has_polygons for layer in labels):
-        _refuse_points(labels)
-    unusable = {layer: None for layer in labels if layer.features and not layer.has_polygons}
-    notes += [f"Skipped {layer}, which has no polygons." for layer in unusable]
+    sized = options.point_size is not None
+    usable = {layer for layer in labels if layer.has_polygons or (sized and layer.has_points)}
+    if not usable and (points := next((layer for layer in labels if layer.has_points), None)):
+        raise DataError(f"{points}: the labels are points, which have no size. {NEEDS_SIZE}")
+    unusable = {layer: None for layer in labels if layer.features and layer not in usable}
+    notes += [
+        f"Skipped {layer}, which has no polygons."
+        + " To use its points, give --point-size." * layer.has_points
+        for layer in unusable
+    ]
     if not (labels := [layer for layer in labels if layer not in unusable]):
         named = wanted and f" named {wanted}"
         rename = f" If {areas[0]} holds them, give it another name." if areas else ""
@@ -65,13 +73,14 @@ def sort_layers(
             f"{layer} is read as labels. If it shows where you labelled, give it as --areas."
             for layer in filter(may_be_objects, labels)
         ]
-    labels = [layer.polygons(folder.problems) for layer in labels]
+    labels = [layer.polygons(folder.problems, or_points=sized) for layer in labels]
     return labels, [layer.polygons(folder.problems) for layer in areas]
 
 
 def holds_predictions(layer: Layer) -> bool:
     """Return whether a layer has the fields that `predict` writes."""
-    return any({"score", "length_m", "bearing"} <= row.fields.keys() for row in layer.features)
+    names = field_names(layer)
+    return "score" in names and not names.isdisjoint(("bearing", "misfit", "radius_m"))
 
 
 def may_be_objects(layer: Layer) -> bool:
@@ -113,21 +122,6 @@ def may_hold_labels(file: Path, options: ReadOptions) -> bool:
         with suppress(DataError):  # It is reported when the dataset is read.
             return not all(_holds_areas(layer, options) for layer in read_layers(file))
     return True
-
-
-def _refuse_points(layers: list[Layer]) -> None:
-    for layer in layers:
-        if any(row.geometry and "Point" in row.geometry.geom_type for row in layer.features):
-            raise DataError(
-                f"{layer}: the labels are points, which do not say how large an object is. Draw a "
-                "polygon around each object, or buffer the points by the objects' radius in QGIS."
-            )
-
-
-def _is_layer(file: Path, single: bool) -> bool:
-    """Return whether a file is a map layer. With `single`, one GeoJSON shape counts too."""
-    suffix = file.suffix.lower()
-    return suffix in LAYER_SUFFIXES or (suffix == ".json" and starts_as_geojson(file, single))
 
 
 def _is_named(layer: Layer, *patterns: re.Pattern[str]) -> bool:
