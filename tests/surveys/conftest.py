@@ -29,7 +29,7 @@ class Patches(torch.nn.Module):
         self.windows, self.limit = 0, None
 
     def features(self, images):
-        return [images[:, :3, ::4, ::4] / 255]
+        return [torch.ones_like(images[:, :3, ::4, ::4])]
 
     def search(self, images):
         found = []
