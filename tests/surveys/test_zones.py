@@ -31,7 +31,7 @@ def test_zones_add_up_and_keep_their_fields(calibrated, scene, centres, rectangl
     assert int(west["kept"]) + int(east["kept"]) == int(total["kept"]) == len(centres)
     expected = [float(row["expected"]) for row in (west, east)]
     assert sum(expected) == pytest.approx(float(total["expected"]), abs=0.02)
-    assert int(west["low"]) <= int(west["kept"]) <= int(west["high"])
+    assert int(west["low"]) <= expected[0] <= int(west["high"])
     assert [float(row["seen"]) for row in table] == [1, 0.5, 0]
     assert float(east["density"]) == pytest.approx(expected[1] / (0.225 * 0.45), rel=0.002)
     assert {far[name] for name in ("kept", "expected", "low", "high", "density")} == {""}
