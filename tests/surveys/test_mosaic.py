@@ -66,7 +66,9 @@ def test_groups_that_lie_far_apart_share_one_layer(patches, scene, centres, tmp_
     layer = geopandas.read_file(tmp_path / "mosaic.geojson")
     assert (layer.bounds.minx > 0).sum() == (layer.bounds.minx < 0).sum() == 25
     assert layer.length_m.to_numpy() == pytest.approx(11, abs=0.01)
-    patches().predict_to_folder(tmp_path / "in/a.tif", tmp_path, mosaic=True)
+    with pytest.raises(fgaa.UsageError, match=r"mosaic of other images, such as b\.tif"):
+        patches().predict_to_folder(tmp_path / "in/a.tif", tmp_path, mosaic=True)
+    patches().predict_to_folder(tmp_path / "in/a.tif", tmp_path, mosaic=True, overwrite=True)
     assert {path.name for path in tmp_path.glob("mosaic*json")} == {"mosaic.json", "mosaic.geojson"}
 
 

@@ -9,6 +9,7 @@ Shapes: N detections, I images, K classes.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,6 +28,8 @@ COVERAGE = 0.9
 _FOLDS = 5
 _MIN_ERROR = 1e-3  # as a fraction of a box's diagonal
 _PRIOR_OBJECTS = 10  # A class with fewer objects mostly takes the miss rate of all the classes.
+# Small images are often counted exactly, but the error of a large total is close to normal.
+_LEAST_STRETCH = NormalDist().inv_cdf((1 + COVERAGE) / 2)
 _UNSEEN_VARIANCE = 0.1  # An object can be there with no detection at all.
 
 
@@ -118,7 +121,8 @@ class CountModel:
                 counted = _present(held_out.objects, expected) & np.isfinite(spread)
                 errors += (np.abs(held_out.objects - expected) / spread)[counted].tolist()
         model = cls._unstretched(evidence, learn(evidence)(evidence.found))
-        return replace(model, stretch=conformal_quantile(np.array(errors)))
+        stretch = conformal_quantile(np.array(errors))
+        return replace(model, stretch=None if stretch is None else max(stretch, _LEAST_STRETCH))
 
     @classmethod
     def _unstretched(cls, evidence: Evidence, probabilities: Floats) -> Self:

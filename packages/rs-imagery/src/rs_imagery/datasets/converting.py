@@ -79,5 +79,6 @@ def _shared_notes(dataset: NewDataset) -> Iterator[str]:
     if any(needs_rendering(image.scene) for image in dataset.images):
         yield (
             "VRTs and parts of images were written as 8-bit images with three bands, which --bands "
-            "chooses. The parts are not georeferenced."
+            "chooses. The parts are not georeferenced. They come from labelled areas, and from "
+            "tiles that overlap."
         )

@@ -39,6 +39,7 @@ def read_dataset(
     problems: Problems | None = None,
     first_release: bool = False,
     other_images: Sequence[Path] = (),
+    across_tiles: bool = True,
 ) -> Dataset:
     """Return the dataset in a folder, in any of the formats of docs/reference/labels.md.
 
@@ -55,14 +56,14 @@ def read_dataset(
         first_release: Whether to choose images and objects as the first release did, which is
             needed to resume its runs.
         other_images: The images on which to lay a map layer that has none beside it.
+        across_tiles: Whether a scene reaches into the tiles that touch it, to show objects whole.
     """
     if not root.exists():
         raise DataError(f"{root}: no such folder. Give the folder that holds the dataset.")
     problems = problems or Problems()
     size = None if point_size is None else PointSize.parse(point_size)
-    options = ReadOptions(
-        labels, images, outlines, areas, class_field, problems, first_release, other_images, size
-    )
+    chosen = labels, images, outlines, areas, class_field
+    options = ReadOptions(*chosen, problems, first_release, other_images, size, across_tiles)
     folder = Folder(root, options)
     if not (dataset := _read_chosen(folder)):
         raise DataError(_why_no_labels(folder))

@@ -25,7 +25,7 @@ def write_demo_survey(root: Path, seed: int = 0) -> None:
     `truth.gpkg` holds the objects that are really in those other tiles.
     """
     for folder, labels, scenes, shift in (
-        ("labelled", "labelled/labels.gpkg", 8, 10_000),
+        ("labelled", "labelled/labels.gpkg", 9, 10_000),
         ("tiles", "truth.gpkg", 5, 0),
     ):
         pixels, objects = demo_area(scenes, np.random.default_rng([seed, shift]))

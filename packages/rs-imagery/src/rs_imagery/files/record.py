@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,6 +14,7 @@ from rs_imagery.errors import DataError
 from rs_imagery.files.atomic import folder_beside, require_writable
 
 RECORD_FOLDER = ".written"
+SHAPEFILE_PARTS = (".shp", ".shx", ".dbf", ".prj", ".cpg")
 _GROWING = "growing"  # listed instead of the checksum of a log that is still being written
 _SQLITE_HEADER = 100  # bytes, which change when a GeoPackage is merely opened
 
@@ -41,7 +43,16 @@ class Record:
         return [name for name in self._checksums if Path(name).name == name]
 
     def is_ours(self, name: str) -> bool:
-        """Return whether the file exists and is exactly as we wrote it."""
+        """Return whether the file exists and is exactly as we wrote it.
+
+        A Shapefile is several files, and an edit to one of them is an edit to all.
+        """
+        stem, suffix = os.path.splitext(name)  # noqa: PTH122
+        parts = (stem + end for end in SHAPEFILE_PARTS if suffix in SHAPEFILE_PARTS)
+        present = (p for p in parts if p in self._checksums and (self.folder / p).exists())
+        return all(map(self._is_unchanged, {name, *present}))
+
+    def _is_unchanged(self, name: str) -> bool:
         path, listed = self.folder / name, self._listed(name)
         if _GROWING in listed:
             return path.exists()

@@ -41,6 +41,11 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_escaped, row) for row in rows)
 
 
+def column_key(name: str) -> str:
+    """Return a column's name in lower case, with `_` between its words."""
+    return "_".join(name.lower().replace("-", " ").split())
+
+
 def has_columns(file: Path, *choices: Collection[str]) -> bool:
     """Return whether a CSV file's heading has all the lower-case names in one of the `choices`."""
     with file.open("rb") as stream:
@@ -83,7 +88,7 @@ def _heading(text: str, choices: Sequence[Collection[str]]) -> tuple[int, str] |
     """Return the number of the first line that has the wanted names, and its delimiter."""
     for number, line in enumerate(re.split(r"\r\n?|\n", text.lower()), 1):
         for delimiter in _DELIMITERS:
-            names = {name.strip().strip('"').strip() for name in line.split(delimiter)}
+            names = {column_key(name.strip().strip('"')) for name in line.split(delimiter)}
             if any(names.issuperset(wanted) for wanted in choices):
                 return number, delimiter
     return None

@@ -18,9 +18,9 @@ from xml.parsers import expat
 import shapely
 
 from rs_imagery.errors import DataError
+from rs_imagery.files.record import SHAPEFILE_PARTS
 from rs_imagery.geo.layers import MAX_BYTES, Feature, Layer
 
-SHAPEFILE_PARTS = (".shp", ".shx", ".dbf", ".prj", ".cpg")
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, RuntimeError, NotImplementedError, EOFError)
 # GDAL gives every KML layer these fields, which only say how to draw it.
 _KML_FIELDS = {"altitudemode", "tessellate", "extrude", "visibility", "draworder", "icon"}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rs_imagery.errors import DataError, Problems
+from rs_imagery.files.record import SHAPEFILE_PARTS
 from rs_imagery.geo import gdal_files, table_files
 from rs_imagery.geo.geojson_files import read_geojson, starts_as_geojson
 from rs_imagery.geo.layers import Layer
@@ -53,7 +54,7 @@ def read_layers(file: Path) -> list[Layer]:
     if not file.is_file():
         cause = "this is a folder" if file.is_dir() else "no such file exists"
         raise DataError(f"{file}: {cause}. Give {_KINDS}.")
-    if file.suffix.lower() in gdal_files.SHAPEFILE_PARTS[1:]:
+    if file.suffix.lower() in SHAPEFILE_PARTS[1:]:
         raise DataError(f"{file} is only a part of a Shapefile. Give its .shp file.")
     _, read = _FORMATS.get(file.suffix.lower(), _FORMATS[".geojson"])
     if file.suffix.lower() not in (*_FORMATS, ".json") and not starts_as_geojson(file, single=True):

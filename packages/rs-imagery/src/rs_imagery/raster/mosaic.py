@@ -38,10 +38,13 @@ def joined(parts: Sequence[Raster], grid: Georeference, width: int, height: int)
     """
     outlines = np.array([outline_on(grid, p.georeference, p.width, p.height) for p in parts])
 
+    # A colour of missing data that any part has must count as missing in the whole.
+    rendering = next((p for p in parts if p.rendering.nodata.colour), parts[0]).rendering
+
     def shrunk(by: int) -> Raster:
         laid = _Laid(parts, shapely.transform(outlines, lambda xy: xy / by), grid, by)
         size = math.ceil(width / by), math.ceil(height / by)
-        return Raster(laid.read, *size, rendering=parts[0].rendering)
+        return Raster(laid.read, *size, rendering=rendering)
 
     overviews = [Overview(shrunk(by), (by, by)) for by in _SHRINKS]
     gsd = grid.gsd(width / 2, height / 2)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rs_imagery.errors import DataError
+from rs_imagery.files.record import RECORD_FOLDER
 from rs_imagery.geo.georeference import Georeference
 from rs_imagery.raster.arrays import ArrayFile, InMemory
 from rs_imagery.raster.bands.layout import Reading
@@ -88,6 +89,8 @@ class Raster:
     @property
     def name(self) -> str:
         """The name by which messages refer to the image."""
+        if self.path and RECORD_FOLDER in self.path.parts:
+            return f"The {self.path.stem}"  # A mosaic's file is hidden from the user.
         fallback = self.source.name if isinstance(self.source, SharedDataset) else ArrayFile.name
         return str(self.path or self.origin or fallback)
 

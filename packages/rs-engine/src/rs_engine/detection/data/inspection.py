@@ -29,6 +29,10 @@ from rs_imagery.words import counted
 
 _LONGEST_NAME = 50  # characters, which take up to four bytes each
 _PAST_THE_EDGE = 0.5  # pixels, which allows for rounding
+_ABOUT_TILES = (
+    "An object near the edge between tiles is learned from one of them. The others list it too, as "
+    "an object to ignore, so the counts here include those repeats."
+)
 _TOTALS = {"all objects": "objects", "difficult or crowd": "ignored", "images": "images"}
 
 
@@ -69,6 +73,8 @@ def inspect_dataset(
     with RasterStore(0, reading=reading) as store:
         notes = [*dataset.notes, *_check_training(dataset, store if images else None, problems)]
         readable = _check_images(dataset, store if images else None, problems)
+    if any(scene.neighbours for scenes in dataset.splits.values() for scene in scenes):
+        notes.append(_ABOUT_TILES)
     faults, notes = list(dict.fromkeys(problems.faults)), list(dict.fromkeys(notes))
     found: dict[str, Any] = {"problems": [*faults, *problems.doubts], "faults": len(faults)}
     inspection = Inspection(summary := dataset.summary() | found | {"notes": notes}, page)
@@ -127,7 +133,7 @@ def _check_images(dataset: Dataset, store: RasterStore | None, problems: Problem
                 rasters = [scene.open(store) for scene in scenes]
                 size = rasters[0].width, rasters[0].height
                 readable += scenes
-        if size and not scenes[0].window:
+        if size and not (scenes[0].window or scenes[0].objects.points):
             problems.doubts += _past_the_edge(scenes[0], size)
     return readable
 

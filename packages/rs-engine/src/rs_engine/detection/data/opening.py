@@ -49,10 +49,10 @@ class LabelOptions:
         dataset = read_dataset(Path(root), **vars(replace(self, areas=self.areas_file)), **reading)
         return OpenDataset(**vars(dataset), options=self)
 
-    def open(self, data: AnyDataset, images: bool = True) -> Dataset:
+    def open(self, data: AnyDataset, **reading: Any) -> Dataset:
         """Return the dataset at a path. One that is already open is returned as it is."""
         if not isinstance(data, Dataset):
-            return self.read(data, images=images)
+            return self.read(data, **reading)
         if not self.as_settings().items() <= options_of(data).as_settings().items():
             raise UsageError(
                 f"The dataset {data.root} is already open, so its labels cannot be read "

@@ -102,7 +102,11 @@ def calibration_notes(summary: Mapping[str, Any]) -> Iterator[str]:
         yield warning
     threshold = f"The default threshold is {threshold_in(summary)}"
     if {"precision", "recall"} <= summary.keys():
-        threshold += ": precision {precision:.3f}, recall {recall:.3f}".format(**summary)
+        threshold += (
+            ". In this check, its precision is {precision:.3f} and its recall {recall:.3f}".format(
+                **summary
+            )
+        )
     yield f"{threshold}."
     for key, what in (("radius_coverage", "error radius"), ("count_coverage", "count interval")):
         held = f"held in {100 * summary[key]:.1f} % of cases" if key in summary else _UNTESTED

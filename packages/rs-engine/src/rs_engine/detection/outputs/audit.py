@@ -99,10 +99,9 @@ class Audit:
                 f"{folder} holds no searched image. Give the --out folder of a `predict`, together "
                 "with the hidden folder `.written` inside it."
             )
-        if overlaps := Coverage([stored.searched(image) for image in images]).overlaps:
-            first, second, _ = overlaps[0]
+        if overlap := Coverage([stored.searched(image) for image in images]).overlap:
             raise UsageError(
-                f"The images in {folder} overlap, such as {first.name} and {second.name}, so an "
+                f"The images in {folder} overlap, such as {' and '.join(overlap)}, so an "
                 "audit would count some objects twice. Run `predict` again with --mosaic."
             )
         return cls(folder, images, count, seed)

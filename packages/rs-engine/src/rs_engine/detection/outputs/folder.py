@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -37,13 +37,20 @@ from rs_engine.detection.totals.searched import Tally, Total
 from rs_engine.detection.totals.summary_map import thumbnail
 from rs_engine.errors import UsageError
 from rs_engine.messages import log
-from rs_imagery import PICTURE_SUFFIX, Georeference, Record, distinct_stems, require_writable
+from rs_imagery import (
+    PICTURE_SUFFIX,
+    DataError,
+    Georeference,
+    Record,
+    distinct_stems,
+    require_writable,
+)
 from rs_imagery.files.atomic import remove_fragments
 from rs_imagery.files.names import result_name
 from rs_imagery.files.record import RECORD_FOLDER
 from rs_imagery.raster.decoding.checksums import content_checksum
 from rs_imagery.raster.decoding.dota_gsd import dota_gsd
-from rs_imagery.raster.decoding.opening import tile_paths
+from rs_imagery.raster.decoding.opening import is_vrt, tile_paths
 from rs_imagery.results import formats_of
 from rs_imagery.results.interface import ImageFormat
 from rs_imagery.words import counted
@@ -99,6 +106,8 @@ class ResultFolder:
             )
         taken.update(image.name for image in self._others)
         taken.update(reserved_stems(search.model.classes, self._suffixes))
+        if any(image.tiles for image in self._others):
+            taken.add(MOSAIC)
         if options.mosaic and (
             clash := {MOSAIC, *(p.stem for p in wanted)} & {i.name for i in self._others}
         ):
@@ -124,7 +133,8 @@ class ResultFolder:
         """Yield notes on what happens to the folder's earlier results."""
         skipped, others = len(self._wanted) - len(self.to_do), len(self._others)
         if skipped:
-            yield f"The results of {counted(skipped, 'image')} are already up to date."
+            kind = "mosaic" if self._options.mosaic else "image"
+            yield f"The results of {counted(skipped, kind)} are already up to date."
         if self._replaced:
             changed = "the model, the options or the images have changed"
             cause = "--overwrite is given" if self._options.overwrite else changed
@@ -206,8 +216,11 @@ class ResultFolder:
         self._finished.add(image, kept, scored, tally, small)
         shutil.rmtree(self._journal_folder(path), ignore_errors=True)
 
-    def finish(self, notes: Sequence[str]) -> tuple[list[Finished], dict[str, Total]]:
-        """Write the joint files. Return the wanted images that are done, and the totals."""
+    def finish(self, notes: Sequence[str], failed: int) -> tuple[list[Finished], dict[str, Total]]:
+        """Write the joint files. Return the wanted images that are done, and the totals.
+
+        There are no totals if any images `failed`.
+        """
         paths, images = {name: path for path, name in self.names.items()}, []
         for stored in sorted(self._finished, key=lambda image: image.name.casefold()):
             if stored.model == self._model_checksum:
@@ -232,13 +245,21 @@ class ResultFolder:
             )
         # The record is read again, since other ranks have added to it.
         totals = self._joint.write(
-            Record(self._record.folder, "predict"), images, notes, bool(changed)
+            Record(self._record.folder, "predict"), images, notes, bool(changed), failed
         )
         return [image for image in images if image.name in paths], totals
 
     def _without_superseded(self, others: Sequence[Finished]) -> list[Finished]:
-        """Return the images without those that a new mosaic replaces: its tiles, and any mosaic."""
+        """Return the images without the tiles of a new mosaic, and without mosaics of those."""
         tiles = {tile.resolve() for of_part in self._tiles.values() for tile in of_part}
+        for image in (image for image in others if tiles and image.tiles):
+            file = image.beside(self._record.folder) or Path(image.source)
+            if tiles.isdisjoint(map(Path.resolve, _tiles_of(file))):
+                raise UsageError(
+                    f"{self._record.folder} holds a mosaic of other images, such as "
+                    f"{image.tiles[0]}. Give all the images to one `predict`, choose another "
+                    "--out, or add --overwrite to remove it."
+                )
         return [i for i in others if not (tiles and (i.tiles or Path(i.source).resolve() in tiles))]
 
     def _journal_folder(self, path: Path) -> Path:
@@ -290,7 +311,8 @@ class ResultFolder:
 
     def _state(self, path: Path) -> str:
         """Return a checksum of the file's time and resolution, which its content may not show."""
-        return _checksum(path.stat().st_mtime_ns, self._wanted[path].georeference, dota_gsd(path))
+        times = [file.stat().st_mtime_ns for file in (path, *filter(Path.exists, _tiles_of(path)))]
+        return _checksum(*times, self._wanted[path].georeference, dota_gsd(path))
 
 
 @contextmanager
@@ -305,6 +327,13 @@ def taking_turns(out: Path) -> Iterator[None]:
         holding = lock.acquire()
     with holding:
         yield
+
+
+def _tiles_of(image: Path) -> list[Path]:
+    """Return the files that an image joins, if it is a VRT that can be read."""
+    with suppress(DataError, OSError):
+        return tile_paths(image) if is_vrt(image) else []
+    return []
 
 
 def _checksum_of(search: Search) -> str:

@@ -82,11 +82,17 @@ class JointFiles:
                 format.check_labels(file, [path.absolute() for path in images], self.model.classes)
 
     def write(
-        self, record: Record, images: Sequence[Finished], notes: Sequence[str], changed: bool
+        self,
+        record: Record,
+        images: Sequence[Finished],
+        notes: Sequence[str],
+        changed: bool,
+        failed: int,
     ) -> dict[str, Total]:
         """Write the files for these images, remove those that are outdated, and return the totals.
 
-        The counts of earlier zones stay, unless the results have `changed`.
+        The counts of earlier zones stay, unless the results have `changed`. `failed` is the number
+        of further images that could not be read.
         """
         classes, names = self.model.classes, self.names() if images else []
         drawn = any(file.endswith(PICTURE_SUFFIX) for image in images for file in image.files)
@@ -101,7 +107,8 @@ class JointFiles:
                 log.warning("The results have changed, so give --zones to count in them again.")
             else:
                 names += [ZONES_FILE, *_layer_files("zones")]
-        for name in with_companions({*_possible_files(classes), *by_class} - set(names)):
+        of_mosaic = _layer_files(MOSAIC) if any(image.tiles for image in images) else ()
+        for name in with_companions({*_possible_files(classes), *by_class, *of_mosaic} - {*names}):
             record.remove(name)
         if not images:
             return {}
@@ -119,13 +126,13 @@ class JointFiles:
         searched, labels = list(map(stored.searched, images)), sought_in(images).labels
         # A class that some images were not searched for has no total.
         labels = tuple(n for n in labels if all(n in image.sought.labels for image in images))
-        census = Census(searched, self.model.confidence, labels)
+        census = Census(searched, self.model.confidence, labels, failed)
         if census.why_no_total:
             log.warning(census.why_no_total)
         if COUNTS_FILE in names:
             with record.writing(COUNTS_FILE) as path:
                 write_csv(path, _count_rows(images, census))
-        self._write_summary(record, images, census, self._write_zones(record, census))
+        zones = self._write_zones(record, census)
         if parts := [image for image in images if image.tiles and self.mosaic_layers]:
             layer = MapLayer.cat([stored.result(part, classes).kept.layer() for part in parts])
             _write_layers(record, self.mosaic_layers, layer)
@@ -142,6 +149,7 @@ class JointFiles:
             with record.writing(format.files(classes)[-1]) as path:
                 if note := format.write(path.parent, results):
                     log.info(note)
+        self._write_summary(record, images, census, zones)
         return census.totals
 
     def _write_zones(self, record: Record, census: Census) -> ZoneCounts | None:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from rs_engine import ranks
@@ -100,9 +101,8 @@ def predict_to_folder(
         journals.update({path: folder.journal(path) for path in paths})
         for path in (path for path in paths if len(journals[path])):
             done = counted(len(journals[path]), "window")
-            log.info(
-                f"{folder.names[path]} goes on after the {done} that are done.", extra=EVERY_RANK
-            )
+            note = f"The search of {folder.names[path]} goes on after the {done} that are done."
+            log.info(note, extra=EVERY_RANK)
         try:
             for path, findings in zip(paths, search.run(rasters, show), strict=True):
                 folder.write(path, findings)
@@ -129,15 +129,14 @@ def predict_to_folder(
         batching = search.store, search.detector.hardware.batch_pixels
         done, unreadable = for_each_image(folder.to_do, "Predicting", write, *batching)
         any_readable = len(unreadable) < len(images)
-        written, totals = ranks.on_first(lambda: folder.finish(notes)) if any_readable else ([], {})
+        finish = partial(folder.finish, notes, len(unreadable))
+        written, totals = ranks.on_first(finish) if any_readable else ([], {})
     failed = {folder.names[path] for path in set(folder.to_do) - set(done)}
     finished = [image for image in written if image.name not in failed]
     kept = sum(image.doubts.kept for image in finished)
     counts = {image.given: image.counts for image in finished}
     familiar = {image.given: image.familiar for image in finished}
-    summary = FolderSummary(
-        out, len(finished), kept, *search.threshold, familiar, counts, {} if unreadable else totals
-    )
+    summary = FolderSummary(out, len(finished), kept, *search.threshold, familiar, counts, totals)
     report([Judged(i.given, i.familiar, i.cause) for i in finished], search.recall, out)
     if unreadable:
         error = UnreadableImages("\n".join(unreadable))

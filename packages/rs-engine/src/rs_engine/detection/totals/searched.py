@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from rs_engine.detection.confidence.estimates import Confidence
 from rs_imagery import LON_LAT, Georeference
 from rs_imagery.geo.georeference import equal_area_crs
+from rs_imagery.words import counted
 
 _SLIVER = 1  # Images that share only a strip of twice this many pixels merely touch.
 
@@ -105,30 +106,26 @@ class Coverage:
         )
 
     @cached_property
-    def overlaps(self) -> list[tuple[Searched, Searched, shapely.Geometry]]:
-        """Each pair of images that show the same ground, with that ground in `crs`."""
-        if len(self.mapped) < 2:
-            return []
-        cores = shapely.buffer(
-            self.seen, [-_SLIVER * (i.gsd or 0) for i in self.mapped], quad_segs=1
-        )
-        pairs = shapely.STRtree(cores).query(cores, "intersects")
-        first, second = pairs[:, pairs[0] < pairs[1]]
-        shared = shapely.intersection(cores[first], cores[second])
-        rows = zip(first, second, shared, strict=True)
-        return [(self.mapped[i], self.mapped[j], ground) for i, j, ground in rows]
+    def cores(self) -> NDArray[Any]:
+        """What was `seen`, without a rim within which two areas merely touch."""
+        rims = [-_SLIVER * (image.gsd or 0) for image in self.mapped]
+        return shapely.buffer(self.seen, rims, quad_segs=1)
 
-    @property
-    def why_no_total(self) -> str:
-        """The reason that there are no totals, or no text if there are."""
-        if not self.overlaps:
-            return ""
-        first, second, _ = self.overlaps[0]
-        return (
-            f"There is no total, because images overlap, such as {first.name} and {second.name}. "
-            "An object in an overlap would be counted twice. To count each once, give all the "
-            "images to one `predict` with --mosaic."
-        )
+    @cached_property
+    def overlap(self) -> tuple[str, str] | None:
+        """The names of two images that show the same ground, if any do."""
+        if len(self.mapped) < 2:
+            return None
+        tree = shapely.STRtree(self.cores)
+        for number, core in enumerate(self.cores):
+            if others := {*tree.query(core, "intersects").tolist()} - {number}:
+                return self.mapped[number].name, self.mapped[min(others)].name
+        return None
+
+    @cached_property
+    def doubled(self) -> shapely.Geometry:
+        """The ground that several images show, in `crs`."""
+        return _once_and_twice(self.cores)[1] if self.overlap else shapely.Polygon()
 
     @cached_property
     def familiar(self) -> float:
@@ -141,15 +138,31 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Census(Coverage):
-    """The objects in a coverage, which was searched for the classes at the `labels`."""
+    """The objects in a coverage, which was searched for the classes at the `labels`.
+
+    `failed` is the number of further images that could not be read.
+    """
 
     confidence: Confidence
     labels: Sequence[int]
+    failed: int = 0
+
+    @property
+    def why_no_total(self) -> str:
+        """The reason that there are no totals, or no text if there are."""
+        if self.overlap:
+            return (
+                f"There is no total, because images overlap, such as {' and '.join(self.overlap)}. "
+                "An object in an overlap would be counted twice. To count each once, give all the "
+                "images to one `predict` with --mosaic."
+            )
+        lost = f"There is no total, because {counted(self.failed, 'image')} could not be read."
+        return lost if self.failed else ""
 
     @cached_property
     def totals(self) -> dict[str, Total]:
-        """Each class's total over all the images, or nothing if they overlap."""
-        if self.overlaps:
+        """Each class's total over all the images, or nothing if there is a `why_no_total`."""
+        if self.why_no_total:
             return {}
         tally = joined([image.tally for image in self.images])
         return self.count(np.zeros(len(tally.label), int), tally, [self.familiar])[0]
@@ -167,6 +180,14 @@ class Census(Coverage):
             {classes[n]: Total(kept=own[n], **count.get(classes[n], unknown)) for n in self.labels}
             for own, count in zip(kept.tolist(), counts, strict=True)
         ]
+
+
+def _once_and_twice(areas: NDArray[Any]) -> tuple[shapely.Geometry, shapely.Geometry]:
+    """Return the ground in any of the areas, and that in several. Halving avoids all the pairs."""
+    if len(areas) == 1:
+        return areas[0], shapely.Polygon()
+    (first, in_first), (second, in_second) = map(_once_and_twice, np.array_split(areas, 2))
+    return first | second, shapely.union_all([in_first, in_second, (first & second).buffer(0)])
 
 
 def joined(tallies: Sequence[Tally]) -> Tally:

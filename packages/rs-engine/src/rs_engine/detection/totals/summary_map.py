@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from PIL import Image, ImageDraw
 
 from rs_engine.detection.totals.searched import Census
 from rs_engine.reports.page import Picture
-from rs_imagery import Georeference, Raster
+from rs_imagery import DataError, Georeference, Raster
 from rs_imagery.drawing.boxes import class_colour
 from rs_imagery.raster.bands.rendering import FILL
 from rs_imagery.raster.mosaic import joined
@@ -61,9 +62,10 @@ class SummaryMap:
             for number, ring in enumerate(shapely.get_rings(part)):
                 pen.polygon(list(ring.coords), _BLANK if number else _SEEN)
         if parts := self._rasters(thumbnails):
-            pixels = (imagery := joined(parts, self.grid, *self.size)).read(imagery.extent())
-            shown = (np.asarray(picture) == _SEEN).all(2) & (pixels != FILL).any(2)
-            picture.paste(Image.fromarray(pixels), mask=Image.fromarray(shown))
+            with suppress(DataError):  # Images on opposite sides of the Earth fit no one grid.
+                pixels = (imagery := joined(parts, self.grid, *self.size)).read(imagery.extent())
+                shown = (np.asarray(picture) == _SEEN).all(2) & (pixels != FILL).any(2)
+                picture.paste(Image.fromarray(pixels), mask=Image.fromarray(shown))
 
         dots = np.concatenate([
             np.column_stack([image.centres(self.grid.crs), image.tally.label])[image.tally.kept > 0]
@@ -79,15 +81,18 @@ class SummaryMap:
 
     def paths(self, shapes: Sequence[Any]) -> list[str]:
         """Return the SVG path of each geometry in the map's CRS, or no text for one off the map."""
-        frame = shapely.box(0, 0, *self.size).buffer(10, 1)
-        visible = shapely.simplify(shapely.make_valid(self._in_pixels(shapes)) & frame, 0.5)
         return [
             "".join(
                 "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in ring.coords) + "Z"
                 for ring in shapely.get_rings(shapely.get_parts(shape))
             )
-            for shape in visible
+            for shape in self._visible(shapes)
         ]
+
+    def middles(self, shapes: Sequence[Any]) -> list[list[int]]:
+        """Return a pixel inside each geometry in the map's CRS, or nothing for one off the map."""
+        points = shapely.point_on_surface(self._visible(shapes))
+        return [[*map(round, shapely.get_coordinates(point).ravel())] for point in points]
 
     def scale_bar(self) -> tuple[float, str]:
         """Return the length in pixels, and the caption, of a round distance."""
@@ -96,6 +101,10 @@ class SummaryMap:
         metres = unit * max(times for times in (1, 2, 5) if times * unit <= most)
         caption = f"{metres / 1000:g} km" if metres >= 1000 else f"{metres:g} m"
         return metres / self.grid.transform.a, caption
+
+    def _visible(self, shapes: Sequence[Any]) -> Any:
+        frame = shapely.box(0, 0, *self.size).buffer(10, 1)
+        return shapely.simplify(shapely.make_valid(self._in_pixels(shapes)) & frame, 0.5)
 
     def _in_pixels(self, shapes: Any) -> Any:
         return shapely.transform(shapes, lambda points: self.grid.to_pixels(points, self.grid.crs))

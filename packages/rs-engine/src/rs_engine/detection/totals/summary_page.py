@@ -15,7 +15,7 @@ from rs_imagery.drawing.boxes import class_colour
 from rs_imagery.raster.bands.layout import COLOURS
 from rs_imagery.words import counted
 
-_MOST_ROWS, _BINS, _TIP_CLASSES = 200, 30, 8
+_MOST_ROWS, _BINS, _TIP_CLASSES, _MOST_NAMED = 200, 30, 8, 30
 _NAMING = ("name", "label", "title", "id")
 
 
@@ -32,12 +32,16 @@ def write_summary(
     from jinja2 import Environment, PackageLoader
 
     colours = {model.classes[n]: f"rgb{class_colour(n)}" for n in census.labels}
-    content: dict[str, Any] = {"colours": colours, "notes": [*notes, *_doubts(census)]}
+    notes = [note.replace("`", "") for note in (*notes, *_doubts(census))]
+    content: dict[str, Any] = {"colours": colours, "notes": notes}
     content["totals"] = [[name, *_cells(total)] for name, total in census.totals.items()]
     content["area"] = census.mapped and _area(shapely.union_all(census.seen).area)
     if on_map := SummaryMap.of(census):
         content |= {"map": on_map, "picture": on_map.picture(thumbnails)}
         content["outlines"] = list(_outlines(on_map, zones)) if zones else []
+        if zones and len(content["outlines"]) <= _MOST_NAMED:
+            spots = zip(on_map.middles(list(zones.shapes)), _zone_names(zones), strict=True)
+            content["zone_names"] = [(*spot, name) for spot, name in spots if spot]
     if zones:
         content |= {"zone_rows": _zone_rows(zones), "zone_count": len(zones.seen)}
     content["sizes"] = None if model.settings.data.points else _histogram(census)
@@ -48,8 +52,10 @@ def write_summary(
 
 
 def _doubts(census: Census) -> Iterator[str]:
-    if census.overlaps:
+    if census.overlap:
         yield "There is no total, because the images overlap, and were not searched as a mosaic."
+    if census.failed:
+        yield f"{counted(census.failed, 'further image')} could not be read, so there is no total."
     if census.familiar < 1:
         yield (
             f"{100 * (1 - census.familiar):.3g} % of the imagery is unfamiliar to the model. "

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,8 +24,9 @@ from rs_imagery.words import counted
 
 FIGURES = (*Total.__annotations__, "density")
 _OUR_FIELDS = {"class", *FIGURES, "seen", "area_km2"}
-_SIDES = 16  # A zone's straight sides are cut into this many parts to follow another CRS.
-_BARELY = 0.0005  # A zone of which less was seen, without any object, only touches an image.
+# To follow another CRS, a zone's sides are cut into parts of some degrees or metres, within limits.
+_DEGREES, _METRES, _PARTS = 0.02, 2000, (16, 4096)
+_EQUAL_AREA = "+proj=cea +datum=WGS84 +over"
 
 
 def read_zones(file: Path) -> MapLayer:
@@ -40,7 +42,8 @@ def read_zones(file: Path) -> MapLayer:
     for key, name in {k: n for layer in layers for k, n in layer.spellings.items()}.items():
         values = (feature.fields.get(key) for feature in features)
         plain = [None if isinstance(v, float) and not math.isfinite(v) else v for v in values]
-        fields[f"zone_{name}" if key in _OUR_FIELDS else name] = plain
+        fields[name] = plain
+    fields = _apart(fields, _OUR_FIELDS)
     shapes = np.array([feature.geometry for feature in features], object)
     zones = MapLayer(shapes, fields or {"zone": [*range(1, len(shapes) + 1)]}, first.crs, "zones")
     try:
@@ -57,6 +60,7 @@ class ZoneCounts:
 
     Attributes:
         shapes: The zones (Z,), in the census's CRS.
+        square_kilometres: Their areas (Z,).
         seen: The share (Z,) of each that was searched and has data.
         totals: Each zone's totals by class. It is empty for one that was not seen, or in which
             images overlap.
@@ -68,6 +72,7 @@ class ZoneCounts:
     zones: MapLayer
     classes: Sequence[str]
     shapes: NDArray[Any]
+    square_kilometres: NDArray[np.float64]
     seen: NDArray[np.float64]
     totals: Sequence[dict[str, Total]]
     doubled: NDArray[np.bool_]
@@ -78,7 +83,9 @@ class ZoneCounts:
     def of(cls, zones: MapLayer, census: Census) -> Self:
         """Return the counts of the images in `census` that are on the map."""
         shapes = _in_crs(zones, census.crs)
-        areas = shapely.area(shapes).clip(min=1e-9)
+        # The census's CRS would turn a zone that reaches around the Earth inside out.
+        areas = shapely.area(_in_crs(zones, _EQUAL_AREA) if _in_degrees(zones) else shapes)
+        areas = areas.clip(min=1e-9)
         seen = _covered(shapes, census.seen) / areas
         strange = [
             image.on_map(
@@ -89,19 +96,21 @@ class ZoneCounts:
             if image.unfamiliar
         ]
         familiar = 1 - _covered(shapes, shapely.make_valid(strange)) / (seen * areas).clip(min=1e-9)
-        doubled = _covered(shapes, [ground for *_, ground in census.overlaps]) > 0
+        doubled = _covered(shapes, [census.doubled]) > 0
 
         tally = joined([image.tally for image in census.mapped])
         centres = np.concatenate([image.centres(zones.crs) for image in census.mapped])
         rows, owners = _within(centres, shapely.make_valid(zones.shapes))
         totals = census.count(owners, Tally(*(column[rows] for column in tally)), familiar.tolist())
         with_objects = np.bincount(owners, tally.kept[rows], len(shapes)) > 0
-        known = ((seen >= _BARELY) | with_objects) & ~doubled
+        entered = shapely.STRtree(shapes).query(census.cores, "intersects")[1]
+        known = (np.isin(range(len(shapes)), entered) | with_objects) & ~doubled
         homes = np.bincount(rows, minlength=len(centres))[tally.kept > 0]
         return cls(
             zones,
             [census.confidence.classes[label] for label in census.labels],
             shapes,
+            areas / 1e6,
             seen.clip(max=1),
             [total if is_known else {} for total, is_known in zip(totals, known, strict=True)],
             doubled,
@@ -114,7 +123,7 @@ class ZoneCounts:
         if not (total := self.totals[zone].get(name)):
             return [None] * len(FIGURES)
         objects = total["kept"] if total["expected"] is None else total["expected"]
-        seen = self.seen[zone] * self._square_kilometres[zone]
+        seen = self.seen[zone] * self.square_kilometres[zone]
         density = float(f"{objects / seen:.5g}") if seen else None
         return [total["kept"], total["expected"], total["low"], total["high"], density]
 
@@ -136,10 +145,7 @@ class ZoneCounts:
             figures |= {
                 f"{f}_{name}": [*column] for f, column in zip(FIGURES, columns, strict=True)
             }
-        taken = set(map(str.lower, figures))
-        own = {
-            "zone_" * (n.lower() in taken) + n: values for n, values in self.zones.fields.items()
-        }
+        own = _apart(self.zones.fields, set(map(str.lower, figures)))
         return MapLayer(self.zones.shapes, own | figures, self.zones.crs, self.zones.name)
 
     def notes(self) -> Iterator[str]:
@@ -147,7 +153,7 @@ class ZoneCounts:
         zones = counted(len(self.seen), "zone")
         if unseen := sum(not total for total in self.totals) - int(self.doubled.sum()):
             check = " Check the CRS of the zones." * (unseen == len(self.seen))
-            yield f"No image covers {unseen:,} of the {zones}, so their figures are empty.{check}"
+            yield f"The images miss {unseen:,} of the {zones}. Those get no figures.{check}"
         if doubled := int(self.doubled.sum()):
             yield (
                 f"Images overlap in {doubled:,} of the {zones}, so their figures are empty. To "
@@ -159,18 +165,33 @@ class ZoneCounts:
             yield f"Zones overlap, so they count {counted(self.repeated, 'object')} more than once."
 
     @cached_property
-    def _square_kilometres(self) -> NDArray[np.float64]:
-        return shapely.area(self.shapes) / 1e6
-
-    @cached_property
     def _extents(self) -> Fields:
-        areas = [float(f"{area:.6g}") for area in self._square_kilometres]
-        return {"seen": self.seen.round(3).tolist(), "area_km2": areas}
+        areas = [float(f"{area:.6g}") for area in self.square_kilometres]
+        shares = zip(self.seen, self.totals, strict=True)
+        seen = [float(f"{share:.3g}" if totals else f"{share:.3f}") for share, totals in shares]
+        return {"seen": seen, "area_km2": areas}
+
+
+def _apart(fields: Fields, taken: set[str]) -> Fields:
+    """Return the fields, with `zone_` before each name that is `taken` in lower case."""
+    renamed, used = {}, taken | set(map(str.lower, fields))
+    for name, values in fields.items():
+        options = ("zone_" * times + name for times in count(1))
+        new = next(n for n in options if n.lower() not in used) if name.lower() in taken else name
+        renamed[new] = values
+    return renamed
+
+
+def _in_degrees(zones: MapLayer) -> bool:
+    from pyproj import CRS
+
+    return CRS(zones.crs).is_geographic
 
 
 def _in_crs(zones: MapLayer, crs: str) -> NDArray[Any]:
     """Return the zones as valid geometries in another CRS."""
-    dense = shapely.segmentize(zones.shapes, shapely.length(zones.shapes) / _SIDES + 1e-9)
+    lengths, part = shapely.length(zones.shapes), _DEGREES if _in_degrees(zones) else _METRES
+    dense = shapely.segmentize(zones.shapes, lengths / (lengths / part).clip(*_PARTS) + 1e-9)
     return shapely.make_valid(shapely.transform(dense, lambda xy: reprojected(xy, zones.crs, crs)))
 
 

@@ -41,6 +41,7 @@ class ReadOptions:
     first_release: bool = False
     other_images: Sequence[Path] = ()
     point_size: PointSize | None = None
+    across_tiles: bool = True
 
 
 class Folder:

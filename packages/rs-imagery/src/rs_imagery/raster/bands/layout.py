@@ -108,7 +108,8 @@ def chosen_bands(
     if not reading.full_depth or len(reading.names) == 3:
         return _three_bands(name, layout, count, deep, reading)
     if not (wanted := _many_bands(layout, names, reading)):
-        model, numbers = dict.fromkeys(reading.names), range(1, len(set(reading.names)) + 1)
+        model = dict.fromkeys(reading.names)
+        numbers = _likeliest(names, list(model))
         remedy = (
             f"If it holds those, give their numbers in that order, as in --bands {_listed(numbers)}"
             if count >= len(model)
@@ -126,6 +127,14 @@ def chosen_bands(
     if len(wanted) > MOST_CHANNELS:
         raise DataError(f"{name} has too many bands. Choose at most {MOST_CHANNELS} with --bands.")
     return wanted
+
+
+def _likeliest(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Return a band for each wanted name: the one called that, or else the next that is free."""
+    own = {name.casefold(): n for n, name in enumerate(names, 1) if not _UNNAMED.fullmatch(name)}
+    named = [own.get(name.casefold()) for name in wanted]
+    free = (n for n in range(1, len(wanted) + 1) if n not in named)
+    return [number or next(free) for number in named]
 
 
 def _many_bands(layout: str, names: Sequence[str], reading: Reading) -> tuple[int, ...] | None:

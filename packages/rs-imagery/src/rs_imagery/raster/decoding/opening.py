@@ -291,7 +291,8 @@ def _check_sources(mosaic: Path, seen: set[Path], depth: int = 0) -> None:
             if (source := _tile_path(mosaic, node)) in named:  # Each band lists the same tiles.
                 continue
             named.add(source)
-            if ":" in node.text[2:] or "<" in node.text or not os.path.isfile(source):  # noqa: PTH113
+            is_special = node.tag != TILE_TAG and (":" in node.text[2:] or "<" in node.text)
+            if is_special or not os.path.isfile(source):  # noqa: PTH113
                 raise node.error(f"{node.text} is not a local file. Correct the path.")
             if source.resolve() not in seen:
                 if source.suffix.lower() == ".vrt":

@@ -19,7 +19,8 @@ from rs_imagery.geo.georeference import Georeference
 from rs_imagery.geo.layers import Layer
 from rs_imagery.grouping import grouped
 from rs_imagery.raster.decoding.georeferencing import crs_of, georeference_of
-from rs_imagery.raster.decoding.opening import open_image, without_tiles
+from rs_imagery.raster.decoding.opening import open_image, tile_paths, without_tiles
+from rs_imagery.raster.mosaic_files import is_mosaic_file
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +46,17 @@ class Share(NamedTuple):
 
 
 def find_map_images(
-    folder: Path, problems: Problems, others: Sequence[Path] = ()
+    folder: Path, problems: Problems, others: Sequence[Path] = (), any_mosaic: bool = False
 ) -> list[MapImage]:
-    """Return the georeferenced images in `folder`, or else among the `others`, sorted by name."""
-    in_folder = _map_images(without_tiles(find_files(folder, IMAGE_SUFFIXES)), problems)
-    return in_folder or _map_images(others, problems)
+    """Return the georeferenced images in `folder`, or else among the `others`, sorted by name.
+
+    A mosaic among the `others` comes first if its tiles are in the folder, or with `any_mosaic`.
+    """
+    files = find_files(folder, IMAGE_SUFFIXES)
+    tiles = {tile.name for path in others if is_mosaic_file(path) for tile in tile_paths(path)}
+    if tiles and (any_mosaic or tiles <= {file.name for file in files}):
+        return _map_images(others, problems)
+    return _map_images(without_tiles(files), problems) or _map_images(others, problems)
 
 
 def _map_images(paths: Sequence[Path], problems: Problems) -> list[MapImage]:

@@ -86,7 +86,9 @@ def lay_on_images(
     for split, path in ((not folder.is_file and split_folders(top)) or {UNSPLIT: top}).items():
         near = [layer for layer in layers if path in layer.file.parents or layer.file.parent == top]
         if near:
-            images = find_map_images(path, folder.problems, folder.options.other_images)
+            images = find_map_images(
+                path, folder.problems, folder.options.other_images, folder.is_file
+            )
             splits[split] = near, images, named_images(near, images)
     image_of = {layer: image for _, _, named in splits.values() for layer, image in named.items()}
     used = list(dict.fromkeys(layer for near, _, _ in splits.values() for layer in near))
@@ -97,9 +99,8 @@ def lay_on_images(
         particular = grouped((image, labels[layer]) for layer, image in named.items())
         for laid, share in _lay(images, general, particular, has_areas, notes):
             labelled.setdefault(split, []).append(laid)
-            parts[laid.path] = (
-                share._replace(neighbours=None) if folder.options.first_release else share
-            )
+            alone = folder.options.first_release or not folder.options.across_tiles
+            parts[laid.path] = share._replace(neighbours=None) if alone else share
     layer_of = {image: layer for layer, image in image_of.items()}
     for layer, found in labels.items():
         notes += _left_over(found, {} if layer in image_of else layer_of, top)
@@ -191,14 +192,13 @@ def _read_labels(
 
 def _without_classes(layers: list[Layer], name: str, chosen: str | None) -> str:
     """Return the note on layers that have no class field, or refuse them if one was chosen."""
-    known = ", ".join(sorted(field_names(layers[0]))) or "none"
+    known = ", ".join(sorted(field_names(layers[0])))
     if chosen:
-        raise DataError(f"{layers[0]} has no field {chosen}. Its fields are: {known}.")
+        raise DataError(f"{layers[0]} has no field {chosen}. Its fields are: {known or 'none'}.")
     more = f" The same goes for {counted(len(layers) - 1, 'more layer')}." if layers[1:] else ""
-    return (
-        f"{layers[0]} has no field of classes, so its objects are all {name!r}.{more} "
-        f"To take the classes from a field, give --class-field. Its fields are: {known}."
-    )
+    if known:
+        more += f" To take the classes from a field, give --class-field. Its fields are: {known}."
+    return f"{layers[0]} has no field of classes, so its objects are all {name!r}.{more}"
 
 
 def _label(

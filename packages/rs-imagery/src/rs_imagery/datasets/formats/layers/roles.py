@@ -9,10 +9,11 @@ from rs_imagery.datasets.labels.folder import Folder, ReadOptions
 from rs_imagery.datasets.labels.points import NEEDS_SIZE
 from rs_imagery.errors import DataError
 from rs_imagery.files.finding import files_in
-from rs_imagery.geo.layer_files import LAYER_SUFFIXES, is_layer, read_layers
+from rs_imagery.geo.layer_files import LAYER_SUFFIXES, format_of, is_layer, read_layers
 from rs_imagery.geo.layers import Layer
 
 _SUFFIXES = (*LAYER_SUFFIXES, ".json")
+_USUAL_FORMATS = ("geojson", "gpkg")
 _AREAS = re.compile(r"areas?|aois?", re.IGNORECASE)
 # These names are surely labelled areas. Others, such as `parking_areas`, may be objects.
 _WORK_AREAS = re.compile(
@@ -38,7 +39,10 @@ def sort_layers(
     If one file was given instead of a folder, labelled areas are also looked for beside it.
     """
     root, options = folder.root, folder.options
-    layers = [layer for file in files for layer in read_layers(file)]
+    if options.labels:
+        layers = [layer for file in files for layer in read_layers(file)]
+    else:
+        layers = _without_strays(files, options, notes)
     areas = [layer for layer in layers if _holds_areas(layer, options)]
     wanted, taken = (options.labels or "").casefold(), set(areas)
     chosen = [layer for layer in layers if wanted in f"{layer.file.name} {layer.name}".casefold()]
@@ -75,6 +79,36 @@ def sort_layers(
         ]
     labels = [layer.polygons(folder.problems, or_points=sized) for layer in labels]
     return labels, [layer.polygons(folder.problems) for layer in areas]
+
+
+def _without_strays(files: list[Path], options: ReadOptions, notes: list[str]) -> list[Layer]:
+    """Return the layers in the files, without copies and without those that came with the images.
+
+    Vendors send outlines as Shapefiles or KML. So beside surer labels, a layer in another format
+    than GeoJSON and GeoPackage needs a field of classes.
+    """
+    usual = [file for file in files if format_of(file) in _USUAL_FORMATS]
+    layers = [layer for file in usual for layer in read_layers(file)]
+    has_labels = not all(_holds_areas(layer, options) for layer in layers)
+    stems, others = {file.with_suffix(""): file for file in usual}, list[Layer]()
+    for file in sorted({*files} - {*usual}, key=lambda f: (_SUFFIXES.index(f.suffix.lower()), f)):
+        if (first := stems.setdefault(file.with_suffix(""), file)) != file:
+            notes.append(f"Skipped {file}, which is taken for a copy of {first.name}.")
+            continue
+        try:
+            others += read_layers(file)
+        except DataError as error:
+            if not has_labels or _names_areas(file):
+                raise
+            notes.append(f"Skipped a file that is not a usable layer. {error}")
+    classed = class_fields(others, options.class_field, names=False)
+    for layer in others:
+        if (has_labels or classed) and not (layer in classed or _holds_areas(layer, options)):
+            notes.append(f"Skipped {layer}, which has no field of classes. To use it, add one.")
+        else:
+            layers.append(layer)
+    order = {file: number for number, file in enumerate(files)}
+    return sorted(layers, key=lambda layer: order[layer.file])
 
 
 def holds_predictions(layer: Layer) -> bool:
