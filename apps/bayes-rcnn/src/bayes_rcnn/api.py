@@ -42,6 +42,7 @@ def load(
     background: AnyPath | None = None,
     surroundings: int | None = None,
     tta: bool = False,
+    runtime: str = "torch",
     settings: Changes | None = None,
     backbone: MakeModule | None = None,
     neck: MakeModule | None = None,
@@ -67,9 +68,8 @@ def load(
         **as_changes(settings),
         **({} if draws is None else {"model.uncertainty.draws": draws}),
     }
-    model = FUNCTIONS.load(
-        path, device, precision, tta=tta, settings=changes, backbone=backbone, neck=neck
-    )
+    shared: dict[str, Any] = {"tta": tta, "runtime": runtime, "backbone": backbone, "neck": neck}
+    model = FUNCTIONS.load(path, device, precision, settings=changes, **shared)
     return with_stages(model, superres, zoom, background, surroundings)
 
 

@@ -10,8 +10,10 @@ from pydantic import Field
 from bayes_rcnn.task import BayesTask
 from rs_detectors import (
     BackboneSettings,
+    BayesDenseSettings,
     BayesHeadsSettings,
     BayesSettings,
+    DenseSettings,
     DetectorSettings,
     NeckSettings,
     PosteriorSettings,
@@ -20,6 +22,8 @@ from rs_detectors import (
     transfer_weights,
 )
 from rs_detectors.preset_parts import (
+    FAST_BACKBONE,
+    FAST_FGAA,
     LARGE_BACKBONE,
     LARGE_BFPN,
     LARGE_FGAA,
@@ -43,10 +47,9 @@ from rs_engine.detection.recipes import (
 from rs_engine.detection.settings import RequestedData, RequestedPredict, RequestedSettings
 from rs_engine.optimisation import TrainSettings
 
-Model = Annotated[BayesSettings | BayesHeadsSettings, Field(discriminator="kind")]
-Stored = Annotated[
-    DetectorSettings | BayesSettings | BayesHeadsSettings, Field(discriminator="kind")
-]
+_Bayesian = BayesSettings | BayesHeadsSettings | BayesDenseSettings
+Model = Annotated[_Bayesian, Field(discriminator="kind")]
+Stored = Annotated[DetectorSettings | DenseSettings | _Bayesian, Field(discriminator="kind")]
 """The models that `--init` can start from."""
 Settings = RequestedSettings[Model]
 _COLD_POSTERIOR = PosteriorSettings(sigma_start=0.02, temperature=1e-4)
@@ -79,10 +82,14 @@ SMALL = Settings(
         SMALL_BFPN,
         SMALL_RPN,
         SMALL_HEAD,
-        SMALL_OUTPUT,
+        output=SMALL_OUTPUT,
         boxes="auto",
         posterior=_COLD_POSTERIOR,
     ),
+)
+
+FAST = SMALL.with_model(
+    BayesDenseSettings(FAST_BACKBONE, FAST_FGAA, boxes="auto", posterior=_COLD_POSTERIOR)
 )
 
 LARGE = Settings(
@@ -94,7 +101,7 @@ LARGE = Settings(
         LARGE_BFPN,
         LARGE_RPN,
         LARGE_HEAD,
-        SMALL_OUTPUT,
+        output=SMALL_OUTPUT,
         boxes="auto",
         posterior=_COLD_POSTERIOR,
     ),
@@ -103,7 +110,7 @@ LARGE = Settings(
 
 def _shaped_like(recipe: Model, trained: Stored) -> Model:
     """Return the recipe with a trained model's layers. One of `fgaa` gets Bayesian heads."""
-    if trained.kind != "bayes-rcnn":
+    if trained.kind != "bayes-rcnn" and not isinstance(recipe, DenseSettings):
         neck = {SMALL.model: SMALL_FGAA, LARGE.model: LARGE_FGAA}.get(recipe, NeckSettings())
         parts: dict[str, Any] = vars(recipe) | {"kind": "bayes-heads", "neck": neck}
         recipe = BayesHeadsSettings(**parts)
@@ -113,7 +120,7 @@ def _shaped_like(recipe: Model, trained: Stored) -> Model:
 APP = DetectionApp[Model](
     "bayes-rcnn",
     Model,
-    {"small": SMALL, "large": LARGE, "paper": PAPER},
+    {"fast": FAST, "small": SMALL, "large": LARGE, "paper": PAPER},
     build_detector,
     BayesTask,
     Transfer(("bayes-rcnn", "fgaa"), Stored, _shaped_like, transfer_weights),

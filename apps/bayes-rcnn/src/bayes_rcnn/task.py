@@ -29,7 +29,7 @@ class BayesTask(DetectionTask):
     def evaluate(self) -> Evaluation:
         """Score and calibrate the model, and report what each part's σ learned."""
         evaluation = super().evaluate()
-        parts = {name: getattr(self.model, name) for name in _PARTS}
+        parts = {name: getattr(self.model, name) for name in _PARTS if hasattr(self.model, name)}
         medians, section = sigma_report(
             {n: part for n, part in parts.items() if bayes_layers(part)}
         )

@@ -3,13 +3,20 @@
 docs/background/fgaa-fpn.md gives the reasons.
 """
 
+from typing import Annotated
+
+from pydantic import Field
+
 from rs_detectors import (
+    DenseSettings,
     DetectorSettings,
     build_detector,
     shaped_like,
     transfer_weights,
 )
 from rs_detectors.preset_parts import (
+    FAST_BACKBONE,
+    FAST_FGAA,
     LARGE_BACKBONE,
     LARGE_FGAA,
     LARGE_HEAD,
@@ -32,7 +39,8 @@ from rs_engine.detection.settings import RequestedData, RequestedPredict, Reques
 from rs_engine.detection.training.task import DetectionTask
 from rs_engine.optimisation import TrainSettings
 
-Settings = RequestedSettings[DetectorSettings]
+Model = Annotated[DetectorSettings | DenseSettings, Field(discriminator="kind")]
+Settings = RequestedSettings[Model]
 
 PAPER = Settings(
     data=RequestedData(window=1024, overlap=200, flips=True, scale_jitter=0.1, square_pixels=True),
@@ -61,25 +69,27 @@ SMALL = Settings(
         SMALL_FGAA,
         SMALL_RPN,
         SMALL_HEAD,
-        SMALL_OUTPUT,
+        output=SMALL_OUTPUT,
         boxes="auto",
     ),
 )
+
+FAST = SMALL.with_model(DenseSettings(FAST_BACKBONE, FAST_FGAA, boxes="auto"))
 
 LARGE = Settings(
     data=LARGE_DATA,
     train=LARGE_TRAIN,
     predict=AUTO_PREDICT,
     model=DetectorSettings(
-        LARGE_BACKBONE, LARGE_FGAA, LARGE_RPN, LARGE_HEAD, SMALL_OUTPUT, boxes="auto"
+        LARGE_BACKBONE, LARGE_FGAA, LARGE_RPN, LARGE_HEAD, output=SMALL_OUTPUT, boxes="auto"
     ),
 )
 
-APP = DetectionApp(
+APP = DetectionApp[Model](
     "fgaa",
-    DetectorSettings,
-    {"small": SMALL, "large": LARGE, "paper": PAPER},
+    Model,
+    {"fast": FAST, "small": SMALL, "large": LARGE, "paper": PAPER},
     build_detector,
     DetectionTask,
-    Transfer(("fgaa",), DetectorSettings, shaped_like, transfer_weights),
+    Transfer(("fgaa",), Model, shaped_like, transfer_weights),
 )

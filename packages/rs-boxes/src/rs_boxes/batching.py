@@ -1,11 +1,32 @@
 """Helpers that work on a whole batch in one call, so that the CPU seldom waits for a GPU."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+
+Maker = TypeVar("Maker", bound=Callable[..., Any])
+
+
+def shared(most: int) -> Callable[[Maker], Maker]:
+    """Return a decorator that keeps a function's last `most` results, which are tensors.
+
+    The tensors may be used in training, wherever they were made. An export bypasses the cache,
+    since its tensors are only stand-ins.
+    """
+
+    def decorate(make: Maker) -> Maker:
+        cached = lru_cache(most)(torch.inference_mode(False)(make))
+
+        @wraps(make)
+        def get(*arguments: Any) -> Any:
+            return make(*arguments) if torch.compiler.is_exporting() else cached(*arguments)
+
+        return cast(Maker, get)
+
+    return decorate
 
 
 def constant(values: tuple[Any, ...], like: Tensor) -> Tensor:
@@ -17,8 +38,7 @@ def constant(values: tuple[Any, ...], like: Tensor) -> Tensor:
     return _constant(values, like.dtype, like.device)
 
 
-@lru_cache(maxsize=256)
-@torch.inference_mode(False)
+@shared(256)
 def _constant(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.tensor(values, dtype=dtype, device=device)
 

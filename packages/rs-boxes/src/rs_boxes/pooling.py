@@ -61,7 +61,11 @@ def roi_align(
     table = torch.cat([feature.permute(0, 2, 3, 1).flatten(0, 2) for feature in features])
     bags = (len(rois) * size**2, 4 * samples**2)
     weight = (weight / samples**2).to(table.dtype)
-    pooled = _WeightedRows.apply(table, index.view(bags), weight.view(bags))
+    index, weight = index.view(bags), weight.view(bags)
+    if torch.compiler.is_exporting():  # ONNX would loop over the bags one by one.
+        pooled = (weight[:, None] @ F.embedding(index, table))[:, 0]
+    else:
+        pooled = _WeightedRows.apply(table, index, weight)
     return pooled.view(len(rois), size, size, table.shape[1]).permute(0, 3, 1, 2)
 
 

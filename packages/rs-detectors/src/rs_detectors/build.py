@@ -11,6 +11,7 @@ from rs_backbones import TimmPyramid, add_bands
 from rs_bayes import BayesConv2d, BayesLinear
 from rs_boxes import hull_iou, sparse_iou, usual_nms_iou
 from rs_detectors.custom import CustomBackbone, MakeModule, custom_neck
+from rs_detectors.dense import DenseDetector
 from rs_detectors.detector import Detector
 from rs_detectors.posterior import PosteriorSampler
 from rs_detectors.settings import (
@@ -18,15 +19,18 @@ from rs_detectors.settings import (
     BayesianParts,
     BFPNSettings,
     CustomModule,
+    DenseSettings,
     HeadSettings,
     NeckSettings,
     RPNSettings,
+    TrunkSettings,
     TwoStageSettings,
 )
 from rs_heads import (
     RPN,
     AnchorGrid,
     BoxLoss,
+    DenseHead,
     FocalLoss,
     LayerClass,
     Matcher,
@@ -41,14 +45,14 @@ from rs_necks import BFPN, FGAAFPN, FPN
 
 
 def build_detector(
-    settings: TwoStageSettings,
+    settings: TrunkSettings,
     classes: int,
     fetch_weights: bool = True,
     *,
     backbone: MakeModule | None = None,
     neck: MakeModule | None = None,
-) -> Detector:
-    """Return an untrained Oriented R-CNN with FGAA-FPN, or Bayes R-CNN, for `classes` classes.
+) -> Detector | DenseDetector:
+    """Return the untrained detector that the settings describe, for `classes` classes.
 
     Turn `fetch_weights` off when stored weights will replace the backbone's pretrained ones.
     `backbone` and `neck` make your own modules in place of those in the settings. The first is
@@ -70,14 +74,24 @@ def build_detector(
         channels, strides = fpn.channels, fpn.strides
 
     upright, output = settings.boxes == "upright", settings.output
+    if output.nms_iou is None:
+        output = replace(output, nms_iou=usual_nms_iou(upright))
+    if isinstance(settings, DenseSettings):
+        dense = DenseHead(
+            channels, classes, strides, upright=upright, linear=linear, **asdict(settings.head)
+        )
+        draws = {}
+        if isinstance(settings, BayesianParts):
+            draws = {"draws": settings.uncertainty.draws, "seed": settings.uncertainty.seed}
+        return DenseDetector(body, pyramid, dense, **asdict(output), bands=settings.bands, **draws)
+
+    assert isinstance(settings, TwoStageSettings)
     pooled_strides = tuple(s for s in strides if s <= body.strides[-1]) or strides
     rpn = _rpn(settings.rpn, channels, strides, upright, conv)
     head = _head(settings.head, channels, pooled_strides, classes, upright, linear)
     sampler = None
     if isinstance(settings, BayesianParts) and settings.uncertainty.draws:
         sampler = PosteriorSampler(pyramid, head, **asdict(settings.uncertainty))
-    if output.nms_iou is None:
-        output = replace(output, nms_iou=usual_nms_iou(upright))
     counts = settings.rpn.training_proposals, settings.rpn.proposals, settings.rpn.max_proposals
     options: dict[str, Any] = asdict(output) | {
         "upright": upright,

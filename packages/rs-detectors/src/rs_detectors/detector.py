@@ -1,38 +1,31 @@
 """The two-stage detector: backbone, neck, proposals, RoI head."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from statistics import fmean
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rs_backbones import TimmPyramid
-from rs_bayes import posterior_mean, sampling
+from rs_bayes import sampling
 from rs_boxes import (
     Detections,
     Objects,
-    Targets,
     constant,
-    from_xyxy,
     image_index,
     nms,
     rows_per_image,
-    to_xyxy,
 )
 from rs_detectors.crowding import CONFIDENT, SURE, Tally
 from rs_detectors.custom import CustomBackbone
 from rs_detectors.posterior import PosteriorSampler
+from rs_detectors.trunk import Trunk
 from rs_heads import RPN, RoIHead
-from rs_necks import Pyramid
 
 
-class Detector(nn.Module):
-    """A two-stage detector for images (B, bands, H, W) of any type, in which white is 255.
-
-    The first three bands are red, green and blue. For more `bands`, see `rs_backbones.add_bands`.
+class Detector(Trunk):
+    """A two-stage detector for the images that `Trunk` describes.
 
     With several `passes`, the RoI head looks again at each likely box that it has refined. An
     image so crowded that `proposals` may have run out gets more: up to `max_proposals` in any
@@ -44,9 +37,6 @@ class Detector(nn.Module):
     object's uncertainty. `upright` says that the heads' coders give upright boxes. A head that
     predicts its boxes' IoU adds the column `misfit`, which is 1 minus that IoU.
     """
-
-    mean: Tensor
-    std: Tensor
 
     def __init__(
         self,
@@ -66,73 +56,56 @@ class Detector(nn.Module):
         sampler: PosteriorSampler | None = None,
         bands: int = 3,
     ) -> None:
-        super().__init__()
-        self.backbone, self.neck, self.rpn, self.head = backbone, neck, rpn, head
+        super().__init__(backbone, neck, upright, bands)
+        self.rpn, self.head, self.sampler = rpn, head, sampler
         self.training_proposals, self.passes = training_proposals, passes
         self.proposals, self.max_proposals = proposals, max_proposals
         self.min_score, self.nms_iou, self.max_detections = min_score, nms_iou, max_detections
-        self.upright, self.sampler = upright, sampler
-        for name, colours in (("mean", backbone.mean), ("std", backbone.std)):
-            values = [*colours, *[fmean(colours)] * (bands - 3)]
-            self.register_buffer(name, torch.tensor(values).view(bands, 1, 1) * 255)
 
-    def forward(self, images: Tensor) -> list[Detections]:
-        """Return each image's detections, best first. The batch's other images have no effect.
+    def convolve(self, features: Sequence[Tensor]) -> list[Tensor]:
+        """Return the pyramid's levels and the RPN's outputs, then any maps that draws will need."""
+        levels = self.neck(features).levels
+        again = features if self.sampler and self.sampler.draw_neck else ()
+        return [*levels, *self.rpn.score(levels), *again]
 
-        Raises `FloatingPointError` if the network's outputs are not finite.
+    def decode(self, maps: Sequence[Tensor], size: Sequence[int]) -> list[Detections]:
+        """Return the detections in what `convolve` gave, for images of this height and width."""
+        count = len(self.rpn.anchors.strides)
+        levels, scored, features = maps[:count], maps[count : 3 * count], maps[3 * count :]
+        found, counts = self._search_levels(levels, scored, size)
+        columns = dict(found.columns)
+        proposals = columns.pop("proposal").split(counts)
+        columns |= self.sampler(features, levels, proposals, found) if self.sampler else {}
+        return replace(found, columns=columns).split(counts)
+
+    def candidates(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a box (N, 5) and class scores (N, K) for each of the `proposals` in one image.
+
+        A crowded image gets no more of them. Rows that a search would drop early score 0.
         """
-        return self.search(images)[0]
-
-    def search(self, images: Tensor) -> tuple[list[Detections], list[Tensor]]:
-        """Return what `forward` does, and the backbone's maps that it was found in."""
-        with posterior_mean(self, unless_held=True):
-            features = self.features(images)
-            levels = self.neck(features).levels
-            found, counts = self._search_levels(levels, images.shape[2], images.shape[3])
-            columns = dict(found.columns)
-            proposals = columns.pop("proposal").split(counts)
-            columns |= self.sampler(features, levels, proposals, found) if self.sampler else {}
-        return replace(found, columns=columns).split(counts), features
+        levels = self.pyramid(image).levels
+        boxes, likely = self.rpn.propose_fixed(levels, self.proposals)
+        for _ in range(self.passes):
+            scores, boxes = self.head.refine(levels, [boxes])
+            scores = scores * likely[:, None]
+            likely = scores.amax(1) > self.min_score
+        return self._inside(boxes, image.shape[2:]), scores
 
     def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
         """Return the weighted terms whose sum is the loss. Bayesian layers need their KL added.
 
         `targets` has each image's objects, on any device.
         """
-        truth = Targets.of(targets, images.device)
-        if self.upright:
-            truth = replace(truth, boxes=from_xyxy(to_xyxy(truth.boxes)))
-        boxes, ignore = truth.boxes.split(truth.counts), truth.ignore.split(truth.counts)
+        truth = self._truth(targets, images.device)
         with sampling(self, unless_held=True) if self.training else nullcontext():
             pyramid = self.pyramid(images)
             proposals = self.rpn.propose(pyramid.levels, self.training_proposals)
             losses = self.rpn.losses(pyramid.levels, truth, (images.shape[2], images.shape[3]))
             losses |= self.head.losses(pyramid.levels, proposals, truth)
-            neck_losses = getattr(self.neck, "losses", None)  # A custom neck need have none.
-            terms = neck_losses(pyramid, boxes, ignore) if neck_losses else {}
-            return losses | {name: t.squeeze() if t.ndim else t for name, t in terms.items()}
-
-    def features(self, images: Tensor) -> list[Tensor]:
-        """Return the backbone's maps. Images are normalised, then padded to its largest stride."""
-        height, width = images.shape[-2:]
-        stride = self.backbone.strides[-1]
-        padded = F.pad((images - self.mean) / self.std, (0, -width % stride, 0, -height % stride))
-        return self.backbone(padded)
-
-    def pyramid(self, images: Tensor) -> Pyramid:
-        """Return the neck's output for the images."""
-        return self.neck(self.features(images))
-
-    def foreground(self, images: Tensor) -> Tensor | None:
-        """Return each pixel's foreground probability (B, H, W), if the neck predicts one."""
-        logits = self.pyramid(images).foreground
-        if not logits:
-            return None
-        maps = F.interpolate(logits[min(logits)], scale_factor=min(logits), mode="bilinear")
-        return maps[:, 0, : images.shape[2], : images.shape[3]].sigmoid()
+            return losses | self._neck_losses(pyramid, truth)
 
     def _search_levels(
-        self, levels: Sequence[Tensor], height: int, width: int
+        self, levels: Sequence[Tensor], scored: Sequence[Tensor], size: Sequence[int]
     ) -> tuple[Detections, list[int]]:
         """Return the batch's detections as one list, and how many belong to each image.
 
@@ -140,9 +113,9 @@ class Detector(nn.Module):
         """
         wanted = dict.fromkeys(range(len(levels[0])), self.proposals)
         results, tallies = dict[int, Detections](), dict[int, Tally]()
-        full_levels, level_count = levels, self.rpn.level_proposals
+        maps, level_count = (levels, scored), self.rpn.level_proposals
         while True:
-            searched = self._detect(full_levels, list(wanted.values()), level_count, height, width)
+            searched = self._detect(*maps, list(wanted.values()), level_count, size)
             images, wanted = list(wanted), {}
             for image, (found, tally) in zip(images, searched, strict=True):
                 if image in tallies and not tallies[image].is_replaced_by(
@@ -151,26 +124,25 @@ class Detector(nn.Module):
                     continue
                 results[image] = found[: tally.detections_kept(self.max_detections)]
                 tallies[image] = tally
-                if count := tally.next_count(self.max_proposals, height * width):
+                if count := tally.next_count(self.max_proposals, size[0] * size[1]):
                     wanted[image] = count
             if not wanted:
                 return Detections.cat(list(results.values())), list(map(len, results.values()))
-            full_levels = [torch.cat([level[n : n + 1] for n in wanted]) for level in levels]
-            level_count = None
+            maps, level_count = (_of_images(levels, wanted), _of_images(scored, wanted)), None
 
     def _detect(
         self,
         levels: Sequence[Tensor],
+        scored: Sequence[Tensor],
         counts: list[int],
         level_count: int | None,
-        height: int,
-        width: int,
+        size: Sequence[int],
     ) -> list[tuple[Detections, Tally]]:
         """Return each image's detections from that many proposals, and how full that left it.
 
         The column `proposal` holds the box that the head's last pass looked at.
         """
-        offered = self.rpn.search(levels, counts, level_count)
+        offered = self.rpn.search(levels, counts, level_count, scored)
         proposals: Sequence[Tensor] = offered.boxes
         image = image_index(proposals)
         scores, boxes, misfit = self.head.judge(levels, proposals)
@@ -185,9 +157,7 @@ class Detector(nn.Module):
             image = image[: len(boxes)]
 
         row, label = (scores > self.min_score).nonzero(as_tuple=True)
-        boxes, image = boxes[row], image[row]
-        boxes[:, 0].clamp_(0, width - 1)
-        boxes[:, 1].clamp_(0, height - 1)
+        boxes, image = self._inside(boxes[row], size), image[row]
         details = {"proposal": torch.cat(list(proposals))[row]}
         details |= {} if misfit is None else {"misfit": misfit[row]}
         found = Detections(boxes, scores[row, label], label, details)
@@ -209,3 +179,10 @@ class Detector(nn.Module):
                 raise FloatingPointError("the network's outputs are not finite")
             tallies.append(Tally(count, level_count or count, *figures))
         return list(zip(found.split([tally.found for tally in tallies]), tallies, strict=True))
+
+
+def _of_images(maps: Sequence[Tensor], images: Collection[int]) -> Sequence[Tensor]:
+    """Return these images' rows of each map."""
+    if len(images) == len(maps[0]):
+        return maps
+    return [torch.cat([values[n : n + 1] for n in images]) for values in maps]

@@ -1,4 +1,4 @@
-"""The model settings that the `small` and `large` presets of both apps share.
+"""The model settings that the `fast`, `small` and `large` presets of both apps share.
 
 docs/background/fgaa-fpn.md gives the reasons for these values.
 """
@@ -57,6 +57,9 @@ SMALL_HEAD = HeadSettings(
     quality_weight=2,
 )
 SMALL_OUTPUT = OutputSettings(passes=3, min_score=0.02, nms_iou=0.5, max_detections=20_000)
+
+FAST_BACKBONE = replace(SMALL_BACKBONE, strides=(8, 16, 32))
+FAST_FGAA = replace(SMALL_FGAA, extra_levels=0, fgfm_strides=(8, 16), aamha_strides=(32,))
 
 LARGE_BACKBONE = BackboneSettings("convnext_tiny.in12k_ft_in1k", normalise=True)
 LARGE_FGAA = replace(SMALL_FGAA, channels=256, foreground_channels=32, generator_channels=64)

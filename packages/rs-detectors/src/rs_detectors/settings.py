@@ -8,7 +8,7 @@ is checked against them without this package needing pydantic.
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rs_backbones import starts_from_scratch
 from rs_necks.fgaa import AAMHA_STRIDES, FGFM_STRIDES
@@ -171,6 +171,25 @@ class OutputSettings:
 
 
 @dataclass(frozen=True)
+class DenseHeadSettings:
+    """The arguments of `rs_heads.DenseHead`."""
+
+    layers: int = _within(2, 0, 8)
+    matches: int = _within(9, 1, 64)
+    box_weight: float = _weight(0.5)
+    iou_weight: float = _weight(2.0)
+
+
+@dataclass(frozen=True)
+class DenseOutputSettings:
+    """Which of a dense head's boxes become detections."""
+
+    min_score: float = _share(0.03)
+    nms_iou: float | None = _share(0.3)
+    max_detections: int = _boxes(20_000)
+
+
+@dataclass(frozen=True)
 class PosteriorSettings:
     """The prior of the Bayesian layers, their starting spread, and the KL term's weight."""
 
@@ -194,8 +213,8 @@ class UncertaintySettings:
 
 
 @dataclass(frozen=True)
-class TwoStageSettings:
-    """The parts that every two-stage detector has, and what a trainer may ask about them.
+class TrunkSettings:
+    """The parts that every detector has, and what a trainer may ask about them.
 
     The methods are those of `rs_engine.detection.network.ModelSettings`. Dotted names, such as
     `model.output.passes`, are those under which a training run lists these settings.
@@ -204,17 +223,21 @@ class TwoStageSettings:
     kind: str = field(default="", kw_only=True)
     backbone: BackboneSettings | CustomModule = field(default=BackboneSettings(), metadata=_BY_KIND)
     neck: Any = None
-    rpn: RPNSettings = RPNSettings()
-    head: HeadSettings = HeadSettings()
-    output: OutputSettings = OutputSettings()
-    boxes: BoxKind = "oriented"
-    bands: int = _within(3, 3, 256)
+    if TYPE_CHECKING:  # Each kind declares these after its heads, which fixes the arguments' order.
+        output: Any = field(default=None, kw_only=True)
+        boxes: BoxKind = field(default="oriented", kw_only=True)
+        bands: int = field(default=3, kw_only=True)
 
     @property
     def custom_modules(self) -> dict[str, str]:
         """The name of each module that the user must supply, under `backbone` or `neck`."""
         parts = {"backbone": self.backbone, "neck": self.neck}
         return {role: part.name for role, part in parts.items() if isinstance(part, CustomModule)}
+
+    @property
+    def one_stage(self) -> bool:
+        """Whether the detector has a dense head, and no proposals."""
+        return isinstance(self, DenseSettings)
 
     @property
     def untrained_backbone(self) -> str | None:
@@ -238,14 +261,11 @@ class TwoStageSettings:
 
     def without_random_samples(self) -> Self:
         """Return the settings of a detector that trains on every candidate, not on a sample."""
-        rpn = replace(self.rpn, samples=_MOST_BOXES)
-        head = replace(self.head, samples=_MOST_BOXES, truth_copies=0, most_from_truth=None)
-        return replace(self, rpn=rpn, head=head)
+        return self
 
     def search_settings(self) -> dict[str, Any]:
         """Return the settings that decide the detections and may change after training."""
-        counts = {name: getattr(self.rpn, name) for name in ("proposals", "max_proposals")}
-        return _dotted("rpn", counts) | _dotted("output", asdict(self.output))
+        return _dotted("output", asdict(self.output))
 
     def draw_settings(self) -> dict[str, Any]:
         """Return the settings that decide only how each detection's uncertainty is measured."""
@@ -270,6 +290,28 @@ class TwoStageSettings:
         """
         fixed = {"name": name, "pretrained": file}
         return _dotted("backbone", {"frozen_stages": 0}), _dotted("backbone", fixed)
+
+
+@dataclass(frozen=True)
+class TwoStageSettings(TrunkSettings):
+    """A detector with an RPN and an RoI head."""
+
+    rpn: RPNSettings = RPNSettings()
+    head: HeadSettings = HeadSettings()
+    output: OutputSettings = OutputSettings()
+    boxes: BoxKind = "oriented"
+    bands: int = _within(3, 3, 256)
+
+    def without_random_samples(self) -> Self:
+        """Return the settings of a detector that trains on every candidate, not on a sample."""
+        rpn = replace(self.rpn, samples=_MOST_BOXES)
+        head = replace(self.head, samples=_MOST_BOXES, truth_copies=0, most_from_truth=None)
+        return replace(self, rpn=rpn, head=head)
+
+    def search_settings(self) -> dict[str, Any]:
+        """Return the settings that decide the detections and may change after training."""
+        counts = {name: getattr(self.rpn, name) for name in ("proposals", "max_proposals")}
+        return _dotted("rpn", counts) | super().search_settings()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -321,6 +363,25 @@ def check_bounds(settings: Any) -> None:
             check_bounds(value)
         elif "le" in bounds and value is not None and not bounds["ge"] <= value <= bounds["le"]:
             raise ValueError(f"{setting.name} is {value}, outside {bounds['ge']} to {bounds['le']}")
+
+
+@dataclass(frozen=True)
+class DenseSettings(TrunkSettings):
+    """A one-stage detector with FGAA-FPN."""
+
+    kind: Literal["dense"] = field(default="dense", kw_only=True)
+    neck: NeckSettings | CustomModule = field(default=NeckSettings(), metadata=_BY_KIND)
+    head: DenseHeadSettings = DenseHeadSettings()
+    output: DenseOutputSettings = DenseOutputSettings()
+    boxes: BoxKind = "oriented"
+    bands: int = _within(3, 3, 256)
+
+
+@dataclass(frozen=True)
+class BayesDenseSettings(BayesianParts, DenseSettings):
+    """The one-stage detector, whose last layer is Bayesian."""
+
+    kind: Literal["bayes-dense"] = field(default="bayes-dense", kw_only=True)  # type: ignore[assignment]
 
 
 def _dotted(section: str, values: Mapping[str, Any]) -> dict[str, Any]:

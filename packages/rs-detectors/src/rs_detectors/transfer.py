@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from rs_detectors.custom import CustomBackbone
 from rs_detectors.detector import Detector
-from rs_detectors.settings import NeckSettings, TwoStageSettings
+from rs_detectors.settings import DenseSettings, NeckSettings, TrunkSettings, TwoStageSettings
+from rs_detectors.trunk import Trunk
 from rs_necks import BFPN, FGAAFPN
 
-Settings = TypeVar("Settings", bound=TwoStageSettings)
+Settings = TypeVar("Settings", bound=TrunkSettings)
 
 # The settings that trained weights depend on. The rest are the recipe's to choose.
 _PYRAMID = ("channels", "extra_levels", "extra_by")
@@ -28,25 +29,29 @@ _MAY_BE_NEW = re.compile(
 )
 
 
-def shaped_like(recipe: Settings, trained: TwoStageSettings) -> Settings:
-    """Return `recipe` with the layers of `trained`, and with any neck modules that it lacks."""
+def shaped_like(recipe: Settings, trained: TrunkSettings) -> Settings:
+    """Return `recipe` with the layers of `trained`, and with any neck modules that it lacks.
+
+    Raises `ValueError` if one has one stage and the other has two.
+    """
+    if isinstance(recipe, DenseSettings) and isinstance(trained, DenseSettings):
+        heads = {"head": _taking(recipe.head, trained.head, ["layers"])}
+    elif isinstance(recipe, TwoStageSettings) and isinstance(trained, TwoStageSettings):
+        heads = {"rpn": _taking(recipe.rpn, trained.rpn, _RPN)}
+        heads["head"] = _taking(recipe.head, trained.head, _HEAD)
+    else:
+        raise ValueError("a detector of one stage and one of two cannot start from each other")
     neck: Any = trained.neck
     if isinstance(recipe.neck, NeckSettings) and isinstance(neck, NeckSettings):
         kept = _PYRAMID + _FGFM * bool(neck.fgfm_strides) + _AAMHA * bool(neck.aamha_strides)
         kept += _FORM * bool(neck.fgfm_strides or neck.aamha_strides)
         neck = _taking(recipe.neck, neck, kept)
-    return replace(
-        recipe,
-        backbone=trained.backbone,
-        neck=neck,
-        rpn=_taking(recipe.rpn, trained.rpn, _RPN),
-        head=_taking(recipe.head, trained.head, _HEAD),
-    )
+    return replace(recipe, backbone=trained.backbone, neck=neck, **heads)
 
 
 @torch.no_grad()
 def transfer_weights(
-    detector: Detector,
+    detector: Trunk,
     classes: Sequence[str],
     weights: Mapping[str, Tensor],
     trained_classes: Sequence[str],
@@ -63,7 +68,8 @@ def transfer_weights(
         raise ValueError(f"it takes {bands} bands, and not {len(detector.mean)}")
     known = {_folded(name): row for row, name in enumerate(trained_classes)}
     rows = {n: known[_folded(name)] for n, name in enumerate(classes) if _folded(name) in known}
-    rows[len(classes)] = len(trained_classes)  # the background
+    if has_background := isinstance(detector, Detector):
+        rows[len(classes)] = len(trained_classes)
     custom = {} if type(detector.neck) in (FGAAFPN, BFPN) else {"neck.": "layers of your neck"}
     if isinstance(detector.backbone, CustomBackbone):
         custom["backbone."] = "layers of your backbone"
@@ -71,7 +77,7 @@ def transfer_weights(
     for name, target in detector.state_dict().items():
         value = trained.get(_plain(name))
         if value is not None and name.startswith("head.logits."):
-            if value.shape != (len(trained_classes) + 1, *target.shape[1:]):
+            if value.shape != (len(trained_classes) + has_background, *target.shape[1:]):
                 raise ValueError(f"its {name} does not fit its classes")
             target[list(rows)] = value[list(rows.values())].to(target)
         elif value is not None and name in ("mean", "std") and len(value) < len(target):
@@ -99,7 +105,7 @@ def transfer_weights(
     ]
 
 
-def _ease_in(detector: Detector, neck: FGAAFPN, new: set[str], images: Tensor) -> None:
+def _ease_in(detector: Trunk, neck: FGAAFPN, new: set[str], images: Tensor) -> None:
     """Have new modules of the paper's form change the trained pyramid as little as they can."""
     laterals: dict[int, Any] = dict(zip(neck.strides, neck.lateral, strict=False))
     fgfm: Any
@@ -116,7 +122,7 @@ def _ease_in(detector: Detector, neck: FGAAFPN, new: set[str], images: Tensor) -
         _undo_norm(detector, neck.aamha.norm, images)
 
 
-def _undo_norm(detector: Detector, norm: Any, images: Tensor) -> None:
+def _undo_norm(detector: Trunk, norm: Any, images: Tensor) -> None:
     """Give each group of a GroupNorm the mean and the spread that it typically has before it."""
     seen: list[Tensor] = []
 

@@ -16,3 +16,10 @@ class Precision(StrEnum):
 
 Format = StrEnum("Format", [name.upper() for name in (*FORMATS, *OTHER_NAMES)])  # type: ignore[misc]
 """A result format that `--format` takes. `rs_imagery.results.FORMATS` lists them."""
+
+
+class Runtime(StrEnum):
+    """What runs a trained network."""
+
+    TORCH = "torch"
+    OPENVINO = "openvino"

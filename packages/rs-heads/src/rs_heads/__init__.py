@@ -1,8 +1,8 @@
-"""The two heads of a two-stage detector, and the parts that they are built from.
+"""The heads of a two-stage and of a one-stage detector, and the parts that they are built from.
 
 The region proposal network (`RPN`) scores *anchors*, which are fixed boxes on every cell of a
 pyramid, and refines the best into *proposals*. The `RoIHead` then gives each proposal a class and a
-final box.
+final box. The `DenseHead` instead predicts a box and its classes in every cell, in one stage.
 
 Anchors, proposals and targets are all boxes (N, 5), as in `rs_boxes`. Whether a head predicts
 oriented or upright boxes is set by its `Coder` and its `Matcher`'s overlap function. Whether it is
@@ -11,6 +11,7 @@ Bayesian is set by the layer class that it is given.
 
 from rs_heads.anchors import AnchorGrid
 from rs_heads.coders import Coder, MidpointCoder, RotatedCoder, UprightCoder
+from rs_heads.dense import DenseHead
 from rs_heads.layers import LayerClass
 from rs_heads.losses import BoxLoss, FocalLoss
 from rs_heads.matching import Matcher, Sampler
@@ -22,6 +23,7 @@ __all__ = [
     "AnchorGrid",
     "BoxLoss",
     "Coder",
+    "DenseHead",
     "FocalLoss",
     "LayerClass",
     "Matcher",

@@ -5,10 +5,11 @@ Shapes: B images, C channels, H × W cells in a level, N anchors in all the leve
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+from rs_boxes.batching import shared
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,7 @@ class AnchorGrid:
         return _anchors(sizes, *shapes, levels[0].device)
 
 
-@lru_cache(maxsize=4)
-@torch.inference_mode(False)
+@shared(4)
 def _anchors(
     sizes: tuple[torch.Size, ...],
     strides: tuple[int, ...],

@@ -19,7 +19,7 @@ def apply_wide(layer: nn.Module, rows: Tensor) -> Tensor:
     Many float32 rows go through a 1×1 convolution, which is twice as fast on AMD's CPUs.
     """
     gains = rows.is_cpu and not torch.is_autocast_enabled("cpu") and len(rows) >= _MANY_ROWS
-    if not gains or type(layer) is not nn.Linear:
+    if not gains or type(layer) is not nn.Linear or torch.compiler.is_exporting():
         return layer(rows)
     strip, kernel = rows[None, None].movedim(3, 1), layer.weight[:, None, None].movedim(3, 1)
     return F.conv2d(strip, kernel, layer.bias)[0, :, 0].T

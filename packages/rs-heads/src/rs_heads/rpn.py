@@ -117,16 +117,41 @@ class RPN(nn.Module):
         return self.search(levels, counts, self.level_proposals).boxes
 
     @torch.no_grad()
+    def score(self, levels: Sequence[Tensor]) -> list[Tensor]:
+        """Return the two results of `forward` for each level in turn, without gradients."""
+        with uncached_autocast(levels[0].device.type):
+            return [values for level in levels for values in self(F.pad(level, (1, 1, 1, 1)))]
+
+    def propose_fixed(self, levels: Sequence[Tensor], count: int) -> tuple[Tensor, Tensor]:
+        """Return what `propose` does for one image, but in a shape that ONNX can hold.
+
+        The boxes (count, 5) are filled up with repeats. The flags (count,) say which are no repeat.
+        """
+        from torchvision.ops import nms
+
+        scored = self.score(levels)
+        boxes, logits, level, _ = self._best_anchors(levels, scored, self.level_proposals or count)
+        hulls = to_xyxy(boxes[0])
+        apart = hulls + level[:, None] * (hulls.max() - hulls.min() + 1)
+        kept = F.pad(nms(apart, logits[0], self.nms_iou), (0, count), value=-1)
+        kept = kept.index_select(0, torch.arange(count, device=kept.device))
+        return boxes[0, kept.clamp(min=0)], kept >= 0
+
+    @torch.no_grad()
     def search(
-        self, levels: Sequence[Tensor], counts: Sequence[int], level_count: int | None
+        self,
+        levels: Sequence[Tensor],
+        counts: Sequence[int],
+        level_count: int | None,
+        scored: Sequence[Tensor] = (),
     ) -> Proposals:
         """Return the proposals that `propose` gives, with what they were chosen from.
 
         `counts` holds the most proposals of each image, and `level_count` is used in place of
-        `level_proposals`.
+        `level_proposals`. `scored` is what `score` returns, if that is at hand.
         """
-        images = len(levels[0])
-        boxes, logits, level, rank, dense = self._best_anchors(levels, level_count or max(counts))
+        images, scored = len(levels[0]), scored or self.score(levels)
+        boxes, logits, level, rank = self._best_anchors(levels, scored, level_count or max(counts))
         usable = (boxes[..., 2:4] > 0).all(2)
         if min(counts) < max(counts) and not level_count:
             usable &= rank < rank.new_tensor(counts)[:, None]
@@ -138,29 +163,26 @@ class RPN(nn.Module):
         kept = kept[by_image]
         found = rows[kept].split(rows_per_image(image, images + 1))[:images]
         best = [survivors[:most] for survivors, most in zip(found, counts, strict=True)]
-        return Proposals(best, dense, boxes, logits[kept], image)
+        return Proposals(best, [*scored[::2]], boxes, logits[kept], image)
 
     def _best_anchors(
-        self, levels: Sequence[Tensor], count: int
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor, list[Tensor]]:
+        self, levels: Sequence[Tensor], scored: Sequence[Tensor], count: int
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return the decoded boxes of the `count` best anchors of each level, with their details.
 
-        The five results are the boxes (B, N, 5), their logits (B, N), each column's level (N,), its
-        rank within that level (N,), and each level's logits for all its anchors.
+        The four results are the boxes (B, N, 5), their logits (B, N), each column's level (N,), and
+        its rank within that level (N,).
         """
-        columns, dense, start = [], [], 0
-        with uncached_autocast(levels[0].device.type):
-            for number, level in enumerate(levels):
-                scores, offsets = self(F.pad(level, (1, 1, 1, 1)))
-                logits, best = scores.topk(min(count, scores.shape[1]))
-                offsets = offsets.take_along_dim(best[..., None], 1)
-                rank = torch.arange(best.shape[1], device=best.device)[None]
-                columns.append((best + start, offsets, logits, torch.full_like(rank, number), rank))
-                dense.append(scores)
-                start += scores.shape[1]
+        columns, start = [], 0
+        for number, (scores, offsets) in enumerate(zip(scored[::2], scored[1::2], strict=True)):
+            logits, best = scores.topk(min(count, scores.shape[1]))
+            offsets = offsets.take_along_dim(best[..., None], 1)
+            rank = torch.arange(best.shape[1], device=best.device)[None]
+            columns.append((best + start, offsets, logits, torch.full_like(rank, number), rank))
+            start += scores.shape[1]
         anchor, offsets, logits, level, rank = (torch.cat(c, 1) for c in zip(*columns, strict=True))
         boxes = self.coder.decode(self.anchors(levels)[anchor.flatten()], offsets.flatten(0, 1))
-        return boxes.unflatten(0, anchor.shape), logits, level[0], rank[0], dense
+        return boxes.unflatten(0, anchor.shape), logits, level[0], rank[0]
 
     def losses(
         self, levels: Sequence[Tensor], targets: Targets, size: tuple[int, int]

@@ -7,13 +7,12 @@ Shapes: B images, C channels, H × W cells, A heads of d channels, D = A·d, N =
 in a chunk of whole rows.
 """
 
-from functools import lru_cache
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from rs_boxes.batching import shared
 from rs_necks.norm import CellNorm, GroupNorm
 
 # The most query–key pairs in a chunk. A CPU counts the whole batch, which must fit its cache.
@@ -98,9 +97,10 @@ class AAMHA(nn.Module):
                 bias = bias.addcmul(of_query, of_key, value=self.beta)  # Eq. 18–19
             return attention(q[:, :, chunk], k, v, bias, self.dropout * self.training)  # Eq. 20–21
 
-        images, most = (len(x), _CPU_PAIRS) if x.is_cpu else (1, _ACCELERATOR_PAIRS)
+        is_plain_cpu = x.is_cpu and not torch.compiler.is_exporting()
+        images, most = (len(x), _CPU_PAIRS) if is_plain_cpu else (1, _ACCELERATOR_PAIRS)
         pairs = images * (height * width) ** 2
-        if x.is_cpu and not self.training:
+        if is_plain_cpu and not self.training:
             most //= 16  # A single row's bias needs no copy, so only small maps gain from more.
         step = max(1, height * most // pairs)
         chunks = [range(height)[row : row + step] for row in range(0, height, step)]
@@ -108,7 +108,7 @@ class AAMHA(nn.Module):
             parts = [checkpoint(attend, rows, use_reentrant=False) for rows in chunks]
         else:
             parts = [attend(rows) for rows in chunks]
-        attended = torch.cat(parts, 2).transpose(1, 2).reshape(len(x), height, width, -1)
+        attended = torch.cat(parts, 2).transpose(1, 2).reshape(x.shape[0], height, width, -1)
         return self.output(attended.permute(0, 3, 1, 2))  # Eq. 22
 
     def _orientation_bias(self, height: int, width: int) -> Tensor:
@@ -146,8 +146,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout: float) -> 
     return (weights * kept.to(weights.dtype)) @ v * (_RANDOM_VALUES / (_RANDOM_VALUES - dropped))
 
 
-@lru_cache(maxsize=16)
-@torch.inference_mode(False)
+@shared(16)
 def _directions(height: int, width: int, device: torch.device) -> Tensor:
     """Return the unit vector (2, 2H − 1, 2W − 1) of each offset between two cells (Eq. 15)."""
     dx, dy = (torch.arange(side - 1.0, -side, -1, device=device) for side in (width, height))

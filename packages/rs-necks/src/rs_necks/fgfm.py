@@ -110,7 +110,8 @@ class FGFM(nn.Module):
 
 def _convolve_joined(conv: nn.Module, features: Tensor, m: Tensor) -> Tensor:
     """Return the 3×3 convolution `conv` of the features with `m` as one more channel."""
-    if type(conv) is not nn.Conv2d:  # A Bayesian layer must be called, to draw its weights.
+    # A Bayesian layer must be called, to draw its weights.
+    if type(conv) is not nn.Conv2d or torch.compiler.is_exporting():
         return conv(torch.cat([features, m.to(features.dtype)], 1))
     # Concatenating would copy all the features, to an odd width that convolves slowly. So m is
     # convolved separately, as a matrix product of its nine shifts, which keeps channels last.

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rs_boxes import constant
+from rs_boxes.batching import shared
 
 
 def tile_cells(pixels: int | None, stride: int) -> int | None:
@@ -26,25 +26,33 @@ def in_tiles(module: Callable[..., Tensor], side: int | None, *maps: Tensor) -> 
     edge, so all are whole and nothing is padded. A `side` of None takes the map as one tile.
     """
     images, _, height, width = maps[0].shape
-    if side is None or max(height, width) <= side:
+    if side is None or (isinstance(height, int) and max(height, width) <= side):
         return module(*maps)
-    (rows, from_rows), (columns, from_columns) = (_cut(n, side, maps[0]) for n in (height, width))
+    (rows, from_rows), (columns, from_columns) = (
+        _cut(length, side, maps[0].device) for length in (height, width)
+    )
     cells = (rows[:, None, :, None] * width + columns[None, :, None, :]).flatten(0, 1)
 
     def tiled(level: Tensor) -> Tensor:
         picked = level.movedim(1, 3).flatten(1, 2).index_select(1, cells.flatten())
-        return picked.view(images * len(cells), *cells.shape[1:], -1).movedim(3, 1)
+        return picked.view(-1, *cells.shape[1:], level.shape[1]).movedim(3, 1)
 
     result = module(*map(tiled, maps)).movedim(1, 3)
-    grid = result.reshape(images, len(rows), len(columns), *result.shape[1:]).transpose(2, 3)
-    joined = grid.reshape(images, rows.numel(), columns.numel(), -1)
+    grid = result.reshape(images, rows.shape[0], columns.shape[0], *result.shape[1:]).transpose(
+        2, 3
+    )
+    joined = grid.reshape(images, rows.numel(), columns.numel(), result.shape[3])
     return joined.index_select(1, from_rows).index_select(2, from_columns).movedim(3, 1)
 
 
-def _cut(length: int, side: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the cells (tiles, side) of each tile along an axis, and each cell's place in those."""
-    side, index = min(side, length), like.new_empty(0, dtype=torch.long)
-    starts = [min(start, length - side) for start in range(0, length, side)]
-    cells = tuple(tuple(range(start, start + side)) for start in starts)
-    places = tuple(n // side * side + n - starts[n // side] for n in range(length))
-    return constant(cells, index), constant(places, index)
+@shared(64)
+def _cut(length: int, side: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return the cells (tiles, side) of each tile along an axis, and each cell's place in those.
+
+    In an export for any size, `length` is a symbol, and is taken to be at least `side`.
+    """
+    side = min(side, length) if isinstance(length, int) else side
+    index = torch.arange(length, device=device)
+    starts = index[::side].clamp(max=length - side)
+    tile = index // side
+    return starts[:, None] + torch.arange(side, device=device), tile * side + index - starts[tile]

@@ -14,6 +14,7 @@ from rs_engine.cli.calibrate import calibrate
 from rs_engine.cli.convert import convert
 from rs_engine.cli.doctor import doctor
 from rs_engine.cli.evaluate import evaluate
+from rs_engine.cli.export import export
 from rs_engine.cli.inspect import inspect
 from rs_engine.cli.options import Load, Loading, adding, label_options, run_options
 from rs_engine.cli.predict import predict
@@ -60,6 +61,7 @@ def detection_commands(
     cli.command("predict")(adding(Loading, to_predict)(predict))
     cli.command("audit")(adding(label_options)(audit))
     cli.command("calibrate")(adding(Loading, to_score, label_options)(calibrate))
+    cli.command("export")(adding(no_options)(export))
     cli.command("doctor")(adding(lambda: app)(doctor))
     cli.command("score")(adding(label_options)(score))
     cli.command("inspect")(adding(label_options)(inspect))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from rs_engine.allocator import keep_large_blocks
-from rs_engine.choices import Precision
+from rs_engine.choices import Precision, Runtime
 from rs_engine.config.model_paths import model_path
 from rs_engine.errors import UsageError
 
@@ -130,7 +130,7 @@ def run_options(
     precision: PrecisionOption = Precision.AUTO,
 ) -> dict[str, Any]:
     """Return the options of every command that trains, as keyword arguments."""
-    return locals() | {"settings": _assigned(settings)}
+    return locals() | {"settings": assigned(settings)}
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,9 @@ class Loading:
     tta: Annotated[
         bool, Option("--tta", help="Search in 8 flips and turns: more exact, but 8 times the work.")
     ] = False
+    runtime: Annotated[
+        Runtime, Option(case_sensitive=False, help="What runs the network. openvino suits a CPU.")
+    ] = Runtime.TORCH
     sets: Sets = None
     device: DeviceOption = "auto"
     devices: Devices = None
@@ -158,7 +161,8 @@ class Loading:
 
         keep_large_blocks()
         start_processes(self.device, self.devices, self.precision)
-        return load(model, self.device, self.precision, tta=self.tta, settings=_assigned(self.sets))
+        chosen = {"tta": self.tta, "runtime": self.runtime, "settings": assigned(self.sets)}
+        return load(model, self.device, self.precision, **chosen)
 
 
 def band_numbers(bands: str | None) -> list[int] | None:
@@ -198,7 +202,8 @@ def adding(*makers: Callable[..., Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _assigned(assignments: list[str] | None) -> dict[str, Any]:
+def assigned(assignments: list[str] | None) -> dict[str, Any]:
+    """Return the settings in the texts of `--set`."""
     from rs_engine.config.overrides import parse_assignments
 
     return parse_assignments(assignments or ())

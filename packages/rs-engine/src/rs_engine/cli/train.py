@@ -25,7 +25,8 @@ def train(
     preset: Annotated[
         str | None,
         Option(
-            help="small (suits a CPU), large (for a GPU) or paper (the research paper's settings).",
+            help="fast (the quickest), small (suits a CPU), large (for a GPU) or paper (the "
+            "research paper's settings).",
             show_default="small",
         ),
     ] = None,

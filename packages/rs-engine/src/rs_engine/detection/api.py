@@ -57,7 +57,7 @@ class AppFunctions:
             data: A dataset's folder or label file, or what `open_dataset` returned, or a list of
                 these. The options about labels apply to the first. Without any data, the run
                 trains briefly on synthetic scenes.
-            preset: `small` (the default), `large` for a GPU, or `paper`.
+            preset: `fast`, `small` (the default), `large` for a GPU, or `paper`.
             init: A model file, a run or its folder, to start from. Its classes are kept.
             backbone: Your own backbone's class. It is called with no arguments.
             neck: Your own neck's class. It is called with the backbone's channels and strides.
@@ -102,6 +102,7 @@ class AppFunctions:
         precision: str = "auto",
         *,
         tta: bool = False,
+        runtime: str = "torch",
         settings: Changes | None = None,
         backbone: MakeModule | None = None,
         neck: MakeModule | None = None,
@@ -114,16 +115,23 @@ class AppFunctions:
             precision: `auto`, `float32`, `bfloat16` or `float16`.
             tta: Search each window in all eight flips and quarter turns, and fuse the boxes. That
                 is more exact, and takes eight times the work.
+            runtime: `torch`, or `openvino`, which is faster on a CPU and needs that extra.
             settings: Changes to how it predicts, as in `{"predict.window": 512}`.
             backbone: The class of your own backbone, if it was trained with one.
             neck: The class of your own neck, if it was trained with one.
         """
+        from rs_engine.choices import Runtime
         from rs_engine.config.overrides import as_changes
+        from rs_engine.errors import UsageError
         from rs_engine.hardware import Hardware
 
         modules = _given(backbone=backbone, neck=neck)
         changes = {**as_changes(settings), **({"predict.tta": True} if tta else {})}
-        return self.app().load(path, Hardware.choose(device, precision), changes, modules)
+        if runtime not in [*Runtime]:
+            raise UsageError(f"There is no runtime {runtime!r}. Choose {' or '.join(Runtime)}.")
+        compiled = runtime == Runtime.OPENVINO
+        hardware = Hardware.choose("cpu" if compiled and device == "auto" else device, precision)
+        return self.app().load(path, hardware, changes, modules, compiled)
 
     def doctor(self, device: str = "auto", precision: str = "auto") -> dict[str, Any]:
         """Check that a device computes as the CPU does, and measure its speed.
@@ -220,7 +228,9 @@ def convert(
     from rs_engine.detection.data.opening import LabelOptions
     from rs_imagery import write_dataset
 
-    dataset = checked_options(LabelOptions(), label_options).open(data, images=False)
+    dataset = checked_options(LabelOptions(), label_options).open(
+        data, images=False, across_tiles=False
+    )
     for note in (
         *dataset.notes,
         *write_dataset(dataset, Path(out), format, checked_bands(bands, any_count=True)),

@@ -1,7 +1,7 @@
 """What an app hands to the engine, and making or loading a model with it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Generic
 
@@ -14,6 +14,7 @@ from rs_engine.config.overrides import as_changes
 from rs_engine.config.settings import Changes, changed, dotted
 from rs_engine.detection.confidence.calibration import Calibration
 from rs_engine.detection.inference.detector import SceneDetector
+from rs_engine.detection.inference.runtime import OpenVINONetwork
 from rs_engine.detection.inference.scaling import Scaling
 from rs_engine.detection.model import DetectionModel
 from rs_engine.detection.network import MakeModule
@@ -113,8 +114,12 @@ class DetectionApp(Generic[M]):
         hardware: Hardware,
         changes: Changes | None = None,
         modules: Mapping[str, MakeModule] = {},
+        compiled: bool = False,
     ) -> DetectionModel:
-        """Return the model in a file or a run folder, with `changes` to its settings."""
+        """Return the model in a file or a run folder, with `changes` to its settings.
+
+        If it is `compiled`, it runs in OpenVINO.
+        """
         weights, fields = read_model(file := model_path(path), self.name)
         classes = checked_field(file, fields.get("classes"), tuple[str, ...])
         stored = checked_field(file, fields.get("settings"), settings_type(self.model_type))
@@ -130,6 +135,8 @@ class DetectionApp(Generic[M]):
         )
         bands = settings.data.bands if "data.bands" in changes else None
         detector = self.assemble(network, settings, classes, hardware).detector.reading(bands=bands)
+        if compiled:
+            detector = replace(detector, runtime=OpenVINONetwork(network, settings, hardware))
         calibration = fields.get("calibration")
         calibration = calibration and checked_field(file, calibration, Calibration)
         learned = stored_learned(file, fields)

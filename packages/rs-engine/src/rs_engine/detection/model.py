@@ -9,6 +9,7 @@ from rs_engine.detection.confidence.estimates import Count
 from rs_engine.detection.data.opening import AnyDataset, LabelOptions
 from rs_engine.detection.evaluation.calibrating import calibrate
 from rs_engine.detection.evaluation.scoring import choose_labelled, evaluate
+from rs_engine.detection.inference.export import export
 from rs_engine.detection.outputs.options import FolderOptions
 from rs_engine.detection.outputs.prediction import Prediction, predict
 from rs_engine.detection.outputs.search import Search
@@ -216,6 +217,20 @@ class DetectionModel(TrainedDetector):
         with showing_progress(progress):
             calibration, metrics, file = calibrate(model, data, split, options, out)
         return replace(self, calibration=calibration, calibration_metrics=metrics, file=file)
+
+    def export(self, path: AnyPath, *, size: int | None = None, overwrite: bool = False) -> Path:
+        """Write the detector as an ONNX file, with X-AnyLabeling's YAML beside it, and return it.
+
+        The file is first run on sample windows, and is not written if it differs from the model.
+
+        Args:
+            path: The file's name, which ends in `.onnx`.
+            size: The side of its square input, in pixels at the training images' resolution. The
+                default gives the network a window as large as those of `predict`.
+            overwrite: Replace a file that `export` did not write, or that has been changed.
+        """
+        threshold = self.confidence.threshold().score
+        return export(self.detector, self.classes, threshold, Path(path), size, overwrite)
 
     def __repr__(self) -> str:
         boxes = "upright" if self.network.upright else "oriented"

@@ -4,6 +4,7 @@ The engine imports no model. `rs_detectors` has classes that fit these protocols
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 from torch import Tensor, nn
@@ -38,6 +39,26 @@ class Network(Protocol):
         """Return each pixel's foreground probability (B, H, W), if it predicts one."""
 
 
+class Compilable(Network, Protocol):
+    """A network that can be exported, and that can hand most of its work to a runtime."""
+
+    @property
+    def least_side(self) -> int:
+        """The side in pixels from which all sizes of image take the same steps."""
+
+    def at_means(self) -> AbstractContextManager[Any]:
+        """Return the context in which to call the other methods, so that they draw no weights."""
+
+    def convolve(self, features: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Return all that follows from `features` in shapes that the images' size fixes."""
+
+    def decode(self, maps: Sequence[Tensor], size: Sequence[int]) -> list[Detections]:
+        """Return the detections in what `convolve` gave, for images of this height and width."""
+
+    def candidates(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the boxes (N, 5) and class scores (N, K) in one image, before NMS."""
+
+
 @runtime_checkable
 class ModelSettings(Protocol):
     """The `model` section of a run's settings: a frozen dataclass that describes a `Network`.
@@ -52,6 +73,10 @@ class ModelSettings(Protocol):
     @property
     def custom_modules(self) -> Mapping[str, str]:
         """The name of each module that the user must supply, under `backbone` or `neck`."""
+
+    @property
+    def one_stage(self) -> bool:
+        """Whether the network has a dense head, and no proposals."""
 
     @property
     def untrained_backbone(self) -> str | None:

@@ -38,7 +38,9 @@ def search(network):
     picture = Image.new("L", (200, 120))
     ImageDraw.Draw(picture).polygon((to_corners(TRUTH) - 0.5).flatten().tolist(), 255)
     images = torch.from_numpy(np.array(picture)).expand(2, 3, -1, -1)
-    (first, second), maps = EveryOrientation(network, Hardware.choose("cpu")).search(images)
+    (first, second), maps = EveryOrientation(
+        network, Hardware.choose("cpu"), network.search
+    ).search(images)
     assert maps[0] is images
     torch.testing.assert_close(first.boxes, second.boxes)
     return first, network.search(images)[0][0]

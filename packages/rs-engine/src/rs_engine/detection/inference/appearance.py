@@ -56,6 +56,11 @@ class Appearance(NamedTuple):
         return cls(mean, deviations, max(float(shares.sum()), 1), float(shares.mean()))
 
 
+def looked_at(maps: Sequence[Tensor]) -> list[Tensor]:
+    """Return the part of the backbone's maps that an appearance is made of."""
+    return [level[:, :_CHANNELS] for level in maps[:_MAPS]]
+
+
 def cells_of(maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
     """Return the cells (B, D, rows, columns) of images of this size, given the backbone's maps."""
     grid = [max(round(side / _CELL), 1) for side in size]
@@ -65,11 +70,11 @@ def cells_of(maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         return F.avg_pool2d(values, kernel)[..., : grid[0], : grid[1]]
 
     parts: list[Tensor] = []
-    for level in maps[:_MAPS]:
+    for level in looked_at(maps):
         stride = 2 ** round(math.log2(max(size) / max(level.shape[2:])))
         rows, columns = (math.ceil(side / stride) for side in size)  # without the padding
         step = 2 if stride < 8 else 1
-        values = level[:, :_CHANNELS, :rows:step, :columns:step].float()
+        values = level[..., :rows:step, :columns:step].float()
         means = by_cell(values)
         parts += means, (by_cell(values.square()) - means.square()).clamp(min=0).sqrt()
     return torch.cat(parts, 1)

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from rs_boxes import Detections, Objects
+from rs_engine.choices import Runtime
 from rs_engine.config.pixels import checked_bands
 from rs_engine.detection.inference.appearance import Appearance, Survey
 from rs_engine.detection.inference.journal import Journal
+from rs_engine.detection.inference.runtime import OpenVINONetwork
 from rs_engine.detection.inference.scaling import TRAINING_GSD, Scaling, check_gsd
 from rs_engine.detection.inference.scene_search import SceneSearch, across_scales, search_scenes
 from rs_engine.detection.inference.tta import EveryOrientation
@@ -38,7 +40,8 @@ class SceneDetector:
 
     An app adds stages before or after the network in a subclass. It may override `store`,
     `suited_to`, `search` and `describe`, and the three properties that describe those stages.
-    `journals` holds, by an image's path, where its search is saved as it goes.
+    `journals` holds, by an image's path, where its search is saved as it goes. `runtime`
+    searches in the network's place, if there is one.
     """
 
     network: Network
@@ -46,6 +49,7 @@ class SceneDetector:
     hardware: Hardware
     scaling: Scaling
     journals: Mapping[Path | None, Journal] = field(default_factory=dict, kw_only=True)
+    runtime: OpenVINONetwork | None = field(default=None, kw_only=True)
 
     @property
     def column_classes(self) -> Mapping[str, Sequence[str]]:
@@ -62,6 +66,7 @@ class SceneDetector:
         """Everything besides the network's weights that decides an image's detections."""
         chosen: dict[str, Any] = {"gsd": self.scaling.gsd, "bands": self.scaling.bands}
         chosen["precision"] = str(self.hardware.precision)
+        chosen |= {"runtime": Runtime.OPENVINO} if self.runtime else {}
         return self.settings.model_dump(mode="json") | chosen
 
     def reading(self, gsd: float | None = None, bands: Sequence[int] | None = None) -> Self:
@@ -90,7 +95,7 @@ class SceneDetector:
         """Return the bare detector, resizing images by `scale` whatever their resolution."""
         data = self.settings.data.model_copy(update={"scale": scale, "gsd": None})
         parts = self.network, self.settings, self.hardware, Scaling(data)
-        return SceneDetector(*parts, journals=self.journals)
+        return SceneDetector(*parts, journals=self.journals, runtime=self.runtime)
 
     def store(self) -> RasterStore:
         """Return a store that opens images as this detector needs them."""
@@ -177,7 +182,8 @@ class SceneDetector:
     @cached_property
     def _batches(self) -> WindowBatches:
         """The batcher of windows. It is kept, since it learns how many fit on the device."""
-        tta = self.settings.predict.tta
-        network = EveryOrientation(self.network, self.hardware) if tta else self.network
+        search = (self.runtime or self.network).search
+        if self.settings.predict.tta:
+            search = EveryOrientation(self.network, self.hardware, search).search
         bands = self.settings.data.channels
-        return WindowBatches(network.search, self.hardware, self.hardware.batch_pixels, bands)
+        return WindowBatches(search, self.hardware, self.hardware.batch_pixels, bands)

@@ -5,7 +5,7 @@ whether to exchange the axes, and of which axes to reverse after that.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -26,10 +26,11 @@ class EveryOrientation:
 
     network: Network
     hardware: Hardware
+    search_once: Callable[[Tensor], tuple[list[Detections], Sequence[Tensor]]]
 
     def search(self, images: Tensor) -> tuple[list[Detections], Sequence[Tensor]]:
         """Return the detections in each of the images (B, bands, H, W), and their unturned maps."""
-        unturned, maps = self.network.search(images)
+        unturned, maps = self.search_once(images)
         turned = [self._search(images, *orientation) for orientation in _ORIENTATIONS[1:]]
         return [self._fused(found) for found in zip(unturned, *turned, strict=True)], maps
 
@@ -37,7 +38,7 @@ class EveryOrientation:
         """Return what one orientation shows, in the pixels of the images as they were given."""
         shown = (images.mT if exchange else images).flip([3 - axis for axis in reverse])
         size, restored = (shown.shape[3], shown.shape[2]), []
-        for found in self.network.search(self.hardware.place_images(shown))[0]:
+        for found in self.search_once(self.hardware.place_images(shown))[0]:
             boxes, columns = found.boxes.clone(), found.columns
             for axis in reverse:
                 boxes[:, axis], boxes[:, 4] = size[axis] - boxes[:, axis], 0 - boxes[:, 4]

@@ -33,7 +33,7 @@ from rs_imagery.files.paths import AnyPath
 
 _FINE_TUNING_RATE = 0.2  # of the preset's rate, which suits untrained heads
 _TYPICAL_WINDOWS = 8
-DEFAULT_PRESET = "small"
+DEFAULT_PRESET, _ONE_STAGE_PRESET = "small", "fast"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,13 @@ class Start:
 
     def adapt(self, preset: RequestedSettings[M]) -> RequestedSettings[M]:
         """Return the preset with this detector's layers, and a learning rate for fine-tuning."""
-        preset = preset.with_model(self.transfer.settings(preset.model, self.settings.model))
+        try:
+            preset = preset.with_model(self.transfer.settings(preset.model, self.settings.model))
+        except ValueError as error:
+            raise UsageError(
+                f"{self.path} does not suit this preset: {error}. Give the --preset that it was "
+                "trained with."
+            ) from None
         rate = preset.train.learning_rate * _FINE_TUNING_RATE
         return changed(preset, {"train.learning_rate": rate})
 
@@ -133,7 +139,10 @@ def make_request(
         fields = read_fields(file, *app.transfer.kinds, BACKBONE_KIND, CHECKPOINT_KIND)
         options["--init"] = f"the file {fingerprint(file)}"
         if fields["kind"] != BACKBONE_KIND:
-            settings = (start := Start.read(file, app.transfer)).adapt(settings)
+            start = Start.read(file, app.transfer)
+            if not preset and start.settings.model.one_stage:
+                settings = app.presets[_ONE_STAGE_PRESET]
+            settings = start.adapt(settings)
         elif "backbone" in modules:
             raise UsageError(
                 f"{file} is a backbone, so it cannot go with backbone=. Give only one."
