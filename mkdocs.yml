@@ -45,6 +45,7 @@ nav:
       - how-to/error-bars.md
       - how-to/audit.md
       - how-to/fine-tune.md
+      - how-to/export.md
       - how-to/gpus.md
       - how-to/long-runs.md
       - how-to/superres.md

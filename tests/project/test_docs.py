@@ -46,6 +46,14 @@ def test_the_settings_page_lists_what_large_changes(app):
     assert small | {name: yaml.safe_load(value) for name, value in rows if name in small} == large
 
 
+def test_the_settings_page_lists_what_fast_changes():
+    page = (ROOT / "docs/reference/settings.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(model\.[\w.]+)` \| ([^|]+) \| ", page, re.MULTILINE)
+    small, fast = (dotted(preset.model_dump(mode="json")) for preset in (fgaa.SMALL, fgaa.FAST))
+    listed = small | {name: yaml.safe_load(value) for name, value in rows} | {"model.kind": "dense"}
+    assert fast.items() <= listed.items()
+
+
 @pytest.mark.parametrize("package", ["rs_imagery", "rs_engine"])
 def test_the_architecture_page_explains_every_folder(package):
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")

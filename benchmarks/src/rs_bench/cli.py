@@ -280,16 +280,35 @@ def speed(
     only: Annotated[
         str,
         Option(
-            metavar="A,B", help="Any of iou, nms-0.1, nms-0.5, roi-align, train, predict, calls"
+            metavar="A,B",
+            help="Any of iou, nms-0.1, nms-0.5, roi-align, train, predict and calls. Or else "
+            "either ultralytics or commands, which need a --model.",
         ),
     ] = "",
+    models: Annotated[
+        list[Path] | None, Option("--model", help="A trained model to time. Repeatable.")
+    ] = None,
     peer: PeerOption = _PEER,
+    ultralytics: Annotated[
+        Path, Option(help="Its environment: see install_ultralytics.sh.")
+    ] = Path(".peers/ultralytics"),
     device: options.DeviceOption = "cpu",
 ) -> None:
-    """Time our detector and mmrotate's on the same inputs and weights, and count a GPU's calls."""
-    from rs_bench.speed.measure import Contest, report
+    """Time our detectors against mmrotate or Ultralytics, or time every command."""
+    from rs_bench.speed import large, measure, windows
 
-    output.publish(report(Contest(peer, checkpoint, image, size, rounds, device), listed(only)))
+    work = only.strip().lower()
+    if bool(models) != (work in ("ultralytics", "commands")):
+        raise UsageError("Give --model together with --only ultralytics or --only commands.")
+    if not models:
+        contest = measure.Contest(peer, checkpoint, image, size, rounds, device)
+        output.publish(measure.report(contest, listed(only)))
+    elif work == "ultralytics":
+        output.publish(windows.report(ultralytics, models, image, size, rounds))
+    elif models[1:]:
+        raise UsageError("The commands are timed with one model. Give --model only once.")
+    else:
+        output.publish(large.report(models[0]))
 
 
 @cli.command()
@@ -331,7 +350,7 @@ def large(
         float, Option(min=1e-4, max=1, help="The share of the files and pixels to use.")
     ] = 1,
 ) -> None:
-    """Measure fgaa's time and memory on large synthetic images and datasets."""
+    """Measure the time and memory of fgaa's commands, on small and large synthetic inputs."""
     from rs_bench.speed.large import report
 
     output.publish(report(model, fraction))

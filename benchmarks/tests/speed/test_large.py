@@ -27,8 +27,7 @@ def test_200_windows_are_merged():
 @pytest.mark.slow
 def test_every_row_is_measured_at_a_small_size(bench, untrained):
     printed = bench("large", untrained("fgaa"), "--fraction=0.0004", "--json")
-    merging, *commands = json.loads(printed.out)["rows"]
+    *commands, merging = json.loads(printed.out)["rows"]
     assert merging["work"].startswith("Merging 1,000 detections")
-    assert "10 XML files" in commands[0]["work"]
-    assert "400 × 400 px" in commands[-1]["work"]
-    assert [0.01 < row["gigabytes"] < 3 for row in commands] == [True] * 5
+    assert [0.01 < row["gigabytes"] < 4 for row in commands] == [True] * 17
+    assert sum(0 < (row["outside"] or 0) < 1 for row in commands) == 9

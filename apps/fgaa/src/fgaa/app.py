@@ -69,7 +69,7 @@ SMALL = Settings(
         SMALL_FGAA,
         SMALL_RPN,
         SMALL_HEAD,
-        output=SMALL_OUTPUT,
+        SMALL_OUTPUT,
         boxes="auto",
     ),
 )
@@ -81,7 +81,7 @@ LARGE = Settings(
     train=LARGE_TRAIN,
     predict=AUTO_PREDICT,
     model=DetectorSettings(
-        LARGE_BACKBONE, LARGE_FGAA, LARGE_RPN, LARGE_HEAD, output=SMALL_OUTPUT, boxes="auto"
+        LARGE_BACKBONE, LARGE_FGAA, LARGE_RPN, LARGE_HEAD, SMALL_OUTPUT, boxes="auto"
     ),
 )
 

@@ -1,4 +1,4 @@
-"""`rs-bench large`: the time and memory that large synthetic images and datasets take."""
+"""`rs-bench large`: the time and memory of every command, on small and large synthetic inputs."""
 
 import math
 import subprocess
@@ -10,25 +10,21 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-import rasterio
 import torch
 
 import fgaa
 from rs_bench.report import Report, table
+from rs_bench.speed import inputs
 from rs_boxes import Detections
 from rs_engine.detection.inference.scene_search import SceneSearch, search_scenes
 from rs_engine.detection.inference.window_batches import WindowBatches
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
 from rs_engine.messages import log
-from rs_imagery import Raster, Window, tiles
-from rs_imagery.demo.scenes import demo_scene
+from rs_imagery import Raster
 
-_FILES, _SIDES, _WINDOW_GRID = 25_000, (6325, 20_000), (20, 10)
-_OBJECT = (
-    "<object><name>ship</name><difficult>0</difficult><bndbox><xmin>{0}</xmin><ymin>{0}</ymin>"
-    "<xmax>{1}</xmax><ymax>{1}</ymax></bndbox></object>\n"
-)
+_FILES, _SIDES, _WINDOW_GRID = 25_000, (2000, 20_000), (20, 10)
+_FEW, _MANY, _CLASSES, _DETECTIONS, _HARBOUR = 20, 500, 37, 10**6, 2048
 # A process starts with its parent's peak memory, so this small one stands in between.
 _PARENT = """
 import resource, subprocess, sys
@@ -36,35 +32,47 @@ status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 sys.exit(status)
 """
+_CLOCKED, _MAIN = ("-m", "rs_bench.speed.clocked"), "from fgaa.cli import main; main()"
 
 
 class Usage(NamedTuple):
-    """The seconds that some work took, and its peak memory in GB if that was measured."""
+    """The seconds that some work took, its peak memory in GB, and its share outside the network."""
 
     seconds: float
     gigabytes: float | None = None
+    outside: float | None = None
+
+
+Rows = Iterator[tuple[str, Usage]]
 
 
 def report(model: Path, fraction: float = 1) -> Report:
-    """Return what merging, `inspect` and `predict` take, on a `fraction` of the full inputs."""
-    fgaa.load(model)  # A wrong model is refused now, and not after minutes.
+    """Return what the commands and their Python calls take, on a `fraction` of the full inputs."""
+    classes = fgaa.load(model).classes  # A wrong model is refused now, and not after minutes.
     columns, rows = (math.ceil(count * fraction**0.5) for count in _WINDOW_GRID)
-    sides = [math.ceil(side * fraction**0.5) for side in _SIDES]
     merged, merging = merge_random_detections(columns, rows)
-    with TemporaryDirectory() as labels, TemporaryDirectory() as images:
+    with TemporaryDirectory() as name:
+        folder, counts = Path(name), {_FEW, max(math.ceil(_MANY * fraction), _FEW)}
         usages = {
+            **dict(_on_scenes(folder, model, fraction)),
+            **dict(row for n in sorted(counts) for row in _on_jpegs(folder, model, classes, n)),
+            **dict(_on_labels(folder, math.ceil(_FILES * fraction))),
+            "`export`": measure_command("fgaa", "export", model, "--out", folder / "model.onnx"),
             f"Merging {1000 * columns * rows:,} detections into {merged:,}": merging,
-            **dict(_inspecting(Path(labels), math.ceil(_FILES * fraction))),
-            **dict(_predicting(Path(images), model, sides)),
         }
     cells = [
-        [work, f"{seconds:.1f}", f"{gigabytes:.2f}" if gigabytes else "–"]
-        for work, (seconds, gigabytes) in usages.items()
+        [
+            work,
+            f"{seconds:.1f}",
+            f"{gigabytes:.2f}" if gigabytes else "–",
+            f"{100 * outside:.0f} %" if outside else "–",
+        ]
+        for work, (seconds, gigabytes, outside) in usages.items()
     ]
     blocks = [
-        "# Large images and datasets",
-        "All inputs are synthetic. The times of commands include their start-up.",
-        table(["Work", "Seconds", "Peak memory, GB"], cells),
+        "# Commands on small and large inputs",
+        "All inputs are synthetic. Each time is that of a whole process, with its start-up.",
+        table(["Work", "Seconds", "Peak memory, GB", "Outside the network"], cells),
     ]
     results = [{"work": work, **usage._asdict()} for work, usage in usages.items()]
     return Report("large", {"fraction": fraction, "rows": results}, blocks)
@@ -72,13 +80,23 @@ def report(model: Path, fraction: float = 1) -> Report:
 
 def measure_command(app: str, *arguments: object, status: int = 0) -> Usage:
     """Run `python -m APP ARGUMENTS` on Linux, and return its usage if it exits with `status`."""
-    command = [sys.executable, "-c", _PARENT, sys.executable, "-m", app, *map(str, arguments)]
-    log.info(f"Measuring {app} {arguments[0]}.")
+    return _measure(f"{app} {arguments[0]}", ["-m", app, *arguments], status)[0]
+
+
+def _measure_search(code: str, *arguments: object) -> Usage:
+    """Return the usage of Python code that runs a network, with the share outside that."""
+    usage, messages = _measure(str([*arguments, code][0]), [*_CLOCKED, code, *arguments], 0)
+    return usage._replace(outside=1 - float(messages.split()[-1]) / usage.seconds)
+
+
+def _measure(name: str, arguments: list[object], status: int) -> tuple[Usage, str]:
+    log.info(f"Measuring {name}.")
+    command = [sys.executable, "-c", _PARENT, sys.executable, *map(str, arguments)]
     started = time.monotonic()
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode != status:
-        raise UsageError(f"`{app} {arguments[0]}` failed. Its output was:\n{done.stderr}")
-    return Usage(time.monotonic() - started, int(done.stdout) * 1024 / 1e9)
+        raise UsageError(f"`{name}` failed. Its output was:\n{done.stderr}")
+    return Usage(time.monotonic() - started, int(done.stdout) * 1024 / 1e9), done.stderr
 
 
 def merge_random_detections(columns: int, rows: int) -> tuple[int, Usage]:
@@ -100,31 +118,57 @@ def merge_random_detections(columns: int, rows: int) -> tuple[int, Usage]:
     return len(found), Usage(time.monotonic() - started)
 
 
-def _inspecting(folder: Path, files: int) -> Iterator[tuple[str, Usage]]:
-    """Yield what `inspect` takes on XML label files, first without their images and then with."""
-    command = "fgaa", "inspect", folder, "--json"
-    objects = "".join(_OBJECT.format(10 * n, 10 * n + 30) for n in range(8))
-    size = "<size><width>800</width><height>800</height></size>"
-    for number in range(files):
-        (folder / f"{number}.xml").write_text(f"<annotation>{size}\n{objects}</annotation>")
-    usage = measure_command(*command, status=2)  # It reports that the images are missing.
-    yield f"`inspect` on {files:,} XML files of 8 objects", usage
+def _on_scenes(folder: Path, model: Path, fraction: float) -> Rows:
+    """Yield what searching single large images takes."""
 
-    demo_scene(np.random.default_rng(0))[0].resize((800, 800)).save(folder / "0.jpg")
-    for number in range(1, files):
-        (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
-    yield "The same with their 800 px images", measure_command(*command)
+    def predict(image: Path, *options: str) -> Usage:
+        return _measure_search(
+            _MAIN, "predict", model, image, "--out", out, "--overwrite", *options
+        )
+
+    out, compiled = folder / "found", ("--runtime", "openvino")
+    harbour = inputs.write_harbour(folder / "harbour.png", math.ceil(_HARBOUR * fraction**0.5))
+    yield "`predict` on a crowded harbour", predict(harbour)
+    predict(harbour, *compiled)  # The first use compiles the model.
+    for side in (math.ceil(side * fraction**0.5) for side in _SIDES):
+        scene = inputs.write_geotiff(folder / "scene.tif", side)
+        yield f"`predict` on a GeoTIFF of {side:,} px a side", predict(scene)
+    yield "The same with `--runtime openvino`", predict(scene, *compiled)
+    call = f"fgaa.load({str(model)!r}).predict({str(scene)!r}).save({str(out / 'saved.gpkg')!r})"
+    yield "The same with `model.predict` and `save`", _measure_search(f"import fgaa; {call}")
+
+
+def _on_jpegs(folder: Path, model: Path, classes: tuple[str, ...], count: int) -> Rows:
+    """Yield what the commands take on this many labelled JPEGs."""
+    (folder := folder / str(count)).mkdir()
+    data, found = inputs.write_scenes(folder / "data", count), folder / "found"
+    on, images = f"on {count} JPEGs of 512 px", data / "images"
+    yield f"`predict` {on}", _measure_search(_MAIN, "predict", model, images, "--out", found)
+    call = f"import fgaa; fgaa.load({str(model)!r}).predict({str(images)!r})"
+    yield f"`model.predict` {on}", _measure_search(call)
+    yield f"`audit` {on}", measure_command("fgaa", "audit", found)
+    yield f"`eval` {on}", _measure_search(_MAIN, "eval", model, data, "--split", "all")
+    options = "--split", "all", "--out", folder / "calibrated.safetensors"
+    yield f"`calibrate` {on}", _measure_search(_MAIN, "calibrate", model, data, *options)
+    yield (
+        f"`convert` {on}",
+        measure_command("fgaa", "convert", data, folder / "new", "--format=coco"),
+    )
+
+    detections = _DETECTIONS * count**2 // _MANY**2
+    results = inputs.write_detections(folder / "results", count, classes, detections)
+    usage = measure_command("fgaa", "score", results, data, "--split", "all")
+    yield f"`score` of {detections:,} detections", usage
+    varied = inputs.write_scenes(folder / "varied", count, [f"c{n}" for n in range(_CLASSES)])
+    usage = measure_command("fgaa", "train", varied, "--steps", 20, "--out", folder / "run")
+    yield f"`train` for 20 steps {on}, with {_CLASSES} classes", usage
+
+
+def _on_labels(folder: Path, count: int) -> Rows:
+    """Yield what reading many label files takes."""
+    labels = inputs.write_xml_labels(folder / "labels", count)
+    command = "fgaa", "inspect", labels, "--json"
+    yield f"`inspect` on {count:,} XML files and their JPEGs", measure_command(*command)
     yield "The same with `--no-images`", measure_command(*command, "--no-images")
-
-
-def _predicting(folder: Path, model: Path, sides: list[int]) -> Iterator[tuple[str, Usage]]:
-    """Yield what `predict` takes on a square GeoTIFF of each side, which repeats a demo scene."""
-    tile = np.asarray(demo_scene(np.random.default_rng(0))[0]).transpose(2, 0, 1)
-    georeference = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.5, 0, 5e5, 0, -0.5, 6e6)}
-    for side in sides:
-        path, layout = folder / f"{side}.tif", {"dtype": "uint8", "tiled": True}
-        with rasterio.open(path, "w", "GTiff", side, side, 3, **georeference, **layout) as file:
-            for window in tiles(Window(0, 0, side, side), tile.shape[1]):
-                file.write(tile[:, : window.height, : window.width], window=window.slices)
-        usage = measure_command("fgaa", "predict", model, path, "--out", folder / "out")
-        yield f"`predict` on {side:,} × {side:,} px", usage
+    call = f"import fgaa; fgaa.open_dataset({str(labels)!r})"
+    yield "The same with `open_dataset`", _measure("open_dataset", ["-c", call], 0)[0]

@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,11 +83,23 @@ def peer_clock(peer: Peer, inputs: dict[str, Any], scratch: Path) -> Iterator[Pe
     """Start `peer/timing.py` on the `inputs`, and yield its clock. Files go in `scratch`."""
     torch.save(inputs, scratch / "inputs.pt")
     command = [peer.python, SCRIPTS / "timing.py", scratch / "inputs.pt", inputs["device"]]
+    with answering(command, peer.environment, scratch / "log", peer.failure) as seconds:
+        yield lambda work: (seconds(work), torch.load(scratch / "result.pt", weights_only=True))
+
+
+@contextmanager
+def answering(
+    command: Sequence[str | Path],
+    environment: Mapping[str, str],
+    log: Path,
+    failure: Callable[[Path], Exception],
+) -> Iterator[Callable[[str], float]]:
+    """Start a peer's script, and yield a function that asks it for the seconds of some work."""
     pipe = subprocess.PIPE
     with (
-        (scratch / "log").open("w") as log,
+        log.open("w") as errors,
         subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=log, env=peer.environment, text=True
+            command, stdin=pipe, stdout=pipe, stderr=errors, env=environment, text=True
         ) as process,
     ):
 
@@ -95,14 +107,14 @@ def peer_clock(peer: Peer, inputs: dict[str, Any], scratch: Path) -> Iterator[Pe
             for line in process.stdout or ():
                 if line.startswith("seconds "):
                     return float(line.split()[1])
-            raise peer.failure(scratch / "log")
+            raise failure(log)
 
-        def clock(work: str) -> tuple[float, Tensor]:
+        def ask(work: str) -> float:
             print(work, file=process.stdin, flush=True)
-            return answer(), torch.load(scratch / "result.pt", weights_only=True)
+            return answer()
 
         answer()  # Wait until it has started, so that it does not slow our first round.
-        yield clock
+        yield ask
 
 
 def _compared(work: str, theirs: Tensor, ours: Tensor) -> str:

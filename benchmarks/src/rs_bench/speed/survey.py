@@ -45,7 +45,7 @@ def report(model: Path, fraction: float = 1) -> Report:
             ["Work", "Seconds", "Peak memory, GB"],
             [
                 [work, f"{seconds:.1f}", f"{memory:.2f}"]
-                for work, (seconds, memory) in usages.items()
+                for work, (seconds, memory, _) in usages.items()
             ],
         ),
     ]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 from torch import nn
 
@@ -44,7 +44,19 @@ from rs_heads import (
 from rs_necks import BFPN, FGAAFPN, FPN
 
 
+@overload
 def build_detector(
+    settings: TwoStageSettings, classes: int, fetch_weights: bool = ..., **own: MakeModule | None
+) -> Detector: ...
+
+
+@overload
+def build_detector(
+    settings: DenseSettings, classes: int, fetch_weights: bool = ..., **own: MakeModule | None
+) -> DenseDetector: ...
+
+
+def build_detector(  # type: ignore[misc]
     settings: TrunkSettings,
     classes: int,
     fetch_weights: bool = True,

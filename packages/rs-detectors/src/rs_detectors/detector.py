@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torchvision.ops import nms as upright_nms
 
 from rs_backbones import TimmPyramid
 from rs_bayes import sampling
@@ -84,7 +85,7 @@ class Detector(Trunk):
         A crowded image gets no more of them. Rows that a search would drop early score 0.
         """
         levels = self.pyramid(image).levels
-        boxes, likely = self.rpn.propose_fixed(levels, self.proposals)
+        boxes, likely = self.rpn.propose_fixed(levels, self.proposals, upright_nms)
         for _ in range(self.passes):
             scores, boxes = self.head.refine(levels, [boxes])
             scores = scores * likely[:, None]

@@ -8,7 +8,7 @@ is checked against them without this package needing pydantic.
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from rs_backbones import starts_from_scratch
 from rs_necks.fgaa import AAMHA_STRIDES, FGFM_STRIDES
@@ -212,8 +212,16 @@ class UncertaintySettings:
             raise ValueError("one draw has no spread, so give 2 or more, or 0 for no uncertainty")
 
 
+class _LastFields:
+    """The fields that each kind declares after its heads, which keeps the arguments in order."""
+
+    output: Any
+    boxes: BoxKind
+    bands: int
+
+
 @dataclass(frozen=True)
-class TrunkSettings:
+class TrunkSettings(_LastFields):
     """The parts that every detector has, and what a trainer may ask about them.
 
     The methods are those of `rs_engine.detection.network.ModelSettings`. Dotted names, such as
@@ -223,10 +231,6 @@ class TrunkSettings:
     kind: str = field(default="", kw_only=True)
     backbone: BackboneSettings | CustomModule = field(default=BackboneSettings(), metadata=_BY_KIND)
     neck: Any = None
-    if TYPE_CHECKING:  # Each kind declares these after its heads, which fixes the arguments' order.
-        output: Any = field(default=None, kw_only=True)
-        boxes: BoxKind = field(default="oriented", kw_only=True)
-        bands: int = field(default=3, kw_only=True)
 
     @property
     def custom_modules(self) -> dict[str, str]:
@@ -253,11 +257,11 @@ class TrunkSettings:
 
     def with_boxes(self, boxes: BoxKind) -> Self:
         """Return the settings of a detector that predicts this kind of boxes."""
-        return replace(self, boxes=boxes)
+        return replace(self, **dict[str, Any](boxes=boxes))
 
     def with_bands(self, bands: int) -> Self:
         """Return the settings of a detector that takes images of this many bands."""
-        return replace(self, bands=bands)
+        return replace(self, **dict[str, Any](bands=bands))
 
     def without_random_samples(self) -> Self:
         """Return the settings of a detector that trains on every candidate, not on a sample."""

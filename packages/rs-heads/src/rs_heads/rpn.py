@@ -8,7 +8,7 @@ Shapes: B images, C channels, H × W cells in a level, A anchors in a cell, D of
 boxes of an image that enter NMS, M boxes of the batch that survive it, K sampled anchors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -122,13 +122,14 @@ class RPN(nn.Module):
         with uncached_autocast(levels[0].device.type):
             return [values for level in levels for values in self(F.pad(level, (1, 1, 1, 1)))]
 
-    def propose_fixed(self, levels: Sequence[Tensor], count: int) -> tuple[Tensor, Tensor]:
+    def propose_fixed(
+        self, levels: Sequence[Tensor], count: int, nms: Callable[..., Tensor]
+    ) -> tuple[Tensor, Tensor]:
         """Return what `propose` does for one image, but in a shape that ONNX can hold.
 
         The boxes (count, 5) are filled up with repeats. The flags (count,) say which are no repeat.
+        `nms` is torchvision's, which ONNX can express.
         """
-        from torchvision.ops import nms
-
         scored = self.score(levels)
         boxes, logits, level, _ = self._best_anchors(levels, scored, self.level_proposals or count)
         hulls = to_xyxy(boxes[0])

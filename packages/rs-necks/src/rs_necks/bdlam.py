@@ -8,6 +8,7 @@ size.
 Shapes: B images, C channels, H × W cells. `BDLAM` takes (B, C, H, W), and its parts (B, H, W, C).
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -117,6 +118,20 @@ def _filtered(strip: Tensor, mix: nn.Module) -> Tensor:
 
     `mix` gets the real and imaginary parts as 2C channels.
     """
+    if torch.compiler.is_exporting():  # Runtimes differ on complex numbers, but not on matrices.
+        return _filtered_by_matrices(strip, mix)
     spectrum = torch.fft.rfft(strip, dim=1, norm="ortho")
     real, imaginary = mix(torch.cat([spectrum.real, spectrum.imag], 3)).chunk(2, 3)
     return torch.fft.irfft(torch.complex(real, imaginary), strip.shape[1], dim=1, norm="ortho")
+
+
+def _filtered_by_matrices(strip: Tensor, mix: nn.Module) -> Tensor:
+    """Return what `_filtered` does, with the transforms written as products of real matrices."""
+    length = strip.shape[1]
+    frequency = torch.arange(length // 2 + 1)[:, None]
+    angles = frequency * torch.arange(length) % length * (-math.tau / length)
+    cos, sin = angles.cos() / length**0.5, angles.sin() / length**0.5
+    spectrum = torch.cat([cos @ strip[:, :, 0], sin @ strip[:, :, 0]], 2)
+    real, imaginary = mix(spectrum[:, :, None])[:, :, 0].chunk(2, 2)
+    twice = 1 + (2 * frequency % length > 0)  # Most frequencies stand for their mirror too.
+    return ((twice * cos).T @ real + (twice * sin).T @ imaginary)[:, :, None]

@@ -11,12 +11,11 @@ from rs_imagery.files.atomic import folder_beside
 
 DEMO_FOLDER = "demo-scenes"
 DEMO_NOTE = f"No data was given, so this run uses the synthetic scenes in {DEMO_FOLDER}."
-_DEMO_MINUTES = 2
 
 
-def shortened_for_demo(settings: S) -> S:
+def shortened_for_demo(settings: S, minutes: float = 2) -> S:
     """Return the settings with the short budget that suits the demo scenes."""
-    return changed(settings, {"train.minutes": _DEMO_MINUTES})
+    return changed(settings, {"train.minutes": minutes})
 
 
 def demo_data(run: Path, write: Callable[[Path], None]) -> Path:

@@ -56,7 +56,8 @@ def demo_area(
     """Return a square that is this many demo scenes wide, and each object's class and box."""
     pixels, objects = np.empty((scenes * _SCENE, scenes * _SCENE, 3), np.uint8), []
     for window in grid(Window(0, 0, *pixels.shape[:2]), _SCENE, 0):
-        pixels[window.slices], placed = demo_scene(random)
+        picture, placed = demo_scene(random)
+        pixels[window.slices] = np.asarray(picture)
         objects += [(name, [x + window.x, y + window.y, *rest]) for name, (x, y, *rest) in placed]
     return pixels, objects
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -38,6 +39,7 @@ _SMALL_IMAGE_PIXELS = 2048**2
 _LARGEST_BLOCK = 1024  # pixels a side
 _ROWS_IN_USE = 2048  # The strips under one row of windows have about this many rows.
 _SMALL_SHARE = 0.1  # of an image
+_NAMING = threading.Lock()
 
 
 class RasterStore:
@@ -209,6 +211,10 @@ class RasterStore:
             return raster_of(file)
         if small:
             raster = raster_of(file)
+            is_full = self._reserved + file.width * file.height * file.count > self._memory
+            if is_full and file.driver == "JPEG" and len(file.files) == 1 and not self._spill:
+                opening.read_through(file)
+                return raster
             pixels = raster.rendering.read(file, raster.extent())
             # Deep pixels are not kept, because their value ranges may still change.
             if not raster.rendering.statistics and self._reserve(pixels):
@@ -268,9 +274,10 @@ class RasterStore:
         return copy
 
     def _temporary_file(self) -> Path:
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="rs-tiles-")
-        self._copies += 1
-        return Path(self._folder.name, f"{self._copies}.tif")
+        with _NAMING:
+            self._folder = self._folder or tempfile.TemporaryDirectory(prefix="rs-tiles-")
+            self._copies += 1
+            return Path(self._folder.name, f"{self._copies}.tif")
 
 
 def _georeferenced(raster: Raster, file: Any) -> Raster:

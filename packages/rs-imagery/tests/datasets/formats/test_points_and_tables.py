@@ -39,6 +39,11 @@ def test_deepforest_as_people_save_it(folder, saved):
     assert a.objects.boxes.tolist() == [[6.5, 5, 10, 6, 0]]
 
 
+def test_other_headings_name_the_same_columns(folder):
+    (folder / "trees.csv").write_text("Image Path,xmin,ymin,xmax,ymax,Species\na.png,1,2,9,8,oak")
+    assert read_dataset(folder).classes == ("oak",)
+
+
 def test_a_faulty_row_is_named(folder):
     (folder / "trees.csv").write_text(",".join(ROWS[0]) + "\na.png,1,2,x,4,Tree")
     with pytest.raises(DataError, match=r"trees\.csv, line 2: 'x' is not a number"):

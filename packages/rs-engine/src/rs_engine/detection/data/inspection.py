@@ -1,21 +1,25 @@
 """Inspecting a dataset: what was read from it, and every problem that training would meet."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from rs_engine.config.settings import changed
 from rs_engine.detection.data.images import at_one_resolution, fit_to_images
 from rs_engine.detection.data.opening import LabelOptions
 from rs_engine.detection.data.scene_pictures import contact_sheet
 from rs_engine.detection.settings import RequestedData
+from rs_engine.loading.prefetch import map_ahead
 from rs_engine.progress import track
 from rs_engine.reports.page import ReportSection, write_report
 from rs_imagery import (
+    DataError,
     Dataset,
     Problems,
     RasterStore,
@@ -33,6 +37,7 @@ _ABOUT_TILES = (
     "An object near the edge between tiles is learned from one of them. The others list it too, as "
     "an object to ignore, so the counts here include those repeats."
 )
+_JPEG, _MOST_THREADS = (".jpg", ".jpeg"), 4  # More threads would only wait for Python.
 _TOTALS = {"all objects": "objects", "difficult or crowd": "ignored", "images": "images"}
 
 
@@ -71,6 +76,8 @@ def inspect_dataset(
     problems, reading = Problems(gather=True), Reading(bands)
     dataset = options.read(root, images=False, problems=problems)
     with RasterStore(0, reading=reading) as store:
+        if images:
+            _decode_ahead(dataset, store)
         notes = [*dataset.notes, *_check_training(dataset, store if images else None, problems)]
         readable = _check_images(dataset, store if images else None, problems)
     if any(scene.neighbours for scenes in dataset.splits.values() for scene in scenes):
@@ -96,6 +103,21 @@ def default_page(root: Path) -> Path:
     record, stem = Record(Path("runs"), "inspect"), root.resolve().stem[:_LONGEST_NAME]
     names = (f"inspect-{stem}{f'-{n}' * (n > 1)}.html" for n in count(1))
     return record.folder / next(filter(record.may_replace, names))
+
+
+def _decode_ahead(dataset: Dataset, store: RasterStore) -> None:
+    """Have `store` check the JPEG files on all cores. It remembers those that are sound."""
+
+    def attempt(path: Path) -> None:
+        with suppress(DataError, OSError):  # It is met again, and reported, in its turn.
+            store.open(path)
+
+    images = (scene.image for scenes in dataset.splits.values() for scene in scenes)
+    jpegs = [*{image: None for image in images if image and image.suffix.lower() in _JPEG}]
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    with closing(map_ahead(attempt, jpegs, 2 * threads, threads)) as attempts:
+        for _ in zip(track(jpegs, "Decoding images"), attempts, strict=True):
+            pass
 
 
 def _check_training(

@@ -92,8 +92,8 @@ def agreement(wanted: Tensor, got: Tensor) -> float:
     for first, second in ((wanted[0].T, got[0].T), (got[0].T, wanted[0].T)):
         best = first[first[:, 4:-1].amax(1).argsort(descending=True)[:_COMPARED]]
         # A box's corners may come in any order, so their sorted coordinates are compared.
-        corners = (to_corners(rows[:, [0, 1, 2, 3, -1]]).sort(1).values for rows in (best, second))
-        near = torch.cdist(*(points.flatten(1) for points in corners), p=math.inf) <= _PIXELS
+        own, other = (to_corners(r[:, [0, 1, 2, 3, -1]]).sort(1).values for r in (best, second))
+        near = torch.cdist(own.flatten(1), other.flatten(1), p=math.inf) <= _PIXELS
         alike = torch.cdist(best[:, 4:-1], second[:, 4:-1], p=math.inf) <= _SCORE
         shares.append(float((near & alike).any(1).float().mean()))
     return min(shares)

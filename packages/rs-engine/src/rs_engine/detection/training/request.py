@@ -32,7 +32,7 @@ from rs_imagery import fingerprint, merge_classes
 from rs_imagery.files.paths import AnyPath
 
 _FINE_TUNING_RATE = 0.2  # of the preset's rate, which suits untrained heads
-_TYPICAL_WINDOWS = 8
+_TYPICAL_WINDOWS, _DEMO_MINUTES = 8, 1
 DEFAULT_PRESET, _ONE_STAGE_PRESET = "small", "fast"
 
 
@@ -132,7 +132,7 @@ def make_request(
     if (settings := app.presets.get((preset or DEFAULT_PRESET).lower())) is None:
         raise UsageError(f"There is no preset {preset!r}. Choose from: {', '.join(app.presets)}.")
     if demo and settings.train.minutes:
-        settings = shortened_for_demo(settings)
+        settings = shortened_for_demo(settings, _DEMO_MINUTES)
     options, start, fixed = {"--preset": preset.lower()} if preset else {}, None, dict[str, Any]()
     if init:
         file = model_path(init)

@@ -176,28 +176,37 @@ def _warnings_about(jpeg: bytes) -> list[str] | None:
 
     with (
         suppress(RasterioError, CPLE_BaseError),
-        Env(),
+        Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR"),
         MemoryFile(jpeg) as memory,
         decoder_warnings() as warned,
     ):
         with _reader(memory.name, ["JPEG"]) as file:
-            smallest = len(file.overviews(1)) - 1
-        # Reading the last row decodes all the data, and the smallest overview does so fastest.
-        options = {"overview_level": smallest} if smallest >= 0 else {}
-        with _reader(memory.name, ["JPEG"], **options) as file:
-            file.read(1, window=((file.height - 1, file.height), (0, file.width)))
+            read_through(file)
         return warned
     return None
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """Return an image's width and height as it is shown. Only its header is read."""
+    with suppress(OSError):  # Opening it says what is wrong.
+        return _image_size(path, *file_state(path))
+    return _image_size.__wrapped__(path)
+
+
+@lru_cache(maxsize=2**16)
+def _image_size(path: Path, *_state: object) -> tuple[int, int]:
     with open_image(path) as file:
         return shown_size(file, exif_orientation(file))
 
 
 def read_through(file: Any) -> None:
     """Read every block of an open file, so that any damage raises its error now."""
+    if file.driver == "JPEG":
+        # Its last row needs all its data, and the smallest overview decodes that fastest.
+        by = max(file.overviews(1), default=1)
+        last = (file.height - by, file.height), (0, file.width)
+        file.read(1, window=last, out_shape=(1, max(file.width // by, 1)))
+        return
     for _, block in file.block_windows():
         file.read(window=block)
 
