@@ -175,9 +175,9 @@ class DenseHeadSettings:
     """The arguments of `rs_heads.DenseHead`."""
 
     layers: int = _within(2, 0, 8)
-    matches: int = _within(9, 1, 64)
-    box_weight: float = _weight(0.5)
-    iou_weight: float = _weight(2.0)
+    matches: int = _within(6, 1, 64)
+    box_weight: float = _weight(0.25)
+    iou_weight: float = _weight(1.0)
 
 
 @dataclass(frozen=True)
@@ -316,6 +316,11 @@ class TwoStageSettings(TrunkSettings):
         """Return the settings that decide the detections and may change after training."""
         counts = {name: getattr(self.rpn, name) for name in ("proposals", "max_proposals")}
         return _dotted("rpn", counts) | super().search_settings()
+
+    def point_defaults(self) -> dict[str, Any]:
+        """Return the defaults for points. A loose square is right, and only the RPN's are shown."""
+        head = {"positive_iou": 0.3, "most_from_truth": 0}
+        return _dotted("head", head) | super().point_defaults()
 
 
 @dataclass(frozen=True, kw_only=True)

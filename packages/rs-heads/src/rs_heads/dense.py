@@ -56,9 +56,9 @@ class DenseHead(nn.Module):
         *,
         upright: bool = False,
         layers: int = 2,
-        matches: int = 9,
-        box_weight: float = 0.5,
-        iou_weight: float = 2,
+        matches: int = 6,
+        box_weight: float = 0.25,
+        iou_weight: float = 1,
         linear: LayerClass = nn.Linear,
     ) -> None:
         super().__init__()
