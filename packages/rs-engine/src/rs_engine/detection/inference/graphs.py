@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -75,6 +76,39 @@ def trace(
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         part.ClearField("metadata_props")
     return model
+
+
+def without_turned_norms(model: Any) -> Any:
+    """Return an ONNX model in which maps are normalised over their channels as they lie.
+
+    ONNX normalises only the last axis. OpenVINO would copy each map twice for that, which takes
+    as long as all the convolutions.
+    """
+    from onnxscript import ir, rewriter
+
+    def turned(op: Any, x: Any, gain: Any) -> Any:
+        inputs = op.Transpose(x, perm=[0, 2, 3, 1]), gain
+        bias = rewriter.pattern.Var("bias", can_match_none=True)
+        norm = op.LayerNormalization(*inputs, bias, axis=-1, _outputs=["norm"])
+        return op.Transpose(norm, perm=[0, 3, 1, 2])
+
+    def in_place(op: Any, x: Any, gain: Any, bias: Any, norm: Any) -> Any:
+        def constant(values: Any, dtype: Any = np.float32) -> Any:
+            return op.Constant(value=ir.tensor(np.array(values, dtype)))
+
+        mean = constant(np.full((1, x.shape[1], 1, 1), 1 / x.shape[1]))
+        epsilon, per_channel = norm.producer().attributes["epsilon"], constant([-1, 1, 1], np.int64)
+        centred = op.Sub(x, op.Conv(x, mean))
+        variance = op.Add(op.Conv(op.Mul(centred, centred), mean), constant(epsilon.value))
+        unit = op.Mul(centred, op.Pow(variance, constant(-0.5)))
+        scaled = op.Mul(unit, op.Reshape(gain, per_channel))
+        return scaled if bias is None else op.Add(scaled, op.Reshape(bias, per_channel))
+
+    def is_known(context: Any, x: Any, **_: Any) -> bool:
+        return x.shape is not None and isinstance(x.shape[1], int)
+
+    rule = rewriter.pattern.RewriteRule(turned, in_place, is_known, remove_nodes=False)
+    return rewriter.rewrite(model, [rule])
 
 
 class _Steps(nn.Module):

@@ -20,7 +20,7 @@ from rs_boxes import Detections
 from rs_engine.choices import Precision
 from rs_engine.config.model_file import checksum_of
 from rs_engine.detection.inference.appearance import looked_at
-from rs_engine.detection.inference.graphs import optional, trace
+from rs_engine.detection.inference.graphs import optional, trace, without_turned_norms
 from rs_engine.detection.settings import DetectionSettings
 from rs_engine.errors import UsageError
 from rs_engine.hardware import Hardware
@@ -42,7 +42,7 @@ class OpenVINONetwork:
             )
         self._openvino = optional("openvino", "openvino")
         self._network, self._settings, self._hardware = network, settings, hardware
-        self._turn = Lock()
+        self._requests, self._turn = dict[Any, Any](), Lock()
 
     def search(self, images: Tensor) -> tuple[list[Detections], Sequence[Tensor]]:
         """Return each image's detections, and as much of the backbone's maps as is looked at."""
@@ -65,8 +65,11 @@ class OpenVINONetwork:
         return [values.movedim(1, 3) if values.ndim == 4 else values for values in outputs]
 
     def _run(self, image: Tensor) -> list[Tensor]:
-        pixels = image.movedim(1, 3).float().contiguous().numpy()
-        results = self._request.infer(pixels, share_inputs=True, share_outputs=True)
+        pixels, window = image.movedim(1, 3).contiguous().numpy(), self._settings.predict.window
+        kind = pixels.dtype, pixels.shape if image.shape[2:] == (window, window) else None
+        if kind not in self._requests:
+            self._requests[kind] = self._compiled(*kind)
+        results = self._requests[kind].infer(pixels, share_inputs=True, share_outputs=True)
         outputs = map(torch.from_numpy, results.to_tuple())
         return [values.movedim(3, 1) if values.ndim == 4 else values for values in outputs]
 
@@ -87,8 +90,8 @@ class OpenVINONetwork:
             return all((got - right).norm() <= _TOLERANCE * right.norm() for got, right in pairs)
         return False
 
-    @cached_property
-    def _request(self) -> Any:
+    def _compiled(self, dtype: Any, shape: Sequence[int] | None) -> Any:
+        """Return what runs the graph on such pixels. It is faster if it knows their `shape`."""
         options = {
             "INFERENCE_PRECISION_HINT": _PRECISIONS[self._hardware.precision],
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
@@ -97,14 +100,19 @@ class OpenVINONetwork:
         }
         core = self._openvino.Core()
         try:
-            model = core.read_model(self._graph())
-            return core.compile_model(model, "CPU", options).create_infer_request()
+            model = core.read_model(self._graph)
+            if shape:
+                model.reshape(list(shape))
+            steps = self._openvino.preprocess.PrePostProcessor(model)
+            steps.input().tensor().set_element_type(self._openvino.Type(dtype))
+            return core.compile_model(steps.build(), "CPU", options).create_infer_request()
         except RuntimeError as error:
             cause = str(error).strip().rpartition("\n")[2][:200]
             raise UsageError(f"OpenVINO cannot run this model ({cause}). Leave it out.") from error
 
+    @cached_property
     def _graph(self) -> bytes:
-        """Return the ONNX file's content. The last few are kept, since making one is slow."""
+        """The ONNX file's content. The last few are kept, since making one is slow."""
         window = self._settings.predict.window
         about = self._settings.model_dump(mode="json")["model"], window, torch.__version__
         name = checksum_of(self._network, about, _source_checksum(self._network))
@@ -114,7 +122,8 @@ class OpenVINONetwork:
         log.info("The model is being compiled for OpenVINO. That is needed only once.")
         with torch.autocast("cpu", enabled=False):
             example = self._noise(window, window).movedim(1, 3).contiguous()
-            content = trace(self._network, self._steps, example, (1, 2)).SerializeToString()
+            model = trace(self._network, self._steps, example, (1, 2))
+        content = without_turned_norms(model).SerializeToString()
         with suppress(OSError):  # A home folder may be read-only.
             with whole(file) as path:
                 path.write_bytes(content)
@@ -131,7 +140,7 @@ def _source_checksum(network: nn.Module) -> str:
     """Return a checksum of the code of the network's layers, since a graph outlives an edit."""
     kinds = {kind for module in network.modules() for kind in type(module).__mro__[:-1]}
     digest = hashlib.sha256()
-    for module in sorted({__name__, *(kind.__module__ for kind in kinds)}):
+    for module in sorted({__name__, trace.__module__, *(kind.__module__ for kind in kinds)}):
         try:
             digest.update(inspect.getsource(sys.modules[module]).encode())
         except (KeyError, OSError, TypeError):  # A notebook's classes hold only while it runs.
