@@ -72,6 +72,7 @@ def tiny():
             "model.backbone.pretrained=false",
             "model.backbone.frozen_stages=0",
             "model.head.width=64",
+            "model.head.most_from_truth=null",
             "model.rpn.proposals=300",
         )
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import update_wrapper
 from typing import Any
 from unittest.mock import patch
 
@@ -43,7 +44,7 @@ def gather(model: DetectionModel, scenes: Sequence[Scene]) -> Evidence:
         return sampler(features, levels, proposals, found) | {"entropy": entropy}
 
     found = []
-    with patch.object(network, "sampler", sampler and with_entropy):
+    with patch.object(network, "sampler", sampler and update_wrapper(with_entropy, sampler)):
         for scene in track(scenes, "Detecting"):
             with model.detector.store() as store:
                 found.append(model.detector.detect(scene.open(store)))

@@ -11,10 +11,9 @@ from rs_engine import ranks
 from rs_engine.allocator import reduce_page_faults
 from rs_engine.cli.audit import audit
 from rs_engine.cli.calibrate import calibrate
-from rs_engine.cli.convert import convert
+from rs_engine.cli.convert import convert, export
 from rs_engine.cli.doctor import doctor
 from rs_engine.cli.evaluate import evaluate
-from rs_engine.cli.export import export
 from rs_engine.cli.inspect import inspect
 from rs_engine.cli.options import Load, Loading, adding, label_options, run_options
 from rs_engine.cli.predict import predict

@@ -213,7 +213,7 @@ class RasterStore:
             raster = raster_of(file)
             is_full = self._reserved + file.width * file.height * file.count > self._memory
             if is_full and file.driver == "JPEG" and len(file.files) == 1 and not self._spill:
-                opening.read_through(file)
+                opening.skim_jpeg(file)
                 return raster
             pixels = raster.rendering.read(file, raster.extent())
             # Deep pixels are not kept, because their value ranges may still change.

@@ -181,7 +181,7 @@ def _warnings_about(jpeg: bytes) -> list[str] | None:
         decoder_warnings() as warned,
     ):
         with _reader(memory.name, ["JPEG"]) as file:
-            read_through(file)
+            skim_jpeg(file)
         return warned
     return None
 
@@ -199,14 +199,15 @@ def _image_size(path: Path, *_state: object) -> tuple[int, int]:
         return shown_size(file, exif_orientation(file))
 
 
+def skim_jpeg(file: Any) -> None:
+    """Decode all the data of an open JPEG at its smallest size, which finds damage fastest."""
+    by = max(file.overviews(1), default=1)
+    last_row = (file.height - by, file.height), (0, file.width)
+    file.read(1, window=last_row, out_shape=(1, max(file.width // by, 1)))
+
+
 def read_through(file: Any) -> None:
     """Read every block of an open file, so that any damage raises its error now."""
-    if file.driver == "JPEG":
-        # Its last row needs all its data, and the smallest overview decodes that fastest.
-        by = max(file.overviews(1), default=1)
-        last = (file.height - by, file.height), (0, file.width)
-        file.read(1, window=last, out_shape=(1, max(file.width // by, 1)))
-        return
     for _, block in file.block_windows():
         file.read(window=block)
 
