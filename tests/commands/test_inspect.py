@@ -1,6 +1,9 @@
 """`inspect` ends with status 2 exactly where `train` would stop before its first step."""
 
+import io
 import json
+import shutil
+import struct
 import sys
 
 import numpy as np
@@ -81,3 +84,20 @@ def test_an_escape_in_a_class_name_never_reaches_the_terminal(fgaa, tmp_path):
     printed = fgaa("inspect", root, "--out", tmp_path, status=2)
     assert not {"\x1b", "\x07", "\x9b"} & set(printed.out + printed.err)
     assert r"a\x1b[2J\x07\x9b" in printed.out
+
+
+@pytest.mark.parametrize("thumbnail", [False, True])
+def test_a_jpeg_that_lost_its_middle_is_reported(fgaa, scenes, thumbnail, tmp_path):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    picture = Image.open(path := min((data / "train/images").iterdir())).copy()
+    path.unlink()
+    picture.resize((128, 128)).save(small := io.BytesIO(), "jpeg")
+    # The second of EXIF's two directories gives the thumbnail's compression, start and length.
+    entries = [(0x103, 3, 1, 6), (0x201, 4, 1, 56), (0x202, 4, 1, small.tell())]
+    exif = b"Exif\0\0II" + struct.pack("<HIHIH", 42, 8, 0, 14, len(entries))
+    exif += b"".join(struct.pack("<HHII", *entry) for entry in entries) + bytes(4)
+    picture.save(whole := io.BytesIO(), "jpeg", exif=(exif + small.getvalue()) * thumbnail)
+    content = whole.getvalue()
+    path.with_suffix(".jpg").write_bytes(content[:-9000] + content[-6000:])
+    printed = fgaa("inspect", data, "--json", status=2)
+    assert f"{path.stem}.jpg is not a readable image" in printed.out

@@ -48,8 +48,10 @@ def test_fast_trains_and_starts_another_run(models, scenes, scene, tmp_path):
     model = bayes.load(run := models("bayes-rcnn", "fast"))
     assert json.loads((run / "metrics.json").read_text())["map50"] > 0.1
     assert "epistemic" in model.predict(scene).columns
+    again = bayes.train(scenes, config=run / "settings.yaml", steps=1, out=tmp_path / "again")
+    assert again.model.settings.model == model.settings.model
     with pytest.raises(bayes.UsageError, match="one stage"):
-        bayes.train(scenes, init=run, preset="small", steps=1, out=tmp_path)
+        bayes.train(scenes, init=run, preset="small", steps=1, out=tmp_path / "other")
 
 
 def test_mistakes_are_named_before_any_work(fgaa, run, tmp_path):

@@ -77,6 +77,16 @@ def test_nms_of_the_candidates_gives_the_detections(boxes, proposals):
     assert torch.cdist(found.boxes, wanted.boxes, p=torch.inf).amin(1).max() < 0.01
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(("bias", "rows"), [(0, 60), (5, 300)])
+def test_only_a_crowded_image_gets_further_candidates(bias, rows):
+    parts = replace(BACKBONE, strides=(4, 8, 16, 32)), SMALL_FGAA, RPNSettings(proposals=60)
+    detector = built(DetectorSettings(*parts, SMALL_HEAD))
+    detector.rpn.objectness.bias.fill_(-5)
+    detector.head.logits.bias[0] = bias
+    assert detector.candidates(images(1))[1].any(1).sum() == rows
+
+
 def test_fine_tuning_keeps_each_class_by_its_name():
     old, new = built(DenseSettings(**PARTS), 2), built(BayesDenseSettings(**PARTS))
     torch.nn.init.normal_(old.head.logits.weight)

@@ -9,6 +9,7 @@ along each side of an output cell.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -63,7 +64,8 @@ def roi_align(
     weight = (weight / samples**2).to(table.dtype)
     index, weight = index.view(bags), weight.view(bags)
     if torch.compiler.is_exporting():  # ONNX would loop over the bags one by one.
-        pooled = (weight[:, None] @ F.embedding(index, table))[:, 0]
+        parts = zip(index.chunk(4, 1), weight[:, None].chunk(4, 2), strict=True)  # for less memory
+        pooled = reduce(torch.add, (w @ F.embedding(i, table) for i, w in parts))[:, 0]
     else:
         pooled = _WeightedRows.apply(table, index, weight)
     return pooled.view(len(rois), size, size, table.shape[1]).permute(0, 3, 1, 2)

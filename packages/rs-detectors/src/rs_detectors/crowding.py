@@ -16,7 +16,7 @@ An untrained head seldom gives such a score.
 """
 
 # With fewer proposals than this for each object, some objects get none.
-_PROPOSALS_PER_OBJECT = 10
+PROPOSALS_PER_OBJECT = 10
 # An image is crowded above this many likely anchors. One object has about 30, so without this
 # floor a few objects would fill a low cap.
 _CROWD = 1000
@@ -55,7 +55,7 @@ class Tally(NamedTuple):
         `pixels` is the image's area. A search may always grow to `max_proposals`, and past that
         only if it has a sure detection.
         """
-        ample = 2 * _PROPOSALS_PER_OBJECT * self.confident
+        ample = 2 * PROPOSALS_PER_OBJECT * self.confident
         if self._may_grow(max_proposals):
             return min(ample, max_proposals)
         if not self.sure or not (self._lacks_proposals or self._dropped_likely_anchors):
@@ -85,7 +85,7 @@ class Tally(NamedTuple):
 
     @property
     def _lacks_proposals(self) -> bool:
-        return self.proposal_cap < _PROPOSALS_PER_OBJECT * self.confident
+        return self.proposal_cap < PROPOSALS_PER_OBJECT * self.confident
 
     @property
     def _dropped_likely_anchors(self) -> bool:

@@ -17,12 +17,15 @@ from rs_boxes import (
     image_index,
     nms,
     rows_per_image,
+    to_xyxy,
 )
-from rs_detectors.crowding import CONFIDENT, SURE, Tally
+from rs_detectors.crowding import CONFIDENT, PROPOSALS_PER_OBJECT, SURE, Tally
 from rs_detectors.custom import CustomBackbone
 from rs_detectors.posterior import PosteriorSampler
 from rs_detectors.trunk import Trunk
 from rs_heads import RPN, RoIHead
+
+_ROOM = 5
 
 
 class Detector(Trunk):
@@ -80,17 +83,23 @@ class Detector(Trunk):
         return replace(found, columns=columns).split(counts)
 
     def candidates(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """Return a box (N, 5) and class scores (N, K) for each of the `proposals` in one image.
+        """Return a box (N, 5) and class scores (N, K) for each proposal in one image.
 
-        A crowded image gets no more of them. Rows that a search would drop early score 0.
+        There is room for five times the usual `proposals`, within `max_proposals`. The further ones
+        score 0 unless the image is crowded, and so do the rows that a search would drop early.
         """
-        levels = self.pyramid(image).levels
-        boxes, likely = self.rpn.propose_fixed(levels, self.proposals, upright_nms)
+        levels, count = self.pyramid(image).levels, self.proposals
+        most = max(min(_ROOM * count, self.max_proposals), count)
+        boxes, logits, usual = self.rpn.propose_fixed(levels, count, most, upright_nms)
+        likely = logits > -torch.inf
         for _ in range(self.passes):
             scores, boxes = self.head.refine(levels, [boxes])
             scores = scores * likely[:, None]
             likely = scores.amax(1) > self.min_score
-        return self._inside(boxes, image.shape[2:]), scores
+        best = scores.amax(1) * usual
+        confident = (best[upright_nms(to_xyxy(boxes), best, self.nms_iou)] > CONFIDENT).sum()
+        is_crowded = (PROPOSALS_PER_OBJECT * confident > count) | ((logits > 0).sum() > count)
+        return self._inside(boxes, image.shape[2:]), scores * (usual | is_crowded)[:, None]
 
     def losses(self, images: Tensor, targets: Sequence[Objects]) -> dict[str, Tensor]:
         """Return the weighted terms whose sum is the loss. Bayesian layers need their KL added.

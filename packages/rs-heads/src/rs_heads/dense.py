@@ -20,7 +20,7 @@ from rs_boxes import Targets, paired_iou
 from rs_heads.layers import LayerClass, initialised
 
 _PRIOR = 0.01  # every score at the start
-_LARGEST_LOG = 8
+_LARGEST_LOG, _THINNEST = 8, 0.1  # The second is in pixels.
 _NEAREST = 9  # The cells of each level that lie nearest to an object's centre are its candidates.
 _NARROWEST = 0.75  # In cells, the least half-width of a box, so that a thin one has some inside.
 _SPREAD = 2  # An object's claim falls as exp(-this × d²), where d is 1 on its edge.
@@ -139,8 +139,9 @@ class DenseHead(nn.Module):
 
     def _encode(self, boxes: Tensor, centres: Tensor, strides: Tensor) -> tuple[Tensor, Tensor]:
         """Return the values (N, D) that `decode` turns into boxes (N, 5), and each one's weight."""
-        unit, (_, _, length, width, angle) = strides[:, None], boxes.T
-        values = [(boxes[:, :2] - centres) / unit, (boxes[:, 2:4] / (2 * unit)).log()]
+        unit, sides, angle = strides[:, None], boxes[:, 2:4].clamp(min=_THINNEST), boxes[:, 4]
+        length, width = sides.T
+        values = [(boxes[:, :2] - centres) / unit, (sides / (2 * unit)).log()]
         per_shift = (2 * strides / (length * width).sqrt()).clamp(max=1)
         weights = [per_shift, per_shift, *[torch.ones_like(angle)] * 2]
         if not self.upright:

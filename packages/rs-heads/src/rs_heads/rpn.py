@@ -123,20 +123,24 @@ class RPN(nn.Module):
             return [values for level in levels for values in self(F.pad(level, (1, 1, 1, 1)))]
 
     def propose_fixed(
-        self, levels: Sequence[Tensor], count: int, nms: Callable[..., Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """Return what `propose` does for one image, but in a shape that ONNX can hold.
+        self, levels: Sequence[Tensor], count: int, most: int, nms: Callable[..., Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return one image's `most` proposals, filled up with repeats, as ONNX needs a fixed shape.
 
-        The boxes (count, 5) are filled up with repeats. The flags (count,) say which are no repeat.
-        `nms` is torchvision's, which ONNX can express.
+        The results are their boxes (most, 5), their logits (most,), which are -∞ for a repeat, and
+        flags (most,) for those that `propose` gives for `count`. `nms` is torchvision's.
         """
+        level_count = self.level_proposals or count
         scored = self.score(levels)
-        boxes, logits, level, _ = self._best_anchors(levels, scored, self.level_proposals or count)
+        boxes, logits, level, rank = self._best_anchors(levels, scored, max(level_count, most))
         hulls = to_xyxy(boxes[0])
         apart = hulls + level[:, None] * (hulls.max() - hulls.min() + 1)
-        kept = F.pad(nms(apart, logits[0], self.nms_iou), (0, count), value=-1)
-        kept = kept.index_select(0, torch.arange(count, device=kept.device))
-        return boxes[0, kept.clamp(min=0)], kept >= 0
+        kept = F.pad(nms(apart, logits[0], self.nms_iou), (0, most), value=-1)
+        kept = kept.index_select(0, torch.arange(most, device=kept.device))
+        is_real, kept = kept >= 0, kept.clamp(min=0)
+        usual = is_real & (rank[kept] < level_count)
+        usual = usual & (usual.long().cumsum(0) <= count)
+        return boxes[0, kept], logits[0, kept].where(is_real, -torch.inf), usual
 
     @torch.no_grad()
     def search(

@@ -46,7 +46,7 @@ def export(
     loaded = load(model, "cpu", settings=options.assigned(sets))
     file = loaded.export(out, size=size, overwrite=overwrite)
     print_lines(
-        "The file gives the same boxes as the model on three synthetic scenes.",
+        "On three synthetic scenes, the file's best boxes are those of the model.",
         f"Model: {file}",
         f"For X-AnyLabeling: {file.with_suffix('.yaml')}",
     )

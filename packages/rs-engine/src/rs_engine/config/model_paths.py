@@ -15,6 +15,8 @@ def model_path(path: str | PathLike[str]) -> Path:
     file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise UsageError(f"{file}: no such model file. Give a run's {MODEL_FILE}, or its folder.")
+    if file.suffix.lower() == ".onnx":
+        raise UsageError(f"{file} is an export, for other programs. Give the run's {MODEL_FILE}.")
     return file
 
 

@@ -45,7 +45,7 @@ def changed(settings: S, changes: Changes, file: str = "") -> S:
         if key == "kind" and value != section[key]:
             raise UsageError(
                 f"{where}{name} is {section[key]} here, and cannot be set to {value}. It follows "
-                "from the app, from --init, and in Python from neck= and backbone=."
+                "from the app, --preset and --init, and in Python from neck= and backbone=."
             )
         section[key] = value
     try:

@@ -165,8 +165,9 @@ class RasterStore:
                     raster = self._mosaic(file, path)
                 else:
                     raster = self._prepared(file, path, keep)
-                self._opened[path] = _georeferenced(raster, file)
+                raster = _georeferenced(raster, file)
                 opening.check_jpeg(file, path)
+            self._opened[path] = raster  # Damage may be raised as late as the end of the block.
         raster = self._opened[path]
         if not isinstance(raster.source, Path):
             return raster
@@ -212,7 +213,7 @@ class RasterStore:
         if small:
             raster = raster_of(file)
             is_full = self._reserved + file.width * file.height * file.count > self._memory
-            if is_full and file.driver == "JPEG" and len(file.files) == 1 and not self._spill:
+            if is_full and not self._spill and opening.can_skim(file, path):
                 opening.skim_jpeg(file)
                 return raster
             pixels = raster.rendering.read(file, raster.extent())

@@ -46,22 +46,25 @@ def export(
     if file.suffix.lower() != ".onnx":
         raise UsageError(f"{file} does not end in .onnx. Give a name such as model.onnx.")
     data, predict = detector.settings.data, detector.settings.predict
-    size = round(predict.window / data.scale) if size is None else size
+    size = math.ceil(predict.window / data.scale) if size is None else size
     least, most = math.ceil(_SIDES[0] / data.scale), math.floor(_SIDES[1] / data.scale)
-    if not least <= size <= most:
-        raise UsageError(f"For this model, the size must be from {least} to {most} px, not {size}.")
+    if not (isinstance(size, int) and least <= size <= most):
+        raise UsageError(
+            f"For this model, the size must be from {least} to {most} px, not {size!r}."
+        )
     record, beside = Record(file.parent, "export"), file.with_suffix(".yaml").name
     for name in (file.name, beside):
         if cause := record.why_kept(name, overwrite):
             raise UsageError(
-                f"{file.with_name(name)} {cause}, so it is not replaced. Choose another name, or "
-                "add --overwrite."
+                f"This would write {file.name} and {beside}, but {file.with_name(name)} {cause}. "
+                "Choose another name, or add --overwrite to replace it."
             )
     record.check([])
     runtime = optional("onnxruntime", "onnx")
-    if detector.settings.predict.tta or detector.stage_options:
+    if detector.settings.predict.tta or any(detector.stage_options.values()):
         log.warning("The file holds the detector alone, without --tta or any further stage.")
 
+    log.info(f"Exporting for an input of {size:,} × {size:,} px, which can take a minute.")
     network: Any = detector.network
     network = network if detector.hardware.is_cpu else deepcopy(network).cpu()
     steps, samples = partial(_table, network, data), _samples(data, size)
@@ -101,15 +104,15 @@ def agreement(wanted: Tensor, got: Tensor) -> float:
 
 def _table(network: Compilable, data: DataSettings, images: Tensor) -> Tensor:
     """Return the output (1, 4 + K + 1, N) for stored values over 255 (1, bands, S, S)."""
-    size, pixels = images.shape[2], 255 * images
+    pixels = 255 * images
     if data.levels:
         low, high = torch.tensor(data.levels).float().T[..., None, None]
         gammas = torch.tensor(data.gammas or (1.0,))[:, None, None]
         pixels = 255 * ((pixels - low) / (high - low)).clamp(0, 1) ** gammas
-    if (inner := round(size * data.scale)) != size:
-        pixels = F.interpolate(pixels, (inner, inner), mode="bilinear", antialias=inner < size)
+    if (scale := data.scale) != 1:
+        pixels = F.interpolate(pixels, scale_factor=scale, mode="bilinear", antialias=scale < 1)
     boxes, scores = network.candidates(pixels)
-    return torch.cat([boxes[:, :4] * (size / inner), scores, boxes[:, 4:]], 1).T[None]
+    return torch.cat([boxes[:, :4] / scale, scores, boxes[:, 4:]], 1).T[None]
 
 
 def _samples(data: DataSettings, size: int) -> list[Tensor]:

@@ -47,8 +47,8 @@ class OpenVINONetwork:
     def search(self, images: Tensor) -> tuple[list[Detections], Sequence[Tensor]]:
         """Return each image's detections, and as much of the backbone's maps as is looked at."""
         size, window = images.shape[2:], self._settings.predict.window
-        is_whole = size == (window, window)
-        if not (is_whole or (min(size) >= self._network.least_side and self._takes_any_size)):
+        is_small = min(size) < self._network.least_side
+        if is_small or not (size == (window, window) or self._takes_any_size):
             return self._network.search(images)
         found, shown = [], []
         with self._network.at_means(), self._turn:  # Each run reuses the last one's memory.
@@ -117,8 +117,9 @@ class OpenVINONetwork:
         about = self._settings.model_dump(mode="json")["model"], window, torch.__version__
         name = checksum_of(self._network, about, _source_checksum(self._network))
         file = Path(torch.hub.get_dir()).with_name("rs-engine") / f"{name}.onnx"
-        with suppress(OSError):
-            return file.read_bytes()
+        with suppress(OSError, RuntimeError):  # A damaged file is made again.
+            self._openvino.Core().read_model(content := file.read_bytes())
+            return content
         log.info("The model is being compiled for OpenVINO. That is needed only once.")
         with torch.autocast("cpu", enabled=False):
             example = self._noise(window, window).movedim(1, 3).contiguous()

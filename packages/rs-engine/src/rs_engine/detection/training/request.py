@@ -62,8 +62,7 @@ class Start:
             preset = preset.with_model(self.transfer.settings(preset.model, self.settings.model))
         except ValueError as error:
             raise UsageError(
-                f"{self.path} does not suit this preset: {error}. Give the --preset that it was "
-                "trained with."
+                f"{self.path} does not suit this preset: {error}. Leave out --preset."
             ) from None
         rate = preset.train.learning_rate * _FINE_TUNING_RATE
         return changed(preset, {"train.learning_rate": rate})
@@ -131,6 +130,10 @@ def make_request(
     """Return the preset, changed first by `init` and the `modules`, and then by the `layers`."""
     if (settings := app.presets.get((preset or DEFAULT_PRESET).lower())) is None:
         raise UsageError(f"There is no preset {preset!r}. Choose from: {', '.join(app.presets)}.")
+    one_stage = app.presets.get(_ONE_STAGE_PRESET, settings)
+    kind = one_stage.model_dump()["model"].get("kind")
+    if not preset and any(changes.get("model.kind") == kind for changes, _ in layers):
+        settings = one_stage
     if demo and settings.train.minutes:
         settings = shortened_for_demo(settings, _DEMO_MINUTES)
     options, start, fixed = {"--preset": preset.lower()} if preset else {}, None, dict[str, Any]()
@@ -141,7 +144,7 @@ def make_request(
         if fields["kind"] != BACKBONE_KIND:
             start = Start.read(file, app.transfer)
             if not preset and start.settings.model.one_stage:
-                settings = app.presets[_ONE_STAGE_PRESET]
+                settings = one_stage
             settings = start.adapt(settings)
         elif "backbone" in modules:
             raise UsageError(

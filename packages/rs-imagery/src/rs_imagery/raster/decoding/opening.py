@@ -199,6 +199,12 @@ def _image_size(path: Path, *_state: object) -> tuple[int, int]:
         return shown_size(file, exif_orientation(file))
 
 
+def can_skim(file: Any, path: Path) -> bool:
+    """Return whether an open file is a JPEG whose overviews are all made from its own data."""
+    # GDAL takes a side file or an EXIF thumbnail for an overview too.
+    return file.driver == "JPEG" and len(file.files) == 1 and b"Exif\0" not in path.read_bytes()
+
+
 def skim_jpeg(file: Any) -> None:
     """Decode all the data of an open JPEG at its smallest size, which finds damage fastest."""
     by = max(file.overviews(1), default=1)
