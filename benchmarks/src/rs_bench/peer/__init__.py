@@ -13,6 +13,11 @@ from rs_engine.errors import UsageError
 SCRIPTS = Path(__file__).parent
 
 
+def unaided_environment() -> dict[str, str]:
+    """Return our environment variables without the one that our commands set for memory."""
+    return {name: text for name, text in os.environ.items() if name != "THP_MEM_ALLOC_ENABLE"}
+
+
 @dataclass(frozen=True)
 class Peer:
     """An environment with mmrotate: its interpreter, and mmrotate's folder and version."""
@@ -50,8 +55,8 @@ class Peer:
 
     @property
     def environment(self) -> dict[str, str]:
-        """The environment variables to run it with, which leave out our allocator's setting."""
-        ours = {name: text for name, text in os.environ.items() if name != "THP_MEM_ALLOC_ENABLE"}
+        """The environment variables to run it with."""
+        ours = unaided_environment()
         # On two threads, the old torch can hang in a convolution's gradient.
         return ours | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"} if self.is_old else ours
 

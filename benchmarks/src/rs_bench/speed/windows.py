@@ -1,6 +1,5 @@
 """`rs-bench speed --only ultralytics`: one window, from pixels to boxes, against YOLO26n-obb."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,10 +8,9 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
 
 from rs_bench.apps import load_either
-from rs_bench.peer import SCRIPTS
+from rs_bench.peer import SCRIPTS, unaided_environment
 from rs_bench.report import Report, escaped, table
 from rs_bench.speed.race import answering
 from rs_bench.speed.works import make_inputs
@@ -35,12 +33,10 @@ def report(
     pixels = make_inputs(image, size, 1)["image"].permute(1, 2, 0).contiguous().numpy()
     settings = {"data.scale": 1, "predict.window": size, "predict.overlap": 0, "predict.scales": 1}
     clocks: dict[tuple[str, str], Callable[[], float]] = {}
-    # Ultralytics would otherwise take only one thread.
-    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     with TemporaryDirectory() as scratch:
         np.save(file := Path(scratch, "image.npy"), pixels)
         command = python, SCRIPTS / "yolo.py", file
-        with answering(command, environment, Path(scratch, "log"), _failure) as theirs:
+        with answering(command, unaided_environment(), Path(scratch, "log"), _failure) as theirs:
             for runtime in Runtime:
                 clocks[_PEER, runtime] = partial(theirs, runtime)
                 for path in models:
