@@ -71,6 +71,14 @@ def test_both_regressions_are_scikit_learns():
     np.testing.assert_allclose(Linear.fit(found, right, 2, ("epistemic",))(found), ridge, atol=1e-8)
 
 
+def test_a_sample_of_many_wrong_detections_gives_the_true_probabilities():
+    evidence, chance = simulated(5000, 0)
+    assert (~evidence.right).sum() > 30_000
+    probabilities = Calibrator.fit(evidence, ("epistemic",)).probabilities(evidence.found)
+    assert np.abs(probabilities - chance).mean() < 0.01
+    assert probabilities.sum() == pytest.approx(evidence.right.sum(), rel=0.015)
+
+
 def test_the_measures_are_scikit_learns():
     evidence, _ = simulated(40, 1)
     scores, right, weights = evidence.scores, evidence.right, evidence.images % 3

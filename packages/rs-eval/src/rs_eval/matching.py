@@ -10,9 +10,11 @@ from itertools import groupby
 
 import numpy as np
 import shapely
+import torch
 from numpy.typing import NDArray
 
 from rs_boxes import ANY_CLASS, Detections, Objects
+from rs_boxes.pairs import touching_pairs
 
 THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 """The IoU thresholds at which detections are scored: 0.5, 0.55, ... 0.95."""
@@ -105,13 +107,15 @@ def best_overlaps(
     """
     if truth.points and not of_detection:
         return _nearest_points(found, truth)
-    detected, labelled = _polygons(found.polygons), _polygons(truth.polygons.numpy())
-    pairs = shapely.STRtree(labelled).query(detected)
+    blocks = touching_pairs(_hulls(torch.tensor(found.polygons)), _hulls(truth.polygons))
+    pairs = torch.cat([torch.stack(block) for block in blocks], 1).numpy()
     labels = truth.labels.numpy()[pairs[1]]
     i, j = pairs[:, (found.labels[pairs[0]] == labels) | (labels == ANY_CLASS)]
-    shared = shapely.area(shapely.intersection(detected[i], labelled[j]))
+    near, place = np.unique(i, return_inverse=True)  # Polygons are slow to make.
+    detected, labelled = _polygons(found.polygons[near])[place], _polygons(truth.polygons.numpy())
+    shared = shapely.area(shapely.intersection(detected, labelled[j]))
     outside = 0 if of_detection else shapely.area(labelled[j]) - shared
-    iou = shared / np.maximum(shapely.area(detected[i]) + outside, 1e-300)
+    iou = shared / np.maximum(shapely.area(detected) + outside, 1e-300)
     order = np.lexsort((j, -iou, i, -found.scores[i]))
     best = order[np.diff(i[order], prepend=-1) != 0]
     return i[best], j[best], iou[best]
@@ -138,6 +142,10 @@ def _nearest_points(
         if not ignored[j[best[-1]]]:
             taken.add(j[best[-1]])
     return i[best], j[best], closeness[best]
+
+
+def _hulls(polygons: torch.Tensor) -> torch.Tensor:
+    return torch.cat([polygons.amin(1), polygons.amax(1)], 1)
 
 
 def _polygons(points: NDArray[np.float32]) -> NDArray[np.object_]:

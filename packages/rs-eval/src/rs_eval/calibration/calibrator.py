@@ -22,6 +22,7 @@ MIN_SCORE = 0.3
 """Reliability is measured above this score. The many easy detections below would flatter it."""
 
 _FOLDS = 10
+_ENOUGH_WRONG = 5000  # A fit sees this many of the best-scored wrong detections, and of the rest.
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,10 @@ class Calibrator:
             return None
 
         def correction(subset: Evidence) -> Linear:
+            subset, shifts = _thinned(subset)
             right, classes = subset.right.astype(float), subset.objects.shape[1]
-            return Linear.fit(subset.found, right, classes, columns, score_logits(subset.found))
+            logits = score_logits(subset.found) + shifts
+            return Linear.fit(subset.found, right, classes, columns, logits)
 
         counts = CountModel.fit(evidence, lambda subset: partial(_corrected, correction(subset)))
         radius = CornerRadius.fit(evidence, columns)
@@ -68,6 +71,23 @@ class Calibrator:
         It is right if it is the best-scored one with an object's class and an IoU over 0.5 with it.
         """
         return _corrected(self.correction, found)
+
+
+def _thinned(evidence: Evidence) -> tuple[Evidence, Floats | float]:
+    """Return the evidence with only a sample of its weak wrong detections, if it has very many.
+
+    Also return how much that raises each detection's log-odds of being right, which a fit must
+    allow for.
+    """
+    wrong = np.flatnonzero(~evidence.right)
+    if len(wrong) <= 2 * _ENOUGH_WRONG:
+        return evidence, 0
+    is_weak = (
+        evidence.scores <= np.partition(evidence.scores[wrong], -_ENOUGH_WRONG)[-_ENOUGH_WRONG]
+    )
+    weak, kept = wrong[is_weak[wrong]], evidence.right | ~is_weak
+    kept[np.random.default_rng(0).choice(weak, _ENOUGH_WRONG, replace=False)] = True
+    return evidence.where(kept), is_weak[kept] * np.log(len(weak) / _ENOUGH_WRONG)
 
 
 def _corrected(correction: Linear, found: Detections) -> Floats:
