@@ -229,7 +229,7 @@ def test_a_second_scale_finds_what_is_too_long_for_the_first(scale):
 
 
 @pytest.mark.parametrize(
-    ("longest", "scales", "overlap"), [(150, 1, 384), (300, 2, 384), (600, 3, 384), (2000, 4, 576)]
+    ("longest", "scales", "overlap"), [(150, 1, 192), (300, 2, 384), (600, 3, 384), (2000, 4, 576)]
 )
 def test_long_objects_among_tiny_ones_get_further_scales_and_no_larger_window(
     longest, scales, overlap

@@ -26,7 +26,7 @@ _SMALL_OBJECT_SIZE = (14, 22)  # √area in pixels, after scaling
 _UPRIGHT_SLACK = 1.25  # An upright box overstates √area: by 1 if round, by 1.34 for sides of 2:1.
 _SCALES = (1 / 8, 2)
 _TRAINING_WINDOWS = (256, 512)
-_OVERLAPS = (192, 768)
+_OVERLAPS = (128, 768)
 _PREDICTION_WINDOWS = (768, 1536)
 _ENOUGH_OBJECTS = 10  # A class with fewer objects has no say in the scale.
 
@@ -70,14 +70,16 @@ def fitted_to_objects(
         scales = min(1 + halvings(max(long, longest_common) * scale, window), MOST_SCALES)
 
     overlap, predicted = settings.predict.overlap, settings.predict.window
-    if overlap == "auto":
-        seen = longest * scale
-        if scales > 1:
-            seen = max(seen / 2 ** (scales - 1), LONGEST_IN_WINDOW * window)
-        overlap = _rounded_up(seen + CLEARANCE, *_OVERLAPS)
-        overlap = overlap if predicted == "auto" else min(overlap, predicted // 2)
+    seen = longest * scale
+    if scales > 1:
+        seen = max(seen / 2 ** (scales - 1), LONGEST_IN_WINDOW * window)
+    roomy = _rounded_up(seen + CLEARANCE, *_OVERLAPS)
     if predicted == "auto":
-        predicted = _rounded_up(3 * overlap, *_PREDICTION_WINDOWS)
+        predicted = _rounded_up(3 * (roomy if overlap == "auto" else overlap), *_PREDICTION_WINDOWS)
+    if overlap == "auto":
+        # With half, some window still shows three quarters of an object, which earns a second look.
+        overlap = roomy if scales > 1 else _rounded_up(roomy / 2, *_OVERLAPS)
+        overlap = min(overlap, predicted // 2)
     return {
         "data.scale": scale,
         "data.window": window,

@@ -184,10 +184,11 @@ def _resolved(request: Request[M], data: RequestedData, train: OpenScenes) -> De
         stored = request.start.settings.predict
         if settings.predict.scales == "auto":
             fitted["predict.scales"] = max(fitted["predict.scales"], stored.scales)
-        if (
-            settings.predict.overlap == settings.predict.window == "auto"
-            and stored.overlap > fitted["predict.overlap"]
-        ):
+        is_roomier = (stored.overlap, stored.window) > (
+            fitted["predict.overlap"],
+            fitted["predict.window"],
+        )
+        if settings.predict.overlap == settings.predict.window == "auto" and is_roomier:
             fitted |= {"predict.overlap": stored.overlap, "predict.window": stored.window}
     return request.app.resolved(settings, fitted)
 
