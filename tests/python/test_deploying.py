@@ -104,6 +104,19 @@ def test_the_file_finds_what_the_model_does(models, app, preset, scene, tmp_path
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("scale", [0.73, 1.37])
+def test_the_file_resizes_as_predict_does(models, scale, scene, tmp_path):
+    run = models("fgaa", "fast", 700)
+    model = toolkit.load(run, precision="float32", settings={"data.scale": scale})
+    file = model.export(tmp_path / "model.onnx", size=512)
+    session = graphs.optional("onnxruntime", "onnx").InferenceSession(file)
+    (table,) = session.run(None, {"images": scene.transpose(2, 0, 1)[None] / np.float32(255)})
+    rows = torch.from_numpy(table[0].T)
+    wanted = model.predict(scene, threshold=0.05).boxes[:10]
+    assert gaps(rows[:, [0, 1, 2, 3, -1]], wanted).median() < 0.1
+
+
+@pytest.mark.slow
 def test_the_guides_program_runs_without_torch(fgaa, models, scene, tmp_path):
     fgaa(
         "export", run := models("fgaa", "fast", 700), "--out", tmp_path / "model.onnx", "--size=640"

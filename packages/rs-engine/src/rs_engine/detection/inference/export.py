@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Sequence
 from copy import deepcopy
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from rs_imagery.demo.scenes import demo_scene
 from rs_imagery.raster.bands.layout import COLOURS
 
 _SIDES = 64, 4096  # the least and the most pixels that the network may get
+_SCALE_STEPS = 100  # Training rounds the scale to hundredths.
 _SAMPLES, _COMPARED = 3, 50
 _PIXELS, _SCORE = 0.1, 0.002  # how far the file may be from the model
 _AGREEING = 0.95  # Rounding can settle a near tie between two proposals the other way.
@@ -109,10 +111,22 @@ def _table(network: Compilable, data: DataSettings, images: Tensor) -> Tensor:
         low, high = torch.tensor(data.levels).float().T[..., None, None]
         gammas = torch.tensor(data.gammas or (1.0,))[:, None, None]
         pixels = 255 * ((pixels - low) / (high - low)).clamp(0, 1) ** gammas
-    if (scale := data.scale) != 1:
-        pixels = F.interpolate(pixels, scale_factor=scale, mode="bilinear", antialias=scale < 1)
-    boxes, scores = network.candidates(pixels)
-    return torch.cat([boxes[:, :4] / scale, scores, boxes[:, 4:]], 1).T[None]
+    scale = Fraction(data.scale).limit_denominator(_SCALE_STEPS)
+    boxes, scores = network.candidates(pixels if scale == 1 else _resized(pixels, scale))
+    return torch.cat([boxes[:, :4] / float(scale), scores, boxes[:, 4:]], 1).T[None]
+
+
+def _resized(pixels: Tensor, scale: Fraction) -> Tensor:
+    """Return square images resized by `scale`.
+
+    They are padded to a side that scales to whole pixels. At any other, ONNX Runtime and PyTorch
+    shrink differently.
+    """
+    side = pixels.shape[2]
+    spare, kept = -side % scale.denominator, round(side * scale)
+    padded, size = F.pad(pixels, (0, spare, 0, spare), "replicate"), int((side + spare) * scale)
+    resized = F.interpolate(padded, (size, size), mode="bilinear", antialias=scale < 1)
+    return resized[..., :kept, :kept]
 
 
 def _samples(data: DataSettings, size: int) -> list[Tensor]:
