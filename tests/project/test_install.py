@@ -144,6 +144,7 @@ def test_the_readmes_commands_work(shell, clone, with_pip, scenes):
         f"""ln -s '{scenes}' DATA
         gdal_translate -a_srs EPSG:32631 -a_ullr 5e5 4000256 500256 4e6 \
           DATA/val/images/*08.jpg scene.tif
+        mkdir tiles && cp scene.tif tiles && gdaltindex districts.shp scene.tif
         '{ROOT}/benchmarks/install_mmrotate.sh' '{ROOT}/.peers/mmrotate'
         uv run rs-bench parity --peer '{ROOT}/.peers/mmrotate' --out made
         mv made/*.pth {checkpoint}""",
