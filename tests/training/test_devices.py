@@ -27,7 +27,7 @@ def test_every_command_works_on_a_device(device):
 @pytest.mark.parametrize("window", [128, 256])
 def test_every_preset_takes_few_calls_and_waits(window):
     rows = count_calls(window)
-    assert len(rows) == 12
+    assert len(rows) == 16
     for row in rows:
         assert row["calls"][1] <= 1.25 * row["calls"][0], row
         assert max(row["waits"]) <= 30, row

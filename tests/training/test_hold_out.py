@@ -90,9 +90,8 @@ def parsed(text):
 
 def figures(run):
     metrics = parsed((run / "metrics.json").read_text())
-    return {
-        key: value for key, value in metrics.items() if key not in ("training", "sigma_over_start")
-    }
+    of_training = "training", "sigma_over_start", "start"
+    return {key: value for key, value in metrics.items() if key not in of_training}
 
 
 def distilling(folder):
@@ -282,6 +281,7 @@ def test_the_first_releases_runs_and_models_keep_their_split(bayes_rcnn, tmp_pat
         )
         assert now == figures(stopped)
         assert then["images"] == now["images"] == figures(finished)["images"] - (name == "leaky")
+        then.get("failures", {}).pop("least_probability", None)  # The release did not give it.
         assert name in ("leaky", "superres") or then == figures(finished)
         if name in ("images", "blocks"):
             tuned = tmp_path / f"{name}-tuned"

@@ -29,5 +29,5 @@ def test_every_row_is_measured_at_a_small_size(bench, untrained):
     printed = bench("large", untrained("fgaa"), "--fraction=0.0004", "--json")
     *commands, merging = json.loads(printed.out)["rows"]
     assert merging["work"].startswith("Merging 1,000 detections")
-    assert [0.01 < row["gigabytes"] < 4 for row in commands] == [True] * 17
-    assert sum(0 < (row["outside"] or 0) < 1 for row in commands) == 9
+    assert [0.01 < row["gigabytes"] < 4 for row in commands] == [True] * 16  # no `calibrate`
+    assert sum(0 < (row["outside"] or 0) < 1 for row in commands) == 8

@@ -149,7 +149,10 @@ def _on_jpegs(folder: Path, model: Path, classes: tuple[str, ...], count: int) -
     yield f"`audit` {on}", measure_command("fgaa", "audit", found)
     yield f"`eval` {on}", _measure_search(_MAIN, "eval", model, data, "--split", "all")
     options = "--split", "all", "--out", folder / "calibrated.safetensors"
-    yield f"`calibrate` {on}", _measure_search(_MAIN, "calibrate", model, data, *options)
+    try:
+        yield f"`calibrate` {on}", _measure_search(_MAIN, "calibrate", model, data, *options)
+    except UsageError as error:  # A model that finds too few of these objects is refused.
+        log.warning(f"The report has no row for this. {error}")
     yield (
         f"`convert` {on}",
         measure_command("fgaa", "convert", data, folder / "new", "--format=coco"),
