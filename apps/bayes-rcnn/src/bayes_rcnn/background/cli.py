@@ -58,7 +58,7 @@ def _print_scores(scores: Mapping[str, Any]) -> None:
     print_table(measure_rows(scores))
     print_table(confusion_rows(scores))
     print_lines(f"Accuracy: {scores['accuracy']:.3f}")
-    if scores["unsure"]:
+    if scores.get("unsure"):  # A run of the first release has no such figure.
         rest = scores["accuracy_when_sure"]
         others = "" if rest is None else f" On the others its accuracy is {rest:.3f}."
         print_lines(f"It would answer `unsure` for {scores['unsure']:.1%} of these images.{others}")
