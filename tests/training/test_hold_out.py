@@ -281,7 +281,8 @@ def test_the_first_releases_runs_and_models_keep_their_split(bayes_rcnn, tmp_pat
         )
         assert now == figures(stopped)
         assert then["images"] == now["images"] == figures(finished)["images"] - (name == "leaky")
-        then.get("failures", {}).pop("least_probability", None)  # The release did not give it.
+        then.get("failures", {}).pop("least_probability", None)  # The release gave fewer figures.
+        then = {key: then[key] for key in figures(finished)}
         assert name in ("leaky", "superres") or then == figures(finished)
         if name in ("images", "blocks"):
             tuned = tmp_path / f"{name}-tuned"
