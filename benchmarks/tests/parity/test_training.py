@@ -24,6 +24,16 @@ DETECTORS = [
     "gliding-vertex",
     "rotated-retinanet",
 ]
+# With the usual first weights, proposals score so near 0.5 that some tie in float32, and either
+# side may then keep either one.
+SPREAD_OBJECTNESS = {
+    "model.rpn_head.init_cfg.type": "Normal",
+    "model.rpn_head.init_cfg.layer": "Conv2d",
+    "model.rpn_head.init_cfg.std": 0.01,
+    "model.rpn_head.init_cfg.override.type": "Normal",
+    "model.rpn_head.init_cfg.override.name": "rpn_cls",
+    "model.rpn_head.init_cfg.override.std": 0.3,
+}
 
 
 @pytest.fixture
@@ -45,6 +55,8 @@ def test_the_foreground_head_learns(detector, peer, tmp_path):
     }
     resize = 2 if detector == "gliding-vertex" else 3  # Its pipeline converts no boxes.
     changes[f"train_dataloader.dataset.pipeline.{resize}.scale"] = (TILE, TILE)
+    if detector == "oriented-rcnn":
+        changes |= SPREAD_OBJECTNESS
     config = ROOT / f"packages/rs-necks/configs/{detector}.py"
     work = train_in_mmrotate(peer, config, changes, tmp_path / "tiles", 15, 2)
 
