@@ -8,6 +8,7 @@ import rasterio
 from PIL import Image
 
 from rs_imagery import DataError, RasterStore, write_enlarged
+from rs_imagery.raster.decoding.jpeg_damage import decoder_warnings
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -51,14 +52,45 @@ def test_a_damaged_jpeg_is_refused_and_an_odd_one_is_read(tmp_path, options, odd
             read(path)
 
 
-def test_damaged_jpeg_in_a_tiff_is_refused_even_if_rasterio_is_silenced(tmp_path, caplog):
+@pytest.fixture(params=["by level", "all logging", "by dictConfig"])
+def silenced(request, caplog, monkeypatch):
+    if request.param == "by level":
+        caplog.set_level(logging.CRITICAL, "rasterio")
+    elif request.param == "all logging":
+        logging.disable()
+    else:  # By default, it disables the loggers that exist.
+        for name in ("rasterio", "rasterio._env", "rasterio._err"):
+            monkeypatch.setattr(logging.getLogger(name), "disabled", True)
+    yield
+    logging.disable(logging.NOTSET)
+
+
+def test_a_jpeg_is_judged_rightly_even_if_rasterio_is_silenced(tmp_path, silenced):
+    (path := tmp_path / "a.jpg").write_bytes(encoded())
+    assert read(path).shape == PIXELS.shape
+    for damage in DAMAGE.values():
+        path.write_bytes(damage(encoded()))
+        with pytest.raises(DataError, match=r"a\.jpg is not a readable image"):
+            read(path)
+
+
+@pytest.mark.parametrize(("level", "logged"), [("WARNING", ["other"]), ("ERROR", [])])
+def test_other_warnings_of_rasterio_are_logged_as_the_user_chose(caplog, level, logged):
+    caplog.set_level(level, "rasterio")
+    caplog.handler.setLevel(logging.NOTSET)
+    with decoder_warnings() as warned:
+        for message in ("libjpeg: odd", "other"):
+            logging.getLogger("rasterio._env").warning(message)
+    assert (warned, caplog.messages) == (["libjpeg: odd"], logged)
+
+
+def test_damaged_jpeg_in_a_tiff_is_refused_even_if_rasterio_is_silenced(tmp_path, silenced):
     path = tmp_path / "a.tif"
     with rasterio.open(path, "w", "GTiff", 128, 96, 3, dtype="uint8", compress="jpeg") as file:
         file.write(PIXELS.transpose(2, 0, 1))
     assert read(path).shape == PIXELS.shape
     content = path.read_bytes()
     path.write_bytes(content[:-2000] + b"\xff\xd9" + content[-1998:])
-    caplog.set_level(logging.CRITICAL, "rasterio")
     with pytest.raises(DataError, match=r"a\.tif .*JPEG data is damaged"):
         read(path)
 

@@ -10,6 +10,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from typing import NamedTuple
 
 _DAMAGED = "its JPEG data is damaged"
@@ -32,21 +33,32 @@ class _Listeners(threading.local):
 _LISTENERS = _Listeners()
 
 
-def _collect(record: logging.LogRecord) -> bool:
-    """Divert a warning of libjpeg to this thread's list, and let other log records pass."""
+def _is_heard(logger: logging.Logger, level: int) -> bool:
+    is_listened_to = level >= logging.WARNING and bool(_LISTENERS.lists)
+    return is_listened_to or type(logger).isEnabledFor(logger, level)
+
+
+def _collect(logger: logging.Logger, record: logging.LogRecord) -> None:
+    """Divert a warning of libjpeg to this thread's list, and log other records as usual."""
     if _LISTENERS.lists and re.search("libjpeg|JPEGLib", message := record.getMessage()):
         _LISTENERS.lists[-1].append(message)
-        return False
-    return logging.getLogger("rasterio").isEnabledFor(record.levelno)
+    elif type(logger).isEnabledFor(logger, record.levelno):
+        type(logger).handle(logger, record)
+
+
+@cache
+def _listen() -> None:
+    """Hook into rasterio's loggers. A filter would hear nothing where a program turns them off."""
+    for logger in map(logging.getLogger, ("rasterio._env", "rasterio._err")):
+        vars(logger).update(
+            isEnabledFor=partial(_is_heard, logger), handle=partial(_collect, logger)
+        )
 
 
 @contextmanager
 def decoder_warnings() -> Iterator[list[str]]:
     """Yield a list that gathers libjpeg's warnings in this thread, which rasterio only logs."""
-    for logger in map(logging.getLogger, ("rasterio._env", "rasterio._err")):
-        logger.addFilter(_collect)
-        if not logger.isEnabledFor(logging.WARNING):  # `_collect` keeps it as quiet as before.
-            logger.setLevel(logging.WARNING)
+    _listen()
     warned: list[str] = []
     _LISTENERS.lists.append(warned)
     try:
