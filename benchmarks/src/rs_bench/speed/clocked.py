@@ -11,9 +11,10 @@ from typing import Any
 if __name__ == "__main__":
     code, spent = sys.argv.pop(1), [0.0]
     if sys.argv[1:]:  # A command does this before it imports torch.
-        from rs_engine.allocator import reduce_page_faults
+        from rs_engine.allocator import collect_less_garbage, reduce_page_faults
 
         reduce_page_faults()
+        collect_less_garbage()
     from rs_engine.detection.inference.window_batches import WindowBatches
 
     run = WindowBatches._run

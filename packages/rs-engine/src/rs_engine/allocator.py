@@ -1,14 +1,17 @@
-"""Memory allocator settings that avoid page faults, which slow a CPU by a fifth or more.
+"""Memory settings that avoid page faults, which slow a CPU by a fifth, and idle collections.
 
 They change the whole process, so commands apply them and library calls do not.
 """
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 from pathlib import Path
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for two options of `mallopt`
+_FULL_COLLECTION_EVERY = 1000  # partial ones. Python's default is 10.
 
 
 def reduce_page_faults() -> None:
@@ -16,6 +19,12 @@ def reduce_page_faults() -> None:
     _keep_freed_memory(block_bytes=2**25, total_bytes=2**30)
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def collect_less_garbage() -> None:
+    """Make full collections rare. Those over torch's modules take a second, and free nothing."""
+    gc.set_threshold(*gc.get_threshold()[:2], _FULL_COLLECTION_EVERY)
+    atexit.register(gc.freeze)
 
 
 def keep_large_blocks() -> None:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import typer
 
 from rs_engine import ranks
-from rs_engine.allocator import reduce_page_faults
+from rs_engine.allocator import collect_less_garbage, reduce_page_faults
 from rs_engine.cli.audit import audit
 from rs_engine.cli.calibrate import calibrate
 from rs_engine.cli.convert import convert, export
@@ -72,6 +72,7 @@ def detection_commands(
 def run_commands(cli: typer.Typer) -> None:
     """Run the command on the command line. A user's mistake ends in one message and status 2."""
     reduce_page_faults()
+    collect_less_garbage()
     escape_unprintable()
     try:
         with unwinding_on_signals(), needing_memory("This", _LESS_MEMORY):
