@@ -43,6 +43,7 @@ def press(page, keys):
 
 
 def on_screen(page, x, y):
+    page.evaluate("new Promise(requestAnimationFrame)")  # A box takes clicks once it is drawn.
     point = page.evaluate("([x, y]) => stage.getAbsoluteTransform().point({x, y})", [x, y])
     canvas = page.locator("#canvas").bounding_box()
     return canvas["x"] + point["x"], canvas["y"] + point["y"]

@@ -160,3 +160,21 @@ def test_openvino_finds_what_torch_does(models, app, preset, scene, monkeypatch,
         assert (found.familiar, found.columns.keys()) == (wanted.familiar, wanted.columns.keys())
     assert compiled.network.search is None
     assert len([*tmp_path.glob("rs-engine/*.onnx")]) == 1
+
+
+@pytest.mark.slow
+def test_openvino_runs_attention_over_a_whole_large_window(
+    trained, tiny, scenes, scene, monkeypatch, tmp_path
+):
+    options = "--steps=150", "--set=model.neck.tile=null", *tiny
+    trained("fgaa", run := tmp_path / "run", "train", scenes, *options)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    settings = {"data.scale": 1, "predict.window": 1024}
+    plain, compiled = (
+        toolkit.load(run, precision="float32", runtime=name, settings=settings)
+        for name in ("torch", "openvino")
+    )
+    for image in (np.tile(scene, (2, 2, 1)), scene):
+        wanted, found = (model.predict(image, threshold=0.05) for model in (plain, compiled))
+        assert (gaps(found.boxes, wanted.boxes[:10]) < 0.1).sum() >= 9
+    assert len([*tmp_path.glob("rs-engine/*.onnx")]) == 1

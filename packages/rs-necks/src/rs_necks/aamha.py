@@ -81,7 +81,7 @@ class AAMHA(nn.Module):
         return self.norm(x + self._attended(x, foreground))  # Eq. 23
 
     def _attended(self, x: Tensor, foreground: Tensor | None) -> Tensor:
-        height, width = x.shape[-2:]
+        height, width = map(int, x.shape[-2:])  # An export cannot cut chunks from symbolic sizes.
         q, k, v = (self._tokens(project(x)) for project in (self.query, self.key, self.value))
         q = q * q.shape[3] ** -0.5  # Eq. 14
         m = None
