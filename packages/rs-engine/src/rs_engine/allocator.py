@@ -1,4 +1,4 @@
-"""Memory settings that avoid page faults, which slow a CPU by a fifth, and idle collections.
+"""Memory settings that save time. Page faults alone slow a CPU by a fifth or more.
 
 They change the whole process, so commands apply them and library calls do not.
 """
